@@ -1,0 +1,138 @@
+"""The model seam: what the loop sends, and the one set of chunks that it gets back from any provider."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON as the model wrote it, so possibly broken
+
+
+@dataclass(frozen=True)
+class UserMessage:
+    text: str
+
+
+@dataclass(frozen=True)
+class AssistantMessage:
+    text: str = ""
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    provider: str = ""
+    model: str = ""
+    native: dict[str, Any] | None = None  # what `provider` needs back untouched; no other provider sees it
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    call_id: str
+    text: str
+    is_error: bool = False
+
+
+Message = UserMessage | AssistantMessage | ToolResult
+
+
+@dataclass(frozen=True)
+class Request:
+    system: str
+    tools: Sequence[ToolSpec]
+    messages: Sequence[Message]
+    session: str = ""
+
+
+@dataclass(frozen=True)
+class TextChunk:
+    text: str
+    kind: Literal["text"] = "text"
+
+
+@dataclass(frozen=True)
+class ReasoningChunk:
+    text: str
+    kind: Literal["reasoning"] = "reasoning"
+
+
+@dataclass(frozen=True)
+class CallChunk:
+    """A fragment of the reply's call number `index`. The first id and name count; arguments add up."""
+
+    index: int
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    kind: Literal["call"] = "call"
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The latest count for the whole request; it replaces any earlier one."""
+
+    input_tokens: int = 0  # cached ones included
+    cached_input_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0  # reasoning included
+    cost_usd: float | None = None  # where the provider states it
+    kind: Literal["usage"] = "usage"
+
+
+FinishReason = Literal["stop", "tool_calls", "length", "refusal"]
+
+
+@dataclass(frozen=True)
+class Finish:
+    """The last chunk of a whole reply."""
+
+    reason: FinishReason
+    detail: str = ""  # a refusal's words, or a stop reason that we don't know
+    native: dict[str, Any] | None = None
+    kind: Literal["finish"] = "finish"
+
+
+Chunk = TextChunk | ReasoningChunk | CallChunk | Usage | Finish
+
+FailureKind = Literal["transient", "overflow", "fatal"]
+
+
+class ModelError(Exception):
+    """A request that failed. The message is a sentence, with the provider's own words where there are any."""
+
+    def __init__(self, message: str, kind: FailureKind = "fatal", retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+
+
+@dataclass(frozen=True)
+class Setting:
+    value: str | int | float | bool | None
+    origin: Literal["caller", "default"]
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    provider: str
+    name: str
+    context_window: int = 128_000
+    settings: Mapping[str, Setting] = field(default_factory=dict)  # logged, so never a key
+
+
+class Model(Protocol):
+    @property
+    def info(self) -> ModelInfo: ...
+
+    def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        """One attempt, which ends with a `Finish` or raises `ModelError`."""
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,1 @@
+"""What the model is told, apart from the conversation."""

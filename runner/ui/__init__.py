@@ -1,0 +1,1 @@
+"""Subscribers that show events to people and programs."""

@@ -1,0 +1,1 @@
+"""Checkpoints, merges, and the way in and out of the working tree. Needs no engine."""

@@ -1,0 +1,41 @@
+"""A workspace's content as a value: a map from path to entry. The bytes are in a `Store`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Kind = Literal["file", "executable", "link"]
+
+
+class Entry(NamedTuple):
+    kind: Kind
+    digest: str  # SHA-256 of the content, or of a link's target
+    size: int
+
+
+# Paths are relative, with forward slashes, decoded as by `os.fsdecode`. Folders have no entries, as in git.
+Tree = dict[str, Entry]
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    before: Entry | None
+    after: Entry | None
+
+
+def differences(before: Mapping[str, Entry], after: Mapping[str, Entry]) -> list[Change]:
+    paths = {path for path, _ in before.items() ^ after.items()}
+    return [Change(path, before.get(path), after.get(path)) for path in sorted(paths)]
+
+
+def put(tree: Tree, path: str, entry: Entry | None) -> None:
+    if entry is None:
+        tree.pop(path, None)
+    else:
+        tree[path] = entry
+
+
+def advance(tree: Tree, changes: Iterable[Change]) -> None:
+    for change in changes:
+        put(tree, change.path, change.after)

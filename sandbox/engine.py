@@ -1,0 +1,72 @@
+"""The engine seam: something that can start a locked-down container and hold its standard streams."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+WORKSPACE = "/workspace"
+OUTPUTS = "/outputs"
+HOME = "/home/agent"
+UID = 1000
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    base: str | None = None  # None stands for the default image
+
+
+@dataclass(frozen=True)
+class Caps:
+    memory_bytes: int = 4 << 30
+    cpus: float = 2
+    pids: int = 1024
+    runtime: str | None = None
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    session: str
+    image: str
+    command: Sequence[str]  # runs as PID 1, in place of the image's entrypoint
+    caps: Caps
+    read_only: bool = False  # the workspace's mount
+
+
+class Connection(Protocol):
+    """The standard input and output of a container's PID 1. The container ends when this does."""
+
+    async def read(self) -> bytes:
+        """The next bytes of output; empty once the container has ended."""
+
+    async def write(self, data: bytes) -> None:
+        """Sends `data` whole and in call order, even if the wait for room is cancelled. Raises `SandboxDied`."""
+
+    @property
+    def stderr(self) -> str:
+        """The end of what PID 1 wrote to standard error."""
+
+    async def close(self) -> None:
+        """Ends the container. On return none of its processes runs, though its removal may go on."""
+
+
+class Engine(Protocol):
+    """Every method raises `SandboxError`, and nothing of the engine's own."""
+
+    async def image(self, spec: ImageSpec, progress: Progress, *, complete: bool = False) -> str:
+        """The image to start, pulled or built if need be. With `complete`, missing programs are added to it."""
+
+    async def start(self, spec: ContainerSpec) -> Connection:
+        """Starts a container on the session's volumes, making any that is missing.
+
+        Raises `MissingPrograms` if the image has no `spec.command[0]`.
+        """
+
+    async def remove(self, session: str) -> None:
+        """Removes the session's containers and volumes."""
+
+    async def describe(self) -> str:
+        """The engine's name, version and address."""
+
+    async def aclose(self) -> None: ...
