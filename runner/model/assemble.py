@@ -1,0 +1,109 @@
+"""One assembler makes the message from any provider's chunks."""
+
+import json
+from dataclasses import dataclass, field, replace
+from typing import assert_never
+
+from agent_box.runner.model.types import (
+    AssistantMessage,
+    CallChunk,
+    Chunk,
+    Finish,
+    ModelError,
+    ModelInfo,
+    ReasoningChunk,
+    TextChunk,
+    ToolCall,
+    Usage,
+)
+from agent_box.runner.model.values import encode, whole
+
+MAX_REPLY_CHARACTERS = 16 * 2**20
+MAX_CALLS = 1000
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: AssistantMessage
+    usage: Usage
+    finish: Finish
+
+
+@dataclass
+class _Call:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+class Assembler:
+    """Collects one attempt. `usage` holds the latest count, also after a failure."""
+
+    def __init__(self, info: ModelInfo, step: int) -> None:
+        self.usage = Usage()
+        self._info = info
+        self._step = step
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: dict[int, _Call] = {}
+        self._finish: Finish | None = None
+        self._size = 0
+
+    def add(self, chunk: Chunk) -> None:
+        """Raises `ModelError` once the reply is too large."""
+        match chunk:
+            case TextChunk() | ReasoningChunk():
+                self._count(len(chunk.text))
+                (self._text if isinstance(chunk, TextChunk) else self._reasoning).append(chunk.text)
+            case CallChunk():
+                self._add_call(chunk)
+            case Usage():
+                self.usage = chunk
+            case Finish():
+                native = encode(chunk.native)
+                self._count(len(native) + len(chunk.detail))
+                self._finish = replace(chunk, detail=whole(chunk.detail), native=json.loads(native))
+            case _:
+                assert_never(chunk)
+
+    def reply(self) -> Reply:
+        if self._finish is None:
+            raise ModelError("The model's reply ended before it was whole; try again.", "transient")
+        message = AssistantMessage(
+            text=whole("".join(self._text)),
+            reasoning=whole("".join(self._reasoning)),
+            calls=self._whole_calls(cut_off=self._finish.reason == "length"),
+            provider=self._info.provider,
+            model=self._info.name,
+            native=self._finish.native,
+        )
+        return Reply(message, self.usage, self._finish)
+
+    def _add_call(self, chunk: CallChunk) -> None:
+        if chunk.index not in self._calls and len(self._calls) == MAX_CALLS:
+            raise ModelError(f"The model's reply has over {MAX_CALLS:,} tool calls; set --max-output-tokens.")
+        call = self._calls.setdefault(chunk.index, _Call())
+        self._count(len(chunk.arguments) + (0 if call.id else len(chunk.id)) + (0 if call.name else len(chunk.name)))
+        call.id, call.name = call.id or chunk.id, call.name or chunk.name
+        call.arguments.append(chunk.arguments)
+
+    def _count(self, size: int) -> None:
+        self._size += size
+        if self._size > MAX_REPLY_CHARACTERS:
+            raise ModelError(f"The model's reply is over {MAX_REPLY_CHARACTERS:,} characters; set --max-output-tokens.")
+
+    def _whole_calls(self, cut_off: bool) -> tuple[ToolCall, ...]:
+        given = {whole(call.id) for call in self._calls.values()}
+        # Nine letters and digits suit the strictest provider.
+        candidates = (f"c{self._step:05}{number:03x}" for number in range(2 * MAX_CALLS))
+        spare_ids = (candidate for candidate in candidates if candidate not in given)
+        calls: dict[str, ToolCall] = {}
+        for _, call in sorted(self._calls.items()):
+            call_id = whole(call.id)
+            if not call_id or call_id in calls:
+                call_id = next(spare_ids)
+            arguments = whole("".join(call.arguments))
+            if arguments.strip() in ("", "null") and not cut_off:
+                arguments = "{}"
+            calls[call_id] = ToolCall(call_id, whole(call.name), arguments)
+        return tuple(calls.values())

@@ -1,0 +1,171 @@
+"""Reads one Chat Completions stream into chunks."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_box.runner.model.failures import Peer, from_event
+from agent_box.runner.model.think import ThinkSplitter
+from agent_box.runner.model.types import CallChunk, Chunk, Finish, FinishReason, ModelError, ReasoningChunk, Usage
+from agent_box.runner.model.values import as_count, as_dict, as_list, as_text, parse
+
+_ORDINARY = ("", "stop", "tool_calls", "function_call", "eos", "end_turn")
+_CUT_OFF = ("length", "model_length", "max_tokens")
+_FAILED = ("error", "abort", "network_error", "insufficient_system_resource")
+_JOINED_FIELD = {"reasoning.text": "text", "reasoning.summary": "summary"}
+
+
+def is_done(event: str) -> bool:
+    return event.strip() == "[DONE]"
+
+
+@dataclass
+class _Call:
+    position: int
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+class StreamReader:
+    """`echo` names the fields to keep in `Finish.native`."""
+
+    def __init__(self, peer: Peer, echo: tuple[str, ...]) -> None:
+        self._peer = peer
+        self._echo = echo
+        self._think = ThinkSplitter()
+        self._calls: list[_Call] = []
+        self._by_index: dict[int | None, _Call] = {}
+        self._by_id: dict[tuple[int | None, str], _Call] = {}
+        self._reasoning: dict[str, list[str]] = {}
+        self._details: list[dict[str, Any]] = []
+        self._extra_content: dict[str, Any] = {}
+        self._refusal: list[str] = []
+        self._reason = ""
+        self._done = False
+
+    def read(self, data: str) -> Iterator[Chunk]:
+        if is_done(data):
+            self._done = True
+            return
+        value = parse(data)
+        if value is None and data.lstrip().startswith("{"):
+            raise ModelError(f"{self._peer.address} sent an event that is not valid JSON; try again.", "transient")
+        event = as_dict(value[0] if isinstance(value, list) and value else value)
+        if usage := as_dict(event.get("usage")) or as_dict(as_dict(event.get("x_groq")).get("usage")):
+            yield _usage(usage)
+        choice = as_dict(next(iter(as_list(event.get("choices"))), None))
+        for holder in (event, choice):
+            if holder.get("error") or holder.get("object") == "error":
+                raise from_event(self._peer, holder)
+        yield from self._delta(as_dict(choice.get("delta")))
+        if self._reason.lower() in _ORDINARY:  # a later "stop" must not hide a cut
+            self._reason = as_text(choice.get("finish_reason")) or self._reason
+
+    def end(self) -> Iterator[Chunk]:
+        if not (self._done or self._reason):
+            raise ModelError(f"{self._peer.address} stopped before the reply was whole; try again.", "transient")
+        if self._reason.lower() in _FAILED or "malformed_function_call" in self._reason.lower():
+            reason = self._peer.quote(self._reason)
+            raise ModelError(f'{self._peer.address} gave up on the reply ("{reason}"); try again.', "transient")
+        yield from self._think.flush()
+        yield Finish(*self._outcome(), native=self._native())
+
+    def _outcome(self) -> tuple[FinishReason, str]:
+        reason = self._reason.lower()
+        if self._refusal or reason.startswith(("content_filter", "refusal")):
+            return "refusal", "".join(self._refusal) or self._peer.quote(self._reason)
+        if reason in _CUT_OFF:
+            return "length", ""
+        return "tool_calls" if self._calls else "stop", "" if reason in _ORDINARY else self._peer.quote(self._reason)
+
+    def _native(self) -> dict[str, Any] | None:
+        fields: dict[str, Any] = {name: "".join(parts) for name, parts in self._reasoning.items()}
+        fields["reasoning_details"] = self._details
+        native = {
+            "fields": {name: value for name, value in fields.items() if value and name in self._echo},
+            "extra_content": self._extra_content if "extra_content" in self._echo else None,
+            "think": self._think.taken,
+        }
+        return {name: value for name, value in native.items() if value} or None
+
+    def _delta(self, delta: dict[str, Any]) -> Iterator[Chunk]:
+        for name in ("reasoning_content", "reasoning"):
+            if text := as_text(delta.get(name)):
+                self._reasoning.setdefault(name, []).append(text)
+                yield ReasoningChunk(text)
+                break  # some servers send the same words under both names
+        for detail in as_list(delta.get("reasoning_details")):
+            self._add_detail(as_dict(detail))
+        yield from self._content(delta.get("content"))
+        if refusal := as_text(delta.get("refusal")):
+            self._refusal.append(refusal)
+        for fragment in as_list(delta.get("tool_calls")):
+            yield from self._fragment(as_dict(fragment))
+        if extra := as_dict(delta.get("extra_content")):  # a signature on its own belongs to the first call
+            self._extra_content.setdefault("0", extra)
+
+    def _content(self, content: object) -> Iterator[Chunk]:
+        if isinstance(content, str):
+            yield from self._think.feed(content)
+        for part in map(as_dict, as_list(content)):
+            thinking = part.get("thinking")
+            if text := as_text(thinking) or "".join(as_text(as_dict(p).get("text")) for p in as_list(thinking)):
+                yield ReasoningChunk(text)
+            yield from self._think.feed(as_text(part.get("text")))
+
+    def _add_detail(self, detail: dict[str, Any]) -> None:
+        """Text joins the unsigned entry before it, if of the same type and index. Encrypted entries stay apart."""
+        last = self._details[-1] if self._details else {}
+        name = _JOINED_FIELD.get(as_text(detail.get("type")))
+        same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if name and same and not (last.get("signature") and detail.get(name)):
+            text = as_text(last.get(name)) + as_text(detail.get(name))
+            last |= {key: value for key, value in detail.items() if value} | {name: text}
+        elif detail:
+            self._details.append(detail)
+
+    def _fragment(self, fragment: dict[str, Any]) -> Iterator[CallChunk]:
+        function = as_dict(fragment.get("function"))
+        call_id, name, given = as_text(fragment.get("id")), as_text(function.get("name")), function.get("arguments")
+        arguments = json.dumps(given, ensure_ascii=False) if isinstance(given, dict | list) else as_text(given)
+        index = fragment["index"] if isinstance(fragment.get("index"), int) else None
+        call = self._continued(index, call_id, name, arguments)
+        if call is None:
+            if not (call_id or name or arguments):
+                return
+            call = _Call(len(self._calls))
+            self._calls.append(call)
+        call.id, call.name = call.id or call_id, call.name or name
+        call.arguments.append(arguments)
+        self._by_index[index] = self._by_index[None] = self._by_id[index, call.id] = self._by_id[None, call.id] = call
+        if extra := as_dict(fragment.get("extra_content")):
+            self._extra_content[str(call.position)] = extra
+        yield CallChunk(call.position, call_id, name, arguments)
+
+    def _continued(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call | None:
+        """The call that a fragment goes on with, or None if it opens a new one."""
+        call = self._by_index.get(index)
+        if call and call_id and call.id:
+            call = self._by_id.get((index, call_id))
+        # Whole calls may come with nothing to tell them apart but their shape.
+        if call and name and arguments.startswith("{") and isinstance(parse("".join(call.arguments)), dict):
+            return None
+        return call
+
+
+def _usage(usage: dict[str, Any]) -> Usage:
+    prompt, details, cost = (
+        as_count(usage.get("prompt_tokens")),
+        as_dict(usage.get("prompt_tokens_details")),
+        usage.get("cost"),
+    )
+    return Usage(
+        input_tokens=prompt,
+        cached_input_tokens=as_count(details.get("cached_tokens")) or as_count(usage.get("prompt_cache_hit_tokens")),
+        cache_write_tokens=as_count(details.get("cache_write_tokens")),
+        # Gemini and xAI count reasoning only in the total.
+        output_tokens=max(as_count(usage.get("completion_tokens")), as_count(usage.get("total_tokens")) - prompt),
+        cost_usd=float(cost) if isinstance(cost, int | float) and 0 <= cost < 2**53 else None,
+    )

@@ -1,0 +1,186 @@
+"""Streams one POST at a time over a kept-alive connection. The only module that uses httpx, which loads on first use."""
+
+import asyncio
+import ipaddress
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from agent_box.runner.model import failures
+from agent_box.runner.model.sse import Splitter
+from agent_box.runner.model.types import ModelError
+from agent_box.runner.model.values import as_dict, parse
+
+if TYPE_CHECKING:
+    import httpx
+
+CONNECT_SECONDS = 20.0
+STALL_SECONDS = 600.0  # a model may think, or read a long prompt on a CPU, for minutes before its first word
+DRAIN_SECONDS = 0.25
+IDLE_SECONDS = 120.0
+MAX_ERROR_BYTES = 64 * 2**10
+MAX_STREAM_BYTES = 128 * 2**20
+
+_HEADERS = {
+    "Content-Type": "application/json",
+    "Accept": "text/event-stream",
+    "Accept-Encoding": "identity",
+    "User-Agent": "agent-box",
+}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Endpoint:
+    def __init__(
+        self, base_url: str, path: str, headers: Mapping[str, str], peer: failures.Peer, stall: float = STALL_SECONDS
+    ) -> None:
+        base = urlsplit(base_url)
+        self._url = base._replace(path=base.path.rstrip("/").removesuffix(path) + path, fragment="")
+        self._headers = {**_HEADERS, **headers}
+        self._peer = peer
+        self._stall = stall
+        self._client: httpx.AsyncClient | None = None
+        self._has_answered = False
+
+    async def events(self, body: bytes, is_last: Callable[[str], bool]) -> AsyncGenerator[str, None]:
+        """The data of each event of the answer, up to and including the last one."""
+        import httpx
+
+        try:
+            client = self._client = self._client or self._new_client()
+            async with asyncio.timeout(self._stall):
+                request = client.build_request("POST", self._url.geturl(), content=body)
+                response = await client.send(request, stream=True)
+            self._has_answered = True
+            async with aclosing(response):
+                pieces = response.aiter_bytes()
+                if not response.is_success:
+                    words = await self._read_error(pieces)
+                    raise failures.from_response(self._peer, response.status_code, response.headers, words)
+                async with aclosing(self._split(pieces)) as events:
+                    async for event in events:
+                        yield event
+                        if is_last(event):
+                            break
+                await _drain(pieces)
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            raise self._explain(error) from None  # the original may quote a secret
+
+    async def aclose(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            await client.aclose()
+
+    def _new_client(self) -> "httpx.AsyncClient":
+        import httpx
+
+        verify = self._url.scheme == "https"  # loading the CA store is slow, and plain HTTP never uses it
+        limits = httpx.Limits(keepalive_expiry=IDLE_SECONDS)
+        try:
+            # With a transport of its own, httpx ignores the proxy variables; no proxy can reach our loopback.
+            direct = is_loopback(self._url.hostname or "")
+            return httpx.AsyncClient(
+                headers=self._headers,
+                verify=verify,
+                limits=limits,
+                timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+                transport=httpx.AsyncHTTPTransport(verify=verify, limits=limits) if direct else None,
+            )
+        except OSError as error:
+            cause = f"The CA certificates could not be loaded ({error.strerror})"
+            raise ModelError(f"{cause}; check SSL_CERT_FILE and SSL_CERT_DIR.") from None
+        except (ValueError, ImportError, httpx.InvalidURL):
+            names = ", ".join(sorted(name for name in os.environ if name.lower().endswith("_proxy")))
+            raise ModelError(
+                f"The proxy settings ({names}) cannot be used; name a proxy as http://HOST:PORT."
+            ) from None
+
+    async def _split(self, pieces: AsyncIterator[bytes]) -> AsyncGenerator[str, None]:
+        splitter, size, start, any_event = Splitter(), 0, b"", False
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self._stall
+        while True:
+            async with asyncio.timeout_at(deadline):
+                piece = await anext(pieces, b"")
+            size += len(piece)
+            if size > MAX_STREAM_BYTES:
+                raise ModelError(f"{self._peer.address} sent over {MAX_STREAM_BYTES:,} bytes; set --max-output-tokens.")
+            if not any_event:
+                start += piece[: MAX_ERROR_BYTES - len(start)]
+            for event in splitter.feed(piece) if piece else splitter.close():
+                any_event = True
+                yield event
+                deadline = clock() + self._stall  # keep-alive comments don't count as progress
+            if not piece:
+                break
+        if not any_event and start.lstrip().startswith((b"{", b"[", b"<")):
+            raise self._not_a_stream(start.decode(errors="replace"))
+
+    def _not_a_stream(self, body: str) -> ModelError:
+        value = parse(body)
+        if isinstance(value, list) or as_dict(value).keys() & {"error", "message", "detail"}:
+            return failures.from_event(self._peer, value)
+        return ModelError(f"{self._peer.address} did not answer with a stream; check that --base-url is a model's API.")
+
+    async def _read_error(self, pieces: AsyncIterator[bytes]) -> str:
+        """As much of the body as arrives, since the status is worth reporting without it."""
+        import httpx
+
+        body = b""
+        with suppress(httpx.HTTPError, OSError):
+            async with asyncio.timeout(min(self._stall, CONNECT_SECONDS)):
+                while len(body) < MAX_ERROR_BYTES and (piece := await anext(pieces, b"")):
+                    body += piece
+        return body[:MAX_ERROR_BYTES].decode(errors="replace")
+
+    def _explain(self, error: Exception) -> ModelError:
+        import httpx
+
+        address = self._peer.address
+        if isinstance(error, TimeoutError):
+            return ModelError(f"{address} stalled for {self._stall:g} seconds; try again.", "transient")
+        if isinstance(error, httpx.InvalidURL):
+            return ModelError(f"{address} is not a valid address; correct --base-url.")
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+            cause, fix = _why_unreachable(error)
+            # An address that has never answered is most likely wrong, and waiting won't mend it.
+            message = f"Could not connect to {address} ({self._peer.quote(cause)}); {fix}."
+            return ModelError(message, "transient" if self._has_answered else "fatal")
+        cause = self._peer.quote(str(error) or type(error).__name__)
+        return ModelError(f"The connection to {address} broke ({cause}); try again.", "transient")
+
+
+async def _drain(pieces: AsyncIterator[bytes]) -> None:
+    """A connection is reused only once its answer has been read to the end."""
+    import httpx
+
+    with suppress(httpx.HTTPError, OSError):
+        async with asyncio.timeout(DRAIN_SECONDS):
+            async for _ in pieces:
+                pass
+
+
+def _why_unreachable(error: Exception) -> tuple[str, str]:
+    import socket
+    import ssl
+
+    link: BaseException | None = error
+    while link:
+        if isinstance(link, socket.gaierror):
+            return "unknown host", "check --base-url, your network and any proxy variables"
+        if isinstance(link, ssl.SSLCertVerificationError):
+            return link.verify_message, "check --base-url, or name the issuer's certificate in SSL_CERT_FILE"
+        if isinstance(link, ssl.SSLError):
+            return "TLS failed", "check whether --base-url should start with http://"
+        if isinstance(link, ConnectionRefusedError):
+            return "connection refused", "start the model's server, or check --base-url and any proxy variables"
+        link = link.exceptions[0] if isinstance(link, BaseExceptionGroup) else link.__cause__ or link.__context__
+    return str(error) or "timed out", "check --base-url, your network and any proxy variables"
