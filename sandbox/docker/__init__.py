@@ -1,0 +1,1 @@
+"""The Docker engine. Only `client` touches the Docker SDK."""

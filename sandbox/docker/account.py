@@ -1,0 +1,44 @@
+"""The sandbox's user, as an archive to unpack over any image before it starts."""
+
+import io
+import tarfile
+import time
+from collections.abc import Iterable
+
+from agent_box.sandbox.engine import HOME, UID
+
+NAME = "agent"
+ENTRIES = {
+    "passwd": f"{NAME}:x:{UID}:{UID}::{HOME}:/bin/bash",
+    "group": f"{NAME}:x:{UID}:",
+}
+
+
+def with_entry(table: bytes, entry: str) -> bytes:
+    """A passwd or group file in which `entry` replaces whatever had its name or number."""
+    name, _, number, *_ = entry.encode().split(b":")
+    rows = (line.split(b":") for line in table.splitlines() if line)
+    kept = [b":".join(row) for row in rows if row[0] != name and row[2:3] != [number]]
+    return b"\n".join([*kept, entry.encode(), b""])
+
+
+def archive(tables: dict[str, bytes], folders: Iterable[str]) -> bytes:
+    """Adds the user to the image's `tables` (keyed as `ENTRIES` is), and gives it `folders`."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for name, entry in ENTRIES.items():
+            content = with_entry(tables[name], entry)
+            file = _member(f"etc/{name}", 0o644, 0)
+            file.size = len(content)
+            tar.addfile(file, io.BytesIO(content))
+        for path in folders:
+            folder = _member(path.lstrip("/"), 0o755, UID)
+            folder.type = tarfile.DIRTYPE
+            tar.addfile(folder)
+    return buffer.getvalue()
+
+
+def _member(name: str, mode: int, owner: int) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(name)
+    member.mode, member.uid, member.gid, member.mtime = mode, owner, owner, int(time.time())
+    return member

@@ -1,0 +1,207 @@
+"""Every call to the Docker SDK. All of them block, and raise only `SandboxError`."""
+
+import io
+import os
+import socket
+import ssl
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.context.api import ContextAPI
+from docker.context.config import get_current_context_name
+from docker.credentials.errors import StoreError
+from docker.errors import APIError, DockerException
+from docker.utils import kwargs_from_env
+
+from agent_box.sandbox.docker.refusal import Refusal
+from agent_box.sandbox.docker.transports import SshAdapter, bridge_tls
+from agent_box.sandbox.errors import SandboxError
+
+Json = dict[str, Any]
+
+LOCAL = "unix:///var/run/docker.sock"
+OLDEST_API = "1.41"
+TIMEOUT = 120
+NOT_FOUND, CONFLICT = 404, 409
+
+
+class Client:
+    def __init__(self) -> None:
+        try:
+            endpoint = _endpoint()
+            self.address: str = endpoint.get("base_url", LOCAL).replace("http+unix://", "unix://")
+            self._api = _open(self.address, endpoint.get("tls", False))
+        except SandboxError:
+            raise
+        except Exception as error:  # the SDK raises bare `Exception` for a damaged context
+            raise SandboxError(
+                f"Docker's settings can't be used ({error}); correct DOCKER_HOST, DOCKER_CERT_PATH or the context."
+            ) from error
+        try:
+            self._agree_on_version()
+        except SandboxError:
+            self.close()
+            raise
+
+    def _agree_on_version(self) -> None:
+        # The SDK would ask /version, for which the engine runs several programs. A ping tells the same.
+        with self._errors():
+            reply = self._api.get(f"{self._api.base_url}/_ping", timeout=30)
+        if not reply.ok or "API-Version" not in reply.headers:
+            raise SandboxError(f"{self.address} does not answer as Docker does; point DOCKER_HOST at a Docker engine.")
+        self._api._version = reply.headers["API-Version"]  # type: ignore[attr-defined]
+
+    def close(self) -> None:
+        self._api.close()
+
+    def version(self) -> Json:
+        with self._errors():
+            return self._api.version()
+
+    def cpus(self) -> int:
+        with self._errors():
+            return int(self._api.info()["NCPU"])
+
+    def image(self, name: str) -> Json | None:
+        with self._errors(ignore=(NOT_FOUND,)):
+            return self._api.inspect_image(name)
+        return None
+
+    def pull(self, name: str) -> Iterator[Json]:
+        with self._errors():
+            yield from self._api.pull(name, stream=True, decode=True)
+
+    def build(self, dockerfile: bytes, tag: str, arguments: dict[str, str]) -> Iterator[Json]:
+        with self._errors():
+            # Builds are trusted, and behind a VPN or a local proxy only the host's network reaches the mirrors.
+            yield from self._api.build(
+                fileobj=io.BytesIO(dockerfile),
+                tag=tag,
+                buildargs=dict(arguments),
+                network_mode="host",
+                rm=True,
+                forcerm=True,
+                decode=True,
+            )
+
+    def create(self, name: str, config: Json) -> None:
+        # Unlike `create_container`, this adds no proxy variables from the user's Docker config.
+        with self._errors():
+            self._api.create_container_from_config(config, name)
+
+    def read_file(self, container: str, path: str) -> bytes:
+        """Empty if there is no such file."""
+        with self._errors(ignore=(NOT_FOUND,)):
+            chunks, stat = self._api.get_archive(container, path)
+            archive = b"".join(chunks)
+            if stat and stat.get("linkTarget"):  # the engine resolves a whole chain of links
+                archive = b"".join(self._api.get_archive(container, stat["linkTarget"])[0])
+            with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+                file = tar.extractfile(tar.getmembers()[0])
+                return file.read() if file else b""
+        return b""
+
+    def unpack(self, container: str, archive: bytes) -> None:
+        with self._errors():
+            self._api.put_archive(container, "/", archive)
+
+    def attach(self, container: str) -> socket.socket:
+        """Call this before `start`: while there is no output, none can be stranded in the HTTP client's buffer."""
+        with self._errors():
+            reply = self._api.post(
+                f"{self._api.base_url}/v{self._api.api_version}/containers/{container}/attach",
+                params={"stdin": "1", "stdout": "1", "stderr": "1", "stream": "1", "detachKeys": ""},
+                headers={"Connection": "Upgrade", "Upgrade": "tcp"},
+                stream=True,
+                timeout=TIMEOUT,
+            )
+            if not reply.ok:
+                raise Refusal(reply.status_code, reply.text)
+            connection: Any = reply.raw.connection
+            stream: socket.socket = connection.sock
+            connection.sock = None  # so that closing the reply leaves the socket open
+            reply.close()
+            return bridge_tls(stream) if isinstance(stream, ssl.SSLSocket) else stream
+
+    def start(self, container: str) -> None:
+        with self._errors():
+            self._api.start(container)
+
+    def kill(self, container: str) -> None:
+        """Returns once the container has stopped."""
+        with self._errors(ignore=(NOT_FOUND, CONFLICT)):
+            self._api.kill(container)
+
+    def containers(self, filters: Json) -> list[str]:
+        with self._errors():
+            return [each["Id"] for each in self._api.containers(all=True, filters=filters)]
+
+    def remove_container(self, container: str) -> None:
+        """Returns once the container is gone, with its anonymous volumes."""
+        with self._errors(ignore=(NOT_FOUND,)):
+            try:
+                self._api.remove_container(container, v=True, force=True)
+            except APIError as error:
+                if error.status_code != CONFLICT:
+                    raise
+                self._api.wait(container, timeout=TIMEOUT, condition="removed")  # it is removing itself
+
+    def volumes(self, filters: Json) -> list[str]:
+        with self._errors():
+            return [each["Name"] for each in self._api.volumes(filters)["Volumes"] or []]
+
+    def remove_volume(self, name: str) -> None:
+        with self._errors(ignore=(NOT_FOUND,)):
+            self._api.remove_volume(name)
+
+    @contextmanager
+    def _errors(self, ignore: tuple[int, ...] = ()) -> Iterator[None]:
+        try:
+            yield
+        except APIError as error:
+            if error.status_code not in ignore:
+                raise Refusal(error.status_code or 0, str(error.explanation or error)) from error
+        except (OSError, urllib3.exceptions.HTTPError) as error:
+            raise SandboxError(_unreachable(self.address, error)) from error
+        except (DockerException, StoreError) as error:
+            raise SandboxError(f"Docker's client failed ({error}); check ~/.docker/config.json.") from error
+
+
+def _endpoint() -> Json:
+    if os.environ.get("DOCKER_HOST"):
+        return dict(kwargs_from_env())
+    name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name() or "default"
+    if name == "default":
+        return {}
+    context = ContextAPI.get_context(name)
+    if context is None:  # the SDK would quietly use the local engine
+        raise SandboxError(f"Docker has no context named {name!r}; choose one that `docker context ls` lists.")
+    return {"base_url": context.Host, "tls": context.TLSConfig or False}
+
+
+def _open(address: str, tls: Any) -> docker.APIClient:
+    if address.startswith("ssh://"):
+        api = docker.APIClient("tcp://localhost:2375", OLDEST_API, TIMEOUT)
+        api.mount("http://", SshAdapter(address))
+    else:
+        api = docker.APIClient(address, OLDEST_API, TIMEOUT, tls)
+    api.trust_env = False  # a web proxy or CA bundle that is meant for the internet must not apply to the engine
+    return api
+
+
+def _unreachable(address: str, error: BaseException) -> str:
+    if isinstance(error, requests.Timeout):
+        return f"Docker at {address} did not answer in time; restart it and try again."
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    if isinstance(error, PermissionError):
+        return f"You have no permission to use Docker at {address}; join the `docker` group, or use rootless Docker."
+    if isinstance(error, ssl.SSLError):
+        return f"TLS with Docker at {address} failed ({error.reason}); check the certificates in DOCKER_CERT_PATH."
+    reason = getattr(error, "strerror", None) or error
+    return f"Docker is not reachable at {address} ({reason}); install or start it, or point DOCKER_HOST at it."

@@ -1,0 +1,152 @@
+"""Locked-down containers and their volumes. Everything here blocks."""
+
+import fcntl
+import hashlib
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from agent_box.sandbox.docker import account
+from agent_box.sandbox.docker.client import Client, Json
+from agent_box.sandbox.docker.images import inspect
+from agent_box.sandbox.docker.refusal import Refusal
+from agent_box.sandbox.engine import HOME, OUTPUTS, UID, WORKSPACE, ContainerSpec
+from agent_box.sandbox.errors import MissingPrograms, SandboxError
+
+HOME_LABEL = "agent-box.home"
+SESSION_LABEL = "agent-box.session"
+VOLUMES = {WORKSPACE: "workspace", OUTPUTS: "outputs", HOME: "home"}
+SHM_BYTES = 1 << 30
+
+
+class Containers:
+    def __init__(self, client: Client, home: Path, state: Path) -> None:
+        self._client = client
+        self._home = home
+        self._state = state
+
+    def start(self, spec: ContainerSpec) -> tuple[str, socket.socket]:
+        """The running container's name and its attach stream."""
+        image = inspect(self._client, spec.image)
+        if image is None:
+            raise SandboxError(f"Docker has no image {spec.image}; build or pull it, or pass another with --image.")
+        name = f"agent-box-{spec.session}-{os.urandom(4).hex()}"
+        with self._start_lock(fcntl.LOCK_SH), ExitStack() as undo:
+            try:
+                self._create(name, spec)
+                undo.callback(self._discard, name)
+                writable = [path for path in VOLUMES if not (spec.read_only and path == WORKSPACE)]
+                self._client.unpack(name, account.archive(self._tables(name, image["Id"]), writable))
+                stream = undo.enter_context(self._client.attach(name))
+                self._client.start(name)
+            except Refusal as refusal:
+                raise _explain(refusal, spec) from refusal
+            undo.pop_all()
+        return name, stream
+
+    def remove(self, session: str) -> None:
+        filters = {"label": [f"{key}={value}" for key, value in self._labels(session).items()]}
+        for container in self._client.containers(filters):
+            self._client.remove_container(container)
+        for volume in self._client.volumes(filters):
+            self._client.remove_volume(volume)
+
+    def sweep(self) -> None:
+        """Removes containers whose runner died before it started them, which auto-remove never does."""
+        with suppress(BlockingIOError, SandboxError):  # a later sweep will do
+            with self._start_lock(fcntl.LOCK_EX | fcntl.LOCK_NB):
+                stale = self._client.containers({"label": f"{HOME_LABEL}={self._home}", "status": "created"})
+            for container in stale:
+                self._discard(container)
+
+    @contextmanager
+    def _start_lock(self, mode: int) -> Iterator[None]:
+        """Shared by every start in progress. So to its sole holder, any unstarted container is an orphan."""
+        with open(self._state / "start.lock", "a") as file:
+            fcntl.flock(file, mode)
+            yield
+
+    def _discard(self, container: str) -> None:
+        with suppress(SandboxError):
+            self._client.remove_container(container)
+
+    def _create(self, name: str, spec: ContainerSpec) -> None:
+        try:
+            self._client.create(name, self._config(spec, spec.caps.cpus))
+        except Refusal as refusal:
+            # Asking for the number of CPUs is slow, so it waits until the engine objects.
+            if "range of cpus" not in refusal.reason.lower():
+                raise
+            self._client.create(name, self._config(spec, min(spec.caps.cpus, self._client.cpus())))
+
+    def _tables(self, container: str, image_id: str) -> dict[str, bytes]:
+        """The image's passwd and group files. Reading them mounts the container, so they are kept."""
+        tables = {}
+        for name in account.ENTRIES:
+            path = self._state / f"{image_id.rpartition(':')[2]}.{name}"
+            if not path.exists():
+                draft = self._state / container
+                draft.write_bytes(self._client.read_file(container, f"/etc/{name}"))
+                draft.replace(path)
+            tables[name] = path.read_bytes()
+        return tables
+
+    def _labels(self, session: str) -> dict[str, str]:
+        return {SESSION_LABEL: session, HOME_LABEL: str(self._home)}
+
+    def _mount(self, spec: ContainerSpec, path: str) -> Json:
+        home = hashlib.sha256(bytes(self._home)).hexdigest()[:8]
+        return {
+            "Type": "volume",
+            "Source": f"agent-box-{spec.session}-{home}-{VOLUMES[path]}",
+            "Target": path,
+            "ReadOnly": spec.read_only and path == WORKSPACE,
+            "VolumeOptions": {"NoCopy": True, "Labels": self._labels(spec.session)},
+        }
+
+    def _config(self, spec: ContainerSpec, cpus: float) -> Json:
+        return {
+            "Image": spec.image,
+            "Entrypoint": list(spec.command),  # this also drops the image's CMD
+            "User": f"{UID}:{UID}",
+            "Env": [f"HOME={HOME}"],
+            "WorkingDir": WORKSPACE,
+            "Labels": self._labels(spec.session),
+            "Healthcheck": {"Test": ["NONE"]},
+            "AttachStdin": True,
+            "AttachStdout": True,
+            "AttachStderr": True,
+            "OpenStdin": True,
+            "StdinOnce": True,  # however the runner dies, PID 1 sees the end of its input
+            "HostConfig": {
+                "AutoRemove": True,
+                "Init": False,
+                "CapDrop": ["ALL"],
+                "SecurityOpt": ["no-new-privileges"],
+                "NetworkMode": "none",
+                "Memory": spec.caps.memory_bytes,
+                "MemorySwap": spec.caps.memory_bytes,
+                "NanoCpus": round(cpus * 1e9),
+                "PidsLimit": spec.caps.pids,
+                "ShmSize": SHM_BYTES,
+                "Runtime": spec.caps.runtime or "",
+                "LogConfig": {"Type": "none"},
+                "Mounts": [self._mount(spec, path) for path in VOLUMES],
+            },
+        }
+
+
+def _explain(refusal: Refusal, spec: ContainerSpec) -> SandboxError:
+    reason, program, runtime = refusal.reason.lower(), spec.command[0], spec.caps.runtime
+    if "executable file" in reason or f'exec: "{program.lower()}"' in reason:
+        return MissingPrograms(f"The Docker image {spec.image} has no {program}; add it, or pass another with --image.")
+    if runtime and runtime.lower() in reason and "runtime" in reason:
+        return SandboxError(
+            f"Docker has no working runtime named {runtime!r}; install it, or remove `sandbox.runtime` from the policy."
+        )
+    return SandboxError(
+        f"Docker could not start a container from {spec.image} ({refusal.reason}); "
+        "check the image and the policy's `sandbox` settings."
+    )

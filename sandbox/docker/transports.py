@@ -1,0 +1,103 @@
+"""Remote engines, made to look like a plain socket."""
+
+import select
+import socket
+import ssl
+import subprocess
+import threading
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from requests.adapters import HTTPAdapter
+from urllib3 import HTTPConnectionPool
+from urllib3.connection import HTTPConnection
+
+CHUNK = 256 << 10
+
+
+class SshAdapter(HTTPAdapter):
+    """HTTP through the user's own `ssh`, as the Docker CLI does it. The SDK's adapter needs paramiko."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__()
+        url = urlsplit(address)
+        options = (["-l", url.username] if url.username else []) + (["-p", str(url.port)] if url.port else [])
+        command = ["ssh", "-T", "-o", "ConnectTimeout=30", *options, "--", url.hostname or ""]
+        self._pool = _SshPool("localhost", maxsize=4, command=[*command, "docker", "system", "dial-stdio"])
+
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> HTTPConnectionPool:
+        return self._pool
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+class _SshConnection(HTTPConnection):
+    def __init__(self, *args: Any, command: list[str], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._command = command
+
+    def connect(self) -> None:
+        self.sock, theirs = socket.socketpair()
+        with theirs:
+            # In its own process group, so that Ctrl-C interrupts the turn without cutting the stream.
+            ssh = subprocess.Popen(self._command, stdin=theirs.fileno(), stdout=theirs.fileno(), process_group=0)
+        threading.Thread(target=ssh.wait, name="docker-ssh", daemon=True).start()
+
+
+class _SshPool(HTTPConnectionPool):
+    ConnectionCls = _SshConnection  # type: ignore[assignment]
+
+
+def bridge_tls(remote: ssl.SSLSocket) -> socket.socket:
+    """A plain socket that carries what `remote` does. asyncio can't adopt a finished handshake."""
+    ours, theirs = socket.socketpair()
+    threading.Thread(target=_relay, args=(theirs, remote), name="docker-tls", daemon=True).start()
+    return ours
+
+
+def _relay(local: socket.socket, remote: ssl.SSLSocket) -> None:
+    # One thread serves both directions, because OpenSSL forbids two on one connection.
+    with local, remote, suppress(OSError):
+        local.setblocking(False)
+        remote.setblocking(False)
+        up, down = _Flow(local, remote), _Flow(remote, local)
+        while not down.ended:
+            if not up.move() | down.move():
+                poll = select.poll()
+                for sock, events in ((local, up.reads | down.writes), (remote, down.reads | up.writes)):
+                    if events:
+                        poll.register(sock, events)
+                poll.poll()
+            if up.ended:
+                return
+
+
+class _Flow:
+    """One direction of a relay, holding at most one chunk."""
+
+    def __init__(self, source: socket.socket, sink: socket.socket) -> None:
+        self._source, self._sink = source, sink
+        self._held = b""
+        self.ended = False
+
+    @property
+    def reads(self) -> int:
+        return 0 if self._held else select.POLLIN
+
+    @property
+    def writes(self) -> int:
+        return select.POLLOUT if self._held else 0
+
+    def move(self) -> bool:
+        """Whether anything could be done without waiting."""
+        try:
+            if self._held:
+                self._held = self._held[self._sink.send(self._held) :]
+            else:
+                self._held = self._source.recv(CHUNK)
+                self.ended = not self._held
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            return False
+        return True
