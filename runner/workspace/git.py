@@ -1,0 +1,81 @@
+"""Runs git on the host so that it only reads, starts no program that a repo names, and never uses the network."""
+
+import os
+import subprocess
+from collections.abc import Container, Mapping
+from pathlib import Path
+from typing import IO
+
+from agent_box.runner.errors import UsageError
+
+_SETTINGS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false")
+_INHERITED = ("GIT_CONFIG_", "GIT_CEILING_DIRECTORIES", "GIT_DISCOVERY_ACROSS_FILESYSTEM", "GIT_EXEC_PATH")
+_ENVIRONMENT = {
+    "GIT_ALLOW_PROTOCOL": "none",
+    "GIT_GRAFT_FILE": "",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    "LC_ALL": "C",
+}
+
+
+class GitError(UsageError):
+    def __init__(self, folder: Path, stderr: bytes) -> None:
+        lines = stderr.decode(errors="replace").splitlines() or ["it gave no reason"]
+        cause = next((line for line in lines if line.startswith("fatal: ")), lines[0])
+        self.cause = cause.removeprefix("fatal: ").rstrip(".")
+        fix = "repair the repo so that `git status` and `git log` work there"
+        if "dubious ownership" in self.cause:
+            fix = f"if you trust it, run `{lines[-1].strip()}`"
+        super().__init__(f"Git failed in {folder} ({self.cause}); {fix}.")
+
+
+def git(
+    folder: Path,
+    *arguments: str,
+    stdin: bytes | IO[bytes] = b"",
+    ok: Container[int] = (0,),
+    env: Mapping[str, str] | None = None,
+) -> subprocess.CompletedProcess[bytes]:
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(_INHERITED)}
+    command = ["git", "-C", str(folder), *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
+    data, file = (stdin, None) if isinstance(stdin, bytes) else (None, stdin)
+    try:
+        done = subprocess.run(
+            command, input=data, stdin=file, capture_output=True, env={**inherited, **_ENVIRONMENT, **(env or {})}
+        )
+    except FileNotFoundError:
+        raise UsageError("Git was not found; install it and put it on PATH.") from None
+    if done.returncode not in ok:
+        raise GitError(folder, done.stderr)
+    return done
+
+
+def git_text(folder: Path, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> str:
+    return os.fsdecode(git(folder, *arguments, stdin=stdin, ok=ok).stdout).removesuffix("\n")
+
+
+def git_path(folder: Path, name: str) -> Path:
+    """Where the repo keeps a file such as `info/exclude`, which differs for linked worktrees and submodules."""
+    return folder / git_text(folder, "rev-parse", "--git-path", name)
+
+
+def read_config(folder: Path) -> dict[str, str]:
+    records = (record.partition("\n") for record in git_text(folder, "config", "--list", "-z").split("\0") if record)
+    return {key: value if separator else "true" for key, separator, value in records}
+
+
+def isolated(scratch: Path) -> dict[str, str]:
+    """The environment for a git that works in `scratch` and knows nothing of the user's config or attributes."""
+    return {
+        "GIT_ATTR_NOSYSTEM": "1",
+        "GIT_CONFIG_COUNT": "0",
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_CONFIG_PARAMETERS": "",
+        "GIT_DIR": str(scratch / "git"),
+        "HOME": str(scratch),
+        "XDG_CONFIG_HOME": str(scratch),
+    }

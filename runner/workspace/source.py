@@ -1,0 +1,137 @@
+"""The user's folder, and a snapshot of it."""
+
+import marshal
+import os
+import stat
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from agent_box.runner.errors import UsageError
+from agent_box.runner.workspace.git import GitError, git, git_text
+from agent_box.runner.workspace.secrets import has_private_key
+from agent_box.runner.workspace.store import CHUNK_BYTES, SMALL_BYTES, Store
+from agent_box.runner.workspace.tree import Entry, Kind, Tree
+from agent_box.runner.workspace.walk import Stamp, Walk
+
+_StatCache = dict[str, tuple[Stamp, tuple[Kind, str, int]]]
+_SECOND = 10**9
+
+
+@dataclass(frozen=True)
+class Source:
+    folder: Path
+    git_top: Path | None
+
+    @classmethod
+    def locate(cls, path: Path | str) -> "Source":
+        folder = Path(os.path.realpath(path))
+        if not os.path.isdir(folder):
+            problem = "is not a folder" if os.path.exists(folder) else "does not exist"
+            raise UsageError(f"{path} {problem}; give --repo the folder to work in.")
+        if not os.access(folder, os.R_OK | os.X_OK):
+            raise UsageError(f"{path} can't be read; change its permissions or give --repo another folder.")
+        try:
+            inside, _, prefix = git_text(folder, "rev-parse", "--is-inside-work-tree", "--show-prefix").partition("\n")
+        except GitError as error:
+            if error.cause.startswith("not a git repository (or any"):
+                return cls(folder, None)
+            raise
+        if inside != "true":
+            raise UsageError(f"{path} is git's own storage, not a working tree; give --repo a checkout.")
+        if not prefix:
+            return cls(folder, folder)
+        top = folder.parents[prefix.count("/") - 1]
+        # An ignored folder with nothing tracked, such as a project under a repo of dotfiles, is no part of that repo.
+        name = os.fsencode("./" + prefix.removesuffix("/")) + b"\0"
+        ignored = git(top, "check-ignore", "-z", "--stdin", stdin=name, ok=(0, 1)).stdout
+        return cls(folder, None if ignored else top)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    tree: Tree
+    ignore: dict[str, str]  # With `ignore_case`, the arguments of `Rules`
+    withheld: list[str]
+    ignore_case: bool = False
+
+
+def snapshot(
+    source: Source, store: Store, *, keep: Collection[str] = (), hidden: Callable[[str], bool] | None = None
+) -> Snapshot:
+    """Put the working tree's files in the store. `hidden` is asked about each file, and outranks `keep`."""
+    started = time.time_ns()
+    try:
+        walk = Walk(source.folder, source.git_top, keep, hidden)
+        walk.run(avoid=store.folder)
+        tree = _read_all(source, store, walk, started)
+    except PermissionError as error:
+        raise UsageError(
+            f"Permission was denied for {str(error.filename)!r}; change its permissions or list it in .gitignore."
+        ) from None
+    return Snapshot(tree, walk.excludes.texts, sorted(walk.withheld), walk.excludes.ignore_case)
+
+
+def _read_all(source: Source, store: Store, walk: Walk, started: int) -> Tree:
+    cache_name = f"stat 1 {source.folder}"
+    cache: _StatCache = {}
+    with suppress(EOFError, ValueError, TypeError):
+        cache = marshal.loads(store.read_cache(cache_name) or b"")
+    tree: Tree = {}
+    learned = False
+    root = os.path.join(source.folder, "")
+    for path, stamp in walk.files.items():
+        cached = cache.get(path)
+        if cached and cached[0] == stamp:
+            tree[path] = tuple.__new__(Entry, cached[1])  # Half the cost of Entry(...)
+            continue
+        try:
+            entry, is_key = _read(root + path, stamp, store, take_keys=path not in walk.untracked)
+        except FileNotFoundError as error:
+            if error.filename != root + path:
+                raise
+            continue
+        if entry is None:
+            walk.withheld.append(path)
+            continue
+        tree[path] = entry
+        # A key is judged afresh each time, since it may no longer be tracked or kept.
+        if not is_key and _is_settled(stamp, started):
+            cache[path] = (stamp, (entry.kind, entry.digest, entry.size))
+            learned = True
+    if learned:
+        store.write_cache(cache_name, marshal.dumps({path: cache[path] for path in tree if path in cache}, 2))
+    store.flush()
+    return tree
+
+
+def _is_settled(stamp: Stamp, started: int) -> bool:
+    """Whether a later write is sure to change the stamp. One within the same tick of the clock would not."""
+    _, _, modified, changed, _ = stamp
+    tick = 2 * _SECOND if changed % _SECOND == 0 else _SECOND // 20
+    return max(modified, changed) + tick < started
+
+
+def _read(path: str, stamp: Stamp, store: Store, *, take_keys: bool) -> tuple[Entry | None, bool]:
+    """Store one file. Also says whether it holds a private key."""
+    mode, size = stamp[:2]
+    if stat.S_ISLNK(mode):
+        target = os.fsencode(os.readlink(path))
+        return Entry("link", store.put(target), len(target)), False
+    kind: Kind = "executable" if mode & stat.S_IXUSR else "file"
+    handle = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        head = os.read(handle, min(size, SMALL_BYTES) + 1)
+        is_key = has_private_key(head)
+        if is_key and not take_keys:
+            return None, True
+        if len(head) == size:
+            return Entry(kind, store.put(head), size), is_key
+        rest = iter(partial(os.read, handle, CHUNK_BYTES), b"")
+        return Entry(kind, *store.put_chunks(chain([head], rest))), is_key
+    finally:
+        os.close(handle)

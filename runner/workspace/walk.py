@@ -1,0 +1,140 @@
+"""Finds the files of a working tree that belong in the workspace, without reading them."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from agent_box.runner.errors import UsageError
+from agent_box.runner.workspace import limits
+from agent_box.runner.workspace.excludes import Excludes, holds_repo
+from agent_box.runner.workspace.git import git_text
+from agent_box.runner.workspace.paths import fold, folders_of
+from agent_box.runner.workspace.secrets import has_secret_name
+from agent_box.sandbox.guest.ignore import is_dependency_folder
+
+# Mode, size, modification time, change time and inode: if none has changed, neither has the content.
+Stamp = tuple[int, int, int, int, int]
+
+
+class Walk:
+    def __init__(
+        self, folder: Path, git_top: Path | None, keep: Collection[str], hidden: Callable[[str], bool] | None
+    ) -> None:
+        self.excludes = Excludes(folder, git_top)
+        self.files: dict[str, Stamp] = {}
+        self.untracked: set[str] = set()
+        self.withheld: list[str] = []
+        self._root = folder
+        self._hidden = hidden
+        self._known: set[str] = set()  # Tracked or kept, and so included whatever the rules say
+        self._known_folders: set[str] = set()
+        self._know(keep)
+        if git_top:
+            self._know_tracked("")
+
+    def run(self, avoid: Path) -> None:
+        """Fill `files`, staying out of the folder `avoid`."""
+        todo = [("", self.excludes.all_ignored)]
+        while todo:
+            folder, ignored = todo.pop()
+            if (place := self._root / folder) != avoid:
+                todo += self._visit(folder, place, ignored)
+            if len(self.files) > limits.MAX_FILES:
+                counts = Counter(path.partition("/")[0] if "/" in path else "." for path in self.files)
+                names = ", ".join(f"{name!r} ({count:,} or more)" for name, count in counts.most_common(5))
+                raise _too_large(f"The workspace has over {limits.MAX_FILES:,} files; most are in {names}")
+        self._check_sizes()
+
+    def _know(self, paths: Collection[str]) -> None:
+        if self.excludes.ignore_case:
+            paths = [fold(path) for path in paths]
+        self._known.update(paths)
+        self._known_folders |= folders_of(paths)
+
+    def _know_tracked(self, folder: str) -> None:
+        paths = git_text(self._root / folder, "ls-files", "-z").split("\0")[:-1]
+        self._know([f"{folder}/{path}" for path in paths] if folder else paths)
+
+    def _is_known_folder(self, folder: str) -> bool:
+        key = fold(folder) if self.excludes.ignore_case else folder
+        return key in self._known_folders or key in self._known  # A submodule is tracked under its own name.
+
+    def _visit(self, folder: str, place: Path, ignored: bool) -> list[tuple[str, bool]]:
+        try:
+            handle = os.open(place, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except PermissionError:
+            if folder and not self._is_known_folder(folder):
+                return []  # As git does
+            raise
+        try:
+            with os.scandir(handle) as listing:
+                children = {child.name: child for child in listing}
+            if folder and is_dependency_folder(place.name, children):
+                if not self._is_known_folder(folder):
+                    return []
+                ignored = True
+            elif folder and ".git" in children and holds_repo(place):
+                self._know_tracked(folder)
+                if not ignored:
+                    self.excludes.enter(folder, is_repo=True)
+            elif not folder or (".gitignore" in children and not ignored):
+                self.excludes.enter(folder)
+            return self._sort(folder + "/" if folder else "", children, ignored)
+        finally:
+            os.close(handle)
+
+    def _sort(self, prefix: str, children: dict[str, os.DirEntry[str]], ignored: bool) -> list[tuple[str, bool]]:
+        """Record a folder's files, and return the folders to visit."""
+        folders = []
+        files, known, hidden = self.files, self._known, self._hidden
+        matches, ignore_case = self.excludes.rules.matches, self.excludes.ignore_case
+        for name, child in children.items():
+            if (name[0] == "." or not name.isascii()) and fold(name) == ".git":
+                continue
+            path = prefix + name
+            if not child.is_file(follow_symlinks=False) and not child.is_symlink():
+                if child.is_dir(follow_symlinks=False):
+                    excluded = ignored or matches(path, True)
+                    if not excluded or self._is_known_folder(path):
+                        folders.append((path, excluded))
+                continue
+            untracked = (fold(path) if ignore_case else path) not in known
+            if (untracked and (ignored or matches(path, False))) or (hidden and hidden(path)):
+                continue
+            if untracked:
+                if has_secret_name(name):
+                    self.withheld.append(path)
+                    continue
+                self.untracked.add(path)
+            try:
+                info = child.stat(follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+            files[path] = (info.st_mode, info.st_size, info.st_mtime_ns, info.st_ctime_ns, info.st_ino)
+        return folders
+
+    def _check_sizes(self) -> None:
+        sizes = [stamp[1] for stamp in self.files.values()]
+        largest: Counter[str] = Counter()
+        if max(sizes, default=0) > limits.MAX_FILE_BYTES:
+            largest.update({path: stamp[1] for path, stamp in self.files.items() if stamp[1] > limits.MAX_FILE_BYTES})
+            cause = f"A file may hold at most {_mib(limits.MAX_FILE_BYTES)}; past that are"
+        elif sum(sizes) > limits.MAX_WORKSPACE_BYTES:
+            for path, stamp in self.files.items():
+                largest["/".join(path.split("/")[:2])] += stamp[1]
+            cause = f"The workspace is {_mib(sum(sizes))}, over the limit of {_mib(limits.MAX_WORKSPACE_BYTES)};"
+            cause += " the largest paths are"
+        else:
+            return
+        raise _too_large(f"{cause} " + ", ".join(f"{path!r} ({_mib(size)})" for path, size in largest.most_common(5)))
+
+
+def _mib(size: int) -> str:
+    return f"{size / 1024**2:,.0f} MiB"
+
+
+def _too_large(cause: str) -> UsageError:
+    return UsageError(f"{cause}: list them in .gitignore (and untrack them), or give --repo a smaller folder.")

@@ -1,0 +1,232 @@
+"""Git's ignore rules, judged without git, so that the host and the guest give the same answers.
+
+Git matches bytes, so patterns and paths are compared with one character for each byte.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from collections.abc import Container, Iterator, Mapping
+
+# A bracket's first member may be `]`. No text can be read in two ways, so an unclosed one fails in linear time.
+_BRACKET = r"\[(?:[!^]|(?![!^]))(?:\]|(?!\]))(?:\[:[a-z]*:\]|\\.|(?!\[:[a-z]*:\])[^\]\\])*\]"
+_TOKEN = re.compile(rf"\\.|\*+|{_BRACKET}|.", re.DOTALL)
+_MEMBER = re.compile(r"\[:([a-z]*):\]|(\\.|.)(?:-(\\.|.))?", re.DOTALL)
+_CLASSES = {
+    "alnum": "0-9A-Za-z",
+    "alpha": "A-Za-z",
+    "blank": r" \t",
+    "cntrl": r"\x00-\x1f\x7f",
+    "digit": "0-9",
+    "graph": "!-~",
+    "lower": "a-z",
+    "print": " -~",
+    "punct": r"!-/:-@\[-`{-~",
+    "space": r" \t\n\r",
+    "upper": "A-Z",
+    "xdigit": "0-9A-Fa-f",
+}
+_NEVER = "(?!)"
+
+
+class _Pattern(NamedTuple):
+    negated: bool
+    folders_only: bool
+    anchored: bool
+    parts: list[str]  # A glob for each level of the path
+
+
+class Rules:
+    """`files` maps a folder ("" is the root) to the text of its ignore file."""
+
+    def __init__(self, files: Mapping[str, str], ignore_case: bool = False) -> None:
+        self._flags = re.ASCII | (re.IGNORECASE if ignore_case else 0)
+        self._files: dict[str, _File] = {}
+        for folder, text in files.items():
+            self.add(folder, text)
+
+    def add(self, folder: str, text: str) -> None:
+        self._files[_narrow(folder)] = _File(list(_parse(text)), self._flags)
+
+    def matches(self, path: str, is_dir: bool) -> bool:
+        """Whether this path itself is ignored, given that none of its parents is."""
+        for file, rest in self._above(_narrow(path)):
+            verdict = file.judge(rest, is_dir)
+            if verdict is not None:
+                return verdict
+        return False
+
+    def covers(self, path: str, is_dir: bool = False) -> bool:
+        """Whether this path or a folder above it is ignored."""
+        while path:
+            if self.matches(path, is_dir):
+                return True
+            path, is_dir = path.rpartition("/")[0], True
+        return False
+
+    def leads_into(self, folder: str) -> bool:
+        """Whether an anchored pattern, other than a negated one, could match something below `folder`."""
+        inside = _narrow(folder) + "/" if folder else ""
+        places = list(self._above(inside))
+        places += [(file, "") for name, file in self._files.items() if name.startswith(inside)]
+        return any(
+            _remainders(pattern.parts, rest.split("/")[:-1], self._flags)
+            for file, rest in places
+            for pattern in file.patterns
+            if pattern.anchored and not pattern.negated and pattern.parts[0] != "**"
+        )
+
+    def _above(self, path: str) -> Iterator[tuple[_File, str]]:
+        """The files that govern `path`, nearest first, each with the path as seen from there."""
+        cut = len(path)
+        while cut > 0:
+            cut = path.rfind("/", 0, cut)
+            file = self._files.get(path[: max(cut, 0)])
+            if file is not None:
+                yield file, path[cut + 1 :]
+
+
+def rebase(text: str, folder: str, ignore_case: bool = False) -> str:
+    """Rewrite an ignore file so that it means the same when it is moved down into `folder`."""
+    names = _narrow(folder).split("/") if folder else []
+    flags = re.ASCII | (re.IGNORECASE if ignore_case else 0)
+    lines = []
+    for pattern in _parse(text):
+        start, end = "!" * pattern.negated, "/" * pattern.folders_only
+        rests = _remainders(pattern.parts, names, flags) if pattern.anchored else [["**", *pattern.parts]]
+        for rest in rests:
+            line = start + ("" if rest[0] == "**" else "/") + "/".join(rest) + end
+            lines.append(line + ("\r\n" if line.endswith("\r") else "\n"))
+    return "".join(lines).encode("latin-1").decode("utf-8", "surrogateescape")
+
+
+def is_dependency_folder(name: str, children: Container[str]) -> bool:
+    return name in ("node_modules", "__pycache__") or "pyvenv.cfg" in children or "CACHEDIR.TAG" in children
+
+
+class _File:
+    def __init__(self, patterns: list[_Pattern], flags: int) -> None:
+        self.patterns = patterns
+        self._flags = flags
+        self._runs: dict[bool, list[tuple[bool, re.Pattern[str], re.Pattern[str]]]] = {}
+
+    def judge(self, path: str, is_dir: bool) -> bool | None:
+        if is_dir not in self._runs:
+            self._runs[is_dir] = list(self._compile(is_dir))
+        name = path[path.rfind("/") + 1 :] + "/"
+        path += "/"
+        for negated, by_name, by_path in self._runs[is_dir]:
+            if by_name.fullmatch(name) or by_path.fullmatch(path):
+                return not negated
+        return None
+
+    def _compile(self, is_dir: bool) -> Iterator[tuple[bool, re.Pattern[str], re.Pattern[str]]]:
+        """The last match wins, so neighbours with the same verdict can share an expression."""
+        patterns = [pattern for pattern in reversed(self.patterns) if is_dir or not pattern.folders_only]
+        ids = itertools.count()
+        for negated, run in itertools.groupby(patterns, lambda pattern: pattern.negated):
+            names: list[str] = []
+            paths: list[str] = []
+            for pattern in run:
+                (paths if pattern.anchored else names).append(_path_regex(pattern.parts, ids))
+            by_name, by_path = (re.compile("|".join(group) or _NEVER, self._flags) for group in (names, paths))
+            yield negated, by_name, by_path
+
+
+def _narrow(text: str) -> str:
+    return text if text.isascii() else text.encode("utf-8", "surrogateescape").decode("latin-1")
+
+
+def _parse(text: str) -> Iterator[_Pattern]:
+    for line in _narrow(text[1:] if text.startswith("\ufeff") else text).replace("\r\n", "\n").split("\n"):
+        negated = line.startswith("!")
+        tokens = _TOKEN.findall(line[negated:])
+        while tokens and tokens[-1] == " ":
+            tokens.pop()
+        folders_only = tokens[-1:] == ["/"]
+        if folders_only:
+            tokens.pop()
+        # Git matches nothing with an unclosed bracket or a dangling backslash.
+        if not tokens or line.startswith("#") or "[" in tokens or "\\" in tokens:
+            continue
+        anchored = any("/" in token for token in tokens)
+        parts = [""]
+        for token in tokens[tokens[0] == "/" :]:
+            if token in ("/", "\\/"):
+                parts.append("")
+            else:
+                parts[-1] += token[:2] if token[0] == "*" else token
+        if parts[-1] == "**":
+            parts[-1:] = ["**", "*"] if anchored else ["*"]
+        if all(parts):
+            yield _Pattern(negated, folders_only, anchored, parts)
+
+
+def _remainders(parts: list[str], names: list[str], flags: int) -> list[list[str]]:
+    """What can be left of a pattern after it has matched the folders `names`."""
+    places = {0}
+    for name in names:
+        reached = set()
+        for place, part in enumerate(parts):
+            if place not in places:
+                continue
+            if part == "**":
+                reached.add(place)
+                places.add(place + 1)
+            elif re.fullmatch(_name_regex(part, itertools.count()), name + "/", flags):
+                reached.add(place + 1)
+        places = reached
+    return [parts[place:] for place in sorted(places) if place < len(parts)]
+
+
+def _path_regex(parts: list[str], ids: Iterator[int]) -> str:
+    pieces = [""]
+    for part in parts:
+        if part == "**":
+            pieces.append("")
+        else:
+            pieces[-1] += _name_regex(part, ids)
+    return _join(pieces, "(?:[^/]*/)*", ids)
+
+
+def _name_regex(glob: str, ids: Iterator[int]) -> str:
+    pieces = [""]
+    for token in _TOKEN.findall(glob):
+        if token[0] == "*":
+            pieces.append("")
+        elif token[0] == "[":
+            pieces[-1] += _bracket_regex(token[1:-1])
+        else:
+            pieces[-1] += "[^/]" if token == "?" else re.escape(token[-1])
+    return _join(pieces, "[^/]*", ids) + "/"
+
+
+def _join(pieces: list[str], gap: str, ids: Iterator[int]) -> str:
+    """Put wildcards between fixed pieces, without backtracking.
+
+    The earliest match of an inner piece is always the best one. A captured lookahead commits to it,
+    standing in for the atomic groups that Python 3.8 lacks.
+    """
+    if len(pieces) == 1:
+        return pieces[0]
+    inner = "".join(f"(?=(?P<g{n}>{gap}?{piece}))(?P=g{n})" for piece, n in zip(pieces[1:-1], ids))
+    return pieces[0] + inner + gap + pieces[-1]
+
+
+def _bracket_regex(body: str) -> str:
+    negated = body.startswith(("!", "^"))
+    members = ""
+    for match in _MEMBER.finditer(body[negated:]):
+        name, low, high = match.groups()
+        if name is None:
+            first, last = ord(low[-1]), ord((high or low)[-1])
+            members += f"\\x{first:02x}-\\x{max(first, last):02x}"
+        elif name in _CLASSES:
+            members += _CLASSES[name]
+        else:
+            return _NEVER
+    return f"(?!/)[{'^' * negated}{members}]" if members else _NEVER
