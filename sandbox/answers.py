@@ -1,0 +1,56 @@
+"""The shapes that the guest's answers must have."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+
+def _from_latin_1(value: object) -> object:
+    return value.encode("latin-1") if isinstance(value, str) else value
+
+
+Raw = Annotated[bytes, BeforeValidator(_from_latin_1)]
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Hello(Answer):
+    missing: list[str]
+    filled: bool
+    empty: bool
+
+
+class Output(Answer):
+    head: Raw  # all of it, unless there is a tail
+    tail: Raw
+    size: int
+    lines: int | None
+    saved: bool  # whether a managed file holds it
+    stopped: str  # why the command was stopped for its output: "cap", or the disk's error
+
+
+class Finished(Answer):
+    output: Output
+    exit_code: int | None  # None if the guest stopped it
+    timed_out: bool
+    out_of_memory: bool = False
+    out_of_processes: bool = False
+
+
+class Page(Answer):
+    text: str
+
+
+class Resolved(Answer):
+    path: str
+
+
+class Written(Answer):
+    existed: bool
+
+
+class Edited(Answer):
+    count: int
+    line: int

@@ -1,0 +1,171 @@
+"""The host's end of the channel: many streams over one connection. Nothing that the guest sends is trusted."""
+
+import asyncio
+import contextlib
+import json
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import Any
+
+from agent_box.sandbox.engine import Connection
+from agent_box.sandbox.errors import GuestError, SandboxDied
+from agent_box.sandbox.guest import frames
+
+_CANCEL_SECONDS = 8
+
+
+class Stream:
+    def __init__(self, channel: "Channel", number: int) -> None:
+        self._channel, self._number = channel, number
+        self._inbox: deque[bytes] = deque()
+        self._changed = asyncio.Event()
+        self._credit = frames.WINDOW
+        self._unacknowledged = self._consumed = 0
+        self._ended = False
+        self.outcome: dict[str, Any] | Exception | None = None
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        """The guest's data, until it ends it or answers."""
+        while self._inbox or not (self._ended or self.outcome is not None):
+            if not self._inbox:
+                await self._wait()
+                continue
+            data = self._inbox.popleft()
+            self._consumed += len(data)
+            if self._consumed >= frames.WINDOW // 4 and self.outcome is None:
+                amount, self._consumed = self._consumed, 0
+                self._unacknowledged -= amount
+                await self._channel.write(frames.CREDIT, self._number, frames.AMOUNT.pack(amount))
+            yield data
+
+    async def send(self, data: bytes) -> None:
+        for start in range(0, len(data), frames.MAX_FRAME):
+            while self._credit <= 0 and self.outcome is None:
+                await self._wait()
+            if isinstance(self.outcome, Exception):
+                raise self.outcome
+            part = data[start : start + frames.MAX_FRAME]
+            self._credit -= len(part)
+            await self._channel.write(frames.DATA, self._number, part)
+
+    async def end(self) -> None:
+        await self._channel.write(frames.END, self._number, b"")
+
+    async def result(self) -> dict[str, Any]:
+        while self.outcome is None:
+            await self._wait()
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome
+
+    async def cancel(self) -> None:
+        """Returns once the guest has stopped the work, so that nothing of it runs into the next call."""
+        if self.outcome is not None:
+            return
+        try:
+            async with asyncio.timeout(_CANCEL_SECONDS):
+                with contextlib.suppress(GuestError, SandboxDied):
+                    await self._channel.write(frames.CANCEL, self._number, b"")
+                    await self.result()
+        except TimeoutError:
+            self._channel.fail("its guest stopped answering")
+
+    def deliver(self, kind: int, payload: bytes) -> None:
+        """Raises ValueError if the guest broke the protocol."""
+        if kind == frames.DATA:
+            self._unacknowledged += len(payload)
+            if not payload or self._unacknowledged > frames.WINDOW + frames.MAX_FRAME:
+                raise ValueError("it ignored flow control")
+            self._inbox.append(payload)
+        elif kind == frames.END:
+            self._ended = True
+        elif kind == frames.CREDIT:
+            self._credit += int.from_bytes(payload[: frames.AMOUNT.size])
+        elif kind in (frames.RESULT, frames.ERROR) and isinstance(answer := json.loads(payload), dict):
+            failed = kind == frames.ERROR
+            self.outcome = GuestError(str(answer.get("message")), str(answer.get("code"))) if failed else answer
+        else:
+            raise ValueError("it sent an unknown frame")
+        self._changed.set()
+
+    def abort(self, error: SandboxDied) -> None:
+        self.outcome = error
+        self._changed.set()
+
+    async def _wait(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
+
+class Channel:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._streams: dict[int, Stream] = {}
+        self._count = 0
+        self.death: SandboxDied | None = None
+        self._reader = asyncio.create_task(self._read())
+
+    @contextlib.asynccontextmanager
+    async def open(self, operation: str, /, **arguments: object) -> AsyncIterator[Stream]:
+        """Leaving before the guest has answered cancels the operation."""
+        self._count += 1
+        number = self._count
+        stream = self._streams[number] = Stream(self, number)
+        try:
+            await self.write(frames.OPEN, number, json.dumps([operation, arguments]).encode())
+            yield stream
+        finally:
+            try:
+                await stream.cancel()
+            finally:
+                del self._streams[number]
+
+    async def call(self, operation: str, /, **arguments: object) -> dict[str, Any]:
+        async with self.open(operation, **arguments) as stream:
+            return await stream.result()
+
+    async def write(self, kind: int, number: int, payload: bytes) -> None:
+        if self.death:
+            raise self.death
+        try:
+            await self._connection.write(frames.HEADER.pack(kind, number, len(payload)) + payload)
+        except SandboxDied:
+            raise self.fail("it was killed, or the engine stopped") from None
+
+    def fail(self, reason: str) -> SandboxDied:
+        """Gives the container up, and ends every stream."""
+        self.death = self.death or SandboxDied(f"The container stopped: {reason}.")
+        for stream in self._streams.values():
+            if stream.outcome is None:
+                stream.abort(self.death)
+        return self.death
+
+    async def close(self) -> None:
+        self.fail("the session closed it")
+        self._reader.cancel()
+        await self._connection.close()
+
+    async def _read(self) -> None:
+        buffer = bytearray()
+        try:
+            while data := await self._connection.read():
+                buffer += data
+                self._dispatch(buffer)
+        except (ValueError, RecursionError) as error:
+            self.fail(f"its guest broke the protocol ({error})")
+        finally:
+            last_words = self._connection.stderr.strip().rpartition("\n")[2]
+            self.fail(last_words or "it was killed, or the engine stopped")
+
+    def _dispatch(self, buffer: bytearray) -> None:
+        while len(buffer) >= frames.HEADER.size:
+            kind, number, length = frames.HEADER.unpack_from(buffer)
+            if length > frames.MAX_FRAME:
+                raise ValueError("a frame is too large")
+            end = frames.HEADER.size + length
+            if len(buffer) < end:
+                return
+            stream = self._streams.get(number)
+            if stream and stream.outcome is None:
+                stream.deliver(kind, bytes(buffer[frames.HEADER.size : end]))
+            del buffer[:end]

@@ -1,0 +1,199 @@
+"""One running container, and everything that its guest can be asked."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Self, TypeVar
+
+from pydantic import ValidationError
+
+from agent_box.sandbox import answers, boot, environment
+from agent_box.sandbox.channel import Channel, Stream
+from agent_box.sandbox.engine import OUTPUTS, WORKSPACE, Caps, ContainerSpec, Engine
+from agent_box.sandbox.errors import GuestError, MissingPrograms, SandboxDied, SandboxError
+from agent_box.sandbox.guest import frames
+
+A = TypeVar("A", bound=answers.Answer)
+File = tuple[str, str, Iterable[bytes]]  # path, one of frames.KINDS, content
+
+# Written last when a workspace is filled. Without it, files that are absent were lost, not deleted.
+FILLED = ".git/agent-box-filled"
+MAX_DIFF_BYTES = 4 << 20
+_START_SECONDS = 60
+_ANSWER_SECONDS = 300
+_KILL_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Capture:
+    """Where an output goes if it is longer than `keep` bytes, and the size at which its command is stopped."""
+
+    path: str = f"{OUTPUTS}/output.txt"
+    keep: int = 32_000
+    cap: int = 1 << 30
+
+
+@dataclass(frozen=True)
+class Options:
+    caps: Caps = field(default_factory=Caps)
+    read_only: bool = False
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+class Container:
+    """Methods raise `GuestError` if the guest refuses, and `SandboxDied` if the container is gone."""
+
+    hello: answers.Hello
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    @classmethod
+    async def start(cls, engine: Engine, session: str, image: str, options: Options) -> Self:
+        connection = await engine.start(ContainerSpec(session, image, boot.COMMAND, options.caps, options.read_only))
+        self = cls(Channel(connection))
+        try:
+            await connection.write(boot.guest_code())
+            await self._greet(options)
+        except BaseException as error:
+            await self.close()
+            if not isinstance(error, SandboxDied | GuestError):
+                raise
+            if boot.UNFIT in connection.stderr:
+                raise MissingPrograms(f"The image {image} lacks a full Python 3.8 or later.") from None
+            raise SandboxError(f"A container of {image} did not start. {error} Try `agent-box doctor`.") from None
+        if self.hello.missing:
+            await self.close()
+            raise MissingPrograms(f"The image {image} lacks {', '.join(self.hello.missing)}.")
+        return self
+
+    @property
+    def death(self) -> SandboxDied | None:
+        return self._channel.death
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def run(
+        self,
+        command: str,
+        timeout: float | None,
+        capture: Capture,
+        *,
+        env: Mapping[str, str] | None = None,
+        on_output: Callable[[bytes], None] | None = None,
+    ) -> answers.Finished:
+        """`on_output` is shown the end of the output so far, a few times a second."""
+        arguments = {"command": command, "timeout": timeout, "capture": asdict(capture), "env": dict(env or {})}
+        async with self._open("run", timeout and timeout + _KILL_SECONDS, live=bool(on_output), **arguments) as stream:
+            async for tail in stream:
+                if on_output:
+                    on_output(tail)
+            return await self._answer(stream, answers.Finished)
+
+    async def read(self, path: str, offset: int, limit: int, column: int, budget: int) -> str:
+        arguments = {"path": path, "offset": offset, "limit": limit, "column": column, "budget": budget}
+        return (await self._ask("read", answers.Page, **arguments)).text
+
+    async def resolve(self, path: str) -> str:
+        """The absolute path that `path` leads to, with links followed."""
+        return (await self._ask("resolve", answers.Resolved, path=path)).path
+
+    async def write(self, path: str, content: bytes) -> answers.Written:
+        async with self._open("write", _ANSWER_SECONDS, path=path, preview=False) as stream:
+            await stream.send(content)
+            await stream.end()
+            return await self._answer(stream, answers.Written)
+
+    async def preview_write(self, path: str, content: bytes) -> str:
+        async with self._open("write", _ANSWER_SECONDS, path=path, preview=True) as stream:
+            await stream.send(content)
+            await stream.end()
+            return await _diff(stream)
+
+    async def edit(self, path: str, old: str, new: str, replace_all: bool) -> answers.Edited:
+        arguments = {"path": path, "old": old, "new": new, "replace_all": replace_all}
+        return await self._ask("edit", answers.Edited, preview=False, **arguments)
+
+    async def preview_edit(self, path: str, old: str, new: str, replace_all: bool) -> str:
+        arguments = {"path": path, "old": old, "new": new, "replace_all": replace_all}
+        async with self._open("edit", _ANSWER_SECONDS, preview=True, **arguments) as stream:
+            return await _diff(stream)
+
+    async def grep(
+        self, pattern: str, path: str, glob: str | None, ignore_case: bool, capture: Capture
+    ) -> answers.Finished:
+        arguments = {"pattern": pattern, "path": path, "glob": glob, "ignore_case": ignore_case}
+        return await self._ask("grep", answers.Finished, capture=asdict(capture), **arguments)
+
+    async def glob(self, pattern: str, path: str, capture: Capture) -> answers.Finished:
+        return await self._ask("glob", answers.Finished, pattern=pattern, path=path, capture=asdict(capture))
+
+    async def track(
+        self,
+        ignore: Mapping[str, str],
+        guarded: Sequence[str],
+        limits: Mapping[str, int],
+        files: Mapping[str, tuple[str, str, int]] | None,
+    ) -> None:
+        """Says which files `changes` reports and, with `files`, what to compare them with."""
+        await self._ask("track", answers.Answer, ignore=ignore, guarded=guarded, limits=limits, files=files)
+
+    async def put(self, files: Iterable[File], *, tracked: bool = True) -> None:
+        """Writes and deletes files in the workspace. `changes` won't report these back."""
+        async with self._open("put", None, tracked=tracked) as stream:
+            for payload in frames.pack_files(files):
+                await stream.send(payload)
+            await stream.end()
+            await stream.result()
+
+    async def changes(self, take: Callable[[str, str, bytes, bool], None], *, scan: bool) -> None:
+        """Gives `take` each piece of each changed file. It raises ValueError for one that can't be right."""
+        async with self._open("changes", _ANSWER_SECONDS, scan=scan) as stream:
+            try:
+                async for payload in stream:
+                    for piece in frames.unpack_pieces(payload):
+                        take(*piece)
+            except ValueError as error:
+                raise self._channel.fail(f"its guest broke the protocol ({error})") from None
+            await stream.result()
+
+    async def _greet(self, options: Options) -> None:
+        env = environment.variables(options.read_only)
+        for name, value in options.env.items():
+            env[name] = value.replace(f"${{{name}}}", f"${name}").replace(f"${name}", env.get(name, f"${name}"))
+        arguments = {"env": env, "home_files": environment.HOME_FILES, "marker": f"{WORKSPACE}/{FILLED}"}
+        async with self._open("hello", _START_SECONDS, **arguments) as stream:
+            self.hello = await self._answer(stream, answers.Hello)
+
+    async def _ask(self, operation: str, shape: type[A], /, **arguments: object) -> A:
+        async with self._open(operation, _ANSWER_SECONDS, **arguments) as stream:
+            return await self._answer(stream, shape)
+
+    async def _answer(self, stream: Stream, shape: type[A]) -> A:
+        try:
+            return shape.model_validate(await stream.result())
+        except ValidationError:
+            raise self._channel.fail("its guest gave a malformed answer") from None
+
+    @contextlib.asynccontextmanager
+    async def _open(self, operation: str, seconds: float | None, /, **arguments: object) -> AsyncIterator[Stream]:
+        loop = asyncio.get_running_loop()
+        watchdog = loop.call_later(seconds, self._channel.fail, "its guest stopped answering") if seconds else None
+        try:
+            async with self._channel.open(operation, **arguments) as stream:
+                yield stream
+        finally:
+            if watchdog:
+                watchdog.cancel()
+
+
+async def _diff(stream: Stream) -> str:
+    diff = bytearray()
+    async for data in stream:
+        diff += data
+        if len(diff) > MAX_DIFF_BYTES:
+            raise GuestError(f"The change is over {MAX_DIFF_BYTES >> 20} MiB, too large to review. Make it in parts.")
+    await stream.result()
+    return diff.decode(errors="replace")

@@ -1,0 +1,38 @@
+"""What commands find around them, so that they just work without a person at the keyboard."""
+
+from agent_box.sandbox.engine import HOME, WORKSPACE
+
+HOME_FILES = {
+    ".gitconfig": (
+        "[user]\n\tname = agent-box\n\temail = agent-box@example.com\n"
+        "[init]\n\tdefaultBranch = main\n"
+        "[safe]\n\tdirectory = *\n"
+        "[gc]\n\tauto = 0\n"
+    )
+}
+
+
+def variables(read_only: bool) -> dict[str, str]:
+    """`$NAME` stands for the value that the image gives it."""
+    env = {
+        "HOME": HOME,
+        "PATH": f"{WORKSPACE}/.venv/bin:{WORKSPACE}/node_modules/.bin:{HOME}/.local/bin:$PATH",
+        "LANG": "C.UTF-8",
+        "TERM": "dumb",
+        "PAGER": "cat",
+        "GIT_PAGER": "cat",
+        "EDITOR": "true",
+        "GIT_EDITOR": "true",
+        "GIT_TERMINAL_PROMPT": "0",
+        # Python trusts bytecode by size and whole seconds, so a quick edit of the same length would run stale code.
+        "PYTHONDONTWRITEBYTECODE": "1",
+        # Or a command that times out would lose what it had printed.
+        "PYTHONUNBUFFERED": "1",
+    }
+    if read_only:
+        env |= {
+            "PYTEST_ADDOPTS": "$PYTEST_ADDOPTS -o cache_dir=/tmp/pytest-cache",
+            "RUFF_CACHE_DIR": "/tmp/ruff-cache",
+            "MYPY_CACHE_DIR": "/tmp/mypy-cache",
+        }
+    return env

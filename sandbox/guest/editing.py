@@ -1,0 +1,143 @@
+"""Writes and edits files, or shows what doing so would change."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from .reading import missing, open_regular, require_regular
+from .streams import Refused, Stream
+
+MAX_EDIT_BYTES = 64 << 20
+_CONTEXT = 3
+_LINE_END = re.compile(rb"\r?\n")
+
+
+def resolve(_: Stream, path: str) -> dict[str, Any]:
+    return {"path": os.path.realpath(os.path.expanduser(path))}
+
+
+def write(stream: Stream, path: str, preview: bool) -> dict[str, Any]:
+    """The content comes as the stream's data. With `preview`, the diff goes back and nothing is written."""
+    content = b"".join(stream)
+    existed = os.path.exists(path)
+    if existed:
+        require_regular(path, os.stat(path).st_mode)
+    if preview:
+        stream.send(diff(_load(path) if existed else b"", content))
+    else:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        _save(path, content)
+    return {"existed": existed}
+
+
+def edit(stream: Stream, path: str, old: str, new: str, replace_all: bool, preview: bool) -> dict[str, Any]:
+    if not os.path.lexists(path):
+        raise missing(path)
+    before = _load(path)
+    after, lines = replace(before, old.encode(), new.encode(), replace_all)
+    if preview:
+        stream.send(diff(before, after))
+    else:
+        _save(path, after)
+    return {"count": len(lines), "line": lines[0]}
+
+
+def replace(content: bytes, old: bytes, new: bytes, replace_all: bool) -> tuple[bytes, list[int]]:
+    """The new content, and the line on which each replacement starts."""
+    literal = b"\r\n" in old  # whoever spells out line ends means them
+    parts = [re.escape(part) for part in ([old] if literal else old.split(b"\n"))]
+    pattern = re.compile(rb"(?:\r\n|(?<!\r)\n)".join(parts))
+    matches = list(pattern.finditer(content))
+    if not matches:
+        raise Refused(_explain_miss(content, old))
+    if not replace_all:
+        overlapping = pattern.search(content, matches[0].start() + 1) if len(matches) == 1 else None
+        if overlapping or len(matches) > 1:
+            raise Refused(_explain_many(_line_numbers(content, [*matches, overlapping] if overlapping else matches)))
+    if literal or b"\r\n" not in content:
+        return pattern.sub(lambda _: new, content), _line_numbers(content, matches)
+    return pattern.sub(lambda match: _with_line_ends(new, match), content), _line_numbers(content, matches)
+
+
+def _with_line_ends(new: bytes, match: re.Match[bytes]) -> bytes:
+    """Each line ends as the line that it replaces did; further ones as their neighbours do."""
+    *lines, last = _LINE_END.split(new)
+    if not lines:
+        return new
+    ends = _LINE_END.findall(match[0])
+    if not ends:
+        content = match.string
+        at = content.find(b"\n", match.end())
+        at = at if at >= 0 else content.rfind(b"\n")
+        ends = [b"\r\n" if content[at - 1 : at] == b"\r" else b"\n"]
+    return b"".join(line + ends[min(i, len(ends) - 1)] for i, line in enumerate(lines)) + last
+
+
+def _line_numbers(content: bytes, matches: list[re.Match[bytes]]) -> list[int]:
+    numbers, line, at = [], 1, 0
+    for match in matches:
+        line += content.count(b"\n", at, match.start())
+        at = match.start()
+        numbers.append(line)
+    return numbers
+
+
+def _explain_many(lines: list[int]) -> str:
+    where = ", ".join(map(str, lines[:10])) + (", ..." if len(lines) > 10 else "")
+    return (
+        f"old_string matches {len(lines)} times (at lines {where}), so nothing was changed. "
+        "Add surrounding text to single one out, or set replace_all."
+    )
+
+
+def _explain_miss(content: bytes, old: bytes) -> str:
+    import difflib
+
+    lines = [line.rstrip("\r") for line in content.decode(errors="replace").split("\n")]
+    wanted = old.decode().strip("\r\n").split("\n")
+    # The longest line is the most telling one, and comparing one line keeps this quick in a large file.
+    anchor = max(range(len(wanted)), key=lambda i: len(wanted[i].strip()))
+    bare = [line.strip()[:200] for line in lines[:50_000]]
+    near = difflib.get_close_matches(wanted[anchor].strip()[:200], set(bare), 1, 0.4)
+    message = "old_string was not found, so nothing was changed."
+    if not near:
+        return f"{message} Nothing in the file is like it: read the file again."
+    words = {line.strip() for line in wanted}
+    starts = [max(0, i - anchor) for i, line in enumerate(bare) if line == near[0]][:200]
+    start = max(starts, key=lambda at: len(words.intersection(bare[at : at + len(wanted)])))
+    shown = range(max(0, start - 1), min(len(lines), start + min(len(wanted), 20) + 1))
+    listing = "\n".join(f"{i + 1:6}\t{lines[i][:300]}" for i in shown)
+    return f"{message} It must match exactly, white space included, without line numbers. The nearest lines:\n{listing}"
+
+
+def diff(before: bytes, after: bytes) -> bytes:
+    """Unified hunks, without file headers."""
+    import difflib
+
+    old, new = (content.decode(errors="replace").split("\n") if content else [""] for content in (before, after))
+    if old[-1] == new[-1] == "":
+        del old[-1], new[-1]
+    # difflib is slow on long files, so it sees only the part that differs.
+    head = max(0, len(os.path.commonprefix([old, new])) - _CONTEXT)
+    tail = max(0, len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]])) - 2 * _CONTEXT)
+    hunks = list(difflib.unified_diff(old[head : len(old) - tail], new[head : len(new) - tail], lineterm=""))[2:]
+    shift = re.compile(r"(?<=[-+])\d+")
+    return "\n".join(
+        shift.sub(lambda number: str(int(number[0]) + head), line) if line.startswith("@@") else line for line in hunks
+    ).encode()
+
+
+def _load(path: str) -> bytes:
+    with open_regular(path) as file:
+        if os.fstat(file.fileno()).st_size > MAX_EDIT_BYTES:
+            raise Refused(f"{path} is over {MAX_EDIT_BYTES >> 20} MiB, too large to edit here. Use a command.")
+        return file.read(MAX_EDIT_BYTES)
+
+
+def _save(path: str, content: bytes) -> None:
+    if path.startswith("/proc/"):  # here, /proc/self is the guest
+        raise Refused(f"{path} is not a regular file.")
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o666), "wb") as file:
+        file.write(content)

@@ -1,0 +1,64 @@
+"""What the host knows of each file in the workspace, and how to tell cheaply that it still holds."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Iterator, NamedTuple
+
+# A file may change again, unseen by its timestamps, within one tick of the kernel's clock.
+_TICK_NS = 20_000_000
+
+
+class Known(NamedTuple):
+    kind: str
+    digest: str
+    size: int
+    stamp: tuple[int, ...] | None = None  # None: the content must be read to be sure
+
+
+def stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode
+
+
+def settled(ctime_ns: int) -> bool:
+    return ctime_ns < time.time_ns() - _TICK_NS
+
+
+class Index:
+    def __init__(self) -> None:
+        self.files: dict[str, Known] = {}
+        self.folders: dict[str, set[str]] = {"": set()}  # each folder with a known file below it, and its entries
+        self.bytes = 0
+
+    def put(self, path: str, known: Known) -> None:
+        old = self.files.get(path)
+        self.files[path] = known
+        self.bytes += known.size - (old.size if old else 0)
+        while path and not old:
+            folder = path.rpartition("/")[0]
+            if folder in self.folders:
+                return self.folders[folder].add(path)
+            self.folders[folder] = {path}
+            path = folder
+
+    def remove(self, path: str) -> None:
+        old = self.files.pop(path, None)
+        if old is None:
+            return
+        self.bytes -= old.size
+        while path and path not in self.folders and path not in self.files:
+            folder = path.rpartition("/")[0]
+            self.folders[folder].discard(path)
+            if folder and not self.folders[folder]:
+                del self.folders[folder]
+            path = folder
+
+    def below(self, path: str) -> Iterator[str]:
+        """The known files at or under `path`."""
+        pending = [path]
+        while pending:
+            path = pending.pop()
+            if path in self.files:
+                yield path
+            pending.extend(self.folders.get(path, ()))

@@ -1,0 +1,71 @@
+"""The guest's start: it shields itself from the commands that it will run, then serves the host."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import signal
+from typing import Any, BinaryIO, Mapping
+
+from . import editing, reading
+from .commands import Commands
+from .processes import Processes
+from .search import Search
+from .streams import Operation, Server, Stream, Workers
+from .tracker import Tracker
+
+_PR_SET_DUMPABLE = 4
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+
+
+def main(source: BinaryIO) -> None:
+    sink = _shield()
+    programs = {name: _which(name) for name in ("bash", "git", "rg")}
+    workers = Workers(spare=5)
+    commands = Commands(Processes(workers), programs["bash"])
+    search, tracker = Search(commands, programs["rg"]), Tracker()
+
+    def hello(_: Stream, env: Mapping[str, str], home_files: Mapping[str, str], marker: str) -> dict[str, Any]:
+        for name, value in env.items():
+            commands.env[name] = _VARIABLE.sub(lambda match: commands.env.get(match[1] or match[2], ""), value)
+        os.environ["HOME"] = commands.env["HOME"]
+        for name, content in home_files.items():
+            path = os.path.join(commands.env["HOME"], name)
+            if not os.path.lexists(path):
+                with open(path, "x") as file:
+                    file.write(content)
+        missing = [name for name, path in programs.items() if not path]
+        return {"missing": missing, "filled": os.path.exists(marker), "empty": not os.listdir(".")}
+
+    operations: dict[str, Operation] = {
+        "hello": hello,
+        "run": commands.run,
+        "read": reading.read,
+        "resolve": editing.resolve,
+        "write": editing.write,
+        "edit": editing.edit,
+        "grep": search.grep,
+        "glob": search.glob,
+        "track": tracker.track,
+        "put": tracker.put,
+        "changes": tracker.changes,
+    }
+    Server(source, sink, workers, operations).serve()
+    os._exit(0)  # PID 1 takes every other process with it
+
+
+def _shield() -> BinaryIO:
+    """Returns the stream to the host, which no command can now inherit or open."""
+    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # closes /proc/1/fd and ptrace to our own user
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # PID 1 gets only the signals that it handles
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
+    os.umask(0o022)
+    sink = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    return sink
+
+
+def _which(name: str) -> str:
+    folders = [folder for folder in os.get_exec_path() if folder.startswith("/")]
+    return next((f"{folder}/{name}" for folder in folders if os.access(f"{folder}/{name}", os.X_OK)), "")

@@ -1,0 +1,120 @@
+"""Reads a page of a file, in bounded memory and without ever blocking on a pipe or device."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import stat
+from typing import Any, BinaryIO
+
+from .streams import Refused, Stream
+
+_CHUNK = 1 << 20
+_NOTE_BYTES = 200  # kept free for the line that says how to go on
+
+
+def open_regular(path: str) -> BinaryIO:
+    require_regular(path, os.stat(path).st_mode)
+    file = open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")  # noqa: SIM115
+    try:
+        require_regular(path, os.fstat(file.fileno()).st_mode)
+    except Refused:
+        file.close()
+        raise
+    return file
+
+
+def require_regular(path: str, mode: int) -> None:
+    if stat.S_ISDIR(mode):
+        raise Refused(f"{path} is a folder. List it with glob, or name a file in it.")
+    if not stat.S_ISREG(mode):
+        raise Refused(f"{path} is a pipe, socket or device, not a regular file.")
+
+
+def missing(path: str) -> Refused:
+    import difflib
+
+    folder, name = os.path.split(path)
+    near = difflib.get_close_matches(name, os.listdir(folder or "."), 3) if os.path.isdir(folder or ".") else []
+    hint = f" Did you mean {' or '.join(os.path.join(folder, other) for other in near)}?" if near else ""
+    return Refused(f"{path} does not exist.{hint}")
+
+
+def read(stream: Stream, path: str, offset: int, limit: int, column: int, budget: int) -> dict[str, Any]:
+    """Numbered lines from line `offset`, starting at its byte `column`, in at most `budget` bytes."""
+    path = os.path.expanduser(path)
+    if not os.path.lexists(path):
+        raise missing(path)
+    with open_regular(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        # A command's output stays readable even with a stray NUL in it.
+        if b"\0" in file.read(8000) and not os.path.realpath(path).startswith("/outputs/"):
+            raise Refused(f"{path} is a binary file of {size:,} bytes. Look at it with a command such as `od -c`.")
+        file.seek(0)
+        lines = _skip_lines(stream, file, offset - 1)
+        if not file.peek(1):  # type: ignore[attr-defined]
+            return {
+                "text": f"{path} ends at line {lines}; offset {offset} is past its end." if lines else "(empty file)"
+            }
+        _skip_columns(stream, file, column - 1, offset)
+        return {"text": _page(file, offset, limit, column, budget - _NOTE_BYTES, size)}
+
+
+def _skip_lines(stream: Stream, file: BinaryIO, count: int) -> int:
+    """Returns how many lines were there to skip."""
+    skipped, unfinished = 0, False
+    while skipped < count:
+        stream.check()
+        chunk = file.read(_CHUNK)
+        if not chunk:
+            return skipped + unfinished
+        here = chunk.count(b"\n")
+        if skipped + here >= count:
+            file.seek(-len(chunk.split(b"\n", count - skipped)[-1]), os.SEEK_CUR)
+            return count
+        skipped, unfinished = skipped + here, not chunk.endswith(b"\n")
+    return skipped
+
+
+def _skip_columns(stream: Stream, file: BinaryIO, count: int, line: int) -> None:
+    skipped = 0
+    while skipped < count:
+        stream.check()
+        chunk = file.readline(min(_CHUNK, count - skipped))
+        skipped += len(chunk)
+        if not chunk or chunk.endswith(b"\n"):
+            raise Refused(f"Line {line} has only {skipped:,} bytes; column {count + 1} is past its end.")
+
+
+def _page(file: BinaryIO, first: int, limit: int, column: int, room: int, size: int) -> str:
+    shown: list[str] = []
+    for number in range(first, first + limit):
+        raw = file.readline(room)
+        if not raw:
+            return "\n".join(shown)
+        if number == first and column > 1:
+            whole = raw.lstrip(bytes(range(0x80, 0xC0)))  # the column may point into a character
+            column, raw = column + len(raw) - len(whole), whole
+        line = f"{number:6}\t" + raw.decode(errors="replace").rstrip("\r\n")
+        if len(line.encode()) >= room or len(raw) >= room - 3:
+            if not shown:
+                return _part_of_line(raw, number, column, room - 16)
+            break
+        shown.append(line)
+        room -= len(line.encode()) + 1
+    else:
+        if not file.read(1):
+            return "\n".join(shown)
+    return "\n".join(
+        [*shown, f"[The file has {size:,} bytes and goes on. Read more with offset={first + len(shown)}.]"]
+    )
+
+
+def _part_of_line(raw: bytes, number: int, column: int, room: int) -> str:
+    take = room
+    while True:
+        text, used = codecs.utf_8_decode(raw[:take], "replace", False)
+        if len(text.encode()) <= room:
+            break
+        take //= 3  # each undecodable byte grew to three
+    return f"{number:6}\t{text}\n[Line {number} goes on. Read more with offset={number}, column={column + used}.]"

@@ -1,0 +1,91 @@
+"""Finds the workspace's files that belong in a checkpoint. The rules are the host's, never the workspace's own."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from typing import Iterable
+
+from .ignore import Rules, is_dependency_folder
+from .index import Index
+from .watch import Watch
+
+_PLAIN, _IGNORED, _GUARDED = range(3)
+
+
+class Scanner:
+    def __init__(self, index: Index, watch: Watch, ignore: Rules, guarded: Rules) -> None:
+        self._index, self._watch, self._ignore, self._guarded = index, watch, ignore, guarded
+
+    def roots(self, touched: Iterable[str]) -> dict[str, int]:
+        """The fewest paths to look at to cover `touched`, each with its parent's state."""
+        roots: dict[str, int] = {}
+        states: dict[str, int] = {"": _PLAIN}
+        for path in sorted(touched):
+            at, state = "", _PLAIN
+            for name in path.split("/"):
+                if "" in roots or at in roots:
+                    break
+                at = f"{at}/{name}" if at else name
+                if at != path and at not in states and at in self._index.folders and _is_folder(at):
+                    states[at] = self._state(at, True, state)
+                if at == path or at not in states:
+                    # A folder with nothing known in it is judged whole: it may have become a dependency folder.
+                    roots[at] = state
+                    break
+                state = states[at]
+        return roots
+
+    def files(self, root: str, parent_state: int) -> dict[str, os.stat_result]:
+        """Walks from `root`, and watches each folder before it lists it, so that no change falls in between."""
+        found: dict[str, os.stat_result] = {}
+        known = self._index.files
+        pending = [(root, parent_state)]
+        while pending:
+            path, state = pending.pop()
+            try:
+                status = os.lstat(path or ".")
+                if stat.S_ISDIR(status.st_mode):
+                    pending += self._enter(path, state, status.st_mode)
+                elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                    if path not in known and self._state(path, False, state) == _IGNORED:
+                        continue
+                    found[path] = status
+                    if state == _GUARDED or self._guarded.matches(path, False):
+                        self._watch.add(path)  # a write through a hard link is not reported to this file's folder
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+                    raise
+        return found
+
+    def _enter(self, path: str, parent_state: int, mode: int) -> list[tuple[str, int]]:
+        state = self._state(path, True, parent_state) if path else _PLAIN
+        wanted = path in self._index.folders or self._guarded.leads_into(path)
+        if state == _IGNORED and not wanted:
+            return []
+        if mode & 0o500 != 0o500:
+            os.chmod(path or "/workspace", mode | 0o500)  # or its files would seem deleted
+        self._watch.add(path)
+        names = os.listdir(path or ".")
+        if state == _PLAIN and path not in self._index.folders and is_dependency_folder(os.path.basename(path), names):
+            state = _IGNORED
+            if not wanted:
+                return []
+        prefix = path + "/" if path else ""
+        return [(prefix + name, state) for name in names if name != ".git"]
+
+    def _state(self, path: str, is_folder: bool, parent: int) -> int:
+        if os.path.basename(path) == ".git":
+            return _IGNORED
+        if parent == _GUARDED or self._guarded.matches(path, is_folder):
+            return _GUARDED
+        return _IGNORED if parent == _IGNORED or self._ignore.matches(path, is_folder) else _PLAIN
+
+
+def _is_folder(path: str) -> bool:
+    try:
+        mode = os.lstat(path).st_mode
+    except OSError:
+        return False
+    return stat.S_ISDIR(mode) and mode & 0o500 == 0o500

@@ -1,0 +1,112 @@
+"""Finds text and files with ripgrep."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any, Callable
+
+from .capture import Capture
+from .commands import Commands
+from .ignore import Rules
+from .reading import missing, require_regular
+from .streams import Refused, Stream
+
+_SECONDS = 120
+_LONG_LINE, _AROUND = 500, 120
+_MAX_ALTERNATIVES = 200
+_COMMON = ["--no-config", "--hidden", "--no-require-git", "--no-messages", "--null", "--sort=path"]
+_MATCH = re.compile(rb"([^\0]*)\0(\d+):(\d+):(\d+):(.*)", re.DOTALL)  # path, line, column, byte in the file, text
+
+
+class Search:
+    def __init__(self, commands: Commands, ripgrep: str) -> None:
+        self._commands, self._ripgrep = commands, ripgrep
+
+    def grep(
+        self, stream: Stream, pattern: str, path: str, glob: str | None, ignore_case: bool, capture: dict[str, Any]
+    ) -> dict[str, Any]:
+        output = Capture(**capture)
+        last_line, shown_to = (b"", b""), 0
+
+        def show(row: bytes) -> None:
+            nonlocal last_line, shown_to
+            match = _MATCH.fullmatch(row)
+            if not match:
+                return output.add(row.replace(b"\0", b": ") + b"\n")
+            file, line, column, byte, text = match.groups()
+            again, last_line = (file, line) == last_line, (file, line)
+            if not text.startswith(b"[Omitted long line"):
+                if not again:
+                    output.add(b"%s:%s:%s\n" % (_plain(file), line, text.rstrip(b"\r")))
+            elif not again or int(byte) >= shown_to:
+                shown_to = int(byte) + _AROUND
+                excerpt = _excerpt(file, int(byte), int(column))
+                output.add(b"%s:%s:[column %s of a long line] %s\n" % (_plain(file), line, column, excerpt))
+
+        flags = ["--vimgrep", "--byte-offset", f"--max-columns={_LONG_LINE}", f"--regexp={pattern}"]
+        flags += ["--ignore-case"] * ignore_case + [f"--glob={glob}"] * bool(glob)
+        flags += ["--text"] * path.startswith("/outputs")
+        return self._run(stream, flags, path, b"\n", show, output)
+
+    def glob(self, stream: Stream, pattern: str, path: str, capture: dict[str, Any]) -> dict[str, Any]:
+        output = Capture(**capture)
+        if pattern.startswith("/"):
+            path = os.path.dirname(re.split(r"[*?\[{]", pattern)[0])
+            pattern = "/" + pattern[len(path) :].lstrip("/")
+        elif pattern.startswith("./"):
+            pattern = pattern[1:]
+        wanted = Rules({"": "\n".join(re.sub(r"^[#!]", r"\\\g<0>", one) for one in _alternatives(pattern))})
+        path = os.path.expanduser(path)
+
+        def show(file: bytes) -> None:
+            below = os.fsdecode(file)[len(path) :].lstrip("/") or os.path.basename(path)
+            if wanted.covers(below) if pattern.endswith("/") else wanted.matches(below, False):
+                output.add(_plain(file) + b"\n")
+
+        return self._run(stream, ["--files"], path, b"\0", show, output)
+
+    def _run(
+        self, stream: Stream, flags: list[str], path: str, end: bytes, show: Callable[[bytes], None], output: Capture
+    ) -> dict[str, Any]:
+        path = os.path.expanduser(path)
+        if not os.path.exists(path):
+            raise missing(path)
+        if not os.path.isdir(path):
+            require_regular(path, os.stat(path).st_mode)
+        rest = b""
+
+        def take(data: bytes) -> bool:
+            nonlocal rest
+            *rows, rest = (rest + data).split(end)
+            for row in rows:
+                show(row)
+            return not output.stopped
+
+        argv = [self._ripgrep, *_COMMON, *flags, "--glob=!.git", "--", path]
+        outcome = self._commands.supervise(stream, argv, _SECONDS, take)
+        output.add(rest)
+        return {**outcome, "output": output.finish()}
+
+
+def _plain(path: bytes) -> bytes:
+    return path[2:] if path.startswith(b"./") else path
+
+
+def _excerpt(path: bytes, byte: int, column: int) -> bytes:
+    lead = min(_AROUND, column - 1)
+    with open(path, "rb") as file:
+        file.seek(byte - lead)
+        return file.read(lead + 2 * _AROUND).split(b"\n")[0].decode(errors="ignore").encode()
+
+
+def _alternatives(pattern: str) -> list[str]:
+    """Expands `*.{js,ts}`, which gitignore patterns lack."""
+    patterns = [pattern]
+    for one in patterns:
+        braces = re.search(r"\{([^{}]*,[^{}]*)\}", one)
+        if braces:
+            patterns += [one[: braces.start()] + choice + one[braces.end() :] for choice in braces[1].split(",")]
+        if len(patterns) > _MAX_ALTERNATIVES:
+            raise Refused(f"The pattern has over {_MAX_ALTERNATIVES} alternatives. Use a wildcard instead.")
+    return patterns

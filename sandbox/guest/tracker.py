@@ -1,0 +1,185 @@
+"""Takes files from the host, and tells it which ones changed since."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+import threading
+from typing import Any, Iterable, Iterator, Mapping, Sequence
+
+from . import frames
+from .ignore import Rules
+from .index import Index, Known, settled, stamp
+from .placing import Placer
+from .scan import Scanner
+from .streams import Stream
+from .watch import Watch
+
+
+class Tracker:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._index, self._watch = Index(), Watch()
+        self._scanner = Scanner(self._index, self._watch, Rules({}), Rules({}))
+        self._limits: Mapping[str, int] = {}
+        self._watching = False
+
+    def track(
+        self,
+        _: Stream,
+        ignore: Mapping[str, str],
+        guarded: Sequence[str],
+        limits: Mapping[str, int],
+        files: Mapping[str, Sequence[Any]] | None,
+    ) -> None:
+        """Sets the rules and, with `files`, what the host believes the workspace holds."""
+        with self._lock:
+            if files is not None:
+                self._index = Index()
+                for path, entry in files.items():
+                    self._index.put(path, Known(*entry))
+            guard = Rules({"": "\n".join(guarded)}, ignore_case=True)
+            self._scanner = Scanner(self._index, self._watch, Rules(ignore), guard)
+            self._limits, self._watching = limits, False
+
+    def put(self, stream: Stream, tracked: bool) -> None:
+        with self._lock:
+            placer, written = Placer(), []
+            pieces = (piece for payload in stream for piece in frames.unpack_pieces(payload))
+            for path, kind, content, last in pieces:
+                if kind == "deleted":
+                    placer.delete(path)
+                    self._index.remove(path)
+                    continue
+                known = _place(placer, path, kind, _rest_of_file(content, last, pieces))
+                if tracked:
+                    self._index.put(path, known)
+                    written.append((path, known))
+            for path, known in reversed(written):
+                if known.stamp and settled(known.stamp[0]):
+                    break
+                self._index.put(path, known._replace(stamp=None))
+
+    def changes(self, stream: Stream, scan: bool) -> None:
+        """Sends each changed file. With `scan`, looks everywhere and not only where the watch points."""
+        with self._lock:
+            touched = self._watch.touched()
+            watched = self._watching and not scan and touched is not None
+            self._watching = False  # until this report is whole
+            gone, found = self._look(touched if watched and touched is not None else {""})
+            suspects = [
+                (path, status)
+                for path, status in found.items()
+                if path in (touched or ())
+                or path not in self._index.files
+                or self._index.files[path].stamp != stamp(status)
+            ]
+            if watched and any(status.st_nlink > 1 for _, status in suspects):
+                suspects = self._with_hard_links(suspects)
+            for payload in frames.pack_files(self._report(gone, suspects)):
+                stream.send(payload)
+            self._watching = True
+
+    def _look(self, paths: set[str]) -> tuple[list[str], dict[str, os.stat_result]]:
+        gone: list[str] = []
+        found: dict[str, os.stat_result] = {}
+        for root, state in self._scanner.roots(paths).items():
+            found.update(self._scanner.files(root, state))
+            gone += [path for path in self._index.below(root) if path not in found]
+        return gone, found
+
+    def _with_hard_links(self, suspects: list[tuple[str, os.stat_result]]) -> list[tuple[str, os.stat_result]]:
+        inodes = {status.st_ino for _, status in suspects}
+        return [(path, status) for path, status in self._look({""})[1].items() if status.st_ino in inodes]
+
+    def _report(
+        self, gone: list[str], suspects: list[tuple[str, os.stat_result]]
+    ) -> Iterator[tuple[str, str, Iterable[bytes]]]:
+        for path in gone:
+            self._index.remove(path)
+            yield path, "deleted", ()
+        # Smallest first, so that it is the largest files that don't fit.
+        for path, status in sorted(suspects, key=lambda suspect: suspect[1].st_size):
+            old = self._index.files.get(path)
+            if not self._fits(status.st_size, old):
+                self._index.put(path, Known("oversize", "", 0, stamp(status)))
+                yield path, "oversize", ()
+                continue
+            kind = "link" if stat.S_ISLNK(status.st_mode) else "executable" if status.st_mode & 0o100 else "file"
+            sure = stamp(status) if settled(status.st_ctime_ns) else None
+            if old and (old.kind, old.size) == (kind, status.st_size):
+                now = _Digest()
+                for _ in now.of(_content(path, status)):
+                    pass
+                if now.known(kind, None).digest == old.digest:
+                    self._index.put(path, old._replace(stamp=sure))
+                    continue
+            # The file may change again meanwhile, so the index holds the digest of what was really sent.
+            sent = _Digest()
+            yield path, kind, sent.of(_content(path, status))
+            self._index.put(path, sent.known(kind, sure))
+
+    def _fits(self, size: int, old: Known | None) -> bool:
+        total = self._index.bytes + size - (old.size if old else 0)
+        room_for_one_more = (old and old.kind != "oversize") or len(self._index.files) < self._limits["files"]
+        return bool(room_for_one_more) and size <= self._limits["file_bytes"] and total <= self._limits["bytes"]
+
+
+class _Digest:
+    def __init__(self) -> None:
+        self._hash, self._size = hashlib.sha256(), 0
+
+    def of(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._hash.update(chunk)
+            self._size += len(chunk)
+            yield chunk
+
+    def known(self, kind: str, stamp: tuple[int, ...] | None) -> Known:
+        return Known(kind, self._hash.hexdigest(), self._size, stamp)
+
+
+def _rest_of_file(content: bytes, last: bool, pieces: Iterator[tuple[str, str, bytes, bool]]) -> Iterator[bytes]:
+    yield content
+    while not last:
+        _, _, content, last = next(pieces)
+        yield content
+
+
+def _place(placer: Placer, path: str, kind: str, content: Iterable[bytes]) -> Known:
+    digest = _Digest()
+    if kind == "link":
+        placer.link(path, b"".join(digest.of(content)))
+        return digest.known(kind, stamp(os.lstat(path)))
+    fd = placer.create(path, kind == "executable")
+    try:
+        for chunk in digest.of(content):
+            while chunk:
+                chunk = chunk[os.write(fd, chunk) :]
+        return digest.known(kind, stamp(os.fstat(fd)))
+    finally:
+        os.close(fd)
+
+
+def _content(path: str, status: os.stat_result) -> Iterator[bytes]:
+    """At most the bytes that `status` counted. A file that has just gone reads as empty, until the next report."""
+    try:
+        if stat.S_ISLNK(status.st_mode):
+            yield os.readlink(os.fsencode(path))
+            return
+        if not status.st_mode & 0o400:
+            os.chmod(path, status.st_mode | 0o400)
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        return
+    try:
+        left = status.st_size
+        while left > 0:
+            chunk = os.read(fd, min(left, frames.PIECE_BYTES))
+            if not chunk:
+                return
+            left -= len(chunk)
+            yield chunk
+    finally:
+        os.close(fd)

@@ -1,0 +1,58 @@
+"""Learns from inotify which paths may have changed, to spare a scan of the whole workspace."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+import struct
+
+_EVENT = struct.Struct("iIII")  # watch, mask, cookie, length of the name
+_CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200  # modify, attrib, close after write, moves, create, delete
+_DONT_FOLLOW, _OVERFLOW, _WATCH_GONE = 0x02000000, 0x4000, 0x8000
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._libc = ctypes.CDLL(None, use_errno=True)
+        self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._paths: dict[int, str] = {}
+
+    def add(self, path: str) -> None:
+        """Watches a folder's entries, or a file through every one of its hard links."""
+        if self._fd < 0:
+            return
+        watch = self._libc.inotify_add_watch(self._fd, os.fsencode(path or "."), _CHANGES | _DONT_FOLLOW)
+        if watch >= 0:
+            self._paths[watch] = path
+        elif ctypes.get_errno() not in (errno.ENOENT, errno.ENOTDIR):
+            self.close()  # out of watches: a watch with holes is worse than none
+
+    def touched(self) -> set[str] | None:
+        """The paths touched since the last call, or None if that is not known."""
+        if self._fd < 0:
+            return None
+        paths, overflowed = set(), False
+        while True:
+            try:
+                events = os.read(self._fd, 1 << 20)
+            except BlockingIOError:
+                break
+            at = 0
+            while at < len(events):
+                watch, mask, _, length = _EVENT.unpack_from(events, at)
+                at += _EVENT.size + length
+                name = os.fsdecode(events[at - length : at].rstrip(b"\0"))
+                overflowed = overflowed or bool(mask & _OVERFLOW)
+                if mask & _WATCH_GONE:
+                    self._paths.pop(watch, None)
+                elif watch in self._paths:
+                    paths.add("/".join(filter(None, (self._paths[watch], name))))
+            if len(events) < 1 << 19:  # the queue was emptied; don't chase a busy writer
+                break
+        return None if overflowed else paths
+
+    def close(self) -> None:
+        if self._fd >= 0:
+            os.close(self._fd)
+        self._fd = -1
