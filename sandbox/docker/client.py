@@ -69,7 +69,7 @@ class Client:
 
     def image(self, name: str) -> Json | None:
         with self._errors(ignore=(NOT_FOUND,)):
-            return self._api.inspect_image(name)
+            return dict(self._api.inspect_image(name))  # type: ignore[no-untyped-call]
         return None
 
     def pull(self, name: str) -> Iterator[Json]:
@@ -92,7 +92,7 @@ class Client:
     def create(self, name: str, config: Json) -> None:
         # Unlike `create_container`, this adds no proxy variables from the user's Docker config.
         with self._errors():
-            self._api.create_container_from_config(config, name)
+            self._api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
 
     def read_file(self, container: str, path: str) -> bytes:
         """Empty if there is no such file."""

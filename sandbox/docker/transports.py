@@ -47,7 +47,7 @@ class _SshConnection(HTTPConnection):
 
 
 class _SshPool(HTTPConnectionPool):
-    ConnectionCls = _SshConnection  # type: ignore[assignment]
+    ConnectionCls = _SshConnection
 
 
 def bridge_tls(remote: ssl.SSLSocket) -> socket.socket:
