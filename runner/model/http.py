@@ -1,4 +1,4 @@
-"""Streams one POST at a time over a kept-alive connection. The only module that uses httpx, which loads on first use."""
+"""Streams one POST at a time over a kept-alive connection. The only module that uses httpx, and lazily."""
 
 import asyncio
 import ipaddress

@@ -46,7 +46,7 @@ PROVIDERS = (
     Provider(
         "deepseek",
         "https://api.deepseek.com/v1",
-        "deepseek-chat",
+        "deepseek-flash",
         chat=ChatQuirks(echo=("reasoning_content",), needs_reasoning_content=True),
     ),
     Provider(
