@@ -39,14 +39,11 @@ def is_loopback(host: str) -> bool:
 
 
 class Endpoint:
-    def __init__(
-        self, base_url: str, path: str, headers: Mapping[str, str], peer: failures.Peer, stall: float = STALL_SECONDS
-    ) -> None:
+    def __init__(self, base_url: str, path: str, headers: Mapping[str, str], peer: failures.Peer) -> None:
         base = urlsplit(base_url)
         self._url = base._replace(path=base.path.rstrip("/").removesuffix(path) + path, fragment="")
         self._headers = {**_HEADERS, **headers}
         self._peer = peer
-        self._stall = stall
         self._client: httpx.AsyncClient | None = None
         self._has_answered = False
 
@@ -56,7 +53,7 @@ class Endpoint:
 
         try:
             client = self._client = self._client or self._new_client()
-            async with asyncio.timeout(self._stall):
+            async with asyncio.timeout(STALL_SECONDS):
                 request = client.build_request("POST", self._url.geturl(), content=body)
                 response = await client.send(request, stream=True)
             self._has_answered = True
@@ -106,7 +103,7 @@ class Endpoint:
     async def _split(self, pieces: AsyncIterator[bytes]) -> AsyncGenerator[str, None]:
         splitter, size, start, any_event = Splitter(), 0, b"", False
         clock = asyncio.get_running_loop().time
-        deadline = clock() + self._stall
+        deadline = clock() + STALL_SECONDS
         while True:
             async with asyncio.timeout_at(deadline):
                 piece = await anext(pieces, b"")
@@ -118,7 +115,7 @@ class Endpoint:
             for event in splitter.feed(piece) if piece else splitter.close():
                 any_event = True
                 yield event
-                deadline = clock() + self._stall  # keep-alive comments don't count as progress
+                deadline = clock() + STALL_SECONDS  # keep-alive comments don't count as progress
             if not piece:
                 break
         if not any_event and start.lstrip().startswith((b"{", b"[", b"<")):
@@ -136,7 +133,7 @@ class Endpoint:
 
         body = b""
         with suppress(httpx.HTTPError, OSError):
-            async with asyncio.timeout(min(self._stall, CONNECT_SECONDS)):
+            async with asyncio.timeout(CONNECT_SECONDS):
                 while len(body) < MAX_ERROR_BYTES and (piece := await anext(pieces, b"")):
                     body += piece
         return body[:MAX_ERROR_BYTES].decode(errors="replace")
@@ -146,7 +143,7 @@ class Endpoint:
 
         address = self._peer.address
         if isinstance(error, TimeoutError):
-            return ModelError(f"{address} stalled for {self._stall:g} seconds; try again.", "transient")
+            return ModelError(f"{address} stalled for {STALL_SECONDS:g} seconds; try again.", "transient")
         if isinstance(error, httpx.InvalidURL):
             return ModelError(f"{address} is not a valid address; correct --base-url.")
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
