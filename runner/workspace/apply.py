@@ -1,0 +1,180 @@
+"""Decides what applying some changes would write to the working tree. `journal` does the writing."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import dropwhile
+
+from agent_box.runner.errors import UsageError
+from agent_box.runner.workspace.disk import OPAQUE, Disk
+from agent_box.runner.workspace.excludes import Excludes, holds_repo
+from agent_box.runner.workspace.git import git_text
+from agent_box.runner.workspace.merge import merge_changes
+from agent_box.runner.workspace.paths import MAX_PATH_BYTES, fold, is_safe, parents
+from agent_box.runner.workspace.secrets import HEAD_BYTES, has_private_key, has_secret_name
+from agent_box.runner.workspace.source import Source
+from agent_box.runner.workspace.store import Store
+from agent_box.runner.workspace.tree import Change, Entry, Tree
+
+DENIED = "denied"
+UNSAFE = "unsafe path"
+IGNORED = "would overwrite an ignored file"
+SECRET = "would overwrite a file withheld as a secret"
+LINK = "link could lead outside the folder or into .git"
+COLLISION = "name collides with another on this file system"
+
+_MAX_LINK_HOPS = 40
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`writes` never touches a path in `conflicts`."""
+
+    writes: list[Change]
+    conflicts: list[str]
+    skipped: dict[str, str]
+
+
+def plan_apply(
+    source: Source, store: Store, changes: Sequence[Change], *, denied: Callable[[str], bool] = lambda path: False
+) -> Plan:
+    skipped = {change.path: UNSAFE for change in changes if not is_safe(change.path)}
+    skipped |= {change.path: DENIED for change in changes if change.path not in skipped and denied(change.path)}
+    try:
+        return _plan(source, store, [change for change in changes if change.path not in skipped], skipped)
+    except (PermissionError, FileNotFoundError) as error:
+        raise UsageError(
+            f"Nothing was applied to {source.folder}, because {str(error.filename)!r} can't be read "
+            f"({error.strerror}); restore it and apply again."
+        ) from None
+
+
+def _plan(source: Source, store: Store, changes: list[Change], skipped: dict[str, str]) -> Plan:
+    disk = Disk(source.folder)
+    tree = {change.path: entry for change in changes if (entry := disk.entry(change.path))}
+    unknown = [c.path for c in changes if c.before is None and tree.get(c.path) not in (None, c.after)]
+    skipped |= _protected(source, disk, {path: tree[path] for path in unknown})
+    for path, entry in list(tree.items()):
+        if path not in skipped and entry != OPAQUE and not store.has(entry.digest):
+            tree[path] = disk.entry(path, store) or OPAQUE
+    # Dropping one write can change where another's link leads.
+    while True:
+        changes = [change for change in changes if change.path not in skipped]
+        merged, conflicts = merge_changes(store, changes, _obstacles(disk, changes, tree) | tree, ("yours", "agent"))
+        unsettled = set(conflicts)
+        writes = [write for write in merged if write.path not in unsettled]
+        refused = dict.fromkeys(_collisions(disk, writes), COLLISION) or dict.fromkeys(
+            _bad_links(disk, store, writes), LINK
+        )
+        if not refused:
+            return Plan(writes, conflicts, dict(sorted(skipped.items())))
+        skipped |= refused
+
+
+def _obstacles(disk: Disk, changes: list[Change], tree: Tree) -> Tree:
+    """Files that no change names, but that stand where a new file needs a folder or lie in a folder it would replace."""
+    added = {change.path for change in changes if change.after and change.path not in tree}
+    folders = {folder for path in added for folder in parents(path)}
+    found = [folder for folder in folders if disk.stat(folder) and not disk.is_folder(folder)]
+    for path in filter(disk.is_folder, added):
+        if other := next((leaf for leaf in disk.leaves(path) if leaf not in tree), None):
+            found.append(other)
+    return dict.fromkeys(found, OPAQUE)
+
+
+def _protected(source: Source, disk: Disk, files: Tree) -> dict[str, str]:
+    """Of files that the sandbox never saw, those that were kept from it on purpose."""
+    if not files:
+        return {}
+    excludes = Excludes(source.folder, source.git_top)
+    repos = [""] if source.git_top else []
+    for folder in ["", *sorted({folder for path in files for folder in parents(path)})]:
+        is_repo = bool(folder) and holds_repo(source.folder / folder)
+        repos += [folder] * is_repo
+        excludes.enter(folder, is_repo=is_repo)
+    reasons = {}
+    for path, entry in files.items():
+        if excludes.all_ignored or excludes.rules.covers(path):
+            reasons[path] = IGNORED
+        elif has_secret_name(path.rpartition("/")[2]) or (
+            entry.kind != "link" and has_private_key(disk.head(path, HEAD_BYTES))
+        ):
+            reasons[path] = SECRET
+    for repo in repos if reasons else ():
+        for name in git_text(source.folder / repo, "ls-files", "-z").split("\0"):
+            reasons.pop(f"{repo}/{name}" if repo else name, None)
+    return reasons
+
+
+def _collisions(disk: Disk, writes: list[Change]) -> Iterator[str]:
+    """New files with a name, or a folder's name, that the file system takes for another that stays."""
+    if (key := disk.key) is None:
+        return
+    deleted = {write.path for write in writes if write.after is None}
+
+    @cache
+    def spellings(folder: str) -> dict[str, str]:
+        return {key(name): name for name in disk.names(folder)}
+
+    @cache
+    def goes_away(path: str) -> bool:
+        leaves = set(disk.leaves(path)) if disk.stat(path) else set()
+        return bool(leaves) and leaves <= deleted
+
+    for write in writes:
+        if write.before is not None:
+            continue
+        for path in [*reversed(list(parents(write.path))), write.path]:
+            folder, _, name = path.rpartition("/")
+            other = spellings(folder).get(key(name), name)
+            if other != name and not goes_away(path.removesuffix(name) + other):
+                yield write.path
+                break
+            spellings(folder)[key(name)] = name
+
+
+def _bad_links(disk: Disk, store: Store, writes: list[Change]) -> list[str]:
+    key = disk.key or str
+    # Deletions come first, so that a name which only changes its case ends up present.
+    planned: Mapping[str, Entry | None] = {
+        key(write.path): write.after for write in sorted(writes, key=lambda write: write.after is not None)
+    }
+
+    def target_of(path: str) -> str | None:
+        if key(path) in planned:
+            entry = planned[key(path)]
+            return os.fsdecode(store.get(entry.digest)) if entry and entry.kind == "link" else None
+        if any(key(folder) in planned for folder in parents(path)):
+            return None
+        # No parent is a link, since `_stays_inside` has resolved them; the file system's own matching is wanted.
+        return os.readlink(disk.root / path) if os.path.islink(disk.root / path) else None
+
+    def is_harmless(path: str, entry: Entry) -> bool:
+        target = store.get(entry.digest) if entry.size <= MAX_PATH_BYTES else b""
+        # `name/..` could be turned outwards later, by making `name` a link that is harmless by itself.
+        climbs_late = b".." in dropwhile(lambda part: part in (b"..", b".", b""), target.split(b"/"))
+        return bool(target) and b"\0" not in target and not climbs_late and _stays_inside(path, target_of)
+
+    return [w.path for w in writes if w.after and w.after.kind == "link" and not is_harmless(w.path, w.after)]
+
+
+def _stays_inside(path: str, target_of: Callable[[str], str | None]) -> bool:
+    place: list[str] = []
+    todo = path.split("/")[::-1]
+    hops = 0
+    while todo:
+        name = todo.pop()
+        if name in ("", "."):
+            continue
+        if fold(name) == ".git" or (name == ".." and not place):
+            return False
+        if name == "..":
+            place.pop()
+        elif (target := target_of("/".join([*place, name]))) is None:
+            place.append(name)
+        elif target.startswith("/") or (hops := hops + 1) > _MAX_LINK_HOPS:
+            return False
+        else:
+            todo += target.split("/")[::-1]
+    return True

@@ -1,0 +1,52 @@
+"""Changes as a patch that `git apply` takes."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from agent_box.runner.errors import UsageError
+from agent_box.runner.workspace.git import git, isolated
+from agent_box.runner.workspace.paths import is_safe
+from agent_box.runner.workspace.store import Store
+from agent_box.runner.workspace.tree import Change, Tree
+
+_MODES = {"file": b"100644", "executable": b"100755", "link": b"120000"}
+
+
+def patch(store: Store, changes: Sequence[Change], *, binary: bool = True) -> bytes:
+    """Without `binary`, a binary file gets one line, for people to read."""
+    if not changes:
+        return b""
+    if unsafe := [change.path for change in changes if not is_safe(change.path)]:
+        raise UsageError(f"No patch can hold the unsafe path {unsafe[0]!r}; leave that change out.")
+    before = {change.path: change.before for change in changes if change.before}
+    after = {change.path: change.after for change in changes if change.after}
+    # A bare repo of its own has no attributes, filters or config to sway the result.
+    with tempfile.TemporaryDirectory(dir=store.folder / "tmp") as name, tempfile.TemporaryFile(dir=name) as stream:
+        scratch = Path(name)
+        env = isolated(scratch)
+        stream.writelines(_commit(store, b"before", before))
+        stream.writelines(_commit(store, b"after", after))
+        stream.seek(0)
+        git(scratch, "init", "--quiet", "--bare", "--template=", env=env)
+        settings = ("-c", "core.ignoreCase=false", "-c", "core.protectNTFS=false", "-c", "fastimport.unpackLimit=0")
+        git(scratch, *settings, "fast-import", "--quiet", stdin=stream, env=env)
+        options = ["-r", "--patch", "--no-renames", "--no-ext-diff", "--no-textconv", *["--binary"] * binary]
+        return git(scratch, "diff-tree", *options, "refs/heads/before", "refs/heads/after", env=env).stdout
+
+
+def _commit(store: Store, branch: bytes, tree: Tree) -> Iterator[bytes]:
+    """One commit in the language of `git fast-import`."""
+    yield b"commit refs/heads/%s\ncommitter agent-box <> 0 +0000\ndata 0\n" % branch
+    for path, entry, chunks in store.contents(tree):
+        quoted = b"".join(b"\\%03o" % byte for byte in os.fsencode(path))
+        yield b'M %s inline "%s"\ndata %d\n' % (_MODES[entry.kind], quoted, entry.size)
+        # A bundle could understate a size, so that the rest of the content would be read as commands.
+        size = 0
+        for chunk in chunks:
+            size += len(chunk)
+            yield chunk
+        if size != entry.size:
+            raise UsageError(f"The recorded size of {path!r} is wrong; the session is damaged, so use another copy.")
+        yield b"\n"
