@@ -73,7 +73,7 @@ def _plan(source: Source, store: Store, changes: list[Change], skipped: dict[str
 
 
 def _obstacles(disk: Disk, changes: list[Change], tree: Tree) -> Tree:
-    """Files that no change names, but that stand where a new file needs a folder or lie in a folder it would replace."""
+    """Other files that stand where a new file needs a folder, or that lie in a folder it would replace."""
     added = {change.path for change in changes if change.after and change.path not in tree}
     folders = {folder for path in added for folder in parents(path)}
     found = [folder for folder in folders if disk.stat(folder) and not disk.is_folder(folder)]

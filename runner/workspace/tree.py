@@ -39,3 +39,7 @@ def put(tree: Tree, path: str, entry: Entry | None) -> None:
 def advance(tree: Tree, changes: Iterable[Change]) -> None:
     for change in changes:
         put(tree, change.path, change.after)
+
+
+def reverse(changes: Iterable[Change]) -> list[Change]:
+    return [Change(change.path, change.after, change.before) for change in changes]

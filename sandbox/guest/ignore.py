@@ -69,7 +69,7 @@ class Rules:
         return False
 
     def leads_into(self, folder: str) -> bool:
-        """Whether an anchored pattern, other than a negated one, could match something below `folder`."""
+        """Whether an anchored pattern could match something below `folder`."""
         inside = _narrow(folder) + "/" if folder else ""
         places = list(self._above(inside))
         places += [(file, "") for name, file in self._files.items() if name.startswith(inside)]
@@ -77,7 +77,7 @@ class Rules:
             _remainders(pattern.parts, rest.split("/")[:-1], self._flags)
             for file, rest in places
             for pattern in file.patterns
-            if pattern.anchored and not pattern.negated and pattern.parts[0] != "**"
+            if pattern.anchored and pattern.parts[0] != "**"
         )
 
     def _above(self, path: str) -> Iterator[tuple[_File, str]]:
