@@ -1,4 +1,5 @@
 import os
+import uuid
 
 import pytest
 
@@ -23,3 +24,20 @@ def image(docker_engine):
 def bare_image(docker_engine):
     """The name of a Debian image with no Python, git or ripgrep."""
     return images.bare()
+
+
+@pytest.fixture
+def derive():
+    """`derive(base, dockerfile_lines)` builds an image that no other test shares, and removes it afterwards."""
+    tags = []
+
+    def make(base, lines):
+        tag = f"agent-box-test:{uuid.uuid4().hex}"
+        tags.append(images.build(tag, f"FROM {base}\nLABEL test={tag}\n{lines}"))
+        return tag
+
+    yield make
+    for tag in tags:
+        images.docker("rmi", "--force", tag)
+        for leftover in images.docker("images", "-q", "--filter", f"label=test={tag}").split():  # of a failed build
+            images.docker("rmi", "--force", leftover)

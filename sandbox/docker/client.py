@@ -17,9 +17,10 @@ from docker.context.config import get_current_context_name
 from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException
 from docker.utils import kwargs_from_env
+from requests.adapters import HTTPAdapter
 
 from agent_box.sandbox.docker.refusal import Refusal
-from agent_box.sandbox.docker.transports import SshAdapter, bridge_tls
+from agent_box.sandbox.docker.transports import DialAdapter, bridge_tls, ssh_dialer, unix_dialer
 from agent_box.sandbox.errors import SandboxError
 
 Json = dict[str, Any]
@@ -57,6 +58,11 @@ class Client:
         self._api._version = reply.headers["API-Version"]  # type: ignore[attr-defined]
 
     def close(self) -> None:
+        for adapter in self._api.adapters.values():
+            if isinstance(adapter, HTTPAdapter):  # which would leave its sockets to the garbage collector
+                pools = adapter.poolmanager.pools
+                for key in pools.keys():  # noqa: SIM118 (the container refuses to be iterated)
+                    pools[key].close()
         self._api.close()
 
     def version(self) -> Json:
@@ -78,12 +84,10 @@ class Client:
 
     def build(self, dockerfile: bytes, tag: str, arguments: dict[str, str]) -> Iterator[Json]:
         with self._errors():
-            # Builds are trusted, and behind a VPN or a local proxy only the host's network reaches the mirrors.
             yield from self._api.build(
                 fileobj=io.BytesIO(dockerfile),
                 tag=tag,
                 buildargs=dict(arguments),
-                network_mode="host",
                 rm=True,
                 forcerm=True,
                 decode=True,
@@ -185,9 +189,9 @@ def _endpoint() -> Json:
 
 
 def _open(address: str, tls: Any) -> docker.APIClient:
-    if address.startswith("ssh://"):
+    if dialer := {"unix": unix_dialer, "ssh": ssh_dialer}.get(address.partition("://")[0]):
         api = docker.APIClient("tcp://localhost:2375", OLDEST_API, TIMEOUT)
-        api.mount("http://", SshAdapter(address))
+        api.mount("http://", DialAdapter(dialer(address)))
     else:
         api = docker.APIClient(address, OLDEST_API, TIMEOUT, tls)
     api.trust_env = False  # a web proxy or CA bundle that is meant for the internet must not apply to the engine

@@ -101,7 +101,7 @@ class Images:
                 arguments = " ".join(f"--build-arg {key}={value}" for key, value in {"BASE": base, **extra}.items())
                 summary = (
                     f"Docker could not add the sandbox's programs to {base}; pass --image with an image that has bash, "
-                    f"git, ripgrep and Python 3.8+. `docker build --network host {arguments} - < Dockerfile.sandbox` "
+                    f"git, ripgrep and Python 3.8+. `docker build {arguments} - < Dockerfile.sandbox` "
                     "ended with:"
                 )
                 # Docker's reason quotes the whole script before it gives the exit code.

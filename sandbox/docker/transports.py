@@ -1,10 +1,11 @@
-"""Remote engines, made to look like a plain socket."""
+"""Every way to an engine, made to look like a plain socket."""
 
 import select
 import socket
 import ssl
 import subprocess
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,16 +16,44 @@ from urllib3.connection import HTTPConnection
 
 CHUNK = 256 << 10
 
+Dial = Callable[[], socket.socket]
 
-class SshAdapter(HTTPAdapter):
-    """HTTP through the user's own `ssh`, as the Docker CLI does it. The SDK's adapter needs paramiko."""
 
-    def __init__(self, address: str) -> None:
+def unix_dialer(address: str) -> Dial:
+    def dial() -> socket.socket:
+        with socket.socket(socket.AF_UNIX) as sock:
+            sock.connect(address.removeprefix("unix://"))
+            return sock.dup()
+
+    return dial
+
+
+def ssh_dialer(address: str) -> Dial:
+    """Goes through the user's own `ssh`, as the Docker CLI does."""
+    url = urlsplit(address)
+    options = (["-l", url.username] if url.username else []) + (["-p", str(url.port)] if url.port else [])
+    command = ["ssh", "-T", "-o", "ConnectTimeout=30", *options, "--", url.hostname or "", "docker system dial-stdio"]
+
+    def dial() -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            # In its own process group, so that Ctrl-C interrupts the turn without cutting the stream.
+            ssh = subprocess.Popen(command, stdin=theirs.fileno(), stdout=theirs.fileno(), process_group=0)
+            threading.Thread(target=ssh.wait, name="docker-ssh", daemon=True).start()
+            return ours.dup()
+
+    return dial
+
+
+class DialAdapter(HTTPAdapter):
+    """HTTP over the sockets that `dial` opens.
+
+    The SDK's own adapters connect anew for every URL, leak the socket when that fails, and need paramiko for ssh.
+    """
+
+    def __init__(self, dial: Dial) -> None:
         super().__init__()
-        url = urlsplit(address)
-        options = (["-l", url.username] if url.username else []) + (["-p", str(url.port)] if url.port else [])
-        command = ["ssh", "-T", "-o", "ConnectTimeout=30", *options, "--", url.hostname or ""]
-        self._pool = _SshPool("localhost", maxsize=4, command=[*command, "docker", "system", "dial-stdio"])
+        self._pool = _Pool("localhost", maxsize=4, dial=dial)
 
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> HTTPConnectionPool:
         return self._pool
@@ -33,21 +62,17 @@ class SshAdapter(HTTPAdapter):
         self._pool.close()
 
 
-class _SshConnection(HTTPConnection):
-    def __init__(self, *args: Any, command: list[str], **kwargs: Any) -> None:
+class _Connection(HTTPConnection):
+    def __init__(self, *args: Any, dial: Dial, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._command = command
+        self._dial = dial
 
     def connect(self) -> None:
-        self.sock, theirs = socket.socketpair()
-        with theirs:
-            # In its own process group, so that Ctrl-C interrupts the turn without cutting the stream.
-            ssh = subprocess.Popen(self._command, stdin=theirs.fileno(), stdout=theirs.fileno(), process_group=0)
-        threading.Thread(target=ssh.wait, name="docker-ssh", daemon=True).start()
+        self.sock = self._dial()
 
 
-class _SshPool(HTTPConnectionPool):
-    ConnectionCls = _SshConnection
+class _Pool(HTTPConnectionPool):
+    ConnectionCls = _Connection
 
 
 def bridge_tls(remote: ssl.SSLSocket) -> socket.socket:

@@ -45,7 +45,7 @@ def engine_runs():
 
 
 def build(tag, recipe):
-    docker("build", "--force-rm", "--network", "host", "--tag", tag, "-", stdin=recipe)
+    docker("build", "--force-rm", "--tag", tag, "-", stdin=recipe)
     return tag
 
 

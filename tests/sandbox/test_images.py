@@ -1,0 +1,175 @@
+"""Pulling images, and completing them with Dockerfile.sandbox."""
+
+import asyncio
+import gzip
+import hashlib
+import json
+import socket
+import sys
+import threading
+from contextlib import aclosing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from agent_box.sandbox.docker.engine import DockerEngine
+from agent_box.sandbox.engine import ImageSpec
+from agent_box.sandbox.errors import SandboxError
+from tests.support.docker_engine import drive, shell
+from tests.support.images import docker
+
+
+def obtain(home, name, lines=None, **options):
+    progress = ([] if lines is None else lines).append
+    return drive(home, lambda engine: engine.image(ImageSpec(name), progress, **options))
+
+
+def test_a_local_image_is_used_as_it_is(image, tmp_path):
+    lines = []
+    assert obtain(tmp_path, image, lines) == image
+    assert lines == []
+
+
+def test_the_default_image_has_a_toolchain(bare_image, derive, tmp_path):
+    base, lines = derive(bare_image, ""), []
+    script = (
+        "set -e; for each in git rg curl ps less; do $each --version; done; python3 -m pip --version;"
+        "python3 -m venv env; test -s /etc/ssl/certs/ca-certificates.crt;"
+        """printf '#include <stdio.h>\\nint main() { puts("compiled"); }' >a.c; cc a.c; ./a.out"""
+    )
+
+    async def default(progress):
+        async with aclosing(DockerEngine(tmp_path, default_base=base)) as engine:
+            return await engine.image(ImageSpec(), progress)
+
+    name = asyncio.run(default(lines.append))
+    try:
+        assert any(line.startswith("Adding git ripgrep python3 pip") for line in lines)
+        assert drive(tmp_path, lambda engine: shell(engine, name, script)).endswith("\ncompiled\n")
+        again = []
+        assert (asyncio.run(default(again.append)), again) == (name, [])
+    finally:
+        docker("rmi", "--force", name)
+
+
+def test_only_what_is_missing_is_added_and_only_once(image, derive, tmp_path):
+    # A ripgrep that only root can reach is of no use to the sandbox.
+    base = derive(
+        image,
+        "RUN mkdir /root/bin && cp /usr/bin/rg /root/bin && dpkg --purge ripgrep\n"
+        "ENV PATH=/root/bin:/usr/bin:/bin\nUSER nobody",
+    )
+    lines = []
+
+    async def together(engine):
+        return await asyncio.gather(*(engine.image(ImageSpec(base), lines.append, complete=True) for _ in range(3)))
+
+    [name] = set(drive(tmp_path, together))
+    try:
+        assert name.startswith("agent-box-sandbox:")
+        assert [line for line in lines if line.startswith("Adding")] == ["Adding ripgrep"]
+        assert sum(line.startswith("Building the sandbox") for line in lines) == 1
+        assert drive(tmp_path, lambda engine: shell(engine, name, "echo found | rg f")) == "found\n"
+        assert obtain(tmp_path, base) == name
+    finally:
+        docker("rmi", "--force", name)
+
+
+@pytest.mark.parametrize(
+    ("manager", "call"), [("apk", "add --no-cache git ripgrep"), ("microdnf", "install -y git ripgrep")]
+)
+def test_a_failed_build_shows_the_command_and_the_end_of_its_output(image, derive, tmp_path, manager, call):
+    base = derive(
+        image,
+        "RUN cd /usr/bin && rm apt-get git rg"
+        f""" && printf '#!/bin/sh\\necho refused "$@"; exit 9' >{manager} && chmod +x {manager}""",
+    )
+    with pytest.raises(SandboxError) as caught:
+        obtain(tmp_path, base, complete=True)
+    message = str(caught.value)
+    assert f"docker build --build-arg BASE={base}" in message
+    assert f"\nrefused {call}\n" in message
+    assert message.endswith("\nreturned a non-zero code: 9")
+    assert obtain(tmp_path, base) == base
+
+
+@pytest.mark.parametrize(
+    "name", ["", "two words", "../containers/json", "a?b", "Upper/Case:1", "name:", pytest.param("x" * 5000, id="long")]
+)
+def test_a_bad_name_is_refused(docker_engine, tmp_path, name):
+    with pytest.raises(SandboxError, match="is not a Docker image name"):
+        obtain(tmp_path, name)
+
+
+def test_an_unreachable_registry_suggests_a_local_image(docker_engine, tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(SandboxError, match=r"no registry is reachable \(`docker pull .*pass --image"):
+            obtain(tmp_path, f"127.0.0.1:{deaf.getsockname()[1]}/some/image:1")
+
+
+class Registry(BaseHTTPRequestHandler):
+    """Serves `server.files`, by the last part of the path."""
+
+    def do_GET(self):
+        body = self.server.files.get(self.path.rpartition("/")[2])
+        self.send_response(404 if body is None else 200)
+        if body is None:
+            body = b'{"errors": [{"code": "MANIFEST_UNKNOWN", "message": "manifest unknown"}]}'
+        self.send_header("Content-Type", MANIFEST if b"schemaVersion" in body else "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def handle(self):
+        if self.connection.recv(1, socket.MSG_PEEK) != b"\x16":  # Docker tries TLS first
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+
+MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+
+
+@pytest.fixture
+def registry(docker_engine):
+    """The address of a registry that holds one empty image, `tiny:1`."""
+    if sys.platform != "linux":
+        pytest.skip("the engine must share this machine's loopback")
+    files = {"": b"{}"}
+
+    def blob(kind, data):
+        digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
+        files[digest] = data
+        return {"mediaType": f"application/vnd.docker.{kind}", "size": len(data), "digest": digest}
+
+    layer = bytes(1024)
+    rootfs = {"type": "layers", "diff_ids": [blob("", layer)["digest"]]}
+    config = {"os": "linux", "architecture": docker("version", "--format", "{{.Server.Arch}}"), "rootfs": rootfs}
+    manifest = {
+        "schemaVersion": 2,
+        "mediaType": MANIFEST,
+        "config": blob("container.image.v1+json", json.dumps(config).encode()),
+        "layers": [blob("image.rootfs.diff.tar.gzip", gzip.compress(layer))],
+    }
+    files["1"] = json.dumps(manifest).encode()
+    blob("", files["1"])
+    with ThreadingHTTPServer(("127.0.0.1", 0), Registry) as server:
+        server.files = files
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_an_absent_image_is_pulled_with_progress(registry, tmp_path):
+    name, lines = f"{registry}/tiny:1", []
+    assert obtain(tmp_path, name, lines) == name
+    docker("rmi", name)
+    assert lines[0] == f"Pulling {name}"
+    assert "Downloaded newer image" in lines[-1]
+    with pytest.raises(SandboxError, match=r"Docker has no image .*tiny:2 and the registry offers none"):
+        obtain(tmp_path, f"{registry}/tiny:2")

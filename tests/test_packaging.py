@@ -1,0 +1,67 @@
+"""The project installs whole, from a wheel and from git, and runs away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+ROOMS = ("runner", "sandbox", "policies")
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def files(folder):
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return {str(path) for path in paths if "__pycache__" not in path.parts}
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A repo that holds the checkout as it stands, committed or not."""
+    copy = tmp_path_factory.mktemp("source")
+    for name in (*ROOMS, "src"):
+        shutil.copytree(ROOT / name, copy / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__", ".DS_*"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", "Dockerfile.sandbox", ".gitignore"):
+        shutil.copy(ROOT / name, copy)
+    environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    for arguments in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m Snapshot"):
+        run("git", *arguments.split(), cwd=copy, env=environment)
+    return copy
+
+
+def wheel(source, folder):
+    # By default, `build` makes the sdist and then the wheel from that.
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, source)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(source, _):
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("origin", [wheel, git_url])
+def test_an_install_is_whole_and_runs(source, tmp_path, origin):
+    site = tmp_path / "site"
+    pip = (sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--no-compile")
+    run(*pip, "--target", site, origin(source, tmp_path))
+
+    expected = {f"{room}/{name}" for room in ROOMS for name in files(source / room)}
+    assert files(site / "agent_box") == expected | {"__init__.py", "py.typed", "Dockerfile.sandbox"}
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"agent_box", "bin"}
+
+    # With -S no .pth file is read, so the dependencies are there but the editable checkout is not.
+    libraries = os.pathsep.join([str(site), sysconfig.get_path("purelib")])
+    outside = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": libraries}}
+    script = "from agent_box.sandbox.docker import images; print(images.__file__); print(images.dockerfile().decode())"
+    output = run(sys.executable, "-S", "-c", script, **outside)
+    assert output == f"{site}/agent_box/sandbox/docker/images.py\n{(source / 'Dockerfile.sandbox').read_text()}\n"
+    assert "Usage" in run(sys.executable, "-S", site / "bin/agent-box", "--help", **outside)
