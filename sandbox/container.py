@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from agent_box.sandbox import answers, boot, environment
 from agent_box.sandbox.channel import Channel, Stream
-from agent_box.sandbox.engine import OUTPUTS, WORKSPACE, Caps, ContainerSpec, Engine
+from agent_box.sandbox.engine import OUTPUTS, WORKSPACE, Caps, ContainerSpec, Engine, ImageSpec, Progress
 from agent_box.sandbox.errors import GuestError, MissingPrograms, SandboxDied, SandboxError
 from agent_box.sandbox.guest import frames
 
@@ -41,18 +41,28 @@ class Options:
     env: Mapping[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Tracking:
+    """Which files belong in a checkpoint."""
+
+    ignore: Mapping[str, str]  # gitignore text by folder
+    ignore_case: bool
+    guarded: Sequence[str]  # gitignore patterns for paths that are watched even if ignored
+    limits: Mapping[str, int]  # "files", "bytes" and "file_bytes"
+
+
 class Container:
     """Methods raise `GuestError` if the guest refuses, and `SandboxDied` if the container is gone."""
 
     hello: answers.Hello
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, channel: Channel, image: str, options: Options) -> None:
+        self._channel, self.image, self.options = channel, image, options
 
     @classmethod
     async def start(cls, engine: Engine, session: str, image: str, options: Options) -> Self:
         connection = await engine.start(ContainerSpec(session, image, boot.COMMAND, options.caps, options.read_only))
-        self = cls(Channel(connection))
+        self = cls(Channel(connection), image, options)
         try:
             await connection.write(boot.guest_code())
             await self._greet(options)
@@ -130,15 +140,9 @@ class Container:
     async def glob(self, pattern: str, path: str, capture: Capture) -> answers.Finished:
         return await self._ask("glob", answers.Finished, pattern=pattern, path=path, capture=asdict(capture))
 
-    async def track(
-        self,
-        ignore: Mapping[str, str],
-        guarded: Sequence[str],
-        limits: Mapping[str, int],
-        files: Mapping[str, tuple[str, str, int]] | None,
-    ) -> None:
+    async def track(self, tracking: Tracking, files: Mapping[str, tuple[str, str, int]] | None) -> None:
         """Says which files `changes` reports and, with `files`, what to compare them with."""
-        await self._ask("track", answers.Answer, ignore=ignore, guarded=guarded, limits=limits, files=files)
+        await self._ask("track", answers.Answer, files=files, **vars(tracking))
 
     async def put(self, files: Iterable[File], *, tracked: bool = True) -> None:
         """Writes and deletes files in the workspace. `changes` won't report these back."""
@@ -187,6 +191,14 @@ class Container:
         finally:
             if watchdog:
                 watchdog.cancel()
+
+
+async def launch(engine: Engine, session: str, spec: ImageSpec, options: Options, progress: Progress) -> Container:
+    """Tries the image as it is, which is quicker than asking what it holds, and adds what turns out to be missing."""
+    try:
+        return await Container.start(engine, session, await engine.image(spec, progress), options)
+    except MissingPrograms:
+        return await Container.start(engine, session, await engine.image(spec, progress, complete=True), options)
 
 
 async def _diff(stream: Stream) -> str:

@@ -5,6 +5,8 @@ import pytest
 
 from tests.support import images
 
+pytest_plugins = ["tests.support.project"]
+
 
 @pytest.fixture(scope="session")
 def docker_engine():

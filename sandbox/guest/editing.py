@@ -120,13 +120,18 @@ def diff(before: bytes, after: bytes) -> bytes:
     if old[-1] == new[-1] == "":
         del old[-1], new[-1]
     # difflib is slow on long files, so it sees only the part that differs.
-    head = max(0, len(os.path.commonprefix([old, new])) - _CONTEXT)
-    tail = max(0, len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]])) - 2 * _CONTEXT)
+    head = max(0, _same(old, new) - _CONTEXT)
+    tail = max(0, _same(old[head:][::-1], new[head:][::-1]) - 2 * _CONTEXT)
     hunks = list(difflib.unified_diff(old[head : len(old) - tail], new[head : len(new) - tail], lineterm=""))[2:]
     shift = re.compile(r"(?<=[-+])\d+")
     return "\n".join(
         shift.sub(lambda number: str(int(number[0]) + head), line) if line.startswith("@@") else line for line in hunks
     ).encode()
+
+
+def _same(old: list[str], new: list[str]) -> int:
+    """How many lines the two start with in common."""
+    return next((i for i, (one, other) in enumerate(zip(old, new)) if one != other), min(len(old), len(new)))
 
 
 def _load(path: str) -> bytes:

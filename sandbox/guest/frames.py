@@ -15,6 +15,8 @@ AMOUNT = struct.Struct(">I")
 MAX_FRAME = 1 << 20  # the most that the host takes from the guest at once
 WINDOW = 2 << 20  # unread DATA on one stream, in one direction, past which its sender waits
 
+SEARCH_SECONDS = 120  # the time limit of grep and glob
+
 # Files travel as pieces, many to a DATA frame. A large file is several pieces in a row.
 PIECE = struct.Struct(">B?HI")  # kind, last, length of the path, length of the content
 PIECE_BYTES = 256 << 10

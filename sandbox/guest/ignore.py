@@ -30,6 +30,7 @@ _CLASSES = {
     "upper": "A-Z",
     "xdigit": "0-9A-Fa-f",
 }
+_ENDING = re.compile(r"\*[^*?\[\\]+")
 _NEVER = "(?!)"
 
 
@@ -129,10 +130,17 @@ class _File:
         patterns = [pattern for pattern in reversed(self.patterns) if is_dir or not pattern.folders_only]
         ids = itertools.count()
         for negated, run in itertools.groupby(patterns, lambda pattern: pattern.negated):
+            endings: list[str] = []
             names: list[str] = []
             paths: list[str] = []
             for pattern in run:
-                (paths if pattern.anchored else names).append(_path_regex(pattern.parts, ids))
+                if not pattern.anchored and _ENDING.fullmatch(pattern.parts[0]):
+                    endings.append(pattern.parts[0][1:] + "/")
+                else:
+                    (paths if pattern.anchored else names).append(_path_regex(pattern.parts, ids))
+            if endings:
+                # Patterns like `*.o` are the commonest, and share one pass over the name.
+                names.append(f"[^/]*(?:{'|'.join(map(re.escape, endings))})")
             by_name, by_path = (re.compile("|".join(group) or _NEVER, self._flags) for group in (names, paths))
             yield negated, by_name, by_path
 

@@ -8,11 +8,11 @@ from typing import Any, Callable
 
 from .capture import Capture
 from .commands import Commands
+from .frames import SEARCH_SECONDS
 from .ignore import Rules
 from .reading import missing, require_regular
 from .streams import Refused, Stream
 
-_SECONDS = 120
 _LONG_LINE, _AROUND = 500, 120
 _MAX_ALTERNATIVES = 200
 _COMMON = ["--no-config", "--hidden", "--no-require-git", "--no-messages", "--null", "--sort=path"]
@@ -84,7 +84,7 @@ class Search:
             return not output.stopped
 
         argv = [self._ripgrep, *_COMMON, *flags, "--glob=!.git", "--", path]
-        outcome = self._commands.supervise(stream, argv, _SECONDS, take)
+        outcome = self._commands.supervise(stream, argv, SEARCH_SECONDS, take)
         output.add(rest)
         return {**outcome, "output": output.finish()}
 

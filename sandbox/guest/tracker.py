@@ -29,6 +29,7 @@ class Tracker:
         self,
         _: Stream,
         ignore: Mapping[str, str],
+        ignore_case: bool,
         guarded: Sequence[str],
         limits: Mapping[str, int],
         files: Mapping[str, Sequence[Any]] | None,
@@ -40,7 +41,7 @@ class Tracker:
                 for path, entry in files.items():
                     self._index.put(path, Known(*entry))
             guard = Rules({"": "\n".join(guarded)}, ignore_case=True)
-            self._scanner = Scanner(self._index, self._watch, Rules(ignore), guard)
+            self._scanner = Scanner(self._index, self._watch, Rules(ignore, ignore_case), guard)
             self._limits, self._watching = limits, False
 
     def put(self, stream: Stream, tracked: bool) -> None:

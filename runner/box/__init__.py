@@ -1,0 +1,1 @@
+"""Keeps a container and its workspace in step with the log."""

@@ -1,0 +1,88 @@
+"""Moves files between the store and a container."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+from agent_box.runner.workspace import limits
+from agent_box.runner.workspace.paths import is_safe
+from agent_box.runner.workspace.store import CHUNK_BYTES, BlobWriter, Store
+from agent_box.runner.workspace.tree import Change, Entry, Kind, Tree
+from agent_box.sandbox.container import Container, File
+
+LIMITS = {"files": limits.MAX_FILES, "bytes": limits.MAX_WORKSPACE_BYTES, "file_bytes": limits.MAX_FILE_BYTES}
+
+
+@dataclass
+class Report:
+    changes: list[Change] = field(default_factory=list)
+    oversize: list[str] = field(default_factory=list)  # changed, but past the limits of a checkpoint
+
+
+async def receive(container: Container, store: Store, tree: Tree, *, scan: bool) -> Report:
+    """How the container's files differ from `tree`. Their content is put in the store."""
+    receiver = _Receiver(store)
+    try:
+        await container.changes(receiver.take, scan=scan)
+    finally:
+        receiver.abort()
+    changes = [Change(path, tree.get(path), entry) for path, entry in sorted(receiver.entries.items())]
+    return Report([change for change in changes if change.before != change.after], sorted(receiver.oversize))
+
+
+def changed_files(store: Store, changes: Sequence[Change]) -> Iterator[File]:
+    """Deletions come first: a file may be giving way to a folder of its name."""
+    yield from ((change.path, "deleted", ()) for change in changes if change.after is None)
+    yield from tree_files(store, {change.path: change.after for change in changes if change.after})
+
+
+def tree_files(store: Store, tree: Tree) -> Iterator[File]:
+    return ((path, entry.kind, content) for path, entry, content in store.contents(tree))
+
+
+def plain_files(files: Sequence[tuple[str, bytes | Path]]) -> Iterator[File]:
+    for path, content in files:
+        if isinstance(content, bytes):
+            yield path, "file", (content,)
+        else:
+            with content.open("rb") as file:
+                yield path, "file", iter(partial(file.read, CHUNK_BYTES), b"")
+
+
+class _Receiver:
+    """Hashes what arrives and holds it to the limits itself, since the guest's word counts for nothing."""
+
+    def __init__(self, store: Store) -> None:
+        self.entries: dict[str, Entry | None] = {}
+        self.oversize: list[str] = []
+        self._store = store
+        self._writer: BlobWriter | None = None
+        self._files = self._bytes = self._file_bytes = 0
+
+    def take(self, path: str, kind: str, content: bytes, last: bool) -> None:
+        self._files += last
+        self._bytes += len(content)
+        self._file_bytes += len(content)
+        too_much = self._bytes > limits.MAX_WORKSPACE_BYTES or self._file_bytes > limits.MAX_FILE_BYTES
+        if too_much or self._files > 20 * limits.MAX_FILES:
+            raise ValueError("it sent more than a workspace may hold")
+        if last:
+            self._file_bytes = 0
+        if not is_safe(path):
+            return
+        if kind == "deleted":
+            self.entries[path] = None
+        elif kind == "oversize":
+            self.oversize.append(path)
+        else:
+            self._writer = self._writer or self._store.writer()
+            self._writer.write(content)
+            if last:
+                self.entries[path] = Entry(cast(Kind, kind), *self._writer.finish())
+                self._writer = None
+
+    def abort(self) -> None:
+        if self._writer:
+            self._writer.abort()

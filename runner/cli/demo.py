@@ -1,0 +1,73 @@
+"""`demo`: a scripted model fixes a small repo. Everything but the model is real."""
+
+import asyncio
+import sys
+import tempfile
+from pathlib import Path
+
+from agent_box.runner.cli.flags import Format
+from agent_box.runner.cli.running import drive
+from agent_box.runner.model.scripted import ScriptedModel, ScriptedReply, call, say
+from agent_box.runner.model.types import Request, ToolResult
+from agent_box.runner.settings import Settings
+
+PROMPT = "Fix the failing test."
+FILES = {
+    "stats.py": '''\
+def median(numbers):
+    """The middle value, or the mean of the two middle values."""
+    ordered = sorted(numbers)
+    middle = len(ordered) // 2
+    return ordered[middle]
+''',
+    "test_stats.py": """\
+import unittest
+
+from stats import median
+
+
+class MedianTest(unittest.TestCase):
+    def test_odd_count(self):
+        self.assertEqual(median([3, 1, 2]), 2)
+
+    def test_even_count(self):
+        self.assertEqual(median([4, 1, 3, 2]), 2.5)
+""",
+}
+_BUG = "    return ordered[middle]\n"
+_FIX = "    if len(ordered) % 2 == 0:\n        return (ordered[middle - 1] + ordered[middle]) / 2\n" + _BUG
+_TEST = "python3 -m unittest"
+
+
+def script() -> ScriptedModel:
+    return ScriptedModel(
+        call("bash", "I'll run the tests to see what fails.", command=_TEST),
+        call("read", "The even case is wrong. Let me read the code.", path="stats.py"),
+        call("edit", "It never averages the two middle values.", path="stats.py", old_string=_BUG, new_string=_FIX),
+        call("bash", command=_TEST),
+        _conclude,
+        name="demo",
+    )
+
+
+def _conclude(request: Request) -> ScriptedReply:
+    tests = request.messages[-1]
+    if isinstance(tests, ToolResult) and not tests.is_error:
+        return say("Fixed: `median` now averages the two middle values of an even count, and both tests pass.")
+    return say("The tests still fail, which they should not. `agent-box doctor` may say why.")
+
+
+def run_demo(image: str | None, output: Format) -> int:
+    print("This demo's model is scripted. The container, the tools and the merge back are real.", file=sys.stderr)
+    print(f"\n> {PROMPT}\n", file=sys.stderr)
+    with tempfile.TemporaryDirectory(prefix="agent-box-demo-") as folder:
+        for name, content in FILES.items():
+            Path(folder, name).write_text(content)
+        settings = Settings(Path(folder), "auto", image=image)
+        code = asyncio.run(drive(settings, PROMPT, output, model=script(), remove=True))
+    if code == 0:
+        print(
+            '\nNext: set a provider\'s key and, in your own repo, try: agent-box run "fix the failing test"',
+            file=sys.stderr,
+        )
+    return code

@@ -1,0 +1,74 @@
+"""`doctor`: tries each thing that a run needs, and says how to mend what fails."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import shutil
+import sys
+from pathlib import Path
+
+from agent_box.runner.errors import UsageError
+from agent_box.runner.home import Home
+from agent_box.runner.model.registry import ModelSettings, open_model
+from agent_box.runner.ui.safe import stripped
+from agent_box.runner.workspace.git import git_text
+from agent_box.sandbox.container import Capture, Container, Options, launch
+from agent_box.sandbox.docker.engine import DockerEngine
+from agent_box.sandbox.engine import ImageSpec
+from agent_box.sandbox.errors import GuestError, SandboxError
+
+# Each command succeeds in a sound sandbox.
+_PROBES = {
+    "not root": '[ "$(id -u)" != 0 ]',
+    "no capabilities": "[[ $(< /proc/self/status) =~ CapEff:.0{16} ]]",
+    "no new privileges": "[[ $(< /proc/self/status) =~ NoNewPrivs:.1 ]]",
+    "no network": "mapfile routes < /proc/net/route; (( ${#routes[@]} <= 1 ))",
+    "writable workspace": ": > /workspace/probe",
+}
+
+
+def run_doctor(image: str | None, model: str | None, base_url: str | None) -> int:
+    home = Home.find()
+    try:
+        _say("ok", "git", git_text(Path("/"), "--version"))
+        _say("ok", "state", f"{home.folder}, with {shutil.disk_usage(home.make()).free / 2**30:,.0f} GiB free")
+    except UsageError as error:
+        _say("FAIL", "host", str(error))
+        return 2
+    try:
+        info = open_model(ModelSettings(model, base_url), os.environ).info
+        _say("ok", "model", f"{info.provider}/{info.name} at {info.settings['base_url'].value} (not contacted)")
+    except UsageError as error:
+        _say("note", "model", str(error))
+    try:
+        asyncio.run(_try_sandbox(home, ImageSpec(image or os.environ.get("AGENT_BOX_IMAGE") or None)))
+    except (SandboxError, GuestError) as error:
+        _say("FAIL", "sandbox", str(error))
+        return 7
+    return 0
+
+
+async def _try_sandbox(home: Home, spec: ImageSpec) -> None:
+    engine, session = DockerEngine(home.folder), f"doctor-{secrets.token_hex(4)}"
+    try:
+        _say("ok", "engine", await engine.describe())
+        container = await launch(engine, session, spec, Options(), lambda line: print(stripped(line), file=sys.stderr))
+        _say("ok", "image", container.image)
+        await _probe(container)
+        await container.close()
+    finally:
+        with contextlib.suppress(SandboxError):
+            await engine.remove(session)
+        await engine.aclose()
+
+
+async def _probe(container: Container) -> None:
+    failed = [name for name, probe in _PROBES.items() if (await container.run(probe, 30, Capture())).exit_code != 0]
+    if failed:
+        raise SandboxError(f"A container failed these checks: {', '.join(failed)}; use an engine that enforces them.")
+    _say("ok", "sandbox", ", ".join(_PROBES))
+
+
+def _say(verdict: str, subject: str, text: str) -> None:
+    print(f"{verdict:<5}{subject:<9}{stripped(text)}", flush=True)

@@ -1,0 +1,66 @@
+"""The flags of `run`, which other commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from typer import Option
+
+
+class Mode(StrEnum):
+    READ_ONLY = "read-only"
+    ASK = "ask"
+    EDIT = "edit"
+    AUTO = "auto"
+
+
+class Changes(StrEnum):
+    APPLY = "apply"
+    KEEP = "keep"
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Repo = Annotated[Path, Option(metavar="DIR", help="A git repo, a folder inside one, or a plain folder.")]
+Image = Annotated[str | None, Option(metavar="NAME", help="The sandbox's image. Also AGENT_BOX_IMAGE.")]
+ModelName = Annotated[str | None, Option(metavar="PROVIDER/NAME", help="Default: the provider whose key is set.")]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="The provider's address, ending in /v1 or its like.")]
+Output = Annotated[Format, Option(help="text: the answer on stdout, progress on stderr. json: the result alone.")]
+
+
+def _number(text: str) -> Any:
+    return Option(min=1, metavar="N", help=text)
+
+
+class RunFlags(NamedTuple):
+    repo: Repo = Path()
+    mode: Annotated[Mode, Option(help="What the agent may do without asking.")] = Mode.ASK
+    model: ModelName = None
+    base_url: BaseUrl = None
+    image: Image = None
+    changes: Annotated[Changes, Option(help="Put changes in the working tree, or keep them.")] = Changes.APPLY
+    output: Output = Format.TEXT
+    max_steps: Annotated[int, _number("Stop after this many model requests.")] = 200
+    context_window: Annotated[int | None, _number("The model's window, in tokens.")] = None
+    max_output_tokens: Annotated[int | None, _number("The longest reply, in tokens.")] = None
+    reasoning: Annotated[str | None, Option(metavar="EFFORT", help="Such as low, medium or high.")] = None
+
+
+def with_run_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Turns a command's `flags: RunFlags` parameter into one option for each field."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        command(flags=RunFlags(**{name: arguments.pop(name) for name in RunFlags._fields}), **arguments)
+
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "flags"]
+    shared = [each.replace(kind=each.KEYWORD_ONLY) for each in inspect.signature(RunFlags).parameters.values()]
+    wrapper.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
+    return wrapper

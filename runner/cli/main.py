@@ -1,0 +1,72 @@
+"""The commands and their flags. Each imports its work only when it runs, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from agent_box import __version__
+from agent_box.runner.cli import flags as f
+from agent_box.runner.errors import UsageError
+from agent_box.sandbox.errors import SandboxError
+
+app = typer.Typer(
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"agent-box {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Hand a repo to a coding agent without handing over the machine."""
+
+
+@app.command()
+@f.with_run_flags
+def run(
+    prompt: Annotated[str, typer.Argument(help="The task, or - to read it from standard input.")],
+    *,
+    flags: f.RunFlags,
+) -> None:
+    """Give the agent a task. Its tools run in a container."""
+    from agent_box.runner.cli.running import run_prompt
+
+    raise typer.Exit(run_prompt(prompt, flags))
+
+
+@app.command()
+def demo(image: f.Image = None, output: f.Output = f.Format.TEXT) -> None:
+    """Watch a scripted model fix a small repo. Needs no key."""
+    from agent_box.runner.cli.demo import run_demo
+
+    raise typer.Exit(run_demo(image, output))
+
+
+@app.command()
+def doctor(image: f.Image = None, model: f.ModelName = None, base_url: f.BaseUrl = None) -> None:
+    """Check git, Docker, the sandbox and the model's settings."""
+    from agent_box.runner.cli.doctor import run_doctor
+
+    raise typer.Exit(run_doctor(image, model, base_url))
+
+
+def main() -> None:
+    try:
+        app(prog_name="agent-box")
+    except (UsageError, SandboxError) as error:
+        from agent_box.runner.ui.safe import stripped
+
+        print(f"agent-box: {stripped(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 7)

@@ -1,0 +1,41 @@
+"""Where agent-box keeps its state."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from agent_box.runner.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Home:
+    folder: Path
+
+    @classmethod
+    def find(cls) -> "Home":
+        named = os.environ.get("AGENT_BOX_HOME")
+        return cls(Path(os.path.abspath(os.path.expanduser(named or platformdirs.user_state_dir("agent-box")))))
+
+    def make(self, *parts: str) -> Path:
+        """A folder in the home, which only this user can read: logs hold source code."""
+        folder = self.folder
+        try:
+            for part in ("", *parts):
+                folder /= part
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"The state folder {folder} can't be made ({error.strerror}); set AGENT_BOX_HOME to a writable folder."
+            ) from None
+        return folder
+
+    def session(self, session: str) -> Path:
+        return self.folder / "sessions" / session
+
+    def log(self, session: str) -> Path:
+        return self.session(session) / "events.jsonl"
+
+    def journal(self, session: str) -> Path:
+        return self.make("journals") / f"{session}.json"

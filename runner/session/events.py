@@ -1,0 +1,252 @@
+"""Everything that can happen in a session. The log holds these, and all else is derived from them."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from agent_box.runner.model.types import AssistantMessage, Chunk, Setting, ToolSpec, Usage
+from agent_box.runner.workspace.tree import Change
+
+FORMAT = 1
+
+Status = Literal[
+    "completed", "failed", "diverged", "blocked", "limit", "loop",
+    "model_error", "sandbox_error", "conflict", "interrupted"
+]  # fmt: skip
+Who = Literal["agent", "user"]
+
+
+@dataclass(frozen=True)
+class SessionStarted:
+    """The first line of every log."""
+
+    format: int
+    version: str
+    session: str
+    repo: str
+    type: Literal["session_started"] = "session_started"
+
+
+@dataclass(frozen=True)
+class RunStarted:
+    """One invocation, with the settings that it runs under."""
+
+    settings: dict[str, Any]
+    type: Literal["run_started"] = "run_started"
+
+
+@dataclass(frozen=True)
+class WorkspaceOpened:
+    """The files that the session starts with."""
+
+    tree: str  # a digest in the repo's store
+    git: dict[str, Any]  # how to make the sandbox's .git
+    type: Literal["workspace_opened"] = "workspace_opened"
+
+
+@dataclass(frozen=True)
+class IgnoreRulesSet:
+    rules: str  # the digest of a JSON object: gitignore text by folder
+    ignore_case: bool
+    type: Literal["ignore_rules_set"] = "ignore_rules_set"
+
+
+@dataclass(frozen=True)
+class TurnStarted:
+    type: Literal["turn_started"] = "turn_started"
+
+
+@dataclass(frozen=True)
+class MessageAdded:
+    """A user-role message: the user's words, or the runner's."""
+
+    text: str
+    source: Literal["user", "context"]
+    type: Literal["message_added"] = "message_added"
+
+
+@dataclass(frozen=True)
+class HeaderSet:
+    """All of a request but its history. It holds until the next one."""
+
+    provider: str
+    model: str
+    system: str
+    tools: tuple[ToolSpec, ...]
+    settings: dict[str, Setting]
+    type: Literal["header_set"] = "header_set"
+
+
+@dataclass(frozen=True)
+class StepStarted:
+    step: int
+    type: Literal["step_started"] = "step_started"
+
+
+@dataclass(frozen=True)
+class ModelReplied:
+    step: int
+    message: AssistantMessage
+    finish: str
+    usage: Usage
+    chunks: tuple[Chunk, ...]
+    type: Literal["model_replied"] = "model_replied"
+
+
+@dataclass(frozen=True)
+class StepFailed:
+    """An attempt that leaves nothing in the history."""
+
+    step: int
+    error: str
+    kind: str
+    usage: Usage
+    chunks: tuple[Chunk, ...]
+    type: Literal["step_failed"] = "step_failed"
+
+
+@dataclass(frozen=True)
+class Denial:
+    tool: str
+    target: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Decided:
+    """The policy's word on a call, and the user's if they were asked."""
+
+    step: int
+    tool: str
+    target: str
+    verdict: Literal["allow", "ask", "deny"]
+    reason: str
+    answer: Literal["yes", "no", "unavailable"] | None = None
+    type: Literal["decided"] = "decided"
+
+    @property
+    def allowed(self) -> bool:
+        return self.verdict == "allow" or self.answer == "yes"
+
+
+@dataclass(frozen=True)
+class CallStarted:
+    step: int
+    call_id: str
+    tool: str
+    target: str
+    type: Literal["call_started"] = "call_started"
+
+
+@dataclass(frozen=True)
+class CallFinished:
+    step: int
+    call_id: str
+    text: str  # exactly what the model is told
+    is_error: bool = False
+    exit_code: int | None = None
+    output: str | None = None  # the managed file, if there is one
+    type: Literal["call_finished"] = "call_finished"
+
+
+@dataclass(frozen=True)
+class FilesChanged:
+    """A checkpoint: how the sandbox's files differ from the last one."""
+
+    step: int
+    who: Who
+    changes: tuple[Change, ...]
+    shared: tuple[Change, ...] = ()  # for the user's edits: how the working tree had changed
+    type: Literal["files_changed"] = "files_changed"
+
+
+@dataclass(frozen=True)
+class Applied:
+    changes: tuple[Change, ...]  # the sandbox's changes that were delivered
+    writes: tuple[Change, ...]  # what that did to the working tree, after merging
+    type: Literal["applied"] = "applied"
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the user should know."""
+
+    text: str
+    type: Literal["notice"] = "notice"
+
+
+@dataclass(frozen=True)
+class TurnFinished:
+    status: Status
+    error: str | None = None
+    type: Literal["turn_finished"] = "turn_finished"
+
+
+Event = (
+    SessionStarted
+    | RunStarted
+    | WorkspaceOpened
+    | IgnoreRulesSet
+    | TurnStarted
+    | MessageAdded
+    | HeaderSet
+    | StepStarted
+    | ModelReplied
+    | StepFailed
+    | Decided
+    | CallStarted
+    | CallFinished
+    | FilesChanged
+    | Applied
+    | Notice
+    | TurnFinished
+)
+
+
+@dataclass(frozen=True)
+class Streaming:
+    """A chunk, as it arrives."""
+
+    step: int
+    chunk: Chunk
+    type: Literal["streaming"] = "streaming"
+
+
+@dataclass(frozen=True)
+class Running:
+    """The end of a running command's output so far."""
+
+    tail: str
+    type: Literal["running"] = "running"
+
+
+@dataclass(frozen=True)
+class Preparing:
+    """A line of progress from an image's build."""
+
+    line: str
+    type: Literal["preparing"] = "preparing"
+
+
+Live = Streaming | Running | Preparing  # shown to subscribers, but not logged
+
+
+@dataclass(frozen=True)
+class Tokens:
+    input_tokens: int = 0
+    cached_input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one invocation came to."""
+
+    session: str
+    status: Status
+    text: str = ""
+    steps: int = 0
+    error: str | None = None
+    usage: Tokens = field(default_factory=Tokens)
+    cost_usd: float | None = None
+    changed_files: tuple[str, ...] = ()
+    denials: tuple[Denial, ...] = ()

@@ -1,0 +1,81 @@
+"""Keeps results within the model's window, without ever cutting one silently."""
+
+import codecs
+from collections.abc import Sequence
+
+from agent_box.runner.phrases import count
+from agent_box.sandbox.answers import Output
+
+BYTES_PER_TOKEN = 4
+MAX_RESULT_BYTES = 32_000
+MIN_RESULT_BYTES = 600  # less could not name the file that holds the rest
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+
+
+class StepBudget:
+    """Shares half of the window among a step's results. What one leaves unused goes to the later ones."""
+
+    def __init__(self, window: int, calls: int) -> None:
+        self._most = min(MAX_RESULT_BYTES, window * BYTES_PER_TOKEN // 8)
+        self._left, self._calls = window * BYTES_PER_TOKEN // 2, calls
+
+    def next(self) -> int:
+        return max(MIN_RESULT_BYTES, min(self._most, self._left // self._calls))
+
+    def spend(self, text: str) -> None:
+        self._left -= len(text.encode())
+        self._calls -= 1
+
+
+def body_room(budget: int) -> int:
+    """The part of a result's budget that its body can count on. The rest is for notes."""
+    return budget - min(1500, budget // 4)
+
+
+def as_output(text: str) -> Output:
+    data = text.encode(errors="replace")
+    return Output.model_construct(
+        head=data, tail=b"", size=len(data), lines=len(data.splitlines()), saved=False, stopped=""
+    )
+
+
+def fits(output: Output, budget: int) -> bool:
+    return not output.tail and len(output.head.decode(errors="replace").encode()) <= body_room(budget)
+
+
+def render(output: Output, notes: Sequence[str], budget: int, path: str | None) -> str:
+    """The result's text, in at most `budget` bytes. `path` holds the whole output, if it doesn't fit."""
+    ending = "\n".join(f"[{note}]" for note in notes).encode(errors="replace")
+    if fits(output, budget):
+        body = output.head.decode(errors="replace").removesuffix("\n")
+    else:
+        body = _preview(output, max(budget - len(ending) - 1, budget // 2), path)
+    room = budget - len(body.encode()) - 1
+    last = ending.decode() if len(ending) <= room else _start(ending, room - 4) + "…]"
+    return "\n".join(filter(None, (body, last))) or "(no output)"
+
+
+def _preview(output: Output, room: int, path: str | None) -> str:
+    size = f"{output.size:,} bytes" + (f" in {count(output.lines, 'line')}" if output.lines else "")
+    where = f"All of it is in {path} (use read or grep)" if path else "The rest could not be saved"
+    title, gap = f"[The output is {size}. {where}. Its start and end follow.]", "[...]"
+    room -= len(title.encode()) + len(gap) + 3
+    # Errors and summaries come last, so the end gets the larger share.
+    start = _start(output.head, room * 2 // 5)
+    end = _end(output.tail or output.head, room * 3 // 5).removesuffix("\n")
+    whole_lines, _, cut_line = start.rpartition("\n")
+    start = whole_lines if len(cut_line) < len(whole_lines) else start
+    cut_line, _, whole_lines = end.partition("\n")
+    end = whole_lines if len(cut_line) < len(whole_lines) else end
+    return "\n".join((title, start, gap, end))
+
+
+def _start(data: bytes, room: int) -> str:
+    """Cut between characters. It is cut twice because each undecodable byte grows to three."""
+    text = codecs.utf_8_decode(data[: max(room, 0)], "replace", False)[0]
+    return text.encode()[: max(room, 0)].decode(errors="ignore")
+
+
+def _end(data: bytes, room: int) -> str:
+    text = data[-max(room, 1) :].lstrip(_CONTINUATION_BYTES).decode(errors="replace")
+    return text.encode()[-max(room, 1) :].decode(errors="ignore")

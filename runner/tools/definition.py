@@ -1,0 +1,64 @@
+"""What a tool is: typed arguments, what a call would touch, and how to run it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from agent_box.policies.policy import Effect
+from agent_box.runner.model.types import ToolSpec
+from agent_box.sandbox.answers import Output
+from agent_box.sandbox.container import Capture, Container
+
+
+class Arguments(BaseModel):
+    # An unknown argument is refused and not dropped: a command that ignored its `cwd` would run in the wrong place.
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, frozen=True, allow_inf_nan=False)
+
+
+A = TypeVar("A", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Context:
+    container: Container
+    capture: Capture  # its `keep` is the room for this call's result
+    on_output: Callable[[bytes], None] | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    body: str | Output
+    notes: tuple[str, ...] = ()  # always reach the model, however the body is cut
+    is_error: bool = False
+    exit_code: int | None = None
+
+
+class Tool(ABC, Generic[A]):
+    effect: ClassVar[Effect]
+    name: str
+    description: str
+    arguments: type[A]
+
+    @abstractmethod
+    async def target(self, arguments: A, context: Context) -> str:
+        """What the policy judges: a command line, or an absolute path with its links followed."""
+
+    @abstractmethod
+    async def run(self, arguments: A, target: str, context: Context) -> Outcome: ...
+
+    async def preview(self, arguments: A, target: str, context: Context) -> str | None:
+        """The diff that a call would make, for whoever approves it."""
+        return None
+
+    def spec(self) -> ToolSpec:
+        schema = self.arguments.model_json_schema()
+        schema["properties"] = {name: _plain(part) for name, part in schema.get("properties", {}).items()}
+        return ToolSpec(self.name, self.description, _plain(schema))
+
+
+def _plain(schema: dict[str, Any]) -> dict[str, Any]:
+    """Without what costs tokens and tells a model nothing."""
+    return {key: value for key, value in schema.items() if key != "title" and (key, value) != ("default", "")}

@@ -1,0 +1,72 @@
+"""Which tools the model sees, and the way from its words to a call that can run."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+
+from agent_box.policies.policy import Policy
+from agent_box.runner.model.types import ToolCall, ToolSpec
+from agent_box.runner.phrases import shorten
+from agent_box.runner.tools.definition import Tool
+from agent_box.runner.tools.files import Edit, Read, Write
+from agent_box.runner.tools.search import Glob, Grep
+from agent_box.runner.tools.shell import Bash
+
+
+class BadCall(Exception):
+    """The message tells the model how to correct the call."""
+
+
+def built_in() -> list[Tool[Any]]:
+    return [Bash(), Read(), Write(), Edit(), Grep(), Glob()]
+
+
+class Registry:
+    def __init__(self, tools: Iterable[Tool[Any]], policy: Policy) -> None:
+        tools = list(tools)
+        self._offered = {tool.name: tool for tool in tools if policy.offers(tool.name, tool.effect)}
+        self.withheld = {tool.name for tool in tools} - set(self._offered)
+
+    def specs(self) -> tuple[ToolSpec, ...]:
+        return tuple(tool.spec() for tool in self._offered.values())
+
+    def parse(self, call: ToolCall) -> tuple[Tool[Any], BaseModel]:
+        tool = self._offered.get(call.name)
+        if tool is None:
+            near = difflib.get_close_matches(call.name.lower()[:100], self._offered, 1)
+            hint = f" Did you mean {near[0]}?" if near else ""
+            raise BadCall(f"There is no tool named {shorten(call.name, 100)!r}.{hint} The tools are: {self.names()}.")
+        try:
+            return tool, tool.arguments.model_validate(_fields(call))
+        except ValidationError as error:
+            raise BadCall(_explain(tool, error)) from None
+
+    def names(self) -> str:
+        return ", ".join(self._offered) or "none"
+
+
+def _fields(call: ToolCall) -> dict[str, object]:
+    again = "Nothing was run. Send the call again with one JSON object as its arguments."
+    try:
+        fields = from_json(call.arguments.strip() or "null")
+    except ValueError as error:
+        raise BadCall(f"The arguments are not valid JSON ({error}). {again}") from None
+    if not isinstance(fields, dict | None):
+        raise BadCall(f"The arguments are JSON, but not an object. {again}")
+    return {name: value for name, value in (fields or {}).items() if value is not None}
+
+
+def _explain(tool: Tool[Any], error: ValidationError) -> str:
+    words = {"missing": "is required", "extra_forbidden": "is not an argument of this tool"}
+    problems = [
+        f"`{shorten('.'.join(map(str, problem['loc'])), 60) or 'arguments'}` "
+        + words.get(problem["type"], f"is wrong: {problem['msg'].removeprefix('Value error, ')}")
+        for problem in error.errors()[:8]
+    ]
+    usage = ", ".join(
+        name + ("" if field.is_required() else " (optional)") for name, field in tool.arguments.model_fields.items()
+    )
+    return f"Nothing was run: {'; '.join(problems)}. {tool.name} takes: {usage}."

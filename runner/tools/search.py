@@ -1,0 +1,56 @@
+"""The tools that search the workspace."""
+
+from pydantic import Field
+
+from agent_box.runner.tools.definition import Context, Outcome
+from agent_box.runner.tools.files import PathArguments, PathTool, Word, relative
+from agent_box.runner.tools.shell import what_stopped
+from agent_box.sandbox.answers import Finished
+from agent_box.sandbox.guest.frames import SEARCH_SECONDS
+
+
+class SearchArguments(PathArguments):
+    pattern: Word = Field(min_length=1, max_length=20_000)
+    path: Word = Field(".", max_length=4096, description="Where to look.")
+
+
+class GrepArguments(SearchArguments):
+    glob: Word = Field("", max_length=4096, description="Only files like this, such as *.py.")
+    ignore_case: bool = False
+
+
+class Grep(PathTool[GrepArguments]):
+    name = "grep"
+    effect = "read"
+    arguments = GrepArguments
+    description = (
+        "Search a file or folder for a regular expression (ripgrep syntax), and list `path:line:text`. Skips binary "
+        "files and those that git ignores. In a very long line it shows the text around each match, and the column."
+    )
+
+    async def run(self, arguments: GrepArguments, target: str, context: Context) -> Outcome:
+        pattern, glob, path = arguments.pattern, arguments.glob, relative(target)
+        done = await context.container.grep(pattern, path, glob, arguments.ignore_case, context.capture)
+        return _outcome(done, context, "No matches.")
+
+
+class Glob(PathTool[SearchArguments]):
+    name = "glob"
+    effect = "read"
+    arguments = SearchArguments
+    description = (
+        "List files by name, sorted. A pattern without a slash (`*.py`) matches at any depth; one with a slash "
+        "(`src/**/*.{ts,tsx}`) starts at `path`. Skips files that git ignores."
+    )
+
+    async def run(self, arguments: SearchArguments, target: str, context: Context) -> Outcome:
+        done = await context.container.glob(arguments.pattern, relative(target), context.capture)
+        return _outcome(done, context, "No files match.")
+
+
+def _outcome(done: Finished, context: Context, nothing: str) -> Outcome:
+    notes = tuple(what_stopped(done, context.capture, SEARCH_SECONDS))
+    failed = done.exit_code not in (0, 1)  # ripgrep exits with 1 if it finds nothing
+    return Outcome(
+        done.output if done.output.size or notes else nothing, notes, failed and bool(done.output.size or notes)
+    )

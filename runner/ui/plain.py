@@ -1,0 +1,78 @@
+"""Progress as plain lines."""
+
+from typing import TextIO
+
+from agent_box.runner.model.types import TextChunk
+from agent_box.runner.phrases import count, shorten, some
+from agent_box.runner.session import events as ev
+from agent_box.runner.ui.safe import spelt_out, stripped
+
+_RESULT_LINES = 4
+_WIDTH = 200
+
+
+class PlainProgress:
+    """With `quiet`, only what the user must know. With `stream`, the model's words as they come."""
+
+    def __init__(self, out: TextIO, *, quiet: bool = False, stream: bool = False) -> None:
+        self._out, self._quiet, self._stream = out, quiet, stream
+        self._mid_line = False
+        self._applied: set[str] = set()
+
+    def __call__(self, event: ev.Event | ev.Live) -> None:
+        match event:
+            case ev.Notice():
+                self._line(f"note: {event.text}")
+            case ev.Preparing():
+                self._line(f"  {event.line}")
+            case _ if self._quiet:
+                pass
+            case ev.Streaming(chunk=TextChunk(text)) if self._stream and text:
+                self._out.write(stripped(text))
+                self._out.flush()
+                self._mid_line = not text.endswith("\n")
+            case ev.ModelReplied() if not self._stream and event.message.calls and event.message.text.strip():
+                self._line(event.message.text.strip())
+            case ev.ModelReplied() | ev.StepFailed():
+                self._end_line()
+            case ev.CallStarted():
+                self._line(f"● {event.tool} {_one_line(event.target)}")
+            case ev.Decided() if not event.allowed:
+                self._line(f"✗ {event.tool} {_one_line(event.target)}")
+            case ev.CallFinished():
+                self._result(event.text.splitlines())
+            case ev.Applied():
+                self._applied.update(change.path for change in event.changes)
+
+    def summary(self, result: ev.Result) -> None:
+        if not self._quiet:
+            self._line("")
+            applied = [path for path in result.changed_files if path in self._applied]
+            kept = [path for path in result.changed_files if path not in self._applied]
+            if applied:
+                self._line(f"Changed {count(len(applied), 'file')}: {some(applied, 10)}")
+            if kept:
+                self._line(f"Kept in the session, not applied: {some(kept, 10)}")
+            tokens = f"{result.usage.input_tokens:,} tokens in, {result.usage.output_tokens:,} out"
+            self._line(f"Session {result.session}: {result.status}, {count(result.steps, 'step')}, {tokens}")
+        if result.error:
+            self._line(f"agent-box: {result.error}")
+
+    def _result(self, lines: list[str]) -> None:
+        if len(lines) > _RESULT_LINES + 1:
+            lines = [f"… {count(len(lines) - _RESULT_LINES, 'more line')}", *lines[-_RESULT_LINES:]]
+        for line in lines:
+            self._line(f"  │ {shorten(line, _WIDTH)}")
+
+    def _line(self, text: str) -> None:
+        self._end_line()
+        print(stripped(text), file=self._out, flush=True)
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            print(file=self._out, flush=True)
+        self._mid_line = False
+
+
+def _one_line(text: str) -> str:
+    return shorten(spelt_out(text[: _WIDTH + 1]).replace("\n", "\\n"), _WIDTH)

@@ -1,0 +1,16 @@
+"""Keeps outside text from steering the terminal."""
+
+import re
+
+_CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
+_SEQUENCE_OR_CONTROL = re.compile(rf"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[{_CONTROLS}]")
+
+
+def stripped(text: str) -> str:
+    """For reading: without escape sequences, control characters and marks that reorder text."""
+    return _SEQUENCE_OR_CONTROL.sub("", text)
+
+
+def spelt_out(text: str) -> str:
+    """For approving: nothing is dropped, and whatever could not be seen is written as its escape."""
+    return re.sub(r"[^\n\t -~]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text)
