@@ -34,7 +34,7 @@ _FROM_FILES = f"""\
 export GIT_AUTHOR_NAME={_NAME} GIT_AUTHOR_EMAIL={_EMAIL} GIT_AUTHOR_DATE='946684800 +0000'
 export GIT_COMMITTER_NAME={_NAME} GIT_COMMITTER_EMAIL={_EMAIL} GIT_COMMITTER_DATE='946684800 +0000'
 git read-tree --empty
-git -c core.safecrlf=false -c core.bigFileThreshold=1 -c core.compression=1 add --all --force
+git -c core.safecrlf=false -c core.compression=1 add --all --force
 tree=$(git write-tree)
 commit=$(git commit-tree --no-gpg-sign -m 'Start of the session' "$tree")
 git update-ref HEAD "$commit\""""

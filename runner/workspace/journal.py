@@ -8,8 +8,8 @@ import errno
 import json
 import os
 import stat
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -149,14 +149,11 @@ class _Run:
     def _stage(self, write: Change, entry: Entry) -> str:
         """Write the content to the nearest folder that exists, and return that folder."""
         folder = next(filter(self._disk.is_folder, parents(write.path)), "")
-        try:
-            with self._disk.folder(folder) as handle:
-                if entry.kind == "link":
-                    os.symlink(self._store.get(entry.digest), self._temporary(write), dir_fd=handle)
-                else:
-                    self._write_file(handle, write, entry)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, write.path) from None
+        with _naming(write.path), self._disk.folder(folder) as handle:
+            if entry.kind == "link":
+                os.symlink(self._store.get(entry.digest), self._temporary(write), dir_fd=handle)
+            else:
+                self._write_file(handle, write, entry)
         return folder
 
     def _write_file(self, folder: int, write: Change, entry: Entry) -> None:
@@ -177,14 +174,18 @@ class _Run:
 
     def _delete(self, write: Change) -> None:
         self._expect(write)
-        with self._disk.parent(write.path) as (handle, name):
+        with _naming(write.path), self._disk.parent(write.path) as (handle, name):
             os.unlink(name, dir_fd=handle)
 
     def _place(self, write: Change, staged_in: str) -> None:
         self._expect(write)
         if write.before is None:
             self._make_room(write.path)
-        with self._disk.folder(staged_in) as origin, self._disk.parent(write.path, create=True) as (handle, name):
+        with (
+            _naming(write.path),
+            self._disk.folder(staged_in) as origin,
+            self._disk.parent(write.path, create=True) as (handle, name),
+        ):
             if write.before is None and os.access(name, os.F_OK, dir_fd=handle, follow_symlinks=False):
                 raise _Changed(write.path)  # Under another spelling
             os.replace(self._temporary(write), name, src_dir_fd=origin, dst_dir_fd=handle)
@@ -228,6 +229,16 @@ class _Run:
     def _mark(self, phase: bytes) -> None:
         with self._journal.open("r+b") as file:
             file.write(phase)
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    """Have errors name the whole path, rather than its last part or a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = path
+        raise
 
 
 def _with_executable(mode: int, executable: bool) -> int:

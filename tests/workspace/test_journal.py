@@ -123,3 +123,13 @@ def test_permissions(tmp_path, store):
 def test_a_damaged_journal_is_named(tmp_path):
     with pytest.raises(UsageError, match="journal is damaged"):
         recover(write(tmp_path, {"journal": "M{"}) / "journal")
+
+
+@pytest.mark.skipif(os.getuid() == 0, reason="root may write anywhere")
+def test_a_read_only_folder_rolls_back(tmp_path, store):
+    folder = write(tmp_path / "work", BEFORE)
+    (folder / "to_file").chmod(0o555)
+    with pytest.raises(UsageError, match=r"Nothing was applied.*'to_file/a': Permission denied"):
+        commit_plan(Source(folder, None), store, changes_of(store, BEFORE, AFTER), tmp_path / "journal", NOTE)
+    (folder / "to_file").chmod(0o755)
+    assert on_disk(store, folder) == tree_of(store, BEFORE)
