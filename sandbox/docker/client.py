@@ -5,7 +5,7 @@ import os
 import socket
 import ssl
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,6 +29,13 @@ LOCAL = "unix:///var/run/docker.sock"
 OLDEST_API = "1.41"
 TIMEOUT = 120
 NOT_FOUND, CONFLICT = 404, 409
+
+
+class _Api(docker.APIClient):
+    def _stream_helper(self, response: requests.Response, decode: bool = False) -> Iterator[Any]:
+        # The SDK leaves an abandoned stream open, and the engine stops a build or a pull only when it closes.
+        with response:
+            yield from super()._stream_helper(response, decode)  # type: ignore[misc]
 
 
 class Client:
@@ -78,11 +85,11 @@ class Client:
             return dict(self._api.inspect_image(name))  # type: ignore[no-untyped-call]
         return None
 
-    def pull(self, name: str) -> Iterator[Json]:
+    def pull(self, name: str) -> Generator[Json]:
         with self._errors():
             yield from self._api.pull(name, stream=True, decode=True)
 
-    def build(self, dockerfile: bytes, tag: str, arguments: dict[str, str]) -> Iterator[Json]:
+    def build(self, dockerfile: bytes, tag: str, arguments: dict[str, str]) -> Generator[Json]:
         with self._errors():
             yield from self._api.build(
                 fileobj=io.BytesIO(dockerfile),
@@ -190,10 +197,10 @@ def _endpoint() -> Json:
 
 def _open(address: str, tls: Any) -> docker.APIClient:
     if dialer := {"unix": unix_dialer, "ssh": ssh_dialer}.get(address.partition("://")[0]):
-        api = docker.APIClient("tcp://localhost:2375", OLDEST_API, TIMEOUT)
+        api = _Api("tcp://localhost:2375", OLDEST_API, TIMEOUT)
         api.mount("http://", DialAdapter(dialer(address)))
     else:
-        api = docker.APIClient(address, OLDEST_API, TIMEOUT, tls)
+        api = _Api(address, OLDEST_API, TIMEOUT, tls)
     api.trust_env = False  # a web proxy or CA bundle that is meant for the internet must not apply to the engine
     return api
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -76,13 +76,14 @@ class Images:
         self._progress(f"Pulling {name}")
         seen = set()
         try:
-            for event in self._client.pull(name):
-                if "error" in event:
-                    raise Refusal(0, event["error"])
-                line = _plain(": ".join(event[key] for key in ("id", "status") if event.get(key)))
-                if line not in seen:  # a layer repeats its status with every few kilobytes
-                    seen.add(line)
-                    self._progress(line)
+            with closing(self._client.pull(name)) as events:
+                for event in events:
+                    if "error" in event:
+                        raise Refusal(0, event["error"])
+                    line = _plain(": ".join(event[key] for key in ("id", "status") if event.get(key)))
+                    if line not in seen:  # a layer repeats its status with every few kilobytes
+                        seen.add(line)
+                        self._progress(line)
         except Refusal as refusal:
             raise _pull_failed(name, _plain(refusal.reason)) from refusal
 
@@ -94,9 +95,10 @@ class Images:
                 return
             self._progress(f"Building the sandbox image on {base}; this happens once")
             try:
-                for line in _build_output(self._client.build(dockerfile(), tag, {"BASE": base_id, **extra})):
-                    tail.append(line)
-                    self._progress(line)
+                with closing(self._client.build(dockerfile(), tag, {"BASE": base_id, **extra})) as events:
+                    for line in _build_output(events):
+                        tail.append(line)
+                        self._progress(line)
             except Refusal as refusal:
                 arguments = " ".join(f"--build-arg {key}={value}" for key, value in {"BASE": base, **extra}.items())
                 summary = (

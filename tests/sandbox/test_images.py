@@ -15,7 +15,7 @@ import pytest
 from agent_box.sandbox.docker.engine import DockerEngine
 from agent_box.sandbox.engine import ImageSpec
 from agent_box.sandbox.errors import SandboxError
-from tests.support.docker_engine import drive, shell
+from tests.support.docker_engine import drive, shell, until
 from tests.support.images import docker
 
 
@@ -91,6 +91,26 @@ def test_a_failed_build_shows_the_command_and_the_end_of_its_output(image, deriv
     assert f"\nrefused {call}\n" in message
     assert message.endswith("\nreturned a non-zero code: 9")
     assert obtain(tmp_path, base) == base
+
+
+def test_cancelling_stops_the_build(image, derive, tmp_path):
+    base = derive(
+        image, "RUN cd /usr/bin && rm rg && printf '#!/bin/sh\\nwhile sleep 0.1; do echo busy; done' >apt-get"
+    )
+
+    def building():
+        return docker("ps", "-q", "--all", "--filter", f"label=test={base}")
+
+    async def scenario(engine):
+        lines = asyncio.Queue()
+        build = asyncio.create_task(engine.image(ImageSpec(base), lines.put_nowait, complete=True))
+        while await lines.get() != "busy":
+            pass
+        assert building()
+        build.cancel()
+
+    drive(tmp_path, scenario)
+    until(lambda: not building())
 
 
 @pytest.mark.parametrize(
