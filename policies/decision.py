@@ -1,0 +1,40 @@
+"""The words that rules and decisions are made of."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Mode = Literal["read-only", "ask", "edit", "auto"]
+MODES: tuple[Mode, ...] = ("read-only", "ask", "edit", "auto")  # from the tightest to the freest
+Verdict = Literal["allow", "ask", "deny"]
+STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
+Effect = Literal["read", "edit", "command", "mcp", "other"]  # what kind of thing a tool's calls do
+RuleKind = Literal["bash", "edit", "read", "net", "mcp", "tool"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    verdict: Verdict
+    kind: RuleKind
+    pattern: str  # what stands in the brackets, or a bare tool's name
+    origin: str  # such as `.agent-box/policy.yaml:3` or `--deny`
+
+    @property
+    def text(self) -> str:
+        return self.pattern if self.kind == "tool" else f"{self.kind}({self.pattern})"
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    reason: str  # a phrase, such as "the rule deny bash(git push *) in policy.yaml:3"
+    rule: Rule | None = None
+    always: tuple[str, ...] = ()  # allow rules that would spare this question; none if it comes from an ask rule
+
+    @classmethod
+    def by(cls, rule: Rule) -> "Decision":
+        return cls(rule.verdict, f"the rule {rule.verdict} {rule.text} in {rule.origin}", rule)
+
+
+def strictest(*decisions: Decision | None) -> Decision | None:
+    """The first of the strictest."""
+    return min(filter(None, decisions), key=lambda each: STRICTEST_FIRST.index(each.verdict), default=None)

@@ -1,0 +1,35 @@
+"""What a policy sets besides its rules, after layering."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class SandboxSettings:
+    image: str | None = None
+    dockerfile: str | None = None  # as written, relative to the repo
+    packages: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    setup_env: tuple[str, ...] = ()
+    cache_inputs: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    pass_env: tuple[str, ...] = ()
+    memory: int = 4 << 30  # bytes
+    cpus: float = 2
+    pids: int = 1024
+    runtime: str | None = None
+
+
+@dataclass(frozen=True)
+class Limits:
+    steps: int = 200
+    tokens: int | None = None
+    cost_usd: float | None = None
+    seconds: float | None = None
+    output_file_bytes: int = 1 << 30
+
+
+@dataclass(frozen=True)
+class McpServer:
+    command: tuple[str, ...]
+    env: dict[str, str] = field(default_factory=dict)
