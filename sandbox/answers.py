@@ -37,6 +37,7 @@ class Finished(Answer):
     timed_out: bool
     out_of_memory: bool = False
     out_of_processes: bool = False
+    killed_strays: bool = False  # what earlier commands left running was killed, to make room for this one
 
 
 class Page(Answer):

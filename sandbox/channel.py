@@ -103,6 +103,7 @@ class Channel:
         self._streams: dict[int, Stream] = {}
         self._count = 0
         self.death: SandboxDied | None = None
+        self._closing: asyncio.Task[None] | None = None
         self._reader = asyncio.create_task(self._read())
 
     @contextlib.asynccontextmanager
@@ -135,6 +136,8 @@ class Channel:
     def fail(self, reason: str) -> SandboxDied:
         """Gives the container up, and ends every stream."""
         self.death = self.death or SandboxDied(f"The container stopped: {reason}.")
+        # Closing also frees a write that waits for a guest which no longer reads.
+        self._closing = self._closing or asyncio.create_task(self._connection.close())
         for stream in self._streams.values():
             if stream.outcome is None:
                 stream.abort(self.death)
@@ -143,7 +146,8 @@ class Channel:
     async def close(self) -> None:
         self.fail("the session closed it")
         self._reader.cancel()
-        await self._connection.close()
+        assert self._closing
+        await asyncio.shield(self._closing)
 
     async def _read(self) -> None:
         buffer = bytearray()

@@ -58,6 +58,7 @@ class Container:
 
     def __init__(self, channel: Channel, image: str, options: Options) -> None:
         self._channel, self.image, self.options = channel, image, options
+        self._report_lost = False
 
     @classmethod
     async def start(cls, engine: Engine, session: str, image: str, options: Options) -> Self:
@@ -153,8 +154,12 @@ class Container:
             await stream.result()
 
     async def changes(self, take: Callable[[str, str, bytes, bool], None], *, scan: bool) -> None:
-        """Gives `take` each piece of each changed file. It raises ValueError for one that can't be right."""
-        async with self._open("changes", _ANSWER_SECONDS, scan=scan) as stream:
+        """Gives `take` each piece of each changed file. It raises ValueError for one that can't be right.
+
+        If this fails or is cancelled, the next call reports the same files again.
+        """
+        again, self._report_lost = self._report_lost, True
+        async with self._open("changes", _ANSWER_SECONDS, scan=scan, again=again) as stream:
             try:
                 async for payload in stream:
                     for piece in frames.unpack_pieces(payload):
@@ -162,11 +167,10 @@ class Container:
             except ValueError as error:
                 raise self._channel.fail(f"its guest broke the protocol ({error})") from None
             await stream.result()
+        self._report_lost = False
 
     async def _greet(self, options: Options) -> None:
-        env = environment.variables(options.read_only)
-        for name, value in options.env.items():
-            env[name] = value.replace(f"${{{name}}}", f"${name}").replace(f"${name}", env.get(name, f"${name}"))
+        env = environment.variables(options.read_only, options.env)
         arguments = {"env": env, "home_files": environment.HOME_FILES, "marker": f"{WORKSPACE}/{FILLED}"}
         async with self._open("hello", _START_SECONDS, **arguments) as stream:
             self.hello = await self._answer(stream, answers.Hello)

@@ -1,5 +1,8 @@
 """What commands find around them, so that they just work without a person at the keyboard."""
 
+import re
+from collections.abc import Mapping
+
 from agent_box.sandbox.engine import HOME, WORKSPACE
 
 HOME_FILES = {
@@ -12,11 +15,11 @@ HOME_FILES = {
 }
 
 
-def variables(read_only: bool) -> dict[str, str]:
-    """`$NAME` stands for the value that the image gives it."""
+def variables(read_only: bool, extra: Mapping[str, str]) -> dict[str, str]:
+    """`$NAME` stands for the value that the image gives it. In `extra`, a variable's own name stands for ours."""
     env = {
         "HOME": HOME,
-        "PATH": f"{WORKSPACE}/.venv/bin:{WORKSPACE}/node_modules/.bin:{HOME}/.local/bin:$PATH",
+        "PATH": f"{WORKSPACE}/.venv/bin:{WORKSPACE}/node_modules/.bin:{HOME}/.local/bin:${{PATH}}",
         "LANG": "C.UTF-8",
         "TERM": "dumb",
         "PAGER": "cat",
@@ -35,4 +38,7 @@ def variables(read_only: bool) -> dict[str, str]:
             "RUFF_CACHE_DIR": "/tmp/ruff-cache",
             "MYPY_CACHE_DIR": "/tmp/mypy-cache",
         }
+    for name, value in extra.items():
+        parts = re.split(rf"\${re.escape(name)}\b|\$\{{{re.escape(name)}\}}", value)
+        env[name] = env[name].join(parts) if name in env else value
     return env

@@ -9,7 +9,7 @@ import time
 from typing import Any, Callable, Mapping, Sequence
 
 from .capture import Capture, create
-from .processes import Processes
+from .processes import Process, Processes
 from .streams import Refused, Stream
 
 _ARGUMENT_BYTES = 100_000  # Linux refuses a single argument of 128 KiB
@@ -18,6 +18,7 @@ _COUNTERS = {  # cgroup v2, then v1
     "out_of_memory": (rb"^oom_kill (\d+)", "memory.events", "memory/memory.oom_control"),
     "out_of_processes": (rb"^max (\d+)", "pids.events", "pids/pids.events"),
 }
+_CROWDED = 0.9  # of the cap on processes: past this, a shell would start but could hardly run anything
 
 
 class Commands:
@@ -30,6 +31,12 @@ class Commands:
             for path in (f"/sys/fs/cgroup/{file}" for file in files)
             if os.access(path, os.R_OK)
         }
+        self._process_counts = [
+            os.open(path, os.O_RDONLY)
+            for folder in ("/sys/fs/cgroup", "/sys/fs/cgroup/pids")
+            for path in (f"{folder}/pids.current", f"{folder}/pids.max")
+            if os.access(path, os.R_OK)
+        ]
 
     def run(
         self,
@@ -75,15 +82,9 @@ class Commands:
         tick: float | None = None,
     ) -> dict[str, Any]:
         """Gives the output to `take`, which stops the command by returning False."""
+        stream.check()
         before = self._count()
-        try:
-            process = self._processes.start(argv, {**self.env, **(env or {})})
-        except BlockingIOError:
-            self._processes.kill_strays()
-            raise Refused(
-                "The sandbox was at its cap on processes, so the command did not start. "
-                "The processes that earlier commands left behind have been killed; try again."
-            ) from None
+        process, killed_strays = self._start(argv, {**self.env, **(env or {})})
         stream.on_cancel(process.wake)
         wanted = False
         try:
@@ -93,12 +94,28 @@ class Commands:
             exit_code = process.exit_code
             if exit_code is None or not wanted:
                 self._processes.kill(process)
-            for data in process.last_output():
-                take(data)
-            process.close()
+            with contextlib.closing(process):
+                for data in process.last_output():
+                    take(data)
         after = self._count()
         hit = {name: after[name] > before[name] for name in after}
-        return {"exit_code": exit_code, "timed_out": process.timed_out and exit_code is None, **hit}
+        timed_out = process.timed_out and exit_code is None
+        return {"exit_code": exit_code, "timed_out": timed_out, "killed_strays": killed_strays, **hit}
+
+    def _start(self, argv: Sequence[str], env: Mapping[str, str]) -> tuple[Process, bool]:
+        """Also says whether what earlier commands left behind, such as a fork bomb, had to be killed first."""
+        if not self._crowded():
+            with contextlib.suppress(BlockingIOError):
+                return self._processes.start(argv, env), False
+        killed = self._processes.kill_strays()
+        try:
+            return self._processes.start(argv, env), killed
+        except BlockingIOError:
+            raise Refused("Running commands fill the sandbox's cap on processes, so this one did not start.") from None
+
+    def _crowded(self) -> bool:
+        counts = [os.pread(fd, 32, 0).strip() for fd in self._process_counts]
+        return len(counts) == 2 and counts[1].isdigit() and int(counts[0]) > _CROWDED * int(counts[1])
 
     def _count(self) -> dict[str, int]:
         found = {name: pattern.search(os.pread(fd, 512, 0)) for name, (pattern, fd) in self._counters.items()}

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
-from typing import Any
+from typing import Any, Iterable
 
 from .reading import missing, open_regular, require_regular
 from .streams import Refused, Stream
 
 MAX_EDIT_BYTES = 64 << 20
 _CONTEXT = 3
+_LINE = re.compile(r".*\n|.+")
 _LINE_END = re.compile(rb"\r?\n")
 
 
@@ -27,7 +29,7 @@ def write(stream: Stream, path: str, preview: bool) -> dict[str, Any]:
     if preview:
         stream.send(diff(_load(path) if existed else b"", content))
     else:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         _save(path, content)
     return {"existed": existed}
 
@@ -36,29 +38,30 @@ def edit(stream: Stream, path: str, old: str, new: str, replace_all: bool, previ
     if not os.path.lexists(path):
         raise missing(path)
     before = _load(path)
-    after, lines = replace(before, old.encode(), new.encode(), replace_all)
+    after, count, line = replace(before, old.encode(), new.encode(), replace_all)
     if preview:
         stream.send(diff(before, after))
     else:
         _save(path, after)
-    return {"count": len(lines), "line": lines[0]}
+    return {"count": count, "line": line}
 
 
-def replace(content: bytes, old: bytes, new: bytes, replace_all: bool) -> tuple[bytes, list[int]]:
-    """The new content, and the line on which each replacement starts."""
+def replace(content: bytes, old: bytes, new: bytes, replace_all: bool) -> tuple[bytes, int, int]:
+    """The new content, the number of replacements, and the line on which the first starts."""
     literal = b"\r\n" in old  # whoever spells out line ends means them
     parts = [re.escape(part) for part in ([old] if literal else old.split(b"\n"))]
     pattern = re.compile(rb"(?:\r\n|(?<!\r)\n)".join(parts))
-    matches = list(pattern.finditer(content))
-    if not matches:
+    first = pattern.search(content)
+    if not first:
         raise Refused(_explain_miss(content, old))
-    if not replace_all:
-        overlapping = pattern.search(content, matches[0].start() + 1) if len(matches) == 1 else None
-        if overlapping or len(matches) > 1:
-            raise Refused(_explain_many(_line_numbers(content, [*matches, overlapping] if overlapping else matches)))
-    if literal or b"\r\n" not in content:
-        return pattern.sub(lambda _: new, content), _line_numbers(content, matches)
-    return pattern.sub(lambda match: _with_line_ends(new, match), content), _line_numbers(content, matches)
+    second = None if replace_all else pattern.search(content, first.start() + 1)
+    if second:
+        count = sum(1 for _ in pattern.finditer(content))
+        some = itertools.islice(pattern.finditer(content), 10) if count > 1 else [first, second]  # they overlap
+        raise Refused(_explain_many(max(count, 2), _line_numbers(content, some)))
+    plain = literal or b"\r\n" not in content
+    after, count = pattern.subn(lambda match: new if plain else _with_line_ends(new, match), content)
+    return after, count, _line_numbers(content, [first])[0]
 
 
 def _with_line_ends(new: bytes, match: re.Match[bytes]) -> bytes:
@@ -75,7 +78,7 @@ def _with_line_ends(new: bytes, match: re.Match[bytes]) -> bytes:
     return b"".join(line + ends[min(i, len(ends) - 1)] for i, line in enumerate(lines)) + last
 
 
-def _line_numbers(content: bytes, matches: list[re.Match[bytes]]) -> list[int]:
+def _line_numbers(content: bytes, matches: Iterable[re.Match[bytes]]) -> list[int]:
     numbers, line, at = [], 1, 0
     for match in matches:
         line += content.count(b"\n", at, match.start())
@@ -84,10 +87,10 @@ def _line_numbers(content: bytes, matches: list[re.Match[bytes]]) -> list[int]:
     return numbers
 
 
-def _explain_many(lines: list[int]) -> str:
-    where = ", ".join(map(str, lines[:10])) + (", ..." if len(lines) > 10 else "")
+def _explain_many(count: int, lines: list[int]) -> str:
+    where = ", ".join(map(str, lines)) + (", ..." if count > len(lines) else "")
     return (
-        f"old_string matches {len(lines)} times (at lines {where}), so nothing was changed. "
+        f"old_string matches {count} times (at lines {where}), so nothing was changed. "
         "Add surrounding text to single one out, or set replace_all."
     )
 
@@ -116,17 +119,18 @@ def diff(before: bytes, after: bytes) -> bytes:
     """Unified hunks, without file headers."""
     import difflib
 
-    old, new = (content.decode(errors="replace").split("\n") if content else [""] for content in (before, after))
-    if old[-1] == new[-1] == "":
-        del old[-1], new[-1]
+    old, new = (_LINE.findall(content.decode("latin-1")) for content in (before, after))
     # difflib is slow on long files, so it sees only the part that differs.
     head = max(0, _same(old, new) - _CONTEXT)
     tail = max(0, _same(old[head:][::-1], new[head:][::-1]) - 2 * _CONTEXT)
-    hunks = list(difflib.unified_diff(old[head : len(old) - tail], new[head : len(new) - tail], lineterm=""))[2:]
+    hunks = list(difflib.unified_diff(old[head : len(old) - tail], new[head : len(new) - tail]))[2:]
     shift = re.compile(r"(?<=[-+])\d+")
-    return "\n".join(
-        shift.sub(lambda number: str(int(number[0]) + head), line) if line.startswith("@@") else line for line in hunks
-    ).encode()
+    for i, line in enumerate(hunks):
+        if line.startswith("@@"):
+            hunks[i] = shift.sub(lambda number: str(int(number[0]) + head), line)
+        elif not line.endswith("\n"):
+            hunks[i] += "\n\\ No newline at end of file\n"
+    return "".join(hunks)[:-1].encode("latin-1")
 
 
 def _same(old: list[str], new: list[str]) -> int:

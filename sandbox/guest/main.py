@@ -10,7 +10,8 @@ from typing import Any, BinaryIO, Mapping
 
 from . import editing, reading
 from .commands import Commands
-from .processes import Processes
+from .processes import OomScore, Processes
+from .scan import ROOT, make_listable
 from .search import Search
 from .streams import Operation, Server, Stream, Workers
 from .tracker import Tracker
@@ -20,10 +21,11 @@ _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 
 
 def main(source: BinaryIO) -> None:
+    score = OomScore()  # first: the shield closes this file to us too
     sink = _shield()
     programs = {name: _which(name) for name in ("bash", "git", "rg")}
     workers = Workers(spare=5)
-    commands = Commands(Processes(workers), programs["bash"])
+    commands = Commands(Processes(workers, score), programs["bash"])
     search, tracker = Search(commands, programs["rg"]), Tracker()
 
     def hello(_: Stream, env: Mapping[str, str], home_files: Mapping[str, str], marker: str) -> dict[str, Any]:
@@ -35,6 +37,7 @@ def main(source: BinaryIO) -> None:
             if not os.path.lexists(path):
                 with open(path, "x") as file:
                     file.write(content)
+        make_listable("", os.lstat(ROOT).st_mode)
         missing = [name for name, path in programs.items() if not path]
         return {"missing": missing, "filled": os.path.exists(marker), "empty": not os.listdir(".")}
 

@@ -6,6 +6,8 @@ import contextlib
 import os
 import stat
 
+from .scan import ROOT
+
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
@@ -14,6 +16,10 @@ class Placer:
 
     def __init__(self) -> None:
         self._ready: set[str] = set()
+
+    def folders(self) -> set[str]:
+        """Those that were written in, and all above them."""
+        return self._ready
 
     def create(self, path: str, executable: bool) -> int:
         self._prepare(path.rpartition("/")[0])
@@ -50,7 +56,7 @@ class Placer:
                 break
             folder = folder.rpartition("/")[0]
         for folder in reversed(missing):
-            self._make(folder or "/workspace")
+            self._make(folder or ROOT)
             self._ready.add(folder)
 
     def _make(self, folder: str) -> None:

@@ -19,15 +19,40 @@ _F_SETPIPE_SZ = 1031
 _LATE_OUTPUT_SECONDS = 0.05  # `cmd > >(tee log)` prints just after its shell exits
 
 
+class OomScore:
+    """Out of memory, the kernel must take a command and not the guest.
+
+    A child inherits the score. Setting it after the start would miss whatever the child had forked by then.
+    """
+
+    def __init__(self) -> None:
+        self._fd, self._usual = -1, b"0"
+        with contextlib.suppress(OSError):  # not every runtime has the file
+            self._fd = os.open("/proc/self/oom_score_adj", os.O_RDWR)
+            self._usual = os.read(self._fd, 16)
+
+    @contextlib.contextmanager
+    def raised(self) -> Iterator[None]:
+        self._set(b"1000")
+        try:
+            yield
+        finally:
+            self._set(self._usual)
+
+    def _set(self, score: bytes) -> None:
+        with contextlib.suppress(OSError):
+            os.pwrite(self._fd, score, 0)
+
+
 class Process:
     """A child in a session of its own, with standard output and error in one pipe."""
 
-    def __init__(self, pid: int, marker: str, elders: set[int], output: int, workers: Workers) -> None:
+    def __init__(self, pid: int, marker: str, elders: set[int], output: int) -> None:
         self.pid, self.marker = pid, marker
         self.elders = elders  # the processes that were there before it
         self.exit_code: int | None = None
         self.timed_out = False
-        self._output, self._workers = output, workers
+        self._output = output
         self._open = True
         self._woken, self._wake = os.pipe()
         self._waking = threading.Lock()
@@ -73,8 +98,9 @@ class Process:
         os.close(self._woken)
         if self._open:
             # Closing the pipe would kill a daemon that the command left behind, at its next line of output.
+            # The thread is its own, since daemons must not use up the workers.
             with contextlib.suppress(RuntimeError):
-                return self._workers.run(self._discard)
+                return threading.Thread(target=self._discard, daemon=True).start()
         os.close(self._output)
 
     def _discard(self) -> None:
@@ -91,8 +117,8 @@ class Process:
 class Processes:
     """SIGCHLD must be blocked in every thread before this is made."""
 
-    def __init__(self, workers: Workers) -> None:
-        self._workers = workers
+    def __init__(self, workers: Workers, score: OomScore) -> None:
+        self._score = score
         self._running: dict[int, Process] = {}
         self._sessions: set[int] = set()
         self._count = 0
@@ -110,7 +136,7 @@ class Processes:
             (os.POSIX_SPAWN_DUP2, sink, 2),
         ]
         try:
-            with self._lock:
+            with self._lock, self._score.raised():
                 self._count += 1
                 marker = str(self._count)
                 pid = os.posix_spawn(
@@ -122,30 +148,28 @@ class Processes:
                     setsigmask=(),
                     setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
                 )
-                process = self._running[pid] = Process(pid, marker, elders, output, self._workers)
+                process = self._running[pid] = Process(pid, marker, elders, output)
                 self._sessions.add(pid)
         except BaseException:
             os.close(output)
             raise
         finally:
             os.close(sink)
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "w") as score:
-            score.write("1000")  # out of memory, the kernel must take the command and not the guest
         return process
 
     def kill(self, process: Process) -> None:
         """Kills all that `process` started, however it detached, and waits until it is gone."""
         _kill_families(lambda pid, session: self._owns(process, pid, session))
 
-    def kill_strays(self) -> None:
-        """Kills what finished commands left behind."""
-        _kill_families(lambda _, session: session not in self._running)
+    def kill_strays(self) -> bool:
+        """Kills what finished commands left behind, and says whether there was any."""
+        return _kill_families(lambda _, session: session not in self._running)
 
     def _owns(self, process: Process, pid: int, session: int) -> bool:
-        if session in self._sessions:
-            return session == process.pid
-        marker = _marker(pid)
-        return marker == process.marker if marker else pid not in process.elders
+        if session == process.pid:
+            return True
+        marker = _marker(pid)  # before the sessions, whose numbers come round again
+        return marker == process.marker if marker else session not in self._sessions and pid not in process.elders
 
     def _reap(self) -> None:
         while True:
@@ -159,17 +183,19 @@ class Processes:
                         process.wake()
 
 
-def _kill_families(chosen: Callable[[int, int], bool]) -> None:
+def _kill_families(chosen: Callable[[int, int], bool]) -> bool:
     """Kills each of our children that is `chosen` by its pid and session, with its descendants."""
-    deadline = time.monotonic() + 5
+    deadline, found = time.monotonic() + 5, False
     while time.monotonic() < deadline:
         family = _families(chosen)
         if not family:
-            return
+            break
+        found = True
         for pid in family:
             with contextlib.suppress(OSError):
                 os.killpg(os.getpgid(pid), signal.SIGKILL)  # a group at a stroke, which a fork bomb can't outrun
         time.sleep(0.005)
+    return found
 
 
 def _families(chosen: Callable[[int, int], bool]) -> list[int]:

@@ -7,9 +7,10 @@ import os
 import stat
 from typing import Any, BinaryIO
 
-from .streams import Refused, Stream
+from .streams import Refused, Stream, printable
 
 _CHUNK = 1 << 20
+_LEAST_ROOM = 64  # a page must get on, however small the budget
 _NOTE_BYTES = 200  # kept free for the line that says how to go on
 
 
@@ -53,11 +54,10 @@ def read(stream: Stream, path: str, offset: int, limit: int, column: int, budget
         file.seek(0)
         lines = _skip_lines(stream, file, offset - 1)
         if not file.peek(1):  # type: ignore[attr-defined]
-            return {
-                "text": f"{path} ends at line {lines}; offset {offset} is past its end." if lines else "(empty file)"
-            }
+            past = f"{printable(path)} ends at line {lines}; offset {offset} is past its end."
+            return {"text": past if lines else "(empty file)"}
         _skip_columns(stream, file, column - 1, offset)
-        return {"text": _page(file, offset, limit, column, budget - _NOTE_BYTES, size)}
+        return {"text": _page(file, offset, limit, column, max(budget - _NOTE_BYTES, _LEAST_ROOM), size)}
 
 
 def _skip_lines(stream: Stream, file: BinaryIO, count: int) -> int:
@@ -89,14 +89,12 @@ def _skip_columns(stream: Stream, file: BinaryIO, count: int, line: int) -> None
 def _page(file: BinaryIO, first: int, limit: int, column: int, room: int, size: int) -> str:
     shown: list[str] = []
     for number in range(first, first + limit):
-        raw = file.readline(room)
+        raw = file.readline(room + 1)
         if not raw:
             return "\n".join(shown)
-        if number == first and column > 1:
-            whole = raw.lstrip(bytes(range(0x80, 0xC0)))  # the column may point into a character
-            column, raw = column + len(raw) - len(whole), whole
-        line = f"{number:6}\t" + raw.decode(errors="replace").rstrip("\r\n")
-        if len(line.encode()) >= room or len(raw) >= room - 3:
+        text = raw[:-2] if raw.endswith(b"\r\n") else raw.rstrip(b"\n")
+        line = f"{number:6}\t" + text.decode(errors="replace")
+        if len(line.encode()) >= room:
             if not shown:
                 return _part_of_line(raw, number, column, room - 16)
             break

@@ -11,6 +11,7 @@ from .ignore import Rules, is_dependency_folder
 from .index import Index
 from .watch import Watch
 
+ROOT = "/workspace"  # also the working folder, but "." can't be looked up once its mode is 000
 _PLAIN, _IGNORED, _GUARDED = range(3)
 
 
@@ -28,10 +29,10 @@ class Scanner:
                 if "" in roots or at in roots:
                     break
                 at = f"{at}/{name}" if at else name
-                if at != path and at not in states and at in self._index.folders and _is_folder(at):
+                if at != path and at not in states and self._is_established(at) and _is_folder(at):
                     states[at] = self._state(at, True, state)
                 if at == path or at not in states:
-                    # A folder with nothing known in it is judged whole: it may have become a dependency folder.
+                    # A new folder is judged whole: it may have become a dependency folder.
                     roots[at] = state
                     break
                 state = states[at]
@@ -45,35 +46,38 @@ class Scanner:
         while pending:
             path, state = pending.pop()
             try:
-                status = os.lstat(path or ".")
+                status = os.lstat(path or ROOT)
                 if stat.S_ISDIR(status.st_mode):
                     pending += self._enter(path, state, status.st_mode)
                 elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
                     if path not in known and self._state(path, False, state) == _IGNORED:
                         continue
                     found[path] = status
-                    if state == _GUARDED or self._guarded.matches(path, False):
+                    if status.st_nlink > 1 or state == _GUARDED or self._guarded.matches(path, False):
                         self._watch.add(path)  # a write through a hard link is not reported to this file's folder
             except OSError as error:
-                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG):
                     raise
         return found
 
     def _enter(self, path: str, parent_state: int, mode: int) -> list[tuple[str, int]]:
         state = self._state(path, True, parent_state) if path else _PLAIN
         wanted = path in self._index.folders or self._guarded.leads_into(path)
-        if state == _IGNORED and not wanted:
+        if (state == _IGNORED and not wanted) or os.path.basename(path) == ".git":
             return []
-        if mode & 0o500 != 0o500:
-            os.chmod(path or "/workspace", mode | 0o500)  # or its files would seem deleted
+        make_listable(path, mode)
         self._watch.add(path)
         names = os.listdir(path or ".")
-        if state == _PLAIN and path not in self._index.folders and is_dependency_folder(os.path.basename(path), names):
+        if state == _PLAIN and is_dependency_folder(os.path.basename(path), names) and not self._is_established(path):
             state = _IGNORED
             if not wanted:
                 return []
         prefix = path + "/" if path else ""
         return [(prefix + name, state) for name in names if name != ".git"]
+
+    def _is_established(self, folder: str) -> bool:
+        """A file that is known only because it is guarded must not bring a dependency folder in after it."""
+        return not folder or any(not self._guarded.covers(path) for path in self._index.below(folder) if path != folder)
 
     def _state(self, path: str, is_folder: bool, parent: int) -> int:
         if os.path.basename(path) == ".git":
@@ -81,6 +85,12 @@ class Scanner:
         if parent == _GUARDED or self._guarded.matches(path, is_folder):
             return _GUARDED
         return _IGNORED if parent == _IGNORED or self._ignore.matches(path, is_folder) else _PLAIN
+
+
+def make_listable(folder: str, mode: int) -> None:
+    """Or its files would seem deleted."""
+    if mode & 0o500 != 0o500:
+        os.chmod(folder or ROOT, mode | 0o500)
 
 
 def _is_folder(path: str) -> bool:

@@ -162,5 +162,10 @@ class Server:
 def _describe(error: Exception) -> dict[str, str]:
     if isinstance(error, OSError) and error.errno:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
-        return {"message": message[-8000:], "code": errno.errorcode.get(error.errno, "")}
-    return {"message": (str(error) if isinstance(error, Refused) else repr(error))[:8000], "code": ""}
+        return {"message": printable(message[-8000:]), "code": errno.errorcode.get(error.errno, "")}
+    return {"message": printable(str(error) if isinstance(error, Refused) else repr(error))[:8000], "code": ""}
+
+
+def printable(text: str) -> str:
+    """A file name that is not UTF-8 holds surrogates, which the host could neither print nor send to a model."""
+    return text.encode(errors="replace").decode()

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import hashlib
+import io
 import os
 import stat
 import threading
-from typing import Any, Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO, Iterable, Iterator, Mapping, Sequence
 
 from . import frames
 from .ignore import Rules
@@ -16,6 +19,9 @@ from .scan import Scanner
 from .streams import Stream
 from .watch import Watch
 
+_UNSURE = Known("file", "", 0)  # differs from every file, and from none being there
+_REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EISDIR, errno.ENXIO)
+
 
 class Tracker:
     def __init__(self) -> None:
@@ -24,6 +30,7 @@ class Tracker:
         self._scanner = Scanner(self._index, self._watch, Rules({}), Rules({}))
         self._limits: Mapping[str, int] = {}
         self._watching = False
+        self._reported: list[str] = []  # in the last report
 
     def track(
         self,
@@ -37,7 +44,7 @@ class Tracker:
         """Sets the rules and, with `files`, what the host believes the workspace holds."""
         with self._lock:
             if files is not None:
-                self._index = Index()
+                self._index, self._reported = Index(), []
                 for path, entry in files.items():
                     self._index.put(path, Known(*entry))
             guard = Rules({"": "\n".join(guarded)}, ignore_case=True)
@@ -57,16 +64,25 @@ class Tracker:
                 if tracked:
                     self._index.put(path, known)
                     written.append((path, known))
+            if tracked and self._watching:
+                for folder in placer.folders():
+                    self._watch.add(folder)  # an ignored folder may now hold a known file
             for path, known in reversed(written):
                 if known.stamp and settled(known.stamp[0]):
                     break
                 self._index.put(path, known._replace(stamp=None))
 
-    def changes(self, stream: Stream, scan: bool) -> None:
-        """Sends each changed file. With `scan`, looks everywhere and not only where the watch points."""
+    def changes(self, stream: Stream, scan: bool, again: bool) -> None:
+        """Sends each changed file. With `scan`, looks everywhere and not only where the watch points.
+
+        `again` says that the last report did not reach the host.
+        """
         with self._lock:
+            for path in self._reported if again else ():
+                self._index.put(path, _UNSURE)
+            self._reported = []
             touched = self._watch.touched()
-            watched = self._watching and not scan and touched is not None
+            watched = self._watching and not (scan or again) and touched is not None
             self._watching = False  # until this report is whole
             gone, found = self._look(touched if watched and touched is not None else {""})
             suspects = [
@@ -97,6 +113,7 @@ class Tracker:
     def _report(
         self, gone: list[str], suspects: list[tuple[str, os.stat_result]]
     ) -> Iterator[tuple[str, str, Iterable[bytes]]]:
+        self._reported += gone
         for path in gone:
             self._index.remove(path)
             yield path, "deleted", ()
@@ -104,22 +121,33 @@ class Tracker:
         for path, status in sorted(suspects, key=lambda suspect: suspect[1].st_size):
             old = self._index.files.get(path)
             if not self._fits(status.st_size, old):
+                self._reported.append(path)
                 self._index.put(path, Known("oversize", "", 0, stamp(status)))
                 yield path, "oversize", ()
                 continue
-            kind = "link" if stat.S_ISLNK(status.st_mode) else "executable" if status.st_mode & 0o100 else "file"
-            sure = stamp(status) if settled(status.st_ctime_ns) else None
-            if old and (old.kind, old.size) == (kind, status.st_size):
-                now = _Digest()
-                for _ in now.of(_content(path, status)):
-                    pass
-                if now.known(kind, None).digest == old.digest:
-                    self._index.put(path, old._replace(stamp=sure))
-                    continue
-            # The file may change again meanwhile, so the index holds the digest of what was really sent.
-            sent = _Digest()
-            yield path, kind, sent.of(_content(path, status))
-            self._index.put(path, sent.known(kind, sure))
+            file = _open(path, status)
+            if file:  # else a daemon has just replaced it, which the next report will tell
+                with file:
+                    yield from self._if_changed(path, status, file)
+
+    def _if_changed(
+        self, path: str, status: os.stat_result, file: BinaryIO
+    ) -> Iterator[tuple[str, str, Iterable[bytes]]]:
+        kind = "link" if stat.S_ISLNK(status.st_mode) else "executable" if status.st_mode & 0o100 else "file"
+        sure = stamp(status) if settled(status.st_ctime_ns) else None
+        old = self._index.files.get(path)
+        if old and (old.kind, old.size) == (kind, status.st_size):
+            now = _Digest()
+            for _ in now.of(_content(file, status.st_size)):
+                pass
+            if now.known(kind, None).digest == old.digest:
+                self._index.put(path, old._replace(stamp=sure))
+                return
+        # The file may change again meanwhile, so the index holds the digest of what was really sent.
+        sent = _Digest()
+        self._reported.append(path)
+        yield path, kind, sent.of(_content(file, status.st_size))
+        self._index.put(path, sent.known(kind, sure))
 
     def _fits(self, size: int, old: Known | None) -> bool:
         total = self._index.bytes + size - (old.size if old else 0)
@@ -163,24 +191,32 @@ def _place(placer: Placer, path: str, kind: str, content: Iterable[bytes]) -> Kn
         os.close(fd)
 
 
-def _content(path: str, status: os.stat_result) -> Iterator[bytes]:
-    """At most the bytes that `status` counted. A file that has just gone reads as empty, until the next report."""
+def _open(path: str, status: os.stat_result) -> BinaryIO | None:
+    """A file's content or a link's target; None if it is no longer what `status` says."""
     try:
         if stat.S_ISLNK(status.st_mode):
-            yield os.readlink(os.fsencode(path))
+            return io.BytesIO(os.readlink(os.fsencode(path)))
+        with contextlib.ExitStack() as restore:
+            if not status.st_mode & 0o400:
+                os.chmod(path, status.st_mode | 0o400)
+                restore.callback(os.chmod, path, status.st_mode)
+            fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno in _REPLACED:
+            return None
+        raise
+    if stat.S_ISREG(os.fstat(fd).st_mode):
+        return open(fd, "rb", buffering=0)
+    os.close(fd)
+    return None
+
+
+def _content(file: BinaryIO, size: int) -> Iterator[bytes]:
+    """At most the `size` bytes that were counted against the limits."""
+    file.seek(0)
+    while size > 0:
+        chunk = file.read(min(size, frames.PIECE_BYTES))
+        if not chunk:
             return
-        if not status.st_mode & 0o400:
-            os.chmod(path, status.st_mode | 0o400)
-        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except FileNotFoundError:
-        return
-    try:
-        left = status.st_size
-        while left > 0:
-            chunk = os.read(fd, min(left, frames.PIECE_BYTES))
-            if not chunk:
-                return
-            left -= len(chunk)
-            yield chunk
-    finally:
-        os.close(fd)
+        size -= len(chunk)
+        yield chunk

@@ -16,7 +16,7 @@ class Watch:
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._paths: dict[int, str] = {}
+        self._paths: dict[int, set[str]] = {}  # one watch serves every name of a file
 
     def add(self, path: str) -> None:
         """Watches a folder's entries, or a file through every one of its hard links."""
@@ -24,15 +24,16 @@ class Watch:
             return
         watch = self._libc.inotify_add_watch(self._fd, os.fsencode(path or "."), _CHANGES | _DONT_FOLLOW)
         if watch >= 0:
-            self._paths[watch] = path
-        elif ctypes.get_errno() not in (errno.ENOENT, errno.ENOTDIR):
+            self._paths.setdefault(watch, set()).add(path)
+        elif ctypes.get_errno() not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES):
             self.close()  # out of watches: a watch with holes is worse than none
 
     def touched(self) -> set[str] | None:
         """The paths touched since the last call, or None if that is not known."""
         if self._fd < 0:
             return None
-        paths, overflowed = set(), False
+        paths: set[str] = set()
+        overflowed = False
         while True:
             try:
                 events = os.read(self._fd, 1 << 20)
@@ -47,7 +48,7 @@ class Watch:
                 if mask & _WATCH_GONE:
                     self._paths.pop(watch, None)
                 elif watch in self._paths:
-                    paths.add("/".join(filter(None, (self._paths[watch], name))))
+                    paths.update("/".join(filter(None, (path, name))) for path in self._paths[watch])
             if len(events) < 1 << 19:  # the queue was emptied; don't chase a busy writer
                 break
         return None if overflowed else paths
