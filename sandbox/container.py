@@ -86,6 +86,14 @@ class Container:
     async def close(self) -> None:
         await self._channel.close()
 
+    def stream(self, operation: str, /, **arguments: object) -> contextlib.AbstractAsyncContextManager[Stream]:
+        """An operation with no time limit. Leaving the block cancels it."""
+        return self._open(operation, None, **arguments)
+
+    def abandon(self, reason: str) -> SandboxDied:
+        """Gives the container up, for a fault of its guest's."""
+        return self._channel.fail(reason)
+
     async def run(
         self,
         command: str,

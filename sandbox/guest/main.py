@@ -8,7 +8,7 @@ import re
 import signal
 from typing import Any, BinaryIO, Mapping
 
-from . import editing, reading
+from . import editing, proxy, reading
 from .commands import Commands
 from .processes import OomScore, Processes
 from .scan import ROOT, make_listable
@@ -24,7 +24,7 @@ def main(source: BinaryIO) -> None:
     score = OomScore()  # first: the shield closes this file to us too
     sink = _shield()
     programs = {name: _which(name) for name in ("bash", "git", "rg")}
-    workers = Workers(spare=5)
+    workers = Workers(spare=6)
     commands = Commands(Processes(workers, score), programs["bash"])
     search, tracker = Search(commands, programs["rg"]), Tracker()
 
@@ -53,6 +53,7 @@ def main(source: BinaryIO) -> None:
         "track": tracker.track,
         "put": tracker.put,
         "changes": tracker.changes,
+        "proxy": proxy.serve,
     }
     Server(source, sink, workers, operations).serve()
     os._exit(0)  # PID 1 takes every other process with it

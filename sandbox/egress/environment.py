@@ -1,0 +1,39 @@
+"""The variables that lead programs to the proxy, and to the authorities that the host trusts."""
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+
+from agent_box.sandbox.guest.proxy import CA_FILE, PORT
+
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY")
+_LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8"
+_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO")
+_NODE_EXTRA = "NODE_EXTRA_CA_CERTS"
+_MAX_BUNDLE_BYTES = 8 << 20
+_CERTIFICATE = re.compile(r"-----BEGIN ((?:TRUSTED )?CERTIFICATE)-----[A-Za-z0-9+/=\s]+-----END \1-----")
+
+
+def variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """For the sandbox's commands, given the host's variables. None of the host's values is passed on."""
+    env = dict.fromkeys(_PROXIES, f"http://127.0.0.1:{PORT}")
+    env |= {"NO_PROXY": _LOOPBACK, "no_proxy": _LOOPBACK, "NODE_USE_ENV_PROXY": "1"}
+    if _certificates(environ, _BUNDLES):
+        env |= dict.fromkeys((*_BUNDLES, _NODE_EXTRA, "CARGO_HTTP_CAINFO"), CA_FILE)
+    elif _certificates(environ, (_NODE_EXTRA,)):  # an addition, which must not replace the other programs' roots
+        env[_NODE_EXTRA] = CA_FILE
+    return env
+
+
+def certificates(environ: Mapping[str, str]) -> str:
+    """Those in the bundles that the host names, without whatever else shares their files."""
+    return _certificates(environ, (*_BUNDLES, _NODE_EXTRA))
+
+
+def _certificates(environ: Mapping[str, str], names: tuple[str, ...]) -> str:
+    found: list[str] = []
+    for path in filter(os.path.isfile, dict.fromkeys(os.path.expanduser(environ.get(name, "")) for name in names)):
+        with contextlib.suppress(OSError), open(path, encoding="ascii", errors="replace") as file:
+            found += (f"{match[0]}\n" for match in _CERTIFICATE.finditer(file.read(_MAX_BUNDLE_BYTES)))
+    return "".join(dict.fromkeys(found))

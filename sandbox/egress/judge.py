@@ -1,0 +1,33 @@
+"""Who decides on connections, and the ways in which one is turned down."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Permit:
+    allowed: bool
+    reason: str = ""
+    private: bool = False  # whether the host may be at a private or loopback address
+
+
+class Judge(Protocol):
+    """Hosts are in normal form: lower-case ASCII with no trailing dot, or an IP address without brackets."""
+
+    async def permit(self, host: str, port: int) -> Permit:
+        """May take minutes, is called concurrently, and is cancelled if the connection is dropped meanwhile."""
+
+    def refused(self, host: str, port: int, reason: str) -> None:
+        """Something that was permitted is refused after all. The client has not been told yet."""
+
+
+class Forbidden(Exception):
+    """A permitted connection may not go on. The message is a phrase that says why."""
+
+
+class Unreachable(Exception):
+    """A permitted connection failed. The message is a phrase that says why."""
+
+
+class BadRequest(Exception):
+    """The client sent something that is not a proxy request."""

@@ -1,0 +1,76 @@
+"""The host's end of one connection that a program in the sandbox made to the proxy."""
+
+import asyncio
+import contextlib
+
+from agent_box.sandbox.channel import Stream
+from agent_box.sandbox.guest import frames
+from agent_box.sandbox.guest import proxy as wire
+
+_LINGER_SECONDS = 2
+
+
+class Link:
+    def __init__(self, stream: Stream, number: int) -> None:
+        self._stream, self._number = stream, number
+        self._inbox = bytearray()
+        self._changed = asyncio.Event()
+        self._credit = wire.WINDOW
+        self._consumed = 0
+        self._ended = self._told_end = False
+
+    async def read(self) -> bytes:
+        """Empty once the client has finished sending."""
+        if self._consumed >= wire.WINDOW // 4:  # before taking anything, so that a cancelled read loses nothing
+            amount, self._consumed = self._consumed, 0
+            await self._tell(wire.CREDIT, frames.AMOUNT.pack(amount))
+        while not self._inbox and not self._ended:
+            await self._wait()
+        data = bytes(self._inbox)
+        self._inbox.clear()
+        self._consumed += len(data)
+        return data
+
+    async def write(self, data: bytes) -> None:
+        for start in range(0, len(data), wire.CHUNK):
+            while self._credit <= 0:
+                await self._wait()
+            part = data[start : start + wire.CHUNK]
+            self._credit -= len(part)
+            await self._tell(wire.DATA, part)
+
+    async def end(self) -> None:
+        if not self._told_end:
+            self._told_end = True
+            await self._tell(wire.END)
+
+    async def close(self) -> None:
+        """Lets a client that is still sending finish first, or it would see a broken pipe instead of the answer."""
+        await self.end()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while await self.read():
+                    pass
+        await self._tell(wire.CLOSE)
+
+    async def reset(self) -> None:
+        await self._tell(wire.RESET)
+
+    def deliver(self, kind: int, body: bytes) -> None:
+        """Raises ValueError if the guest broke the protocol."""
+        if kind == wire.DATA and len(self._inbox) + len(body) <= wire.WINDOW:
+            self._inbox += body
+        elif kind == wire.CREDIT:
+            self._credit += int.from_bytes(body[: frames.AMOUNT.size])
+        elif kind == wire.END:
+            self._ended = True
+        else:
+            raise ValueError("an unknown message, or too much data")
+        self._changed.set()
+
+    async def _tell(self, kind: int, body: bytes = b"") -> None:
+        await self._stream.send(wire.MESSAGE.pack(kind, self._number) + body)
+
+    async def _wait(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()

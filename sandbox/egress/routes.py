@@ -1,0 +1,126 @@
+"""From a permitted host to an open connection: resolve once, check the addresses, and connect to those."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from agent_box.sandbox.docker.threads import in_thread
+from agent_box.sandbox.egress.addresses import RUNNER, Target, literal, objection
+from agent_box.sandbox.egress.judge import Forbidden, Unreachable
+from agent_box.sandbox.egress.upstream import Upstream, upstream_for
+from agent_box.sandbox.guest.proxy import CHUNK
+
+_CONNECT_SECONDS = 30
+_NEXT_ADDRESS_SECONDS = 3
+_ADVISORY_LOOKUP_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Remote:
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    async def read(self) -> bytes:
+        return await self.reader.read(CHUNK)
+
+    async def write(self, data: bytes) -> None:
+        self.writer.write(data)
+        await self.writer.drain()
+
+    async def end(self) -> None:
+        if self.writer.can_write_eof():
+            self.writer.write_eof()
+
+
+@dataclass(frozen=True)
+class Route:
+    target: Target
+    addresses: Sequence[str]
+    upstream: Upstream | None
+    tunnel: bool
+
+    @property
+    def forwarder(self) -> Upstream | None:
+        """The proxy that requests are addressed to, if they are not addressed to the server itself."""
+        return self.upstream if self.upstream and self.upstream.speaks_http and not self.tunnel else None
+
+    @contextlib.asynccontextmanager
+    async def connect(self) -> AsyncIterator[Remote]:
+        """Raises `Unreachable`."""
+        with contextlib.ExitStack() as stack:
+            try:
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    remote = await self._dial()
+                    stack.callback(remote.writer.transport.abort)
+                    remote.writer.transport.set_write_buffer_limits(1, 0)  # so that aborting loses nothing written
+                    if self.upstream and not self.forwarder:
+                        await self.upstream.tunnel(remote.reader, remote.writer, self.target)
+            except OSError as error:
+                raise Unreachable(("the runner's own proxy failed: " if self.upstream else "") + why(error)) from None
+            yield remote
+
+    async def _dial(self) -> Remote:
+        if self.upstream:
+            return await _open(*self.upstream.address, tls=self.upstream.scheme == "https")
+        for address in self.addresses[:-1]:
+            with contextlib.suppress(OSError):
+                async with asyncio.timeout(_NEXT_ADDRESS_SECONDS):
+                    return await _open(address, self.target.port)
+        return await _open(self.addresses[-1], self.target.port)
+
+
+class Router:
+    def __init__(self, environ: Mapping[str, str], resolve: Callable[[str], Awaitable[Sequence[str]]]) -> None:
+        self._environ, self._resolve = environ, resolve
+
+    async def route(self, target: Target, private: bool, tunnel: bool) -> Route:
+        """Raises `Forbidden` or `Unreachable`."""
+        upstream = (
+            None if _is_runner(target.host) else upstream_for(self._environ, "https" if tunnel else "http", target)
+        )
+        if reason := objection(target.host, private):
+            raise Forbidden(reason)
+        try:
+            async with asyncio.timeout(_ADVISORY_LOOKUP_SECONDS if upstream else _CONNECT_SECONDS):
+                addresses = await self._addresses(target.host)
+        except OSError as error:
+            if not upstream:  # behind a proxy, it is common that only the proxy can resolve names
+                raise Unreachable(f"its name was not resolved ({why(error)})") from None
+            addresses = []
+        reasons = [reason for address in addresses if (reason := objection(address, private))]
+        usable = [address for address in addresses if not objection(address, private)]
+        if reasons and (upstream or not usable):  # a proxy might pick any of them
+            raise Forbidden(reasons[0])
+        return Route(target, usable, upstream, tunnel)
+
+    async def _addresses(self, host: str) -> Sequence[str]:
+        if literal(host):
+            return [host]
+        return ["127.0.0.1", "::1"] if _is_runner(host) else await self._resolve(host)
+
+
+async def lookup(host: str) -> list[str]:
+    """Led by an address of each family, so that a broken one costs a single attempt."""
+    found = await in_thread(lambda: socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
+    leaders = [found[0], *[entry for entry in found if entry[0] != found[0][0]][:1]]
+    return list(dict.fromkeys(str(entry[4][0]) for entry in [*leaders, *found]))
+
+
+def why(error: OSError) -> str:
+    if isinstance(error, TimeoutError):
+        return "it timed out"
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
+    return error.strerror or str(error)
+
+
+def _is_runner(host: str) -> bool:
+    address = literal(host)
+    return address.is_loopback if address else host in (RUNNER, "localhost")
+
+
+async def _open(host: str, port: int, tls: bool = False) -> Remote:
+    return Remote(*await asyncio.open_connection(host, port, ssl=tls or None, limit=CHUNK))
