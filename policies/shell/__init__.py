@@ -1,0 +1,1 @@
+"""Decisions about command lines. `rules` is the way in."""

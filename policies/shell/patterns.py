@@ -1,0 +1,104 @@
+"""The WORDS of `bash(WORDS)`, and what they match."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from agent_box.policies.shell.words import Word, shown
+
+MAX_PATTERN_CHARACTERS = 2000
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", re.DOTALL)
+_BUNDLE = re.compile(r"-[A-Za-z0-9]+")
+# Any other option may take the next word as its value.
+_NO_VALUE = frozenset({"--", "--no-pager", "--paginate", "--bare", "--no-optional-locks", "--literal-pathspecs"})
+
+
+@dataclass(frozen=True)
+class Pattern:
+    words: tuple[str, ...]
+    open: bool  # it ends in `*`
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        text = text.strip()
+        if not text:
+            raise ValueError("The rule names no command. Write one, as in bash(pytest *).")
+        if len(text) > MAX_PATTERN_CHARACTERS:
+            raise ValueError(f"The rule is over {MAX_PATTERN_CHARACTERS} characters. Keep its first words and add *.")
+        is_open = text == "*" or text.endswith((" *", "\t*", ":*"))
+        body = text[:-2] if is_open else text
+        _check_unquoted(_QUOTED.sub("_", body), text)
+        return cls(tuple(shlex.split(body)), is_open)
+
+    def __str__(self) -> str:
+        return " ".join([*map(shlex.quote, self.words), *["*"] * self.open])
+
+    @property
+    def program(self) -> str:
+        return self.words[0].rpartition("/")[2] if self.words else ""
+
+    def allows(self, words: Sequence[Word]) -> bool:
+        """Word for word, with nothing left to chance."""
+        if len(words) < len(self.words) or (len(words) > len(self.words) and not self.open):
+            return False
+        return all(word.exact and word.text == text for word, text in zip(words, self.words, strict=False))
+
+    def catches(self, words: Sequence[Word], *, possibly: bool = False) -> bool:
+        """For a command with this program: options count wherever they stand, and other options are passed over.
+
+        With `possibly`, an expansion stands for whatever would match.
+        """
+        arguments = words[1:]
+        options = [text for text in self.words[1:] if text.startswith("-")]
+        operands = [text for text in self.words[1:] if not text.startswith("-")]
+        if not all(self._has_option(arguments, option, possibly) for option in options):
+            return False
+        if not self.words or (self.open and not operands):
+            return True
+        matched, may_be_value = {0}, False  # how many operands may have been seen so far
+        for word in arguments:
+            if possibly and word.splits:
+                return True
+            is_option = word.head.startswith("-")
+            if is_option and not self.open and len(operands) in matched and not self._names(word, options):
+                matched.discard(len(operands))  # a rule with no `*` does not cover further words
+            following = {n + 1 for n in matched if n < len(operands) and _is(word, operands[n], possibly)}
+            may_vanish = not word.exact and (not word.bare or (possibly and word.could_be_option))
+            matched = following | matched if is_option or may_be_value or may_vanish else following
+            if not matched or (self.open and len(operands) in matched):
+                break
+            may_be_value = is_option and "=" not in word.text and word.text not in _NO_VALUE
+            may_be_value |= possibly and not word.exact and word.could_be_option
+            may_be_value &= self.open or len(operands) not in matched
+        return len(operands) in matched
+
+    def _names(self, word: Word, options: Sequence[str]) -> bool:
+        letters = "".join(option for option in options if _BUNDLE.fullmatch(option))
+        return not word.exact or word.text.partition("=")[0] in options or set(word.text) <= set(letters)
+
+    def _has_option(self, arguments: Sequence[Word], option: str, possibly: bool) -> bool:
+        if any(_is(word, option, possibly) or word.bare.startswith(option + "=") for word in arguments):
+            return True
+        if len(option) > 4 or not _BUNDLE.fullmatch(option) or self.program == "find":
+            return False
+        return set(option) <= set("".join(word.bare for word in arguments if _BUNDLE.fullmatch(word.bare)))
+
+
+def _is(word: Word, text: str, possibly: bool) -> bool:
+    return word.bare == text or (possibly and word.could_be(text))
+
+
+def _check_unquoted(unquoted: str, text: str) -> None:
+    if re.search(r"""['"\\]""", unquoted):
+        raise ValueError(f"{shown(text)} has an unclosed quote or ends in a backslash. Close it, as in a shell.")
+    if operator := re.search(r"[;&|<>()`\n]+", unquoted):
+        name = "a line break" if operator[0].isspace() else shown(operator[0])
+        raise ValueError(f"A rule matches one simple command, so it can't hold {name}. Write a rule for each command.")
+    if "*" in unquoted:
+        raise ValueError(
+            f"In {shown(text)}, * is not a last word of its own. Write it as in bash(git push *), or quote it."
+        )
+    if re.search(r"\$[\w{]", unquoted):
+        raise ValueError(f"Variables are not expanded in {shown(text)}. Write the value, or end the rule with *.")

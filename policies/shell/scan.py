@@ -1,0 +1,383 @@
+"""Splits any text into simple commands, in one pass, without recursion and without giving up at an error.
+
+tree-sitter-bash drops or misfiles words around redirects, backslashes and here-documents, and recovers little from a
+line with an error. So the words come from here, and `syntax` has to confirm them before anything is allowed.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+from agent_box.policies.shell.words import ASSIGNMENT, Command, Word, shown, unescape
+
+MAX_STEPS = 40_000
+_CHARACTERS_A_STEP = 200
+_KEYWORDS = frozenset({"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "!", "{", "}", "esac"})
+_PLAIN = re.compile(r"[^ \t\n;&|()<>'\"\\$`*?\[\]{}]+")
+_TEXT = re.compile(r"[^\"'\\$`}]+")
+_BLANKS = re.compile(r"[ \t]+")
+_REDIRECT = re.compile(r"&>>?|<<<|<<-?|<[&>]?|>[>&|]?")
+_NAME = r"(?:[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-])"
+# Subscripts, offsets, `${!x}`, `${x@P}` and arithmetic on variables can all run a command that is held in a value.
+_VALUE = re.compile(
+    rf"\$(?:{_NAME}|\{{#?{_NAME}\}}|\{{PIPESTATUS\[[0-9@]\]\}}|\(\([0-9 +*/%-]+\)\)"
+    r"|\{[A-Za-z_]\w*(?::?[-+](?P<fallback>[\w ./:,=+-]*)|[%#/^,][\w ./:,=+*?%#^-]*|:[0-9]+(?::[0-9]+)?)\})",
+    re.ASCII,
+)
+_ANSI = re.compile(r"\$'((?:[^'\\]++|\\.)*+)'", re.DOTALL)
+_BACKTICKS = re.compile(r"`((?:[^`\\]++|\\.)*+)`?", re.DOTALL)
+_SIMPLE_BACKTICKS = re.compile(r"`[\w ./|=+%:,-]+`")
+_LINE = re.compile(r"([^\n]*)\n?")
+_JOINED_LINE = re.compile(r"((?:[^\n\\]++|\\.?)*+)\n?", re.DOTALL)
+
+
+class TooComplex(Exception):
+    pass
+
+
+@dataclass(slots=True)
+class Budget:
+    """Bounds the work for a line and for all the scripts inside it."""
+
+    steps: int = 0
+
+    def spend(self, steps: int = 1, characters: int = 0) -> None:
+        self.steps += steps + characters // _CHARACTERS_A_STEP
+        if self.steps > MAX_STEPS:
+            raise TooComplex
+
+
+@dataclass(slots=True)
+class Scan:
+    commands: list[Command] = field(default_factory=list)
+    writes: list[str] = field(default_factory=list)  # redirects to files
+    scripts: list[str] = field(default_factory=list)  # code that needs a scan of its own
+    templates: list[str] = field(default_factory=list)  # text in which substitutions are run
+    inputs: list[str] = field(default_factory=list)  # here-documents and here-strings
+    problem: str = ""  # the first reason why the line can't be analysed
+    evaluates: bool = False  # it has arithmetic or the like, where what looks like data may be code
+
+
+@dataclass(slots=True)
+class _Frame:
+    """The top level, or one substitution."""
+
+    closer: str = ""
+    command: Command = field(default_factory=Command)
+    word: Word | None = None
+    inside: list[str] = field(default_factory=list)  # open `"` and `{`, or `<` for a whole template
+    redirect: str = ""  # the operator that waits for its word
+    redirected: bool = False
+    heredocs: list[tuple[Word, bool]] = field(default_factory=list)  # delimiter, and whether tabs are stripped
+    parentheses: int = 0
+    cases: int = 0
+
+
+def scan(text: str, budget: Budget, *, template: bool = False) -> Scan:
+    budget.spend(characters=len(text))
+    return _Scanner(text, budget, template).run()
+
+
+class _Scanner:
+    def __init__(self, text: str, budget: Budget, template: bool) -> None:
+        self.text, self.budget, self.at = text, budget, 0
+        self.found = Scan()
+        self.frame = _Frame(inside=["<"] if template else [])
+        self.outer: list[_Frame] = []
+        self.rejoined = False
+
+    def run(self) -> Scan:
+        if "\0" in self.text:
+            self._doubt("it holds a NUL character")
+            self.text = self.text.replace("\0", "")
+        while self.at < len(self.text):
+            word = self.frame.word
+            self.budget.spend(characters=len(word.text) // 100 if word else 0)
+            if self.frame.inside:
+                self._step_inside()
+            else:
+                self._step()
+        while self.outer:
+            self._doubt("a substitution is not closed")
+            self._leave()
+        if self.frame.inside != ["<"]:
+            self._finish()
+        return self.found
+
+    def _doubt(self, problem: str, *, evaluates: bool = False) -> None:
+        self.found.problem = self.found.problem or problem
+        self.found.evaluates |= evaluates
+
+    def _word(self) -> Word:
+        if self.frame.word is None:
+            assignment = ASSIGNMENT.match(self.text, self.at)
+            self.frame.word = Word(start=self.at, assigns=assignment[1] if assignment else "")
+        return self.frame.word
+
+    def _step(self) -> None:
+        text, at = self.text, self.at
+        char = text[at]
+        if char == "#" and self.frame.word is None:
+            end = text.find("\n", at)
+            self.at = end if end >= 0 else len(text)
+        elif match := _PLAIN.match(text, at):
+            if not match[0].isprintable():
+                self._doubt("it holds an unquoted control character or unusual space")
+            self._word().add(match[0])
+            self.at = match.end()
+        elif match := _BLANKS.match(text, at):
+            self._end_word()
+            self.at = match.end()
+        elif text.startswith(("<(", ">("), at):
+            self._word().add("/dev/fd/")
+            self._word().add_unknown()
+            self._enter(")", 2)
+        elif match := _REDIRECT.match(text, at):
+            self._begin_redirect(match[0])
+        elif char in ";&|\n()":
+            self._operator(char)
+        elif char in "*?[]{}":
+            self._pattern(char)
+        else:
+            self._quote_or_expansion(char)
+
+    def _step_inside(self) -> None:
+        inside, char = self.frame.inside, self.text[self.at]
+        if match := _TEXT.match(self.text, self.at):
+            self._word().add(match[0])
+            self.at = match.end()
+        elif (inside[-1], char) in (('"', '"'), ("{", "}")):
+            inside.pop()
+            self.at += 1
+        elif char in "\\$`" or inside[-1] == "{":
+            self._quote_or_expansion(char)
+        else:
+            self._word().add(char)
+            self.at += 1
+
+    def _pattern(self, char: str) -> None:
+        word = self._word()
+        if char == "[" and word.text.isidentifier() and len(self.frame.command.words) == self.frame.command.assignments:
+            self._doubt("it sets an element of an array", evaluates=True)
+            word.assigns = word.text
+        if char in "*?" or (char == "]" and word.text.strip("[]")):
+            word.add_unknown(char, char, many=True)
+            word.head = word.head.partition("[")[0]
+        elif char == "}" and "{" in word.text and ("," in word.text or ".." in word.text):
+            word.add_unknown(char, char, many=True)
+            word.head, word.braces = word.head.partition("{")[0], True
+        else:
+            word.add(char)
+        self.at += 1
+
+    def _quote_or_expansion(self, char: str) -> None:
+        if char == "\\":
+            self._backslash()
+        elif char == "$":
+            self._dollar()
+        elif char == "`":
+            self._backtick()
+        elif char == '"':
+            self._word().quoted = True
+            self.frame.inside.append('"')
+            self.at += 1
+        elif (end := self.text.find("'", self.at + 1)) >= 0:
+            self._add_quoted(self.text[self.at + 1 : end], end + 1)
+        else:
+            self._doubt("a quote is not closed")
+            self.at += 1
+
+    def _add_quoted(self, text: str, end: int) -> None:
+        word = self._word()
+        word.add(text)
+        word.quoted, self.at = True, end
+
+    def _backslash(self) -> None:
+        following = self.text[self.at + 1 : self.at + 2]
+        if following == "\n":
+            if self.text[self.at - 1 : self.at] not in " \t" and not self.rejoined:
+                self._doubt("a line is continued in the middle of a word or operator")
+                self.found.scripts.append(self.text.replace("\\\n", ""))
+                self.rejoined = True
+            self.at += 2
+        elif not following or (self.frame.inside[-1:] in (['"'], ["<"]) and following not in '$`"\\'):
+            self._add_quoted("\\", self.at + 1)
+        else:
+            self._add_quoted(following, self.at + 2)
+
+    def _dollar(self) -> None:
+        text, at, inside = self.text, self.at, self.frame.inside
+        in_quotes = inside[-1:] in (['"'], ["<"])
+        if match := _VALUE.match(text, at):
+            self._value(match)
+        elif not in_quotes and (match := _ANSI.match(text, at)):
+            self.budget.spend(match[1].count("\\"))
+            value = unescape(match[1])
+            if "\0" in value or "\\c" in match[1]:
+                self._doubt("it spells a control character")
+            self._add_quoted(value.partition("\0")[0], match.end())
+        elif not in_quotes and text.startswith('$"', at):
+            self._doubt('it has a translated string, $"…"')
+            self.at += 1
+        elif text.startswith(("$(", "${", "$["), at):
+            self._word().add_unknown(splits=not inside)
+            if text[at + 1] != "(" or text.startswith("$((", at):
+                self._doubt(f"the expansion at {shown(text[at : at + 24])} could run a command", evaluates=True)
+            if text[at + 1] == "(":
+                self._enter(")", 2)
+            else:
+                inside += ["{"] if text[at + 1] == "{" else []
+                self.at += 2
+        else:
+            self._word().add("$")
+            self.at += 1
+
+    def _value(self, match: re.Match[str]) -> None:
+        unquoted = not self.frame.inside
+        if unquoted and match[0] in ("$IFS", "${IFS}"):
+            self._doubt("it splits words with $IFS")
+            self._end_word()
+        else:
+            self._word().add_unknown(bare=match["fallback"] or "", splits=unquoted or "@" in match[0])
+        self.at = match.end()
+
+    def _backtick(self) -> None:
+        if self.frame.closer == "`":
+            self._leave()
+            return
+        self._word().add_unknown(splits=not self.frame.inside)
+        if _SIMPLE_BACKTICKS.match(self.text, self.at):
+            self._enter("`", 1)
+        elif match := _BACKTICKS.match(self.text, self.at):
+            self._doubt("it has more than plain words between backticks")
+            escaped = r'\\([$`\\"])' if self.frame.inside[-1:] == ['"'] else r"\\([$`\\])"
+            self.found.scripts.append(re.sub(escaped, r"\1", match[1]))
+            self.at = match.end()
+
+    def _enter(self, closer: str, length: int) -> None:
+        if self.frame.heredocs:
+            self._doubt("a substitution stands between a here-document and its text")
+        self.outer.append(self.frame)
+        self.frame = _Frame(closer)
+        self.at += length
+
+    def _leave(self) -> None:
+        self._finish()
+        self.frame = self.outer.pop()
+        self.at += 1
+
+    def _finish(self) -> None:
+        if self.frame.inside:
+            self._doubt("a quote is not closed")
+            if self.frame.word:
+                self.found.scripts.append(self.frame.word.text)
+        self._end_command()
+        if self.frame.heredocs:
+            self._doubt("a here-document has no text")
+
+    def _operator(self, char: str) -> None:
+        frame = self.frame
+        self._end_word()
+        if char == "(" and (frame.command.words or self.text.startswith("((", self.at)):
+            self._doubt("it has a function, an array or arithmetic", evaluates=True)
+        self._end_command()
+        if char == "(":
+            frame.parentheses += 1
+        elif char == ")" and frame.parentheses:
+            frame.parentheses -= 1
+        elif char == ")" and frame.closer and not frame.cases:
+            self._leave()
+            return
+        self.at += 1
+        if char == "\n":
+            for delimiter, strip_tabs in frame.heredocs:
+                self._heredoc(delimiter, strip_tabs)
+            frame.heredocs.clear()
+
+    def _begin_redirect(self, operator: str) -> None:
+        frame, word = self.frame, self.frame.word
+        if word and not word.quoted and operator[0] != "&":
+            if word.text.isascii() and word.text.isdigit() and len(word.text) < 10:
+                frame.word = None
+            elif word.text.startswith("{") and word.text.endswith("}"):
+                self._doubt("a redirect sets a variable", evaluates=True)
+                frame.word = None
+        self._end_word()
+        if frame.redirect:
+            self._doubt("a redirect has no target")
+        frame.redirect, frame.redirected = operator, True
+        self.at += len(operator)
+        if operator in ("<&", ">&") and (dash := re.compile(r"[ \t]*-").match(self.text, self.at)):
+            frame.redirect, self.at = "", dash.end()  # the shell ends this word at the dash, whatever follows
+
+    def _end_redirect(self, operator: str, target: Word) -> None:
+        written = self.text[target.start : min(self.at, target.start + 200)]
+        if operator in ("<<", "<<-"):
+            if not (target.exact and re.fullmatch(r"""(['"]?)[\w.-]{1,40}\1|\\\w{1,40}""", written, re.ASCII)):
+                self._doubt("a here-document has an unusual delimiter", evaluates=True)
+            self.frame.heredocs.append((target, operator == "<<-"))
+        elif operator == "<<<":
+            self.found.inputs.append(target.text)
+        elif operator == "<":
+            if target.bare.startswith(("/dev/tcp/", "/dev/udp/")):
+                self._doubt("a redirect opens a connection")
+        elif not (target.exact and (target.text == "/dev/null" or (operator[-1] == "&" and _is_number(target.text)))):
+            self.found.writes.append(f"{operator} {written}")
+            if operator == ">&":  # its word is expanded twice
+                self._doubt("`>&` is followed by a file name", evaluates=True)
+                self.found.templates.append(target.text)
+
+    def _heredoc(self, delimiter: Word, strip_tabs: bool) -> None:
+        start, end = self.at, len(self.text)
+        for count, match in enumerate((_LINE if delimiter.quoted else _JOINED_LINE).finditer(self.text, start)):
+            self.budget.spend(count % 16 == 0)
+            line = match[1].replace("\\\n", "")
+            line = line.lstrip("\t") if strip_tabs else line
+            if line == delimiter.text:
+                end, self.at = match.start(), match.end()
+                break
+            if self.outer and line.startswith(delimiter.text) and ")" in line:
+                self._doubt("a here-document ends in the middle of a line", evaluates=True)
+                end, self.at = match.start(), match.end(1) - len(line) + len(delimiter.text)
+                break
+        else:
+            self._doubt("a here-document is not closed")
+            self.at = end
+        body = self.text[start:end]
+        self.found.inputs.append(body)
+        if not delimiter.quoted and re.search(r"`|\\\n|\$[(\[]|\$\{(?!\w+\})", body):
+            self._doubt("an unquoted here-document has a substitution or a continued line")
+            self.found.templates.append(body)
+
+    def _end_word(self) -> None:
+        frame, word = self.frame, self.frame.word
+        if word is None:
+            return
+        frame.word, words = None, frame.command.words
+        keyword = word.text if word.exact and not word.quoted and not frame.redirected else ""
+        if frame.redirect:
+            self._end_redirect(frame.redirect, word)
+            frame.redirect = ""
+        elif not words and keyword in _KEYWORDS:
+            frame.cases -= keyword == "esac" and frame.cases > 0
+        elif len(words) == 2 and keyword in _KEYWORDS and words[0].text in ("for", "select", "function", "coproc"):
+            self._end_command()
+        else:
+            frame.cases += not words and keyword == "case"
+            frame.command.assignments += bool(word.assigns) and frame.command.assignments == len(words)
+            words.append(word)
+
+    def _end_command(self) -> None:
+        self._end_word()
+        frame, command = self.frame, self.frame.command
+        if frame.redirect:
+            self._doubt("a redirect has no target")
+        frame.redirect, frame.redirected = "", False
+        if command.words:
+            start = command.words[0].start
+            command.source = self.text[start : min(self.at, start + 200)]
+            self.found.commands.append(command)
+            frame.command = Command()
+
+
+def _is_number(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 4

@@ -1,0 +1,139 @@
+"""Programs that run other programs, and how to find what they run."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from agent_box.policies.shell.words import ASSIGNMENT, Word
+
+SHELLS = frozenset({"bash", "sh", "dash", "zsh", "ksh", "ash", "rbash", "fish"})
+
+
+@dataclass(frozen=True)
+class _Wrapper:
+    short: str = ""  # the options that take a value
+    long: str = ""
+    operands: int = 0  # words between the options and the command
+
+
+_WRAPPERS = {
+    "env": _Wrapper("uCa", "unset chdir argv0"),
+    "nice": _Wrapper("n", "adjustment"),
+    "timeout": _Wrapper("sk", "signal kill-after", 1),
+    "time": _Wrapper("fo", "format output"),
+    "xargs": _Wrapper("adEILnPs", "arg-file delimiter max-args max-procs max-chars process-slot-var"),
+    "sudo": _Wrapper("CDghpRrtTUu", "user group chdir host prompt role type"),
+    "doas": _Wrapper("uC"),
+    "exec": _Wrapper("a"),
+    "stdbuf": _Wrapper("ioe", "input output error"),
+    "ionice": _Wrapper("cn", "class classdata"),
+    "flock": _Wrapper("wE", "timeout wait conflict-exit-code", 1),
+    "watch": _Wrapper("nq", "interval equexit"),
+    "strace": _Wrapper("abeEIoOpPsSuUX", "output"),
+    "parallel": _Wrapper("jnIa", "jobs"),
+    "npx": _Wrapper("p", "package"),
+    "uvx": _Wrapper("p", "from with python"),
+    **dict.fromkeys(("taskset", "chrt", "chroot"), _Wrapper(operands=1)),
+    **dict.fromkeys(("command", "builtin", "nohup", "setsid", "busybox", "coproc", "unbuffer", "unshare"), _Wrapper()),
+    **dict.fromkeys(("!", "{", "if", "while", "until"), _Wrapper()),  # as they stand after `time`
+}
+_RUNNERS = frozenset({"uv", "poetry", "pipenv", "pdm", "hatch", "pipx", "npm", "pnpm", "yarn", "bundle"})
+_RUNNER = _Wrapper("p", "with python project directory package extra group")
+_FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
+_NUMBER = r"\d+(?:\.\d+)?[smhd]?"
+_TRANSPARENT = {
+    "timeout": re.compile(
+        r"(?:(?:-[sk]\0?|--(?:signal|kill-after)[=\0])[\w.]+\0|(?:-v|--verbose|--foreground|--preserve-status)\0)*"
+        rf"(?:--\0)?{_NUMBER}\0"
+    ),
+    "nice": re.compile(r"(?:(?:-n\0?|--adjustment[=\0]|-)[-+]?\d+\0)?(?:--\0)?"),
+    "time": re.compile(r"(?:-p\0)?"),
+}
+
+
+def wrapped(words: Sequence[Word], at: int) -> int | None:
+    """Where the command starts that the program at `at` runs, if it runs one."""
+    name = words[at].program
+    wrapper = _WRAPPERS.get(name)
+    at += 1
+    if not name or words[at - 1].assigns:  # it may expand to nothing, or only set a variable
+        return at if at < len(words) else None
+    if name in _RUNNERS and at < len(words) and words[at].text in ("run", "exec"):
+        wrapper, at = _RUNNER, at + 1
+    if wrapper is None or (name == "command" and at < len(words) and words[at].text in ("-v", "-V")):
+        return None
+    operands = wrapper.operands
+    while at < len(words):
+        text = words[at].text
+        if text.startswith("-"):
+            at += _takes_value(wrapper, text)
+        elif name in ("env", "sudo") and "=" in text:
+            pass
+        elif operands:
+            operands -= 1
+        else:
+            return at
+        at += 1
+    return None
+
+
+def _takes_value(wrapper: _Wrapper, option: str) -> bool:
+    if option.startswith("--"):
+        return option != "--" and any(name.startswith(option[2:]) for name in wrapper.long.split())
+    first = next((index for index, letter in enumerate(option) if letter in wrapper.short), None)
+    return first == len(option) - 1
+
+
+def seen_through(words: Sequence[Word]) -> Sequence[Word]:
+    """The command without the wrappers that change nothing but its time and priority."""
+    for _ in range(8):
+        options = _TRANSPARENT.get(words[0].text)
+        start = wrapped(words, 0) if options else None
+        if not (options and start and all(word.exact for word in words[:start])):
+            break
+        if not options.fullmatch("".join(word.text + "\0" for word in words[1:start])):
+            break
+        words = words[start:]
+    return words
+
+
+def find_actions(words: Sequence[Word]) -> Iterator[list[Word]]:
+    action: list[Word] | None = None
+    for word in words:
+        if action is None:
+            action = [] if word.text in _FIND_ACTIONS else None
+        elif word.text == ";" or (word.text == "+" and action and action[-1].text == "{}"):
+            yield action
+            action = None
+        else:
+            action.append(word)
+    if action:
+        yield action
+
+
+def takes_code(name: str) -> bool:
+    return name in SHELLS or name in ("eval", "trap", "alias", "watch", "parallel", "env", "su", "flock", "script")
+
+
+def code_in(name: str, arguments: Sequence[Word]) -> list[str]:
+    """The arguments that the program reads as shell code."""
+    texts = [word.text for word in arguments]
+    if name == "eval":
+        return [" ".join(texts[texts[:1] == ["--"] :])]
+    if name == "alias":
+        return [ASSIGNMENT.sub("", text, count=1) for text in texts]
+    if name in ("trap", "watch", "parallel"):
+        return [text for text in texts if " " in text or name == "trap"]
+    option = r"-[iv0]*S|--s[a-z-]*=?" if name == "env" else r"-[a-zA-Z]*c[a-zA-Z]*$|--command=?"
+    for index, text in enumerate(texts):
+        if match := re.match(option, text):
+            rest = [each for each in (text[match.end() :], *texts[index + 1 :]) if each]
+            return ["env " + " ".join(rest)] if name == "env" else _first_operand(rest)
+    return []
+
+
+def _first_operand(texts: Sequence[str]) -> list[str]:
+    for before, text in zip(("", *texts), texts, strict=False):
+        if not text.startswith(("-", "+")) and not re.fullmatch(r"[-+][a-z]*[oO]", before):
+            return [text]
+    return []
