@@ -1,0 +1,188 @@
+"""The one reader for YAML files: policies, the user's config and task files.
+
+It works from the parser's events, so that limits apply before anything is built. Plain values are typed as in
+YAML 1.2, where `no` and `1:30` are text.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel
+
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.spelling import quoted
+
+MAX_BYTES = 1 << 20
+MAX_VALUES = 20_000
+MAX_DEPTH = 32
+
+Place = tuple[str | int, ...]  # the keys and list positions that lead to a value
+Model = TypeVar("Model", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    data: Any  # None for an empty file
+    lines: dict[Place, int]
+    texts: dict[Place, str]  # each single value as it was written
+
+    def where(self, *place: str | int) -> str:
+        """`file:line` of a key or item, or else of the nearest one above it."""
+        while place and place not in self.lines:
+            place = place[:-1]
+        return f"{self.name}:{self.lines.get(place, 1)}"
+
+    def error(self, place: Place, cause: str) -> PolicyError:
+        key = ".".join(quoted(part)[1:-1] for part in place if isinstance(part, str))
+        return PolicyError(": ".join(filter(None, (self.where(*place), key, cause))))
+
+
+def read_document(data: bytes, name: str) -> Document:
+    if len(data) > MAX_BYTES:
+        raise PolicyError(f"{name}:1: the file is larger than {MAX_BYTES >> 20} MiB; shorten it.")
+    try:
+        return _Reader(name, yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).read()
+    except yaml.MarkedYAMLError as error:
+        raise PolicyError(_syntax_message(error, data, name)) from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise PolicyError(f"{name}:{line}: this is not text ({error.reason}); save the file as UTF-8.") from None
+
+
+def validate(document: Document, model: type[Model], hints: Mapping[str, str] | None = None) -> Model:
+    """`hints` gives, for top-level keys that belong in another kind of file, the sentence that says so.
+
+    The document learns the lines of keys that were written in another letter case.
+    """
+    from agent_box.policies.validation import check
+
+    return check(document, model, hints or {})
+
+
+def _syntax_message(error: yaml.MarkedYAMLError, data: bytes, name: str) -> str:
+    line = error.problem_mark.line if error.problem_mark else 0
+    start = error.context_mark.line if error.context_mark else line
+    lines = data.splitlines()
+    if line >= len(lines) or "simple key" in (error.context or ""):
+        line = min(start, max(len(lines) - 1, 0))
+    fix = "check the indentation, and put quotes around text that holds `: `, `#`, `*`, commas or brackets"
+    if any(re.match(rb" *\t", each) for each in lines[line : line + 1]):
+        fix = "indent with spaces, not tabs"
+    elif "escape" in (error.problem or ""):
+        fix = "put text that holds a backslash in single quotes"
+    within = f", {error.context} from line {start + 1}" if error.context and start != line else ""
+    return f"{name}:{line + 1}: this is not valid YAML ({error.problem}{within}); {fix}."
+
+
+class _Reader:
+    def __init__(self, name: str, events: Iterator[Any]) -> None:
+        self._name = name
+        self._events = events
+        self._lines: dict[Place, int] = {}
+        self._texts: dict[Place, str] = {}
+        self._anchors: dict[str, tuple[Place, Any]] = {}
+        self._line = 1
+        self._values = self._characters = 0
+
+    def read(self) -> Document:
+        data = None
+        while not isinstance(event := self._next(), yaml.StreamEndEvent):
+            if not isinstance(event, yaml.NodeEvent):
+                continue
+            if data is None:
+                self._lines[()] = self._line
+                data = self._value(event, ())
+            elif not isinstance(event, yaml.ScalarEvent) or event.value:
+                raise self._error("a second YAML document starts here; remove the `---` before it.")
+        return Document(self._name, data, self._lines, self._texts)
+
+    def _next(self) -> Any:
+        event = next(self._events)
+        self._line = event.start_mark.line + 1
+        return event
+
+    def _error(self, cause: str) -> PolicyError:
+        return PolicyError(f"{self._name}:{self._line}: {cause}")
+
+    def _count(self, place: Place, text: str = "") -> None:
+        self._values += 1
+        self._characters += len(text)
+        if len(place) > MAX_DEPTH:
+            raise self._error(f"values are nested more than {MAX_DEPTH} deep; flatten them.")
+        if self._values > MAX_VALUES or self._characters > MAX_BYTES:
+            raise self._error(
+                f"the file holds more than {MAX_VALUES:,} values or {MAX_BYTES >> 20} MiB of text, "
+                "with aliases written out; shorten it."
+            )
+
+    def _value(self, event: Any, place: Place) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                alias = quoted(f"*{event.anchor}")
+                raise self._error(f"{alias} is an alias of nothing before it; put quotes around it if it is text.")
+            return self._copy(*self._anchors[event.anchor], place)
+        is_text = event.tag == "tag:yaml.org,2002:str"
+        if event.tag and not is_text:
+            raise self._error(
+                f"the tag {quoted(event.tag)} is not supported; put quotes around text that starts with `!`."
+            )
+        self._count(place, getattr(event, "value", ""))
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            self._texts[place] = event.value
+            value = event.value if event.style or is_text else _typed(event.value)
+        else:
+            value = self._list(place) if isinstance(event, yaml.SequenceStartEvent) else self._mapping(place)
+        if event.anchor:
+            self._anchors[event.anchor] = place, value
+        return value
+
+    def _list(self, place: Place) -> list[Any]:
+        items: list[Any] = []
+        while not isinstance(event := self._next(), yaml.SequenceEndEvent):
+            self._lines[*place, len(items)] = self._line
+            items.append(self._value(event, (*place, len(items))))
+        return items
+
+    def _mapping(self, place: Place) -> dict[str, Any]:
+        items: dict[str, Any] = {}
+        while not isinstance(event := self._next(), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent) or event.tag:
+                raise self._error("a key must be plain text; put quotes around a value that starts with `{` or `[`.")
+            key = event.value
+            if key == "<<":
+                raise self._error("merge keys (`<<`) are not supported; write the keys out.")
+            if key in items:
+                first = self._lines[*place, key]
+                raise self._error(f"the key {quoted(key)} is repeated from line {first}; join the two into one.")
+            self._characters += len(key)
+            self._lines[*place, key] = self._line
+            items[key] = self._value(self._next(), (*place, key))
+        return items
+
+    def _copy(self, origin: Place, value: Any, place: Place) -> Any:
+        self._count(place, self._texts.get(origin, ""))
+        self._lines.setdefault(place, self._line)
+        if isinstance(value, list):
+            return [self._copy((*origin, n), item, (*place, n)) for n, item in enumerate(value)]
+        if isinstance(value, dict):
+            self._characters += sum(map(len, value))
+            return {key: self._copy((*origin, key), item, (*place, key)) for key, item in value.items()}
+        self._texts[place] = self._texts[origin]
+        return value
+
+
+def _typed(text: str) -> Any:
+    if text in ("", "~", "null", "Null", "NULL"):
+        return None
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if len(text) > 40:
+        return text
+    if re.fullmatch(r"[-+]?[0-9]+", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", text) else text

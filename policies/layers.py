@@ -1,0 +1,178 @@
+"""The layers of a policy, and how they add up."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from agent_box.policies.decision import MODES, Mode, Rule, RuleKind, Verdict
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.policy import Policy
+from agent_box.policies.settings import Limits, McpServer, SandboxSettings
+
+LayerKind = Literal["preset", "user", "saved", "project", "flags", "organisation"]
+# The organisation's single values are defaults, so they come early. Its ceilings are applied last.
+ORDER: tuple[LayerKind, ...] = ("preset", "organisation", "user", "saved", "project", "flags")
+CAPS = ("memory", "cpus", "pids")
+
+
+@dataclass(frozen=True)
+class Example:
+    kind: RuleKind
+    target: str
+    expect: Verdict
+    origin: str
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One file with all that it extends, or one command's flags. It holds only what was set."""
+
+    kind: LayerKind
+    name: str
+    mode: Mode | None = None
+    rules: tuple[Rule, ...] = ()
+    sandbox: dict[str, Any] = field(default_factory=dict)  # JSON values, by the names in `SandboxSettings`
+    limits: dict[str, int | float] = field(default_factory=dict)
+    mcp: dict[str, McpServer] = field(default_factory=dict)
+    examples: tuple[Example, ...] = ()
+    max_mode: Mode | None = None
+    models: tuple[str, ...] = ()
+    audit_log: str | None = None
+    origins: dict[str, str] = field(default_factory=dict)  # `file:line` by key, such as `sandbox.memory`
+    pins: dict[str, str] = field(default_factory=dict)  # for a repo's own policy, the digest of each trusted file
+
+    def origin(self, key: str) -> str:
+        return self.origins.get(key, self.name)
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value}
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Layer":
+        """Checks the data as strictly as a file, since it may come from a bundle."""
+        from agent_box.policies.reading import layer_from_json
+
+        return layer_from_json(data)
+
+
+# The same as presets/default.yaml, so that a run with no policy file loads no parser.
+DEFAULT = Layer("preset", "the preset default", mode="ask")
+
+
+def combine(layers: Sequence[Layer]) -> Policy:
+    whole = flatten(layers)
+    organisations = _organisations(layers)
+    values = {"sandbox": dict(whole.sandbox), "limits": dict(whole.limits)}
+    for section, key, held, _ in _overruled(whole, organisations):
+        values[section][key] = held
+    sandbox: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in values["sandbox"].items()}
+    return Policy(
+        mode=_mode(layers),
+        rules=whole.rules,
+        sandbox=SandboxSettings(**sandbox),
+        limits=Limits(**values["limits"]),
+        mcp=whole.mcp,
+        audit_log=next(iter(audit_logs(layers)), None),
+    )
+
+
+def flatten(layers: Sequence[Layer]) -> Layer:
+    """All layers as one, before the organisation's ceilings."""
+    whole = Layer("preset", "")
+    for layer in in_order(layers):
+        whole = stack(whole, layer)
+    return whole
+
+
+def in_order(layers: Sequence[Layer]) -> list[Layer]:
+    return sorted(layers, key=lambda layer: ORDER.index(layer.kind))
+
+
+def stack(lower: Layer, upper: Layer) -> Layer:
+    """Rules and lists add up; for a single value, the upper layer wins."""
+    return replace(
+        upper,
+        mode=upper.mode or lower.mode,
+        rules=tuple(dict.fromkeys(lower.rules + upper.rules)),
+        sandbox=_stack_sandbox(lower.sandbox, upper.sandbox),
+        limits=lower.limits | upper.limits,
+        mcp=lower.mcp | upper.mcp,
+        examples=lower.examples + upper.examples,
+        max_mode=upper.max_mode or lower.max_mode,
+        models=tuple(dict.fromkeys(lower.models + upper.models)),
+        audit_log=upper.audit_log or lower.audit_log,
+        origins=lower.origins | upper.origins,
+        pins=lower.pins | upper.pins,
+    )
+
+
+def audit_logs(layers: Sequence[Layer]) -> list[str]:
+    return list(dict.fromkeys(layer.audit_log for layer in _organisations(layers) if layer.audit_log))
+
+
+def overruled(layers: Sequence[Layer]) -> list[str]:
+    """A sentence for each value that the organisation's policy holds against a later layer."""
+    whole = flatten(layers)
+    return [
+        f"{whole.origin(f'{section}.{key}')} sets {section}.{key} to {getattr(whole, section)[key]}, "
+        f"but the organisation's policy ({origin}) holds it at {held}."
+        for section, key, held, origin in _overruled(whole, _organisations(layers))
+    ]
+
+
+def _organisations(layers: Sequence[Layer]) -> list[Layer]:
+    return [layer for layer in layers if layer.kind == "organisation"]
+
+
+def _stack_sandbox(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    result = dict(lower)
+    if "image" in upper or "dockerfile" in upper:  # two ways to give one value
+        result.pop("image", None)
+        result.pop("dockerfile", None)
+    for key, value in upper.items():
+        if isinstance(value, list):
+            earlier = set(lower.get(key, ()))
+            value = [*lower.get(key, ()), *(item for item in value if item not in earlier)]
+        elif isinstance(value, dict):
+            value = lower.get(key, {}) | value
+        result[key] = value
+    return result
+
+
+def _overruled(whole: Layer, organisations: Sequence[Layer]) -> Iterator[tuple[str, str, Any, str]]:
+    """The section, the key, the value that holds, and where that is set."""
+    keys = [("sandbox", key) for key in (*CAPS, "runtime")] + [("limits", key) for key in whole.limits]
+    for section, key in keys:
+        set_by = [
+            (getattr(layer, section)[key], layer.origin(f"{section}.{key}"))
+            for layer in organisations
+            if key in getattr(layer, section)
+        ]
+        if not set_by:
+            continue
+        (held, origin), (other, other_origin) = min(set_by), max(set_by)
+        if key == "runtime" and held != other:
+            raise PolicyError(
+                f"{other_origin}: sandbox.runtime: {other} conflicts with {held} in {origin}; "
+                "make the organisation's policies agree."
+            )
+        asked = getattr(whole, section)[key]
+        if asked != held and (key == "runtime" or asked > held):
+            yield section, key, held, origin
+
+
+def _mode(layers: Sequence[Layer]) -> Mode:
+    chooser = next((layer for layer in reversed(in_order(layers)) if layer.mode), DEFAULT)
+    mode = chooser.mode or "ask"
+    ceilings = [
+        (MODES.index(each.max_mode), each.origin("max_mode")) for each in _organisations(layers) if each.max_mode
+    ]
+    rank, origin = min(ceilings, default=(len(MODES), ""))
+    if MODES.index(mode) <= rank:
+        return mode
+    if chooser.kind in ("preset", "organisation"):
+        return MODES[rank]
+    raise PolicyError(
+        f"{chooser.origin('mode')}: the mode {mode} is freer than the organisation's max_mode, "
+        f"which is {MODES[rank]} ({origin}); use --mode {MODES[rank]}."
+    )

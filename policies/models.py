@@ -1,0 +1,39 @@
+"""The organisation's list of allowed models and addresses."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from urllib.parse import unquote, urlsplit
+
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.layers import Layer
+from agent_box.policies.spelling import quoted
+
+
+def check_model(layers: Sequence[Layer], name: str, address: str) -> None:
+    """Names bind if any is listed, and so do addresses."""
+    for layer in layers:
+        if layer.kind != "organisation":
+            continue
+        addresses = [each for each in layer.models if "://" in each]
+        names = [each for each in layer.models if "://" not in each]
+        start = f"{layer.origin('models')}: models: the organisation's policy does not allow"
+        if names and not any(fnmatchcase(name.lower(), each.lower()) for each in names):
+            raise PolicyError(f"{start} {quoted(name)}; give --model one of {', '.join(names)}.")
+        if addresses and not any(_is_under(address, each) for each in addresses):
+            # The address is not shown, because it may hold a password.
+            raise PolicyError(f"{start} this model's address; give --base-url one of {', '.join(addresses)}.")
+
+
+def _is_under(address: str, allowed: str) -> bool:
+    try:
+        (scheme, host, port, path), (*origin, prefix) = _parts(address), _parts(allowed)
+    except ValueError:
+        return False
+    same_origin = (scheme, port) == (origin[0], origin[2]) and fnmatchcase(host, origin[1])
+    return same_origin and path.startswith(prefix) and ".." not in path.split("/") and "\\" not in address
+
+
+def _parts(address: str) -> tuple[str, str, str, str]:
+    parts = urlsplit(address.strip())
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return parts.scheme, parts.hostname or "", str(port), unquote(parts.path).rstrip("*").rstrip("/") + "/"

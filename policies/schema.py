@@ -1,0 +1,165 @@
+"""The keys of a policy file. `python -m agent_box.policies.schema` prints them as a JSON Schema."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+
+from agent_box.policies.decision import Mode, Verdict
+from agent_box.policies.rules import SERVER_NAME, check_glob
+from agent_box.policies.spelling import quoted
+
+VERSION = 1
+_SIZE = r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?(?:([kmgtKMGT])[iI]?)?[bB]?"
+_LEAST_MEMORY = 6 << 20  # Docker refuses less
+
+
+def _matching(pattern: str, what: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{quoted(text)} is not {what}.")
+        return text
+
+    return AfterValidator(check)
+
+
+def _size(least: int, example: str) -> Callable[[Any], int]:
+    def parse(text: Any) -> int:
+        if not (found := re.fullmatch(_SIZE, str(text).strip())):
+            raise ValueError(f"{quoted(str(text))} is not a size; write one such as 512m or 4g.")
+        size = int(float(found[1]) * 1024 ** " kmgt".index((found[2] or " ").lower()))
+        if not least <= size < 1 << 60:
+            raise ValueError(f"{size:,} bytes is out of range; write a size with its unit, such as {example}.")
+        return size
+
+    return parse
+
+
+def _version(number: int) -> int:
+    if number != VERSION:
+        raise ValueError(f"this agent-box reads version {VERSION}, not {number}; correct it or upgrade agent-box.")
+    return number
+
+
+def _glob(text: str) -> str:
+    try:
+        check_glob(text)
+    except ValueError as error:
+        raise ValueError(f"{quoted(text)} is not valid: {error}.") from None
+    return text
+
+
+def _model(text: str) -> str:
+    if "://" in text:
+        address = urlsplit(text)
+        if address.scheme in ("http", "https") and address.hostname and address.port != 0:
+            return text
+    elif "/" in text or text == "*":
+        return text
+    raise ValueError(f"{quoted(text)} is neither PROVIDER/NAME nor an http(s) address; write one such as openai/*.")
+
+
+_SIZE_SCHEMA = WithJsonSchema({"anyOf": [{"type": "integer"}, {"type": "string", "pattern": f"^{_SIZE}$"}]})
+Version = Annotated[int, AfterValidator(_version), WithJsonSchema({"const": VERSION})]
+Value = Annotated[
+    str,
+    _matching(r"[^\x00]*", "usable with a NUL character in it; remove that"),
+    WithJsonSchema({"type": ["string", "number", "boolean"]}),
+]
+Text = Annotated[str, Field(min_length=1), _matching(r"[^\x00]*", "usable with a NUL character in it; remove that")]
+Glob = Annotated[Text, AfterValidator(_glob)]
+Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name; use letters, digits and `_`")]
+Image = Annotated[str, _matching(r"\w[\w.:/@\[\]-]*", "an image's name; write one such as node:22")]
+Package = Annotated[str, _matching(r"\w[\w.+:=~@-]*", "a package's name; give one name in each item")]
+Runtime = Annotated[str, _matching(r"\w[\w.-]*", "a runtime's name; write one such as runsc")]
+RepoPath = Annotated[str, _matching(r"[^/~\x00][^\x00]*", "a path in the repo; write one such as docker/Dockerfile")]
+Server = Annotated[str, _matching(SERVER_NAME, "a server's name; use letters and digits, joined by one `-` or `_`")]
+Count = Annotated[int, Field(gt=0, le=10**15)]
+Amount = Annotated[float, Field(gt=0, le=10**9)]
+Memory = Annotated[int, BeforeValidator(_size(_LEAST_MEMORY, "4g")), _SIZE_SCHEMA]
+Size = Annotated[int, BeforeValidator(_size(1, "100m")), _SIZE_SCHEMA]
+
+
+class Keys(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
+
+
+def _key(description: str, default: Any = None) -> Any:
+    return Field(default, description=description)
+
+
+class SandboxKeys(Keys):
+    image: Image | None = _key("The container's image.")
+    dockerfile: RepoPath | None = _key("A Dockerfile to build the image from, relative to the repo.")
+    packages: list[Package] = _key("System packages to add to the image.", [])
+    setup: list[Text] = _key("Commands that run before the first model request.", [])
+    setup_env: list[Variable] = _key("Host variables that only set-up sees.", [])
+    cache_inputs: list[Glob] = _key("Set-up runs again when these files change.", [])
+    include: list[Glob] = _key("Ignored files to bring into the sandbox.", [])
+    env: dict[Variable, Value] = _key("Variables to set in the sandbox.", {})
+    pass_env: list[Variable] = _key("Host variables that the agent's commands see; masked in results and logs.", [])
+    memory: Memory | None = _key("The most memory, such as 4g.")
+    cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = _key("The most processor cores.")
+    pids: Count | None = _key("The most processes and threads.")
+    runtime: Runtime | None = _key("The container runtime, such as runsc.")
+
+    @model_validator(mode="after")
+    def _one_image(self) -> Self:
+        if self.image and self.dockerfile:
+            raise ValueError("`image` and `dockerfile` are both set; keep one.")
+        return self
+
+
+class LimitKeys(Keys):
+    steps: Count | None = _key("The most model requests.")
+    tokens: Count | None = _key("The most tokens.")
+    cost_usd: Amount | None = _key("The highest cost, in US dollars.")
+    seconds: Amount | None = _key("The longest time.")
+    output_file_bytes: Size | None = _key("The most output of one command, in bytes or such as 100m.")
+
+
+class ServerKeys(Keys):
+    command: list[Value] = Field(min_length=1, description="The program and its arguments. It runs in the sandbox.")
+    env: dict[Variable, Value] = _key("Variables to set for the server.", {})
+
+
+class ExampleKeys(Keys):
+    call: str = Field(description="A call, such as bash(git push origin main).")
+    expect: Verdict = Field(description="The decision that it must get.")
+
+
+class PolicyFile(Keys):
+    version: Version | None = _key("The format's version.")
+    extends: Text | None = _key("A preset (default, ci, review), or a file relative to this one.")
+    mode: Mode | None = _key("What the agent may do where no rule matches.")
+    allow: list[str] = _key("Rules for what needs no approval, such as bash(pytest *).", [])
+    ask: list[str] = _key("Rules for what always needs approval. Ask beats allow.", [])
+    deny: list[str] = _key("Rules for what is refused. Deny beats ask and allow.", [])
+    sandbox: SandboxKeys | None = _key("The container: its image, set-up, variables and caps.")
+    limits: LimitKeys | None = _key("Budgets for one invocation.")
+    mcp: dict[Server, ServerKeys] = _key("MCP servers by name. Their tools are called SERVER__TOOL.", {})
+    examples: list[ExampleKeys] = _key("Decisions that `agent-box policy check` verifies.", [])
+
+
+class OrganisationFile(PolicyFile):
+    max_mode: Mode | None = _key("Only in an organisation's policy: the freest mode that anyone may use.")
+    models: Annotated[list[Annotated[str, AfterValidator(_model)]], Field(min_length=1)] | None = _key(
+        "Only in an organisation's policy: the allowed models (PROVIDER/NAME, with *) and addresses."
+    )
+    audit_log: Text | None = _key("Only in an organisation's policy: a JSON Lines file that records every session.")
+
+
+def json_schema() -> str:
+    schema = OrganisationFile.model_json_schema()
+    for model in (schema, *schema["$defs"].values()):
+        for key in model["properties"].values():
+            key.pop("title", None)
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(head | schema | {"title": "agent-box policy"}, indent=2) + "\n"
+
+
+if __name__ == "__main__":
+    print(json_schema(), end="")

@@ -1,0 +1,120 @@
+"""Checks a document against a pydantic model, and words the first mistake for the person who wrote it."""
+
+from collections.abc import Mapping
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from agent_box.policies.documents import Document, Model, Place
+from agent_box.policies.spelling import nearest, quoted, suggestion
+
+
+def check(document: Document, model: type[Model], hints: Mapping[str, str]) -> Model:
+    data = _Fitter(document, hints).fit({} if document.data is None else document.data, model, ())
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        first = min(error.errors(), key=lambda each: document.lines.get(each["loc"], 1 << 30))
+        raise document.error(tuple(part for part in first["loc"] if part != "[key]"), _cause(first)) from None
+
+
+class _Fitter:
+    """Reads each value as the type that is wanted there, so that `1.10` stays as written where text is wanted."""
+
+    def __init__(self, document: Document, hints: Mapping[str, str]) -> None:
+        self._document = document
+        self._hints = hints
+
+    def fit(self, value: Any, annotation: Any, place: Place) -> Any:
+        wanted = _bare(annotation)
+        origin, arguments = get_origin(wanted), get_args(wanted)
+        text = self._document.texts.get(place)
+        if _is_model(wanted) and isinstance(value, dict):
+            return self._fields(value, wanted, place)
+        if origin is dict and isinstance(value, dict):
+            return {key: self.fit(item, arguments[1], (*place, key)) for key, item in value.items()}
+        if origin is list and isinstance(value, list):
+            return [self.fit(item, arguments[0], (*place, n)) for n, item in enumerate(value)]
+        if text is None:
+            return value
+        if origin is Literal and all(isinstance(each, str) for each in arguments):
+            if (word := _among(text, arguments)) is None:
+                raise self._document.error(place, f"{quoted(text)} is not valid; {suggestion(text, arguments)}")
+            return word
+        if wanted is str or (isinstance(value, bool) and wanted in (int, float)):
+            return text
+        return value
+
+    def _fields(self, given: dict[str, Any], model: type[BaseModel], place: Place) -> dict[str, Any]:
+        wanted = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+        written: dict[str, str] = {}
+        fitted = {}
+        for key, value in given.items():
+            name = _among(key, tuple(wanted))
+            if name is None:
+                raise self._document.error((*place, key), self._unknown(key, wanted, place))
+            if written.setdefault(name, key) != key:
+                raise self._document.error((*place, key), f"this repeats `{written[name]}`; join the two into one.")
+            if name != key:
+                self._respell((*place, key), (*place, name))
+            if value is not None:
+                fitted[name] = self.fit(value, wanted[name], (*place, name))
+        return fitted
+
+    def _respell(self, old: Place, new: Place) -> None:
+        tables: tuple[dict[Place, Any], ...] = (self._document.lines, self._document.texts)
+        for table in tables:
+            table.update({new + at[len(old) :]: each for at, each in table.items() if at[: len(old)] == old})
+
+    def _unknown(self, key: str, wanted: dict[str, Any], place: Place) -> str:
+        if not place and key.lower() in self._hints:
+            return self._hints[key.lower()]
+        for name, annotation in wanted.items():
+            if _is_model(inner := _bare(annotation)) and key in inner.model_fields:
+                return f"unknown key here; indent it under `{name}`."
+        if not key.isascii() and (near := nearest(key, wanted)):
+            return f"unknown key, with a character that is not plain ASCII; type `{near}` again."
+        return f"unknown key; {suggestion(key, wanted)}"
+
+
+def _among(word: str, names: tuple[str, ...]) -> str | None:
+    return next((name for name in names if name.lower() == word.strip().lower()), None)
+
+
+def _is_model(wanted: Any) -> bool:
+    return get_origin(wanted) is None and isinstance(wanted, type) and issubclass(wanted, BaseModel)
+
+
+def _bare(annotation: Any) -> Any:
+    """Without `Annotated` and `| None`."""
+    if get_origin(annotation) is Annotated:
+        return _bare(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        others = [each for each in get_args(annotation) if each is not NoneType]
+        return _bare(others[0]) if len(others) == 1 else annotation
+    return annotation
+
+
+def _cause(error: ErrorDetails) -> str:
+    kind, value = error["type"], error["input"]
+    found = {dict: "keys with values", list: "a list", NoneType: "nothing"}.get(type(value)) or quoted(str(value))
+    if kind == "value_error":
+        return str(error["ctx"]["error"])
+    if kind == "missing":
+        return "this key is missing; add it."
+    if kind in ("too_short", "string_too_short"):
+        return "this is empty; fill it in or remove it."
+    if kind == "list_type":
+        return f"expected a list but found {found}; put it in [brackets], or start each item's line with `- `."
+    if kind in ("model_type", "dict_type"):
+        # A whole file that is one text may be some other file, which is not ours to quote.
+        found = "plain text" if isinstance(value, str) and not error["loc"] else found
+        return f"expected keys with values but found {found}; write `key: value`, with a space after the colon."
+    if kind == "string_type":
+        return f"expected text but found {found}; give one value, in quotes if it holds `: ` or brackets."
+    if kind.startswith(("int_", "float_")):
+        number = "a whole number" if kind.startswith("int_") else "a number"
+        return f"expected {number} but found {found}; write digits alone, with no unit or comma."
+    return f"{error['msg'].replace('Input should', 'this must', 1)}, but found {found}."

@@ -1,0 +1,124 @@
+"""What `init`, `trust` and `policy` do."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import cast
+
+from agent_box.policies.decision import Mode
+from agent_box.policies.rules import parse_call
+from agent_box.runner.config.files import RepoFiles
+from agent_box.runner.config.policy import (
+    LoadedPolicy,
+    PolicyRequest,
+    inspect_policy,
+    one_line,
+    project_widenings,
+    trust_command,
+)
+from agent_box.runner.config.project import POLICY_PATH, project_layers
+from agent_box.runner.config.starter import write_starter
+from agent_box.runner.config.trust import record_trust
+from agent_box.runner.home import Home
+from agent_box.runner.phrases import count
+from agent_box.runner.workspace.source import Source
+
+
+def run_init(repo: Path) -> None:
+    source, home = Source.locate(repo), Home.find()
+    if os.path.lexists(source.folder / POLICY_PATH):
+        _say(f"{POLICY_PATH} is already there, and was left as it is. `{trust_command(source)}` trusts it.")
+        return
+    # A policy in a folder above is not ours to vouch for.
+    above = inspect_policy(PolicyRequest(source, mode="read-only"), home).untrusted
+    write_starter(source)
+    if above:
+        _say(f"Wrote {POLICY_PATH}.")
+        _note(f"{above.summary()}; read it, then run `{trust_command(source)}`.")
+        return
+    layers = project_layers(source, RepoFiles(source))
+    record_trust(home, source, "policy", {name: each for layer in layers for name, each in layer.pins.items()})
+    _say(f"Wrote and trusted {POLICY_PATH}. After you edit it, run `agent-box policy check` and `agent-box trust`.")
+
+
+def run_trust(repo: Path) -> None:
+    source, home = Source.locate(repo), Home.find()
+    # The tightest mode, so that trust doesn't depend on the organisation's max_mode.
+    layers = inspect_policy(PolicyRequest(source, mode="read-only"), home).layers
+    project = [layer for layer in layers if layer.kind == "project"]
+    if not project:
+        _say(f"There is no {POLICY_PATH} in {source.folder}, so nothing needs trust. `agent-box init` writes one.")
+        return
+    pins = {name: each for layer in project for name, each in layer.pins.items()}
+    widened = project_widenings(project, [layer for layer in layers if layer.kind not in ("project", "flags")])
+    record_trust(home, source, "policy", pins)
+    _say(f"Trusted the policy of {source.folder}. " + ("It widens:" if widened else "It widens nothing."))
+    for line in widened:
+        _say(f"  {line}")
+    _say(f"Trust lasts until one of these changes: {', '.join(pins)}")
+
+
+def inspect(
+    repo: Path,
+    files: list[Path] | None,
+    ref: str | None,
+    mode: str | None,
+    allow: list[str] | None,
+    deny: list[str] | None,
+) -> LoadedPolicy:
+    source = Source.locate(repo)
+    chosen = cast(Mode, str(mode)) if mode else None
+    loaded = inspect_policy(PolicyRequest(source, files or (), ref, chosen, allow or (), deny or ()), Home.find())
+    for notice in loaded.notices:
+        _note(notice)
+    if loaded.untrusted:
+        _note(f"{loaded.untrusted.summary()}. This is how it would decide after `{trust_command(source)}`.")
+    return loaded
+
+
+def run_explain(call: str, loaded: LoadedPolicy) -> None:
+    decision = loaded.policy.explain(*parse_call(call, "policy explain"))
+    _say(f"{decision.verdict} ({decision.reason})")
+
+
+def run_check(loaded: LoadedPolicy) -> int:
+    if dockerfile := loaded.policy.sandbox.dockerfile:
+        loaded.read_file(dockerfile)
+    for warning in _warnings(loaded):
+        _note(f"warning: {warning}")
+    examples = [example for layer in loaded.layers for example in layer.examples]
+    failed = 0
+    for example in examples:
+        decision = loaded.policy.explain(example.kind, example.target)
+        if decision.verdict != example.expect:
+            failed += 1
+            call = example.target if example.kind == "tool" else f"{example.kind}({example.target})"
+            _say(f"{example.origin}: {call} should be {example.expect}, but is {decision.verdict} ({decision.reason}).")
+    _say(f"Layers: {', '.join(layer.name for layer in loaded.layers)}")
+    outcome = (
+        f"{failed} of {count(len(examples), 'example')} failed"
+        if failed
+        else f"{count(len(examples), 'example')} passed"
+    )
+    _say(f"Mode {loaded.policy.mode}, {count(len(loaded.policy.rules), 'rule')}, {outcome}.")
+    return 1 if failed else 0
+
+
+def _warnings(loaded: LoadedPolicy) -> Iterator[str]:
+    for rule in loaded.policy.rules:
+        start = f"{rule.origin}: {rule.verdict} {rule.text}"
+        if (rule.verdict, rule.kind) == ("ask", "read"):
+            yield f"{start} binds only the file tools, and a command can still read those paths; deny keeps them out."
+        if rule.kind == "mcp" or (rule.kind == "tool" and "__" in rule.pattern):
+            server = rule.pattern.partition("." if rule.kind == "mcp" else "__")[0]
+            if server not in loaded.policy.mcp:
+                yield f"{start} names the server {server}, which no layer defines under `mcp`."
+
+
+def _say(text: str) -> None:
+    print(one_line(text))
+
+
+def _note(text: str) -> None:
+    print(f"agent-box: {one_line(text)}", file=sys.stderr)

@@ -1,0 +1,252 @@
+"""Gathers a session's policy from its layers."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from agent_box.policies import models
+from agent_box.policies.decision import Mode
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.layers import DEFAULT, Layer, LayerKind, audit_logs, combine, in_order, overruled
+from agent_box.policies.policy import Policy
+from agent_box.policies.rules import parse_rule
+from agent_box.policies.spelling import quoted
+from agent_box.policies.widening import widenings
+from agent_box.runner.config.files import File, HostFiles, Missing, RefFiles, RepoFiles, Unreadable
+from agent_box.runner.config.project import pin_name, project_layers, protected
+from agent_box.runner.config.saved import saved_layer
+from agent_box.runner.config.trust import digest, is_trusted, record_trust, trusted_pins
+from agent_box.runner.config.user import UserConfig, config_path
+from agent_box.runner.home import Home
+from agent_box.runner.phrases import some
+from agent_box.runner.ui.safe import spelt_out
+from agent_box.runner.workspace.source import Source
+
+SYSTEM_POLICY = Path("/etc/agent-box/policy.yaml")
+_LIMIT_FLAGS = {
+    "steps": "--max-steps",
+    "tokens": "--token-budget",
+    "cost_usd": "--cost-budget",
+    "seconds": "--time-budget",
+}
+
+
+@dataclass(frozen=True)
+class PolicyRequest:
+    source: Source
+    files: Sequence[Path] = ()
+    ref: str | None = None
+    mode: Mode | None = None
+    allow: Sequence[str] = ()
+    deny: Sequence[str] = ()
+    setup: Sequence[str] = ()
+    image: str | None = None
+    limits: Mapping[str, float] = field(default_factory=dict)  # by the names in `Limits`
+
+
+@dataclass(frozen=True)
+class Untrusted:
+    """What a repo's own policy widens, while the user has not trusted it."""
+
+    names: tuple[str, ...]
+    widenings: tuple[str, ...]
+    pins: dict[str, str]
+    changed: tuple[str, ...]  # since it was last trusted
+
+    def summary(self) -> str:
+        keys = ", ".join(dict.fromkeys(line.partition(": ")[0] for line in self.widenings))
+        state = f"is no longer trusted, since {some(self.changed)} changed" if self.changed else "is not trusted"
+        return one_line(f"{' with '.join(self.names)} widens what the agent may do ({keys}) and {state}")
+
+    def details(self) -> str:
+        lines = [f"{self.summary()}:", *(f"  {line}" for line in self.widenings)]
+        return "\n".join(map(one_line, [*lines, f"Trust lasts until one of these changes: {', '.join(self.pins)}"]))
+
+
+@dataclass(frozen=True)
+class LoadedPolicy:
+    policy: Policy
+    layers: tuple[Layer, ...]
+    config: UserConfig
+    notices: tuple[str, ...]
+    untrusted: Untrusted | None  # always None from `load_policy`
+    _files: RepoFiles
+    _source: Source
+    _home: Home
+
+    @property
+    def audit_logs(self) -> list[str]:
+        """Each of the organisation's two files may name one. `policy.audit_log` is the first."""
+        return audit_logs(self.layers)
+
+    def read_file(self, path: str | Path) -> bytes:
+        """A file that the policy names, relative to the workspace. One that trust is pinned to must be unchanged."""
+        full = self._files.folder / path
+        try:
+            data = self._files.read(full).data
+        except Unreadable as error:
+            raise PolicyError(f"{quoted(str(path))} {error}; name a file in the repo.") from None
+        name = pin_name(full, self._files)
+        pinned = [layer.pins for layer in self.layers if name in layer.pins]
+        if pinned and not isinstance(self._files, RefFiles):
+            known = [*pinned, *trusted_pins(self._home, self._source, "policy")]
+            if all(pins.get(name) != digest(data) for pins in known):
+                raise PolicyError(
+                    f"{quoted(name)} has changed since it was trusted; read it, then run `agent-box trust`."
+                )
+        return data
+
+    def check_model(self, name: str, base_url: str | None) -> None:
+        """With no `base_url`, the provider's own address is judged."""
+        if any(layer.models for layer in self.layers):
+            from agent_box.runner.model.providers import PROVIDERS
+
+            own = (each.base_url for each in PROVIDERS if each.name == name.partition("/")[0].lower())
+            models.check_model(self.layers, name, base_url or next(own, None) or "")
+
+
+def load_policy(
+    request: PolicyRequest,
+    home: Home,
+    *,
+    confirm: Callable[[str], bool] | None = None,
+    recorded: Sequence[Layer] | None = None,
+) -> LoadedPolicy:
+    """`confirm` gets lines that are safe to print, and adds its own question. `recorded` layers count as trusted."""
+    loaded = inspect_policy(request, home, recorded=recorded)
+    if (untrusted := loaded.untrusted) is None:
+        return loaded
+    if confirm is None or not confirm(untrusted.details()):
+        raise PolicyError(f"{untrusted.summary()}; read it, then run `{trust_command(request.source)}`.")
+    record_trust(home, request.source, "policy", untrusted.pins)
+    return replace(loaded, untrusted=None)
+
+
+def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Layer] | None = None) -> LoadedPolicy:
+    """The policy as it would be if it were trusted. For showing, never for running."""
+    source = request.source
+    files = RepoFiles(source) if request.ref is None else RefFiles(source, request.ref)
+    user, config = _user(source)
+    replaced = {"organisation", "saved"} | ({"project"} if request.files or request.ref is not None else set())
+    kept = [DEFAULT, user] if recorded is None else [layer for layer in recorded if layer.kind not in replaced]
+    layers = [layer for layer in (*kept, *_organisation(source), saved_layer(home, source)) if layer]
+    untrusted = None
+    if request.files:
+        layers += [_given(Path(path), source) for path in request.files]
+    elif request.ref is not None:
+        layers += project_layers(source, files)
+    elif recorded is None:
+        project = project_layers(source, files)
+        untrusted = _untrusted(project, layers, source, home)
+        layers += project
+    layers = in_order([*layers, *_flags(request)])
+    _check_variables(layers)
+    return LoadedPolicy(
+        combine(layers), tuple(layers), config, tuple(overruled(layers)), untrusted, files, source, home
+    )
+
+
+def project_widenings(project: Sequence[Layer], below: Sequence[Layer]) -> list[str]:
+    return [line for n, layer in enumerate(project) for line in widenings(layer, [*below, *project[:n]])]
+
+
+def trust_command(source: Source) -> str:
+    import shlex
+
+    here = source.folder == Path(os.path.realpath("."))
+    return "agent-box trust" + ("" if here else f" --repo {shlex.quote(str(source.folder))}")
+
+
+def one_line(text: str) -> str:
+    return spelt_out(text).replace("\n", "\\n")
+
+
+def _untrusted(project: list[Layer], below: list[Layer], source: Source, home: Home) -> Untrusted | None:
+    widened = project_widenings(project, below)
+    pins = {name: each for layer in project for name, each in layer.pins.items()}
+    if not widened or is_trusted(home, source, "policy", pins):
+        return None
+    before = next(iter(trusted_pins(home, source, "policy")), pins)
+    changed = sorted(name for name in {*pins, *before} if pins.get(name) != before.get(name))
+    return Untrusted(tuple(layer.name for layer in project), tuple(widened), pins, tuple(changed))
+
+
+def _optional(path: Path) -> File | None:
+    try:
+        return HostFiles().read(path)
+    except Unreadable as error:
+        if isinstance(error, Missing) and not os.path.islink(path):
+            return None
+        raise PolicyError(f"{path} {error}; repair it or remove it.") from None
+
+
+def _layer(file: File, kind: LayerKind, source: Source) -> Layer:
+    from agent_box.runner.config.chain import read_chain
+
+    chain = read_chain(file, kind, HostFiles())
+    return protected(chain.layer, chain.files, source)
+
+
+def _user(source: Source) -> tuple[Layer | None, UserConfig]:
+    if (file := _optional(config_path())) is None:
+        return None, UserConfig()
+    from agent_box.runner.config.chain import read_chain
+    from agent_box.runner.config.schemas import UserFile
+
+    chain = read_chain(file, "user", HostFiles(), UserFile)
+    assert isinstance(chain.keys, UserFile)
+    return protected(chain.layer, chain.files, source), chain.keys.config()
+
+
+def _organisation(source: Source) -> list[Layer]:
+    found = [_optional(SYSTEM_POLICY)]
+    if named := os.environ.get("AGENT_BOX_SYSTEM_POLICY"):
+        try:
+            found.append(HostFiles().read(Path(os.path.expanduser(named))))
+        except Unreadable as error:
+            raise PolicyError(f"AGENT_BOX_SYSTEM_POLICY names {named}, which {error}; correct the path.") from None
+    return [_layer(file, "organisation", source) for file in found if file]
+
+
+def _given(path: Path, source: Source) -> Layer:
+    from agent_box.runner.config.chain import PRESETS, preset
+
+    # A file of that name could come from the repo, and stand in for the preset that the caller means.
+    if str(path) in PRESETS:
+        return preset(str(path), "project")
+    try:
+        return _layer(HostFiles().read(path), "project", source)
+    except Unreadable as error:
+        raise PolicyError(f"{path} {error}; give --policy a YAML file or a preset ({', '.join(PRESETS)}).") from None
+
+
+def _flags(request: PolicyRequest) -> list[Layer]:
+    rules = [parse_rule(text, "allow", "--allow") for text in request.allow]
+    rules += [parse_rule(text, "deny", "--deny") for text in request.deny]
+    sandbox = {"image": request.image, "setup": [command for command in request.setup if command.strip()]}
+    sandbox = {key: value for key, value in sandbox.items() if value}
+    limits: dict[str, float] = {}
+    origins = {"mode": "--mode"} if request.mode else {}
+    for key, value in request.limits.items():
+        flag = origins[f"limits.{key}"] = _LIMIT_FLAGS.get(key, key)
+        limits[key] = float(value) if key in ("cost_usd", "seconds") or not math.isfinite(value) else int(value)
+        if not 0 < limits[key] <= (10**9 if isinstance(limits[key], float) else 10**15):
+            raise PolicyError(f"{flag}: {value} is out of range; give a number above 0, or leave the flag out.")
+    if not (request.mode or rules or sandbox or limits):
+        return []
+    return [Layer("flags", "the flags", request.mode, tuple(rules), sandbox, limits, origins=origins)]
+
+
+def _check_variables(layers: Sequence[Layer]) -> None:
+    for layer in layers:
+        for key in ("pass_env", "setup_env"):
+            if names := layer.sandbox.get(key):
+                from agent_box.runner.model.registry import key_variables
+
+                if secret := sorted(key_variables().intersection(names)):
+                    raise PolicyError(
+                        f"{layer.origin(f'sandbox.{key}')}: sandbox.{key}: {secret[0]} holds a model's key, "
+                        "which never enters the sandbox; remove it."
+                    )

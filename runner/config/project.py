@@ -1,0 +1,131 @@
+"""A repo's own policies, from its top down to the workspace, and the files that trust in them is pinned to."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from agent_box.policies.decision import Rule
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.layers import Layer
+from agent_box.policies.rules import literal_glob
+from agent_box.policies.spelling import quoted
+from agent_box.runner.config.files import File, Missing, RepoFiles, Unreadable
+from agent_box.runner.config.trust import digest, folders_from_top
+from agent_box.runner.workspace.paths import fold
+from agent_box.runner.workspace.source import Source
+from agent_box.sandbox.guest.ignore import Rules, rebase
+
+POLICY_PATH = ".agent-box/policy.yaml"
+_SCRIPT = r".*\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|lua|jar|mk)"
+_INTERPRETER = r"(.*/)?((ba|z|da)?sh|source|\.|python[0-9.]*|node|ruby|perl)"
+
+
+def project_layers(source: Source, files: RepoFiles) -> list[Layer]:
+    layers = []
+    for folder in folders_from_top(source):
+        if file := _find(folder, files):
+            from agent_box.runner.config.chain import read_chain
+
+            chain = read_chain(file, "project", files)
+            layer = _moved_down(chain.layer, source.folder.relative_to(folder))
+            named = {folder / POLICY_PATH: file} | {each.path: each for each in chain.files[1:]}
+            pins = {pin_name(path, files): digest(each.data) for path, each in (named | _named(layer, files)).items()}
+            layers.append(replace(protected(layer, chain.files, source), pins=pins))
+    return layers
+
+
+def pin_name(path: Path, files: RepoFiles) -> str:
+    return os.path.relpath(path, files.top)
+
+
+def protected(layer: Layer, used: Iterable[File], source: Source) -> Layer:
+    """Denies edits to the layer's own files, which could otherwise free the next session."""
+    depth = len(source.folder.parts)
+    inside = [
+        "/".join(path.parts[depth:])
+        for file in used
+        for path in (*file.links, file.path)
+        if fold(str(path)).startswith(fold(os.path.join(source.folder, "")))
+    ]
+    origin = f"{layer.name} (a policy's own files are always protected)"
+    rules = [Rule("deny", "edit", literal_glob(path), origin) for path in inside if not path.startswith(".agent-box/")]
+    return replace(layer, rules=(*layer.rules, *dict.fromkeys(rules)))
+
+
+def _find(folder: Path, files: RepoFiles) -> File | None:
+    path = folder / POLICY_PATH
+    try:
+        return files.read(path)
+    except Unreadable as error:
+        if not isinstance(error, Missing) or files.link(path) is not None:
+            cause = "is a link to nothing" if isinstance(error, Missing) else error
+            raise PolicyError(f"{files.name(path)} {cause}; make it a file in the repo, or use --policy.") from None
+    with suppress(Unreadable):
+        misnamed = files.read(path.with_suffix(".yml"))
+        raise PolicyError(f"{misnamed.name} would not be applied; rename it to policy.yaml.")
+    return None
+
+
+def _moved_down(layer: Layer, way: Path) -> Layer:
+    """The layer of a folder above the workspace, with its paths as seen from the workspace."""
+    if not way.parts:
+        return layer
+    rules = [
+        replace(rule, pattern=pattern)
+        for rule in layer.rules
+        for pattern in (
+            _rebased(rule.pattern, way, rule.verdict != "allow") if rule.kind in ("read", "edit") else [rule.pattern]
+        )
+    ]
+    sandbox = dict(layer.sandbox)
+    for key in sandbox.keys() & {"include", "cache_inputs"}:
+        sandbox[key] = [each for glob in sandbox[key] for each in _rebased(re.sub(r"^\./", "/", glob), way, False)]
+    if "dockerfile" in sandbox:
+        sandbox["dockerfile"] = "../" * len(way.parts) + sandbox["dockerfile"]
+    examples = tuple(each for each in layer.examples if each.kind not in ("read", "edit"))
+    return replace(layer, rules=tuple(rules), sandbox={k: v for k, v in sandbox.items() if v}, examples=examples)
+
+
+def _rebased(glob: str, way: Path, ignore_case: bool) -> list[str]:
+    if Rules({"": glob}, ignore_case).covers(way.as_posix(), is_dir=True):
+        return ["**"]
+    return rebase(glob, way.as_posix(), ignore_case).split("\n")[:-1]
+
+
+def _named(layer: Layer, files: RepoFiles) -> dict[Path, File]:
+    """The Dockerfile, and the scripts that set-up and servers run. Data, such as a lockfile, may change freely."""
+    found = {}
+    if name := layer.sandbox.get("dockerfile"):
+        try:
+            found[files.folder / name] = files.read(files.folder / name)
+        except Unreadable as error:
+            origin = layer.origin("sandbox.dockerfile")
+            raise PolicyError(
+                f"{origin}: sandbox.dockerfile: {quoted(name)} {error}; name a file in the repo."
+            ) from None
+    words = dict.fromkeys(_words(layer))
+    for word, is_run in words:
+        if not (is_run or "/" in word or re.fullmatch(_SCRIPT, word)):
+            continue
+        path = files.folder / word.removeprefix("/workspace/")
+        with suppress(Unreadable):
+            file = files.read(path)
+            if is_run or re.fullmatch(_SCRIPT, word) or file.data.startswith(b"#!"):
+                found[path] = file
+    return found
+
+
+def _words(layer: Layer) -> Iterator[tuple[str, bool]]:
+    """The words of the layer's commands, each with whether it stands where a script would."""
+    lines = [*layer.sandbox.get("setup", ()), *(" ".join(server.command) for server in layer.mcp.values())]
+    commands = [list(server.command) for server in layer.mcp.values()]
+    for line in lines:
+        for part in re.split(r"[;&|()`\n]", line):
+            commands.append(re.findall(r"""[^\s"'<>=]+""", part))
+            commands.append([found[1] for found in re.findall(r"""(["'])(.+?)\1""", part)])
+    for words in commands:
+        for n, word in enumerate(words):
+            yield word, bool(re.fullmatch(_INTERPRETER, words[n - 1])) if n else "/" in word

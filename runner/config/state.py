@@ -1,0 +1,41 @@
+"""Small files in the state folder that belong to one repo, and that several sessions may change at once."""
+
+import fcntl
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from agent_box.runner.errors import UsageError
+from agent_box.runner.home import Home
+
+
+def state_file(home: Home, topic: str, folder: Path, suffix: str) -> Path:
+    label = re.sub(r"[^A-Za-z0-9_-]", "_", folder.name)[:40]
+    return home.folder / topic / f"{label}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]}{suffix}"
+
+
+def read_state(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+    except OSError as error:
+        raise UsageError(f"{path} can't be read ({error.strerror}); change its permissions or remove it.") from None
+
+
+def update_state(home: Home, path: Path, change: Callable[[bytes], bytes]) -> None:
+    """Writers take turns, and a reader sees the old content or the new."""
+    folder = home.make(path.parent.name)
+    try:
+        with open(folder / ".lock", "wb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            data = change(read_state(path))
+            with open(folder / ".new", "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(folder / ".new", path)
+    except OSError as error:
+        raise UsageError(f"{path} can't be written ({error.strerror}); make room or change its permissions.") from None

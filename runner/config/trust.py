@@ -1,0 +1,62 @@
+"""Records of what the user trusts in a repo.
+
+A record holds one set of pins for each subject, such as `policy`, so that one subject can change and lose its
+trust while another keeps it. Pins map a file's path, from the top of the repo, to the SHA-256 of its content.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from agent_box.policies.errors import PolicyError
+from agent_box.runner.config.state import read_state, state_file, update_state
+from agent_box.runner.home import Home
+from agent_box.runner.workspace.source import Source
+
+VERSION = 1
+Pins = Mapping[str, str]
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def record_path(home: Home, folder: Path) -> Path:
+    return state_file(home, "trust", folder, ".json")
+
+
+def folders_from_top(source: Source) -> list[Path]:
+    top = source.git_top or source.folder
+    return [each for each in (*reversed(source.folder.parents), source.folder) if each.is_relative_to(top)]
+
+
+def trusted_pins(home: Home, source: Source, subject: str) -> list[Pins]:
+    """What was trusted for this folder and for those above it in its repo, nearest first."""
+    paths = [record_path(home, folder) for folder in reversed(folders_from_top(source))]
+    return [pins for path in paths if (pins := _parse(read_state(path), path).get(subject))]
+
+
+def is_trusted(home: Home, source: Source, subject: str, pins: Pins) -> bool:
+    return pins in trusted_pins(home, source, subject)
+
+
+def record_trust(home: Home, source: Source, subject: str, pins: Pins) -> None:
+    path = record_path(home, source.folder)
+
+    def add(data: bytes) -> bytes:
+        subjects = _parse(data, path) | {subject: dict(pins)}
+        return json.dumps({"version": VERSION, "folder": str(source.folder), "pins": subjects}, indent=2).encode()
+
+    update_state(home, path, add)
+
+
+def _parse(data: bytes, path: Path) -> dict[str, Pins]:
+    """A damaged record trusts nothing, and trusting again replaces it."""
+    try:
+        record = json.loads(data)
+        if record["version"] > VERSION:
+            raise PolicyError(f"{path} was written by a newer agent-box; upgrade, or remove the file and trust again.")
+        return {subject: dict(pins) for subject, pins in record["pins"].items()}
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return {}

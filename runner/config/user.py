@@ -1,0 +1,21 @@
+"""The user's config."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import platformdirs
+
+
+@dataclass(frozen=True)
+class UserConfig:
+    """The keys that are not a policy's. `UserFile` checks them."""
+
+    model: str | None = None
+    base_url: str | None = field(default=None, repr=False)  # it may hold a password
+
+
+def config_path() -> Path:
+    named = os.environ.get("XDG_CONFIG_HOME", "")
+    folder = Path(named, "agent-box") if os.path.isabs(named) else platformdirs.user_config_path("agent-box")
+    return folder / "config.yaml"
