@@ -17,14 +17,15 @@ class Link:
         self._changed = asyncio.Event()
         self._credit = wire.WINDOW
         self._consumed = 0
-        self._ended = self._told_end = False
+        self._told_end = False
+        self.ended = False  # whether the client has finished sending
 
     async def read(self) -> bytes:
         """Empty once the client has finished sending."""
         if self._consumed >= wire.WINDOW // 4:  # before taking anything, so that a cancelled read loses nothing
             amount, self._consumed = self._consumed, 0
             await self._tell(wire.CREDIT, frames.AMOUNT.pack(amount))
-        while not self._inbox and not self._ended:
+        while not self._inbox and not self.ended:
             await self._wait()
         data = bytes(self._inbox)
         self._inbox.clear()
@@ -63,7 +64,7 @@ class Link:
         elif kind == wire.CREDIT:
             self._credit += int.from_bytes(body[: frames.AMOUNT.size])
         elif kind == wire.END:
-            self._ended = True
+            self.ended = True
         else:
             raise ValueError("an unknown message, or too much data")
         self._changed.set()

@@ -5,8 +5,8 @@ Messages are parsed and written anew, so that the server can't find a second req
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine, Iterator
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from typing import Generic, TypeVar
 
 import h11
 
@@ -15,6 +15,7 @@ from agent_box.sandbox.egress.link import Link
 from agent_box.sandbox.egress.routes import Remote, why
 
 T = TypeVar("T")
+Wire = TypeVar("Wire", Link, Remote)
 Headers = list[tuple[bytes, bytes]]
 
 MAX_HEAD_BYTES = 64 << 10
@@ -23,11 +24,11 @@ _FRAMING = {b"content-length", b"transfer-encoding"}
 _ONE_HOP = {b"connection", b"keep-alive", b"upgrade", b"proxy-connection", b"proxy-authorization", b"http2-settings"}
 
 
-class Peer:
+class Peer(Generic[Wire]):
     """One side of an HTTP connection."""
 
-    def __init__(self, wire: Link | Remote, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
-        self.wire = wire
+    def __init__(self, wire: Wire, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+        self.wire: Wire = wire
         self.http = h11.Connection(role, max_incomplete_event_size=MAX_HEAD_BYTES)
 
     async def receive(self) -> object:
@@ -55,7 +56,7 @@ def connection_headers(message: h11.Request | h11.InformationalResponse) -> Head
     return [(b"Connection", b"close")]
 
 
-async def exchange(client: Peer, request: h11.Request, remote: Remote, proxied: bool) -> None:
+async def exchange(client: Peer[Link], request: h11.Request, remote: Remote, proxied: bool) -> None:
     """Sends and receives at once, since a server may answer before it has the body. Raises `Unreachable`."""
     server = Peer(remote, h11.CLIENT)
     with _server_failures():
@@ -78,9 +79,8 @@ async def exchange(client: Peer, request: h11.Request, remote: Remote, proxied: 
         await splice(client.wire, remote, client.http.trailing_data[0])
 
 
-async def splice(client: Link | Remote, remote: Remote, first: bytes) -> None:
-    """Each direction ends by itself. A client that has gone looks half-closed, so from then on silence is limited."""
-    loop = asyncio.get_running_loop()
+async def splice(client: Link, remote: Remote, first: bytes) -> None:
+    """Each direction ends by itself."""
 
     async def send() -> None:
         with contextlib.suppress(OSError):
@@ -90,29 +90,31 @@ async def splice(client: Link | Remote, remote: Remote, first: bytes) -> None:
             await remote.end()
 
     with contextlib.suppress(OSError), _running(send()) as sending:
-        async with asyncio.timeout(None) as silence:
-
-            def wind(_: object = None) -> None:
-                with contextlib.suppress(RuntimeError):  # the timeout is over
-                    silence.reschedule(loop.time() + _ANSWER_SECONDS)
-
-            sending.add_done_callback(wind)
-            while data := await remote.read():
-                await client.write(data)
-                if sending.done():
-                    wind()
+        while data := await _while_wanted(remote.read, client):
+            await client.write(data)
         await client.end()
         await sending
 
 
-async def _upload(client: Peer, server: Peer) -> None:
+async def _while_wanted(read: Callable[[], Awaitable[T]], client: Link) -> T:
+    """A client that has gone looks half-closed, so from then on the server's silence is limited."""
+    while True:
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS) as silence:
+                return await read()
+        except TimeoutError:
+            if client.ended or not silence.expired():
+                raise
+
+
+async def _upload(client: Peer[Link], server: Peer[Remote]) -> None:
     with contextlib.suppress(OSError):  # the server's answer, or the lack of one, says more
         while isinstance(event := await client.receive(), h11.Data):
             await server.send(event)
         await server.send(h11.EndOfMessage())
 
 
-async def _answer(server: Peer, client: Peer, proxied: bool) -> h11.Response | h11.InformationalResponse:
+async def _answer(server: Peer[Remote], client: Peer[Link], proxied: bool) -> h11.Response | h11.InformationalResponse:
     while isinstance(event := await _from_server(server), h11.InformationalResponse) and event.status_code != 101:
         if client.http.their_http_version == b"1.1":
             await client.send(h11.InformationalResponse(status_code=event.status_code, headers=passed_on(event)))
@@ -122,13 +124,13 @@ async def _answer(server: Peer, client: Peer, proxied: bool) -> h11.Response | h
     return event
 
 
-async def _download(server: Peer, client: Peer) -> None:
-    while isinstance(event := await _from_server(server), h11.Data):
+async def _download(server: Peer[Remote], client: Peer[Link]) -> None:
+    while isinstance(event := await _while_wanted(lambda: _from_server(server), client.wire), h11.Data):
         await client.send(event)
     await client.send(h11.EndOfMessage())
 
 
-async def _from_server(server: Peer) -> object:
+async def _from_server(server: Peer[Remote]) -> object:
     try:
         return await server.receive()
     except h11.RemoteProtocolError:
