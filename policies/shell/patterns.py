@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from agent_box.policies.shell.words import Word, shown
@@ -39,6 +40,14 @@ class Pattern:
     def program(self) -> str:
         return self.words[0].rpartition("/")[2] if self.words else ""
 
+    @cached_property
+    def options(self) -> list[str]:
+        return [text for text in self.words[1:] if text.startswith("-")]
+
+    @cached_property
+    def operands(self) -> list[str]:
+        return [text for text in self.words[1:] if not text.startswith("-")]
+
     def allows(self, words: Sequence[Word]) -> bool:
         """Word for word, with nothing left to chance."""
         if len(words) < len(self.words) or (len(words) > len(self.words) and not self.open):
@@ -50,9 +59,7 @@ class Pattern:
 
         With `possibly`, an expansion stands for whatever would match.
         """
-        arguments = words[1:]
-        options = [text for text in self.words[1:] if text.startswith("-")]
-        operands = [text for text in self.words[1:] if not text.startswith("-")]
+        arguments, options, operands = words[1:], self.options, self.operands
         if not all(self._has_option(arguments, option, possibly) for option in options):
             return False
         if not self.words or (self.open and not operands):
@@ -84,6 +91,20 @@ class Pattern:
         if len(option) > 4 or not _BUNDLE.fullmatch(option) or self.program == "find":
             return False
         return set(option) <= set("".join(word.bare for word in arguments if _BUNDLE.fullmatch(word.bare)))
+
+
+def leading(words: Sequence[Word], count: int) -> set[str] | None:
+    """The words that could be among a command's first `count` operands, or None if any could."""
+    texts, after_option = set(), False
+    for word in words[1:]:
+        if not word.exact:
+            return None
+        texts.add(word.text)
+        count -= not (after_option or word.text.startswith("-"))
+        after_option = word.text.startswith("-")
+        if not count:
+            break
+    return texts
 
 
 def _is(word: Word, text: str, possibly: bool) -> bool:

@@ -49,7 +49,9 @@ def _layers(command: Command, budget: Budget) -> Iterator[Sequence[Word]]:
             yield words[at:]
             if words[at].program == "find":
                 todo += wrappers.find_actions(words[at:])
-            at = wrappers.wrapped(words, at)
+            outer, at = at, wrappers.wrapped(words, at)
+            if at and words[outer].program == "xargs":
+                words, at = wrappers.with_input(words[outer:at], words[at:]), 0
 
 
 def _reads_code(found: Scan, programs: set[str]) -> bool:

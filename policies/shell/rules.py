@@ -6,7 +6,7 @@ from functools import cached_property
 
 from agent_box.policies.decision import STRICTEST_FIRST, Decision, Rule
 from agent_box.policies.shell import reading, state, wrappers
-from agent_box.policies.shell.patterns import Pattern
+from agent_box.policies.shell.patterns import Pattern, leading
 from agent_box.policies.shell.recover import loose_words, recover
 from agent_box.policies.shell.scan import Budget, Scan, TooComplex, scan
 from agent_box.policies.shell.suggest import suggest
@@ -50,7 +50,12 @@ class CommandRules:
         return self._analysed(found, default)
 
     def _guards_for(self, command: Command) -> list[_Entry]:
-        return self._guards.get(command.words[0].program, []) + self._guards.get("", [])
+        """Without those that the first operands rule out, which is far quicker than trying each."""
+        guards = self._guards.get(command.words[0].program, []) + self._guards.get("", [])
+        for index in range(2):
+            if guards and (texts := leading(command.words, index + 1)) is not None:
+                guards = [each for each in guards if len(each[0].operands) <= index or each[0].operands[index] in texts]
+        return guards
 
     def _guarded(self, commands: Iterable[Command], budget: Budget) -> Decision | None:
         asked = None
@@ -116,7 +121,7 @@ class CommandRules:
         return allowed or Decision("allow", f"{shown(parts)} is known only to read" if parts else "it runs nothing")
 
     def _allowing(self, words: Sequence[Word], spelt_out: int = 0) -> Rule | None:
-        for pattern, rule in (*self._allows.get(words[0].program, ()), *self._allows.get("", ())):
+        for pattern, rule in self._allows.get(words[0].program, []) + self._allows.get("", []):
             if len(pattern.words) >= spelt_out and pattern.allows(words):
                 return rule
         return None
@@ -133,9 +138,9 @@ def _steering(command: Command) -> str:
 
 
 def _always(commands: Sequence[Sequence[Word]]) -> tuple[str, ...]:
-    texts = dict.fromkeys(str(suggest(words)) for words in commands)
+    patterns = dict.fromkeys(map(suggest, commands))
     try:
-        return tuple(f"bash({check_pattern(text)})" for text in texts)
+        return () if None in patterns else tuple(f"bash({check_pattern(str(each))})" for each in patterns)
     except ValueError:  # too long for a rule
         return ()
 

@@ -159,7 +159,7 @@ class _Scanner:
         if char == "[" and word.text.isidentifier() and len(self.frame.command.words) == self.frame.command.assignments:
             self._doubt("it sets an element of an array", evaluates=True)
             word.assigns = word.text
-        if char in "*?" or (char == "]" and word.text.strip("[]")):
+        if char in "*?" or (char == "]" and "[" in word.text and word.text != "["):
             word.add_unknown(char, char, many=True)
             word.head = word.head.partition("[")[0]
         elif char == "}" and "{" in word.text and ("," in word.text or ".." in word.text):

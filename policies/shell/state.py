@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from agent_box.policies.shell import wrappers
 from agent_box.policies.shell.words import Word
@@ -42,6 +43,8 @@ def problem(words: Sequence[Word]) -> str:
     name, arguments = words[0].text, words[1:]
     if name in ("command", "time") and (start := wrappers.wrapped(words, 0)):
         return "is wrapped too deeply" if words[start].text in ("command", "time") else problem(words[start:])
+    if words[0].quoted and name in ("for", "[[", "export", "time"):
+        return "quotes a word that the shell then reads differently"
     if name in _OPAQUE or (name == "set" and not _SET.fullmatch("".join(word.text + " " for word in arguments))):
         return "runs text as code or changes how the shell works"
     if words[0].program in wrappers.SHELLS and wrappers.code_in(name, arguments):
@@ -62,15 +65,27 @@ def _sets_steering(name: str, arguments: Sequence[Word]) -> bool:
         names = re.sub(r"^(?:-r |-r?d  )*", "", "".join(word.text + " " for word in arguments))
         return any(map(steers, names.split()))
     if name == "printf":
-        return bool(arguments) and arguments[0].could_be_option and arguments[0].text != "--"
+        return _printf_assigns(arguments)
     return name == "wait" and any(word.could_be_option for word in arguments)
+
+
+def _printf_assigns(arguments: Sequence[Word]) -> bool:
+    """Both `-v NAME` and the format `%n` do."""
+    operands = arguments[1:] if arguments and arguments[0].text == "--" else arguments
+    if not operands:
+        return False
+    first = operands[0]
+    if first.could_be_option and (operands is arguments or first.many):
+        return True
+    if not first.exact:
+        return first.many or len(operands) > 1
+    return bool(re.search(r"%[^a-zA-Z%]*+[hjlLtz]*+n", first.text))
 
 
 def _evaluates(name: str, arguments: Sequence[Word]) -> bool:
     """`-v 'a[$(…)]'` runs the substitution, and so does a comparison of numbers in `[[`."""
     if name == "[[":
         return any(word.text in ("-v", *_ARITHMETIC_TESTS) for word in arguments)
-    pairs = zip(arguments, arguments[1:], strict=False)
     return any(word.many for word in arguments) or any(
-        word.could_be("-v") and (not after.exact or "[" in after.text) for word, after in pairs
+        word.could_be("-v") and (not after.exact or "[" in after.text) for word, after in pairwise(arguments)
     )

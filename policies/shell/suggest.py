@@ -18,14 +18,13 @@ _HAVE_SUBCOMMANDS = re.compile(
 _VALUED = ("-C", "-c", "--prefix", "--git-dir", "--work-tree", "--directory", "--cwd", "--filter", "-f", "-W", "-X")
 
 
-def suggest(words: Sequence[Word]) -> Pattern:
+def suggest(words: Sequence[Word]) -> Pattern | None:
     """The program, its subcommand if it has any, then `*`. A wrapper is kept, with what it runs."""
     start = 0
     while inner := wrappers.wrapped(words, start):
         start = inner
     kept = words[: _subcommand(words, start) + 1]
-    known = next((index for index, word in enumerate(kept) if not word.exact), len(kept))
-    return Pattern(tuple(word.text for word in kept[: known if known == len(kept) else 1]), True)
+    return Pattern(tuple(word.text for word in kept), True) if all(word.exact for word in kept) else None
 
 
 def _subcommand(words: Sequence[Word], start: int) -> int:
@@ -34,5 +33,9 @@ def _subcommand(words: Sequence[Word], start: int) -> int:
         return start
     at = start + 1
     while at < len(words) and words[at].text.startswith(("-", "+")):
+        if words[at].text in ("-c", "-e", "-") and name != "git":  # code follows, not a name
+            return start
         at += 2 if words[at].text in _VALUED else 1
-    return at if at < len(words) and re.fullmatch(r"[\w./:@-]+", words[at].text) else start
+    if at >= len(words):
+        return start
+    return at if not words[at].exact or re.fullmatch(r"[\w./:@-]+", words[at].text) else start

@@ -6,6 +6,7 @@ from agent_box.policies.shell.words import shown
 MAX_CHARACTERS = 100_000
 MAX_COMMANDS = 500
 MAX_INPUTS = 16  # the grammar keeps open here-documents in a small, fixed buffer
+MAX_ROW = 1000  # in a here-document, the grammar reads a line again for each `$` in it
 _KNOWN = frozenset(
     """program list pipeline subshell compound_statement negated_command redirected_statement comment
     if_statement elif_clause else_clause for_statement while_statement do_group
@@ -30,6 +31,8 @@ class Grammar:
         """Why the line can't be trusted to do just what was found, or nothing."""
         if len(line) > MAX_CHARACTERS or len(found.commands) > MAX_COMMANDS or len(found.inputs) > MAX_INPUTS:
             return f"it has over {MAX_CHARACTERS:,} characters, {MAX_COMMANDS} commands or {MAX_INPUTS} here-documents"
+        if any(len(row) > MAX_ROW and row.count("$") > 50 for text in found.inputs for row in text.split("\n")):
+            return "a here-document has a very long line full of variables"
         # One byte for each character keeps the offsets comparable. No syntax lies outside ASCII.
         root = self._parser.parse(line.encode("ascii", "replace")).root_node
         if root.has_error:

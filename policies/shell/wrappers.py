@@ -97,6 +97,14 @@ def seen_through(words: Sequence[Word]) -> Sequence[Word]:
     return words
 
 
+def with_input(options: Sequence[Word], command: Sequence[Word]) -> list[Word]:
+    """The command that xargs runs. Its input goes at the end or, with a placeholder, anywhere."""
+    unknown = Word()
+    unknown.add_unknown(splits=True)
+    at = 1 if any(re.match(r"-[0rt]*[Ii]|--r", word.text) for word in options) else len(command)
+    return [*command[:at], unknown, *command[at:]]
+
+
 def find_actions(words: Sequence[Word]) -> Iterator[list[Word]]:
     action: list[Word] | None = None
     for word in words:
@@ -124,7 +132,7 @@ def code_in(name: str, arguments: Sequence[Word]) -> list[str]:
         return [ASSIGNMENT.sub("", text, count=1) for text in texts]
     if name in ("trap", "watch", "parallel"):
         return [text for text in texts if " " in text or name == "trap"]
-    option = r"-[iv0]*S|--s[a-z-]*=?" if name == "env" else r"-[a-zA-Z]*c[a-zA-Z]*$|--command=?"
+    option = r"-[iv0]*S|--s[a-z-]*=?" if name == "env" else r"-[abd-zA-Z]*c[a-zA-Z]*$|--command=?"
     for index, text in enumerate(texts):
         if match := re.match(option, text):
             rest = [each for each in (text[match.end() :], *texts[index + 1 :]) if each]
