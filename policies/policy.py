@@ -1,31 +1,186 @@
-"""What a mode lets an agent do without asking."""
+"""A policy after layering, and its decision on each command, path and host."""
 
-from dataclasses import dataclass
-from typing import Literal
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-Mode = Literal["read-only", "ask", "edit", "auto"]
-Verdict = Literal["allow", "ask", "deny"]
-Effect = Literal["read", "edit", "command"]
+from agent_box.policies import hosts
+from agent_box.policies.decision import Decision, Effect, Mode, Rule, RuleKind, Verdict, strictest
+from agent_box.policies.paths import PathRules, PathSet
+from agent_box.policies.settings import Limits, McpServer, SandboxSettings
+from agent_box.policies.shell.rules import CommandRules
 
-_DEFAULTS: dict[Effect, dict[Mode, Verdict]] = {
-    "read": {"read-only": "allow", "ask": "allow", "edit": "allow", "auto": "allow"},
-    "edit": {"read-only": "deny", "ask": "ask", "edit": "allow", "auto": "allow"},
-    "command": {"read-only": "allow", "ask": "ask", "edit": "ask", "auto": "allow"},
+# Files that the user's shell, editor, git or CI runs without being asked to.
+SELF_RUNNING = (
+    ".envrc", "mise.toml", ".mise.toml",
+    ".husky/", ".githooks/", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "lefthook.yaml",
+    "**/.vscode/tasks.json", "**/.vscode/settings.json", "**/.vscode/launch.json", "*.code-workspace", ".idea/",
+    "**/.zed/tasks.json", "**/.zed/settings.json", ".devcontainer/", ".devcontainer.json",
+    ".mcp.json", "**/.claude/settings*.json", "**/.cursor/mcp.json", "**/.cursor/hooks.json",
+    "/.github/workflows/", "/.github/actions/", "/.gitea/workflows/", "/.forgejo/workflows/", "/.circleci/",
+    "/.buildkite/", ".gitlab-ci.yml", "Jenkinsfile", "azure-pipelines.yml", "bitbucket-pipelines.yml", ".travis.yml",
+)  # fmt: skip
+_OWN_FILES = Rule("deny", "edit", ".agent-box", "agent-box itself")
+
+_DEFAULTS: dict[str, dict[Mode, Verdict]] = {
+    "reading": {"read-only": "allow", "ask": "allow", "edit": "allow", "auto": "allow"},
+    "edits": {"read-only": "deny", "ask": "ask", "edit": "allow", "auto": "allow"},
+    "commands": {"read-only": "allow", "ask": "ask", "edit": "ask", "auto": "allow"},
+    "files that run on the host by themselves": {"read-only": "deny", "ask": "ask", "edit": "ask", "auto": "ask"},
+    "the network": {"read-only": "deny", "ask": "ask", "edit": "ask", "auto": "ask"},
+}
+_EFFECTS: dict[str, Effect] = {
+    "read": "read",
+    "grep": "read",
+    "glob": "read",
+    "job": "read",
+    "write": "edit",
+    "edit": "edit",
 }
 
 
 @dataclass(frozen=True)
-class Decision:
-    verdict: Verdict
-    reason: str
-
-
-@dataclass(frozen=True)
 class Policy:
+    """Paths are relative to the workspace; an absolute one lies outside it, where no path rule reaches."""
+
     mode: Mode = "ask"
+    rules: tuple[Rule, ...] = ()
+    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    limits: Limits = field(default_factory=Limits)
+    mcp: dict[str, McpServer] = field(default_factory=dict)
+    audit_log: str | None = None
+
+    def with_rules(self, rules: Iterable[Rule]) -> "Policy":
+        return replace(self, rules=(*self.rules, *rules))
 
     def offers(self, tool: str, effect: Effect) -> bool:
-        return _DEFAULTS[effect][self.mode] != "deny"
+        return self.decide_tool(tool, effect).verdict != "deny"
+
+    def decide_tool(self, tool: str, effect: Effect) -> Decision:
+        """On the tool as a whole, whatever its arguments."""
+        if effect == "edit" and self.mode == "read-only":
+            return self._default("edits")
+        names = [("tool", tool)]
+        if effect == "mcp":
+            server, _, name = tool.partition("__")
+            names += [("mcp", server), ("mcp", f"{server}.*"), ("mcp", f"{server}.{name}"), ("mcp", "*")]
+        ruled = strictest(*(Decision.by(rule) for name in names for rule in self._named.get(name, ())))
+        if ruled or effect in ("read", "edit"):
+            return ruled or self._default("reading" if effect == "read" else "edits")
+        always = {"mcp": (f"mcp({tool.replace('__', '.', 1)})",), "other": (tool,)}.get(effect, ())
+        return replace(self._default("commands"), always=always)
 
     def decide(self, tool: str, effect: Effect, target: str) -> Decision:
-        return Decision(_DEFAULTS[effect][self.mode], f"the default in {self.mode} mode")
+        """On a call, before it runs."""
+        whole = self.decide_tool(tool, effect)
+        part: Decision | None = None
+        if effect == "command":
+            part = self._commands.decide(target, self._default("commands"))
+        elif effect == "edit":
+            part = self.decide_change(target) or replace(whole, always=_path_rule(target) * (whole.rule is None))
+        elif effect == "read" and not target.startswith("/") and target not in ("", "."):
+            part = _by(self._reads.match(target))
+        tightens = whole.verdict == "deny" or (whole.rule and whole.verdict == "ask")
+        return strictest(whole if tightens else None, part) or whole
+
+    def decide_change(self, path: str, *, link: bool = False) -> Decision | None:
+        """On a change to a path, by any means. None if neither a rule nor the kind of file has a say."""
+        if path.startswith("/"):
+            return None
+        hidden = self._reads.match(path, link=link)
+        ruled = _by(hidden if hidden and hidden.verdict == "deny" else self._edits.match(path, link=link))
+        if ruled or self._self_running.find(path, link=link) is None:
+            return ruled
+        return replace(self._default("files that run on the host by themselves"), always=_path_rule(path))
+
+    def decide_host(self, host: str, port: int) -> Decision:
+        always = (f"net({hosts.pattern_for(host, port)})",)
+        return _by(self._hosts.match(host, port)) or replace(self._default("the network"), always=always)
+
+    def explain(self, kind: RuleKind, target: str) -> Decision:
+        """The decision on a call that is written like a rule."""
+        match kind:
+            case "bash":
+                return self.decide("bash", "command", target)
+            case "edit" | "read":
+                path = posixpath.normpath(posixpath.join("/workspace", target)).removeprefix("/workspace/")
+                return self.decide(kind, kind, path)
+            case "net":
+                host, port = re.fullmatch(r"\[?(.*?)\]?(?::(\d+))?", target, re.DOTALL).groups()  # type: ignore[union-attr]
+                return self.decide_host(host, int(port or 443))
+            case "mcp":
+                return self.decide_tool(target.replace(".", "__", 1), "mcp")
+            case "tool":
+                return self.decide_tool(target, _EFFECTS.get(target, "mcp" if "__" in target else "command"))
+
+    def hides(self, path: str) -> bool:
+        """Whether the path must never enter the sandbox."""
+        rule = self._reads.match(path)
+        return bool(rule and rule.verdict == "deny")
+
+    def forbids(self, path: str) -> bool:
+        """Whether a change to the path must never leave the sandbox."""
+        decision = self.decide_change(path)
+        return bool(decision and decision.rule and decision.verdict == "deny")
+
+    @property
+    def hides_anything(self) -> bool:
+        return any(rule.verdict == "deny" for rule in self._of("read"))
+
+    def guarded(self) -> list[str]:
+        """Patterns for the paths whose changes must be seen even where git ignores them."""
+        edits = [rule.pattern for rule in self._of("edit") if rule.verdict != "allow"]
+        patterns = [
+            f"/{_OWN_FILES.pattern}",
+            *edits,
+            *(rule.pattern for rule in self._of("read") if rule.verdict == "deny"),
+        ]
+        return ["\\" + pattern if pattern.startswith("#") else pattern for pattern in patterns]
+
+    def _default(self, subject: str) -> Decision:
+        return Decision(_DEFAULTS[subject][self.mode], f"the default for {subject} in {self.mode} mode")
+
+    def _of(self, kind: RuleKind) -> Sequence[Rule]:
+        return [rule for rule in self.rules if rule.kind == kind]
+
+    @cached_property
+    def _named(self) -> dict[tuple[str, str], list[Rule]]:
+        named: dict[tuple[str, str], list[Rule]] = {}
+        for rule in (*self._of("tool"), *self._of("mcp")):
+            named.setdefault((rule.kind, rule.pattern), []).append(rule)
+        return named
+
+    @cached_property
+    def _commands(self) -> CommandRules:
+        # Allowing the whole tool allows every command, but, like any rule, no line that can't be analysed.
+        whole = [rule for rule in self._named.get(("tool", "bash"), ()) if rule.verdict == "allow"]
+        return CommandRules([*self._of("bash"), *(replace(rule, kind="bash", pattern="*") for rule in whole)])
+
+    @cached_property
+    def _edits(self) -> PathRules:
+        return PathRules([_OWN_FILES, *self._of("edit")])
+
+    @cached_property
+    def _reads(self) -> PathRules:
+        return PathRules(self._of("read"))
+
+    @cached_property
+    def _self_running(self) -> PathSet:
+        return PathSet(SELF_RUNNING, loose=True)
+
+    @cached_property
+    def _hosts(self) -> hosts.HostRules:
+        return hosts.HostRules(self._of("net"))
+
+
+def _by(rule: Rule | None) -> Decision | None:
+    return Decision.by(rule) if rule else None
+
+
+def _path_rule(path: str) -> tuple[str, ...]:
+    """The rule that allows this one path, if it can be written."""
+    if path.startswith("/") or not path.isprintable() or path != path.strip():
+        return ()
+    return ("edit(/" + re.sub(r"[\\*?\[]", r"\\\g<0>", path) + ")",)

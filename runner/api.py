@@ -2,24 +2,26 @@
 
 import asyncio
 import contextlib
-import os
 import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self
 
 from agent_box import __version__
-from agent_box.policies.policy import Policy
 from agent_box.runner import delivery
 from agent_box.runner.approval import Approver
-from agent_box.runner.box.box import Box, BoxSpec
-from agent_box.runner.errors import UsageError
+from agent_box.runner.box.box import Box
+from agent_box.runner.config.saved import save_rules
+from agent_box.runner.errors import UsageError, explain_os_error
 from agent_box.runner.gate import Gate
+from agent_box.runner.guard.audit import AuditLog
+from agent_box.runner.guard.rulings import Rulings
 from agent_box.runner.home import Home
 from agent_box.runner.loop import run_turn
-from agent_box.runner.model.registry import open_model
 from agent_box.runner.model.types import Model, ModelError
 from agent_box.runner.phrases import shorten, some
+from agent_box.runner.plan import make_plan
 from agent_box.runner.prompt.system import SYSTEM
 from agent_box.runner.session import events as ev
 from agent_box.runner.session.record import Record, Subscriber
@@ -27,11 +29,8 @@ from agent_box.runner.session.repair import answer_open_calls
 from agent_box.runner.settings import Settings
 from agent_box.runner.tasking import whole
 from agent_box.runner.tools.registry import Registry, built_in
-from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store, store_folder
-from agent_box.sandbox.container import Options
 from agent_box.sandbox.docker.engine import DockerEngine
-from agent_box.sandbox.engine import ImageSpec
 from agent_box.sandbox.errors import SandboxError
 
 
@@ -43,24 +42,21 @@ class Session:
         model: Model | None = None,
         approver: Approver | None = None,
         subscribers: Sequence[Subscriber] = (),
+        confirm: Callable[[str], bool] | None = None,
     ) -> None:
-        """Raises `UsageError` for settings that can't work. Nothing is started until the first turn."""
+        """Raises `UsageError` or `PolicyError` for settings that can't work. Nothing starts until the first turn."""
         self.id = secrets.token_hex(6)
-        self._settings, self._home = settings, Home.find()
-        self._source = Source.locate(settings.repo)
-        self._model = model or open_model(settings.model, os.environ)
-        self._home.make("sessions", self.id)
-        self._store = Store(store_folder(self._home.folder, self._source.folder))
-        self._record = Record(self._home.log(self.id), self._store, subscribers)
-        self._record.emit(ev.SessionStarted(ev.FORMAT, __version__, self.id, str(self._source.folder)))
-        self._record.emit(ev.RunStarted({"mode": settings.mode, "changes": settings.changes}))
-        policy = Policy(settings.mode)
-        image = ImageSpec(settings.image or os.environ.get("AGENT_BOX_IMAGE") or None)
+        self._home = Home.find()
+        self._plan = plan = make_plan(settings, self._home, model, confirm)
+        with contextlib.ExitStack() as files:
+            self._record = self._open_record(files, subscribers)
+            self._files = files.pop_all()
         self._engine = DockerEngine(self._home.folder)
-        spec = BoxSpec(image, Options(read_only=policy.mode == "read-only"))
-        self._box = Box(self._engine, self._record, self._source, spec)
-        self._tools = Registry(built_in(), policy)
-        self._gate = Gate(self._record, self._box, policy, self._tools, approver)
+        self._box = Box(self._engine, self._record, plan.source, plan.box)
+        self._tools = Registry(built_in(), plan.policy)
+        rulings = Rulings(self._record, plan.policy, approver, partial(save_rules, self._home, plan.source))
+        self._gate = Gate(self._record, self._box, rulings, self._tools, plan.masker)
+        self._box.judge = self._gate.network
         self._ready = False
 
     async def __aenter__(self) -> Self:
@@ -77,10 +73,12 @@ class Session:
             end = await self._work()
         except SandboxError as error:
             end = ev.TurnFinished("sandbox_error", str(error))
+        except OSError as error:
+            end = ev.TurnFinished("sandbox_error", explain_os_error(error))
         except asyncio.CancelledError:
             if self._ready and not self._box.container.death:
                 with contextlib.suppress(SandboxError):
-                    await self._gate.checkpoint(scan=True)
+                    await self._gate.checkpoint(scan=True, may_ask=False)
             self._finish(ev.TurnFinished("interrupted", "The run was interrupted."))
             raise
         self._finish(end)
@@ -96,54 +94,88 @@ class Session:
 
     async def close(self, *, remove: bool = False) -> None:
         """With `remove`, or if its workspace was never opened, nothing of the session is left in the engine."""
-        try:
-            await self._box.close()
-            if remove or not self._record.trees.opened:
-                with contextlib.suppress(SandboxError):
-                    await self._engine.remove(self.id)
-        finally:
-            await self._engine.aclose()
-            await self._model.aclose()
-            self._record.close()
-            self._store.close()
-            if remove:
-                shutil.rmtree(self._home.session(self.id))
+        with self._files:
+            try:
+                with contextlib.suppress(SandboxError):  # an engine that can't be reached has lost the container too
+                    await self._box.close()
+                    if remove or not self._record.trees.opened:
+                        await self._engine.remove(self.id)
+            finally:
+                await self._engine.aclose()
+                await self._plan.model.aclose()
+        if remove:
+            shutil.rmtree(self._home.session(self.id))
+
+    def _open_record(self, files: contextlib.ExitStack, subscribers: Sequence[Subscriber]) -> Record:
+        plan, repo = self._plan, self._plan.source.folder
+        for path in plan.loaded.audit_logs:
+            audit = files.enter_context(contextlib.closing(AuditLog(path, self.id, repo)))
+            policies = [layer.name for layer in plan.loaded.layers]
+            model = f"{plan.model.info.provider}/{plan.model.info.name}"
+            audit.started(
+                commit=plan.source.head(),
+                policy=plan.policy_digest(),
+                policies=policies,
+                mode=plan.policy.mode,
+                model=model,
+            )
+            subscribers = [audit, *subscribers]
+        self._home.make("stores")
+        store = files.enter_context(Store(store_folder(self._home.folder, repo)))
+        self._home.make("sessions", self.id)
+        record = files.enter_context(
+            contextlib.closing(Record(self._home.log(self.id), store, subscribers, plan.masker))
+        )
+        record.emit(ev.SessionStarted(ev.FORMAT, __version__, self.id, str(repo)))
+        record.emit(ev.RunStarted(plan.recorded()))
+        for notice in plan.notices:
+            record.emit(ev.Notice(notice))
+        return record
 
     async def _work(self) -> ev.TurnFinished:
         if not self._ready:
             await self._prepare()
         try:
-            end = await run_turn(self._record, self._model, self._gate, self._settings.max_steps)
+            end = await run_turn(self._record, self._plan.model, self._gate, self._plan.policy.limits.steps)
         except ModelError as error:
             end = ev.TurnFinished("model_error", str(error))
         await self._gate.checkpoint(scan=True)  # a watch can miss a change
         if end.status != "completed":
             return end
-        if blocked := self._record.tally.blocked_on:
+        return self._blocked() or (self._deliver() if self._plan.settings.changes == "apply" else end)
+
+    def _blocked(self) -> ev.TurnFinished | None:
+        tally = self._record.tally
+        if call := tally.blocked_on:
             return ev.TurnFinished(
                 "blocked",
-                f"{blocked.tool}({shorten(blocked.target, 200)}) needed approval and there was no terminal; "
-                "run at a terminal, or with a freer --mode.",
+                f"{call.tool}({shorten(call.target, 200)}) needed approval and there was no terminal; "
+                "allow it with --allow or a freer --mode, or run at a terminal.",
             )
-        return self._deliver() if self._settings.changes == "apply" else end
+        if tally.denials and self._plan.settings.fail_on_denial:
+            first = tally.denials[0]
+            return ev.TurnFinished("blocked", f"{first.tool}({shorten(first.target, 200)}) was denied: {first.reason}.")
+        return None
 
     async def _prepare(self) -> None:
+        plan = self._plan
         launching = asyncio.create_task(self._box.launch())
         try:
-            for event in await whole(asyncio.to_thread(delivery.read_source, self._source, self._store)):
+            reading = asyncio.to_thread(delivery.read_source, plan.source, self._record.store, plan.policy)
+            for event in await whole(reading):
                 self._record.emit(event)
             await launching
         finally:
             launching.cancel()
             await asyncio.gather(launching, return_exceptions=True)
         await self._box.fill()
-        info = self._model.info
+        info = plan.model.info
         self._record.emit(ev.HeaderSet(info.provider, info.name, SYSTEM, self._tools.specs(), dict(info.settings)))
         self._ready = True
 
     def _deliver(self) -> ev.TurnFinished:
         try:
-            conflicts = delivery.apply(self._record, self._source, self._home)
+            conflicts = delivery.apply(self._record, self._plan.source, self._home, self._plan.policy)
         except UsageError as error:
             return ev.TurnFinished("conflict", str(error))
         if conflicts:

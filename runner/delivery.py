@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 
+from agent_box.policies.policy import Policy
 from agent_box.runner.home import Home
 from agent_box.runner.phrases import some
 from agent_box.runner.session import events as ev
@@ -14,11 +15,12 @@ from agent_box.runner.workspace.source import Source, snapshot
 from agent_box.runner.workspace.store import Store
 
 
-def read_source(source: Source, store: Store) -> list[ev.Event]:
+def read_source(source: Source, store: Store, policy: Policy) -> list[ev.Event]:
     """The events that open a workspace with the working tree's files. Safe to call in a thread."""
-    found = snapshot(source, store)
+    found = snapshot(source, store, hidden=policy.hides if policy.hides_anything else None)
+    seed = gitseed.describe(source, synthetic=policy.hides_anything)  # history would give a hidden file away
     events: list[ev.Event] = [
-        ev.WorkspaceOpened(store.put_tree(found.tree), asdict(gitseed.describe(source))),
+        ev.WorkspaceOpened(store.put_tree(found.tree), asdict(seed)),
         ev.IgnoreRulesSet(store.put(json.dumps(found.ignore, sort_keys=True).encode()), found.ignore_case),
     ]
     if found.withheld:
@@ -28,12 +30,12 @@ def read_source(source: Source, store: Store) -> list[ev.Event]:
     return events
 
 
-def apply(record: Record, source: Source, home: Home) -> list[str]:
+def apply(record: Record, source: Source, home: Home, policy: Policy) -> list[str]:
     """Merges the agent's changes into the working tree, whole or not at all. Returns the paths in conflict."""
     pending = record.trees.pending()
     if not pending:
         return []
-    plan = plan_apply(source, record.store, pending)
+    plan = plan_apply(source, record.store, pending, denied=policy.forbids)
     if plan.conflicts:
         return plan.conflicts
     for reason in sorted(set(plan.skipped.values())):

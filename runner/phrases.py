@@ -5,8 +5,8 @@ from itertools import islice
 
 
 def some(names: Collection[str], most: int = 5) -> str:
-    """`a, b, c and 4 more`."""
-    shown = ", ".join(shorten(name, 200) for name in islice(names, most))
+    """`a, b, c and 4 more`, on one line whatever the names hold."""
+    shown = ", ".join(shorten(name if name.isprintable() else repr(name), 200) for name in islice(names, most))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 

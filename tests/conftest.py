@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import images
 
-pytest_plugins = ["tests.support.project"]
+pytest_plugins = ["tests.support.project", "tests.support.web"]
 
 
 @pytest.fixture(scope="session")

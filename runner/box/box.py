@@ -1,7 +1,7 @@
 """A session's sandbox: a container that is started, filled from the checkpoints, and replaced if it dies."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from agent_box.runner.box import transfer
@@ -12,6 +12,7 @@ from agent_box.runner.workspace import gitseed
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.tree import Change, reverse
 from agent_box.sandbox.container import FILLED, Capture, Container, Options, Tracking, launch
+from agent_box.sandbox.egress.proxy import Egress, Judge
 from agent_box.sandbox.engine import Engine, ImageSpec
 from agent_box.sandbox.errors import GuestError, SandboxError
 
@@ -24,13 +25,17 @@ class BoxSpec:
     image: ImageSpec = field(default_factory=ImageSpec)
     options: Options = field(default_factory=Options)
     guarded: Sequence[str] = ()
+    secrets: Mapping[str, str] = field(default_factory=dict)  # given to each command, so never in the engine's records
 
 
 class Box:
     container: Container
+    judge: Judge  # who decides on connections; set before `fill`
 
     def __init__(self, engine: Engine, record: Record, source: Source | None, spec: BoxSpec) -> None:
         self._engine, self._record, self._source, self._spec = engine, record, source, spec
+        self.secrets = spec.secrets
+        self._egress: Egress | None = None
         self._started = False
         self._deaths = 0
 
@@ -49,13 +54,17 @@ class Box:
             else:
                 await self.container.track(self._tracking(), self._record.trees.current)
                 if not (keep_changes and self.container.hello.filled):
-                    await self.place(reverse((await self.changes(scan=True)).changes))
+                    await self.changes(stray := transfer.Report(), scan=True)
+                    await self.place(reverse(stray.changes))
             if not self.container.hello.filled:
                 await self._seed_git()
             if self._spec.options.read_only:
                 await self._start(read_only=True)
+            self._egress = Egress(self.container, self.judge)
+            await self._egress.start()
         except GuestError as error:
             raise _cannot("be filled", error) from None
+        self._record.emit(ev.SandboxStarted(self.container.image))
 
     async def restart(self) -> None:
         """Replaces a dead container. Its files are in the volume, so nothing of them is lost."""
@@ -69,12 +78,12 @@ class Box:
         await self._start(read_only=False)
         await self.fill(keep_changes=True)
 
-    async def changes(self, *, scan: bool = False) -> transfer.Report:
-        """What changed since the last checkpoint. The caller must log each change, or undo it with `place`."""
+    async def changes(self, report: transfer.Report, *, scan: bool = False) -> None:
+        """Adds what changed to `report`. The caller must log each change, or undo it with `place`."""
         if self.container.options.read_only:
-            return transfer.Report()
+            return
         try:
-            return await transfer.receive(self.container, self._record.store, self._record.trees.current, scan=scan)
+            await transfer.receive(self.container, self._record.store, self._record.trees.current, report, scan=scan)
         except GuestError as error:
             raise _cannot("be read", error) from None
 
@@ -87,6 +96,9 @@ class Box:
             raise _cannot("be written", error) from None
 
     async def close(self) -> None:
+        if egress := self._egress:
+            self._egress = None
+            await egress.close()
         if self._started:
             await self.container.close()
 

@@ -17,19 +17,26 @@ LIMITS = {"files": limits.MAX_FILES, "bytes": limits.MAX_WORKSPACE_BYTES, "file_
 
 @dataclass
 class Report:
+    """How a container's files differ from the last checkpoint."""
+
     changes: list[Change] = field(default_factory=list)
     oversize: list[str] = field(default_factory=list)  # changed, but past the limits of a checkpoint
 
 
-async def receive(container: Container, store: Store, tree: Tree, *, scan: bool) -> Report:
-    """How the container's files differ from `tree`. Their content is put in the store."""
+async def receive(container: Container, store: Store, tree: Tree, report: Report, *, scan: bool) -> None:
+    """Adds to `report` what changed since the guest last said. The content is put in the store."""
     receiver = _Receiver(store)
     try:
         await container.changes(receiver.take, scan=scan)
     finally:
         receiver.abort()
-    changes = [Change(path, tree.get(path), entry) for path, entry in sorted(receiver.entries.items())]
-    return Report([change for change in changes if change.before != change.after], sorted(receiver.oversize))
+    entries = {change.path: change.after for change in report.changes} | receiver.entries
+    report.oversize = sorted({*report.oversize} - {*receiver.entries} | {*receiver.oversize})
+    report.changes = [
+        Change(path, tree.get(path), entries[path])
+        for path in sorted(entries.keys() - report.oversize)
+        if entries[path] != tree.get(path)
+    ]
 
 
 def changed_files(store: Store, changes: Sequence[Change]) -> Iterator[File]:

@@ -1,6 +1,7 @@
 """`demo`: a scripted model fixes a small repo. Everything but the model is real."""
 
 import asyncio
+import difflib
 import sys
 import tempfile
 from pathlib import Path
@@ -65,7 +66,10 @@ def run_demo(image: str | None, output: Format) -> int:
             Path(folder, name).write_text(content)
         settings = Settings(Path(folder), "auto", image=image)
         code = asyncio.run(drive(settings, PROMPT, output, model=script(), remove=True))
+        fixed = Path(folder, "stats.py").read_text().splitlines()
     if code == 0:
+        diff = difflib.unified_diff(FILES["stats.py"].splitlines(), fixed, "stats.py", "stats.py", lineterm="")
+        print("\nWhat reached the working tree:\n", *diff, sep="\n", file=sys.stderr)
         print(
             '\nNext: set a provider\'s key and, in your own repo, try: agent-box run "fix the failing test"',
             file=sys.stderr,

@@ -40,13 +40,18 @@ def _number(text: str) -> Any:
 
 class RunFlags(NamedTuple):
     repo: Repo = Path()
-    mode: Annotated[Mode, Option(help="What the agent may do without asking.")] = Mode.ASK
+    mode: Annotated[Mode | None, Option(help="What the agent may do without asking. Default: ask.")] = None
     model: ModelName = None
     base_url: BaseUrl = None
     image: Image = None
     changes: Annotated[Changes, Option(help="Put changes in the working tree, or keep them.")] = Changes.APPLY
     output: Output = Format.TEXT
-    max_steps: Annotated[int, _number("Stop after this many model requests.")] = 200
+    policy: Annotated[list[Path] | None, Option(metavar="FILE", help="A policy to use in place of the repo's.")] = None
+    policy_ref: Annotated[str | None, Option(metavar="REF", help="Read the repo's policy from this git ref.")] = None
+    allow: Annotated[list[str] | None, Option(metavar="RULE", help="Such as 'bash(pytest *)'. Repeatable.")] = None
+    deny: Annotated[list[str] | None, Option(metavar="RULE", help="Such as 'edit(docs/**)'. Repeatable.")] = None
+    fail_on_denial: Annotated[bool, Option("--fail-on-denial", help="Any denial makes the run blocked.")] = False
+    max_steps: Annotated[int | None, _number("Stop after this many model requests.")] = None
     context_window: Annotated[int | None, _number("The model's window, in tokens.")] = None
     max_output_tokens: Annotated[int | None, _number("The longest reply, in tokens.")] = None
     reasoning: Annotated[str | None, Option(metavar="EFFORT", help="Such as low, medium or high.")] = None

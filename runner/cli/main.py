@@ -1,13 +1,16 @@
 """The commands and their flags. Each imports its work only when it runs, so that `--help` is quick."""
 
+import io
 import sys
 from typing import Annotated
 
 import typer
 
 from agent_box import __version__
+from agent_box.policies.errors import PolicyError
 from agent_box.runner.cli import flags as f
-from agent_box.runner.errors import UsageError
+from agent_box.runner.cli import policy
+from agent_box.runner.errors import UsageError, explain_os_error
 from agent_box.sandbox.errors import SandboxError
 
 app = typer.Typer(
@@ -36,14 +39,14 @@ def _root(
 @app.command()
 @f.with_run_flags
 def run(
-    prompt: Annotated[str, typer.Argument(help="The task, or - to read it from standard input.")],
+    prompt: Annotated[list[str], typer.Argument(help="The task, or - to read it from standard input.")],
     *,
     flags: f.RunFlags,
 ) -> None:
     """Give the agent a task. Its tools run in a container."""
     from agent_box.runner.cli.running import run_prompt
 
-    raise typer.Exit(run_prompt(prompt, flags))
+    raise typer.Exit(run_prompt(" ".join(prompt), flags))
 
 
 @app.command()
@@ -62,11 +65,24 @@ def doctor(image: f.Image = None, model: f.ModelName = None, base_url: f.BaseUrl
     raise typer.Exit(run_doctor(image, model, base_url))
 
 
+policy.register(app)
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="agent-box")
-    except (UsageError, SandboxError) as error:
-        from agent_box.runner.ui.safe import stripped
+    except (UsageError, PolicyError) as error:
+        _fail(str(error), 2)
+    except SandboxError as error:
+        _fail(str(error), 7)
+    except OSError as error:
+        _fail(explain_os_error(error), 2)
 
-        print(f"agent-box: {stripped(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError) else 7)
+
+def _fail(message: str, code: int) -> None:
+    from agent_box.runner.ui.safe import emit
+
+    emit(f"agent-box: {message}", sys.stderr)
+    sys.exit(code)

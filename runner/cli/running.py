@@ -5,7 +5,7 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from agent_box.runner.api import Session
 from agent_box.runner.approval import Approver
@@ -17,7 +17,7 @@ from agent_box.runner.session import events as ev
 from agent_box.runner.session.log import to_json
 from agent_box.runner.settings import Settings
 from agent_box.runner.ui.plain import PlainProgress
-from agent_box.runner.ui.safe import stripped
+from agent_box.runner.ui.safe import emit
 
 MAX_PROMPT_BYTES = 8 << 20
 EXIT_CODES: dict[ev.Status, int] = {
@@ -27,10 +27,26 @@ EXIT_CODES: dict[ev.Status, int] = {
 
 
 def run_prompt(prompt: str, flags: RunFlags) -> int:
-    model = ModelSettings(flags.model, flags.base_url, flags.context_window, flags.max_output_tokens, flags.reasoning)
-    settings = Settings(flags.repo, flags.mode.value, model, flags.image, flags.changes.value, flags.max_steps)
     text = _read_prompt(prompt)
-    return asyncio.run(drive(settings, text, flags.output, approver=_approver(stdin_used=prompt == "-")))
+    return asyncio.run(drive(_settings(flags), text, flags.output, approver=_approver(stdin_used=prompt == "-")))
+
+
+def _settings(flags: RunFlags) -> Settings:
+    return Settings(
+        repo=flags.repo,
+        mode=flags.mode.value if flags.mode else None,
+        model=ModelSettings(
+            flags.model, flags.base_url, flags.context_window, flags.max_output_tokens, flags.reasoning
+        ),
+        image=flags.image,
+        changes=flags.changes.value,
+        policy_files=tuple(flags.policy or ()),
+        policy_ref=flags.policy_ref,
+        allow=tuple(flags.allow or ()),
+        deny=tuple(flags.deny or ()),
+        max_steps=flags.max_steps,
+        fail_on_denial=flags.fail_on_denial,
+    )
 
 
 async def drive(
@@ -44,7 +60,7 @@ async def drive(
 ) -> int:
     on_screen = output is Format.TEXT and sys.stderr.isatty()
     progress = PlainProgress(sys.stderr, quiet=output is not Format.TEXT, stream=on_screen)
-    session = Session(settings, model=model, approver=approver, subscribers=[progress])
+    session = Session(settings, model=model, approver=approver, subscribers=[progress], confirm=_confirm())
     turn = asyncio.create_task(session.turn(prompt))
     with _cancel_on_signals(turn) as received:
         try:
@@ -57,9 +73,9 @@ async def drive(
             await session.close(remove=remove)
     result = session.result()
     if output is Format.JSON:
-        print(to_json(result))
+        emit(to_json(result), sys.stdout)
     elif result.text and not (on_screen and sys.stdout.isatty()):
-        print(stripped(result.text), flush=True)
+        emit(result.text, sys.stdout)
     progress.summary(result)
     return 128 + received[0] if result.status == "interrupted" and received else EXIT_CODES[result.status]
 
@@ -75,7 +91,8 @@ def _cancel_on_signals(task: asyncio.Task[ev.Result]) -> Iterator[list[int]]:
         received.append(number)
         task.cancel()
 
-    numbers = (signal.SIGINT, signal.SIGTERM)
+    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # as under nohup
+    numbers = (signal.SIGINT, signal.SIGTERM, *hang_up)
     for number in numbers:
         loop.add_signal_handler(number, handle, number)
     try:
@@ -97,6 +114,14 @@ def _read_prompt(prompt: str) -> str:
             'The prompt is empty; say what the agent should do, as in: agent-box run "fix the failing test".'
         )
     return text
+
+
+def _confirm() -> Callable[[str], bool] | None:
+    if not (os.isatty(0) and sys.stderr.isatty()):
+        return None
+    from agent_box.runner.ui.approval import confirm
+
+    return confirm
 
 
 def _approver(*, stdin_used: bool) -> Approver | None:

@@ -51,6 +51,12 @@ class IgnoreRulesSet:
 
 
 @dataclass(frozen=True)
+class SandboxStarted:
+    image: str
+    type: Literal["sandbox_started"] = "sandbox_started"
+
+
+@dataclass(frozen=True)
 class TurnStarted:
     type: Literal["turn_started"] = "turn_started"
 
@@ -113,14 +119,16 @@ class Denial:
 
 @dataclass(frozen=True)
 class Decided:
-    """The policy's word on a call, and the user's if they were asked."""
+    """The policy's word on a call, a change or a host, and the user's if they were asked."""
 
     step: int
     tool: str
     target: str
     verdict: Literal["allow", "ask", "deny"]
     reason: str
+    rule: str | None = None
     answer: Literal["yes", "no", "unavailable"] | None = None
+    saved: tuple[str, ...] = ()  # the rules that an "always" added
     type: Literal["decided"] = "decided"
 
     @property
@@ -186,6 +194,7 @@ Event = (
     | RunStarted
     | WorkspaceOpened
     | IgnoreRulesSet
+    | SandboxStarted
     | TurnStarted
     | MessageAdded
     | HeaderSet

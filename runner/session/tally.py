@@ -30,7 +30,9 @@ class Tally:
                 self._count(event.usage)
             case ev.Decided() if not event.allowed:
                 self.denials.append(ev.Denial(event.tool, event.target, event.reason))
-                if event.answer == "unavailable":
+                if (
+                    event.answer == "unavailable" and event.tool != "net"
+                ):  # programs try many hosts that they can do without
                     self.blocked_on = self.blocked_on or event
             case ev.Applied():
                 self.applied.update(change.path for change in event.changes)

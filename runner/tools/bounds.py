@@ -8,7 +8,8 @@ from agent_box.sandbox.answers import Output
 
 BYTES_PER_TOKEN = 4
 MAX_RESULT_BYTES = 32_000
-MIN_RESULT_BYTES = 600  # less could not name the file that holds the rest
+MIN_RESULT_BYTES = 100  # less could not name the file that holds the rest
+_MIN_BODY_BYTES = 300  # less could not show a line and say how to go on
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
@@ -30,6 +31,10 @@ class StepBudget:
 def body_room(budget: int) -> int:
     """The part of a result's budget that its body can count on. The rest is for notes."""
     return budget - min(1500, budget // 4)
+
+
+def capture_room(budget: int) -> int:
+    return max(body_room(budget), _MIN_BODY_BYTES)
 
 
 def as_output(text: str) -> Output:
@@ -56,8 +61,10 @@ def render(output: Output, notes: Sequence[str], budget: int, path: str | None) 
 
 
 def _preview(output: Output, room: int, path: str | None) -> str:
+    if room < _MIN_BODY_BYTES:
+        return f"[{output.size:,} bytes, in {path}]" if path else "[No room here; repeat this call alone.]"
     size = f"{output.size:,} bytes" + (f" in {count(output.lines, 'line')}" if output.lines else "")
-    where = f"All of it is in {path} (use read or grep)" if path else "The rest could not be saved"
+    where = f"All of it is in {path} (use read or grep)" if path else "The rest was not saved"
     title, gap = f"[The output is {size}. {where}. Its start and end follow.]", "[...]"
     room -= len(title.encode()) + len(gap) + 3
     # Errors and summaries come last, so the end gets the larger share.

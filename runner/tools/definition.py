@@ -1,13 +1,13 @@
 """What a tool is: typed arguments, what a call would touch, and how to run it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from agent_box.policies.policy import Effect
+from agent_box.policies.decision import Effect
 from agent_box.runner.model.types import ToolSpec
 from agent_box.sandbox.answers import Output
 from agent_box.sandbox.container import Capture, Container
@@ -25,6 +25,7 @@ A = TypeVar("A", bound=BaseModel)
 class Context:
     container: Container
     capture: Capture  # its `keep` is the room for this call's result
+    secrets: Mapping[str, str] = field(default_factory=dict)  # host variables that commands see
     on_output: Callable[[bytes], None] | None = None
 
 
@@ -34,6 +35,7 @@ class Outcome:
     notes: tuple[str, ...] = ()  # always reach the model, however the body is cut
     is_error: bool = False
     exit_code: int | None = None
+    repeatable: bool = False  # whether the body can be had again, and so needs no managed file
 
 
 class Tool(ABC, Generic[A]):

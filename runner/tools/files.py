@@ -52,7 +52,8 @@ class Read(PathTool[ReadArguments]):
 
     async def run(self, arguments: ReadArguments, target: str, context: Context) -> Outcome:
         offset, column = max(arguments.offset, 1), max(arguments.column, 1)
-        return Outcome(await context.container.read(target, offset, arguments.limit, column, context.capture.keep))
+        page = await context.container.read(target, offset, arguments.limit, column, context.capture.keep)
+        return Outcome(page, repeatable=True)
 
 
 class WriteArguments(PathArguments):

@@ -28,7 +28,7 @@ class Registry:
     def __init__(self, tools: Iterable[Tool[Any]], policy: Policy) -> None:
         tools = list(tools)
         self._offered = {tool.name: tool for tool in tools if policy.offers(tool.name, tool.effect)}
-        self.withheld = {tool.name for tool in tools} - set(self._offered)
+        self.withheld = {tool.name: tool.effect for tool in tools if tool.name not in self._offered}
 
     def specs(self) -> tuple[ToolSpec, ...]:
         return tuple(tool.spec() for tool in self._offered.values())

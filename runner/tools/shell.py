@@ -29,7 +29,9 @@ class Bash(Tool[BashArguments]):
         return arguments.command
 
     async def run(self, arguments: BashArguments, target: str, context: Context) -> Outcome:
-        done = await context.container.run(target, arguments.timeout, context.capture, on_output=context.on_output)
+        done = await context.container.run(
+            target, arguments.timeout, context.capture, env=context.secrets, on_output=context.on_output
+        )
         notes = what_stopped(done, context.capture, arguments.timeout)
         if done.exit_code:
             notes.append(f"exit code {done.exit_code}")
@@ -49,4 +51,6 @@ def what_stopped(done: Finished, capture: Capture, timeout: float) -> list[str]:
         notes.append("a process was killed because the sandbox ran out of memory (the cap is sandbox.memory)")
     if done.out_of_processes:
         notes.append("a process or thread could not start because the sandbox was at its cap (sandbox.pids)")
+    if done.killed_strays:
+        notes.append("the processes that earlier commands left running were killed, to get under the cap on processes")
     return notes

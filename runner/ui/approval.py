@@ -6,11 +6,12 @@ import select
 import sys
 import termios
 
+from rich.cells import chop_cells
 from rich.console import Console
 from rich.text import Text
 
 from agent_box.runner.approval import Answer, Question
-from agent_box.runner.ui.safe import spelt_out
+from agent_box.runner.ui.safe import on_one_line, spelt_out
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -22,37 +23,46 @@ class TerminalApprover:
 
     async def approve(self, question: Question) -> Answer:
         self._describe(question)
+        choices = "y = yes, a = always, n [reason] = no" if question.always else "y = yes, n [reason] = no"
         while True:
             # What was typed before the question was on the screen is no answer to it.
             termios.tcflush(self._keyboard, termios.TCIFLUSH)
-            self._console.print(Text.assemble(("Allow?", "bold yellow"), " y = yes, n [reason] = no: "), end="")
-            line = await self._read_line()
-            if line is None:
-                self._console.print()
-                return Answer(False)
-            word, _, reason = line.strip().partition(" ")
-            if word.lower() in ("y", "yes") and not reason:
-                return Answer(True)
+            self._console.print(Text.assemble(("Allow?", "bold yellow"), f" {choices}: "), end="")
+            line = None
+            try:
+                line = await self._read_line()
+            finally:
+                if line is None:
+                    self._console.print()
+            word, _, reason = ("n" if line is None else line).strip().partition(" ")
             if word.lower().rstrip(",.:") in ("n", "no"):
                 return Answer(False, reason.strip())
+            if word.lower() in ("y", "yes") and not reason:
+                return Answer(True)
+            if word.lower() in ("a", "always") and not reason and question.always:
+                return Answer(True, always=True)
+            self._console.print("Type one of the letters, then Enter.", style="dim")
 
     def _describe(self, question: Question) -> None:
         self._console.print()
-        target = spelt_out(question.target)
-        if question.diff is None:
-            self._console.print(Text.assemble((question.tool, "bold"), (f"  {spelt_out(question.reason)}", "dim")))
-            self._quote(target, {})
-        else:
-            self._console.print(Text(f"{question.tool} {target}".replace("\n", "\\n"), "bold"))
+        self._console.print(_title(question), style="bold")
+        if question.diff is not None:
             self._quote(spelt_out(question.diff.replace("\r\n", "\n")) or "(no lines change)", _DIFF_STYLES)
+        elif question.tool != "net":
+            self._quote(spelt_out(question.target), {})
+        self._console.print(f"Asked because of {on_one_line(question.reason)}.", style="dim")
+        if question.always:
+            self._console.print(
+                f"Always would allow, in this repo: {on_one_line(', '.join(question.always))}", style="dim"
+            )
 
     def _quote(self, text: str, styles: dict[str, str]) -> None:
         """Every row has a bar before it, so that no part of the text can pass for our own words."""
         width = max(self._console.width - 3, 10)
         rows = [
-            Text.assemble(("│ ", "dim"), row)
+            Text.assemble(("┆ " if number else "│ ", "dim"), (row, styles.get(line[:1], "")))
             for line in text.split("\n")
-            for row in Text(line.expandtabs(4), styles.get(line[:1], "")).wrap(self._console, width, overflow="fold")
+            for number, row in enumerate(chop_cells(line.expandtabs(4), width) or [""])
         ]
         self._console.print(Text("\n").join(rows), soft_wrap=True)
 
@@ -61,3 +71,22 @@ class TerminalApprover:
         while not select.select([self._keyboard], [], [], 0)[0]:
             await asyncio.sleep(0.02)
         return os.read(self._keyboard, 65536).decode(errors="replace") or None
+
+
+def confirm(text: str) -> bool:
+    """A yes or no before the session starts."""
+    print(text, file=sys.stderr)
+    termios.tcflush(0, termios.TCIFLUSH)
+    print("Allow? y = yes, n = no: ", end="", file=sys.stderr, flush=True)
+    return os.read(0, 65536).strip().lower() in (b"y", b"yes")
+
+
+def _title(question: Question) -> str:
+    target = on_one_line(question.target)
+    if question.done:
+        return f"A command changed {target}. Unless you allow it, that is rolled back."
+    if question.tool == "net":
+        return f"The sandbox wants to connect to {target}."
+    if question.diff is not None:
+        return f"The agent wants to {question.tool} {target}:"
+    return "The agent wants to run:" if question.tool == "bash" else f"The agent wants to call {question.tool}:"

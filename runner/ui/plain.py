@@ -1,11 +1,12 @@
 """Progress as plain lines."""
 
+import shutil
 from typing import TextIO
 
 from agent_box.runner.model.types import TextChunk
 from agent_box.runner.phrases import count, shorten, some
 from agent_box.runner.session import events as ev
-from agent_box.runner.ui.safe import spelt_out, stripped
+from agent_box.runner.ui.safe import emit, on_one_line
 
 _RESULT_LINES = 4
 _WIDTH = 200
@@ -28,17 +29,16 @@ class PlainProgress:
             case _ if self._quiet:
                 pass
             case ev.Streaming(chunk=TextChunk(text)) if self._stream and text:
-                self._out.write(stripped(text))
-                self._out.flush()
+                emit(text, self._out, end="")
                 self._mid_line = not text.endswith("\n")
             case ev.ModelReplied() if not self._stream and event.message.calls and event.message.text.strip():
                 self._line(event.message.text.strip())
             case ev.ModelReplied() | ev.StepFailed():
                 self._end_line()
             case ev.CallStarted():
-                self._line(f"● {event.tool} {_one_line(event.target)}")
+                self._row(on_one_line(f"● {event.tool} {event.target[:_WIDTH]}"))
             case ev.Decided() if not event.allowed:
-                self._line(f"✗ {event.tool} {_one_line(event.target)}")
+                self._row(on_one_line(f"✗ {event.tool} {event.target[:_WIDTH]}"))
             case ev.CallFinished():
                 self._result(event.text.splitlines())
             case ev.Applied():
@@ -53,6 +53,8 @@ class PlainProgress:
                 self._line(f"Changed {count(len(applied), 'file')}: {some(applied, 10)}")
             if kept:
                 self._line(f"Kept in the session, not applied: {some(kept, 10)}")
+            if result.denials:
+                self._line(f"Denied: {some([f'{each.tool}({each.target})' for each in result.denials])}")
             tokens = f"{result.usage.input_tokens:,} tokens in, {result.usage.output_tokens:,} out"
             self._line(f"Session {result.session}: {result.status}, {count(result.steps, 'step')}, {tokens}")
         if result.error:
@@ -62,17 +64,16 @@ class PlainProgress:
         if len(lines) > _RESULT_LINES + 1:
             lines = [f"… {count(len(lines) - _RESULT_LINES, 'more line')}", *lines[-_RESULT_LINES:]]
         for line in lines:
-            self._line(f"  │ {shorten(line, _WIDTH)}")
+            self._row(f"  │ {line.expandtabs(4)}")
+
+    def _row(self, text: str) -> None:
+        self._line(shorten(text, shutil.get_terminal_size().columns if self._stream else _WIDTH))
 
     def _line(self, text: str) -> None:
         self._end_line()
-        print(stripped(text), file=self._out, flush=True)
+        emit(text, self._out)
 
     def _end_line(self) -> None:
         if self._mid_line:
-            print(file=self._out, flush=True)
+            emit("", self._out)
         self._mid_line = False
-
-
-def _one_line(text: str) -> str:
-    return shorten(spelt_out(text[: _WIDTH + 1]).replace("\n", "\\n"), _WIDTH)

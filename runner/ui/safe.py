@@ -1,6 +1,8 @@
 """Keeps outside text from steering the terminal."""
 
+import os
 import re
+from typing import TextIO
 
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
 _SEQUENCE_OR_CONTROL = re.compile(rf"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[{_CONTROLS}]")
@@ -14,3 +16,16 @@ def stripped(text: str) -> str:
 def spelt_out(text: str) -> str:
     """For approving: nothing is dropped, and whatever could not be seen is written as its escape."""
     return re.sub(r"[^\n\t -~]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text)
+
+
+def on_one_line(text: str) -> str:
+    return spelt_out(text).replace("\n", "\\n")
+
+
+def emit(text: str, out: TextIO, end: str = "\n") -> None:
+    """Prints outside text. A reader that has gone, such as `head`, must not end the run."""
+    try:
+        print(stripped(text), end=end, file=out, flush=True)
+    except OSError:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), out.fileno())

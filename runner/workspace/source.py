@@ -51,6 +51,11 @@ class Source:
         ignored = git(top, "check-ignore", "-z", "--stdin", stdin=name, ok=(0, 1)).stdout
         return cls(folder, None if ignored else top)
 
+    def head(self) -> str | None:
+        if self.git_top is None:
+            return None
+        return git_text(self.git_top, "rev-parse", "--quiet", "--verify", "HEAD", ok=(0, 1)) or None
+
 
 @dataclass(frozen=True)
 class Snapshot:

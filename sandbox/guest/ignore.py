@@ -47,11 +47,13 @@ class Rules:
     def __init__(self, files: Mapping[str, str], ignore_case: bool = False) -> None:
         self._flags = re.ASCII | (re.IGNORECASE if ignore_case else 0)
         self._files: dict[str, _File] = {}
+        self.matches_anywhere = False  # whether a pattern could match in any folder
         for folder, text in files.items():
             self.add(folder, text)
 
     def add(self, folder: str, text: str) -> None:
-        self._files[_narrow(folder)] = _File(list(_parse(text)), self._flags)
+        file = self._files[_narrow(folder)] = _File(list(_parse(text)), self._flags)
+        self.matches_anywhere |= any(not pattern.anchored or pattern.parts[0] == "**" for pattern in file.patterns)
 
     def matches(self, path: str, is_dir: bool) -> bool:
         """Whether this path itself is ignored, given that none of its parents is."""

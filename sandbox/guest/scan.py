@@ -12,7 +12,8 @@ from .index import Index
 from .watch import Watch
 
 ROOT = "/workspace"  # also the working folder, but "." can't be looked up once its mode is 000
-_PLAIN, _IGNORED, _GUARDED = range(3)
+_PLAIN, _IGNORED, _DEPENDENCY, _GUARDED = range(4)
+_LEFT_OUT = (_IGNORED, _DEPENDENCY)
 
 
 class Scanner:
@@ -50,7 +51,7 @@ class Scanner:
                 if stat.S_ISDIR(status.st_mode):
                     pending += self._enter(path, state, status.st_mode)
                 elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                    if path not in known and self._state(path, False, state) == _IGNORED:
+                    if path not in known and self._state(path, False, state) in _LEFT_OUT:
                         continue
                     found[path] = status
                     if status.st_nlink > 1 or state == _GUARDED or self._guarded.matches(path, False):
@@ -63,13 +64,15 @@ class Scanner:
     def _enter(self, path: str, parent_state: int, mode: int) -> list[tuple[str, int]]:
         state = self._state(path, True, parent_state) if path else _PLAIN
         wanted = path in self._index.folders or self._guarded.leads_into(path)
-        if (state == _IGNORED and not wanted) or os.path.basename(path) == ".git":
+        searched = state == _IGNORED and self._guarded.matches_anywhere
+        if (state in _LEFT_OUT and not wanted and not searched) or os.path.basename(path) == ".git":
             return []
         make_listable(path, mode)
         self._watch.add(path)
         names = os.listdir(path or ".")
-        if state == _PLAIN and is_dependency_folder(os.path.basename(path), names) and not self._is_established(path):
-            state = _IGNORED
+        ordinary = state in (_PLAIN, _IGNORED)
+        if ordinary and is_dependency_folder(os.path.basename(path), names) and not self._is_established(path):
+            state = _DEPENDENCY  # `*.lock` is not meant for the files of packages
             if not wanted:
                 return []
         prefix = path + "/" if path else ""
@@ -84,7 +87,9 @@ class Scanner:
             return _IGNORED
         if parent == _GUARDED or self._guarded.matches(path, is_folder):
             return _GUARDED
-        return _IGNORED if parent == _IGNORED or self._ignore.matches(path, is_folder) else _PLAIN
+        if parent in _LEFT_OUT:
+            return parent
+        return _IGNORED if self._ignore.matches(path, is_folder) else _PLAIN
 
 
 def make_listable(folder: str, mode: int) -> None:

@@ -167,6 +167,12 @@ class Project:
         self.git("add", "--all")
         self.git("commit", "--allow-empty", "--message", "Add files")
 
+    def policy(self, **keys):
+        """The flags for a policy file outside the repo."""
+        path = self.folder / "policy.yaml"
+        path.write_text(json.dumps(keys))
+        return ["--policy", path]
+
     def read(self, name):
         return (self.repo / name).read_bytes().decode()
 

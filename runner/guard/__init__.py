@@ -1,0 +1,1 @@
+"""Holds a running session to its policy."""

@@ -1,0 +1,77 @@
+"""The organisation's audit log: who ran what under which policy, and each decision. It holds no file's content."""
+
+import getpass
+import json
+import os
+import re
+import socket
+from datetime import UTC, datetime
+from pathlib import Path
+
+from agent_box.runner.errors import UsageError
+from agent_box.runner.phrases import shorten
+from agent_box.runner.session import events as ev
+
+FORMAT = 1
+_TARGET_CHARACTERS = 500
+
+
+class AuditLog:
+    """A subscriber. Each entry is one write to a file opened for appending, so sessions can share the file."""
+
+    def __init__(self, path: str, session: str, repo: Path) -> None:
+        self._path, self._session, self._repo = Path(path).expanduser(), session, repo
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o660)
+        except OSError as error:
+            raise UsageError(
+                f"Your organisation's audit log {path} can't be written ({error.strerror}); ask whoever manages it."
+            ) from None
+
+    def __call__(self, event: ev.Event | ev.Live) -> None:
+        match event:
+            case ev.SandboxStarted():
+                self._write("sandbox", image=event.image)
+            case ev.Decided():
+                target = _without_content(event.target) if event.tool == "bash" else event.target
+                fields = {
+                    "verdict": event.verdict,
+                    "answer": event.answer,
+                    "allowed": event.allowed,
+                    "rule": event.rule,
+                }
+                self._write(
+                    "host" if event.tool == "net" else "decision",
+                    step=event.step,
+                    tool=event.tool,
+                    target=target,
+                    **fields,
+                )
+            case ev.Applied():
+                self._write("applied", paths=[change.path for change in event.changes])
+            case ev.TurnFinished():
+                self._write("turn", status=event.status)
+
+    def started(self, **facts: object) -> None:
+        self._write("run", user=_user(), machine=socket.gethostname(), repo=str(self._repo), **facts)
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+    def _write(self, kind: str, /, **fields: object) -> None:
+        time = datetime.now(UTC).isoformat(timespec="milliseconds")
+        entry = {"format": FORMAT, "time": time, "session": self._session, "type": kind, **fields}
+        os.write(self._fd, json.dumps(entry).encode() + b"\n")
+
+
+def _without_content(command: str) -> str:
+    """A here-document is a file's content, so a command is kept only to the end of the line that opens one."""
+    return shorten(re.sub(r"(<<[^\n]*)\n.*", r"\1 …", command, count=1, flags=re.DOTALL), _TARGET_CHARACTERS)
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a uid without an account, as in many CI containers
+        return f"uid {os.getuid()}"

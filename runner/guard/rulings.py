@@ -1,0 +1,47 @@
+"""Turns the policy's decisions into logged rulings, asking the user where the policy says to."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from agent_box.policies.decision import Decision
+from agent_box.policies.policy import Policy
+from agent_box.policies.rules import parse_rule
+from agent_box.runner.approval import Approver, Question
+from agent_box.runner.session import events as ev
+from agent_box.runner.session.record import Record
+
+
+class Rulings:
+    def __init__(
+        self, record: Record, policy: Policy, approver: Approver | None, save: Callable[[Sequence[str]], object]
+    ) -> None:
+        self.policy, self.approver = policy, approver
+        self._record, self._save = record, save
+        self._asking = asyncio.Lock()  # a background process may want a host while a call is being asked about
+
+    async def settle(self, decision: Decision, question: Question) -> ev.Decided:
+        step = self._record.history.step
+        rule = decision.rule.text if decision.rule else None
+        decided = ev.Decided(step, question.tool, question.target, decision.verdict, decision.reason, rule)
+        if decision.verdict == "ask":
+            decided = await self._ask(decided, replace(question, reason=decision.reason, always=decision.always))
+        self._record.emit(decided)
+        return decided
+
+    async def _ask(self, decided: ev.Decided, question: Question) -> ev.Decided:
+        if self.approver is None:
+            reason = f"it needs approval ({decided.reason}), and nobody is there to give it"
+            return replace(decided, answer="unavailable", reason=reason)
+        mask = self._record.mask
+        async with self._asking:
+            shown = replace(question, target=mask(question.target), diff=question.diff and mask(question.diff))
+            answer = await self.approver.approve(shown)
+        if not answer.allowed:
+            return replace(decided, answer="no", reason="the user said no" + (answer.reason and f": {answer.reason}"))
+        if not (answer.always and question.always):
+            return replace(decided, answer="yes")
+        rules = [parse_rule(text, "allow", "your saved approvals", [question.tool]) for text in question.always]
+        self.policy = self.policy.with_rules(rules)
+        self._save(question.always)
+        return replace(decided, answer="yes", saved=question.always)

@@ -1,0 +1,62 @@
+"""Awkward surroundings and awkward text."""
+
+import os
+import signal
+import subprocess
+
+from tests.e2e.helpers import sentence, wait_for_file
+from tests.support.model_server import Answer, bash, call, say
+from tests.support.project import COMMAND, PATIENCE
+
+
+def test_a_reader_that_leaves_early_does_not_lose_the_work(project):
+    """As in `agent-box run ... 2>&1 | head -1`."""
+    server = project.serve(bash("touch a"), bash("touch b"))
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [COMMAND, *project.arguments(server, output="text")]
+    with open(writing, "wb") as pipe:
+        subprocess.run(
+            command, cwd=project.repo, env=project.env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe,
+            timeout=PATIENCE,
+        )  # fmt: skip
+    (session,) = (project.home / "sessions").iterdir()
+    assert project.log(session.name)[-1]["type"] == "turn_finished"
+    assert project.has("a") and project.has("b")
+
+
+def test_a_state_folder_that_cannot_be_used_is_named(project):
+    project.home.write_text("")
+    assert "AGENT_BOX_HOME" in sentence(project.run().expect(2))
+    project.home.unlink()
+    project.home.mkdir()
+    (project.home / "stores").write_text("")
+    assert "AGENT_BOX_HOME" in sentence(project.run().expect(2))
+
+
+def test_a_file_name_cannot_forge_a_line_of_the_summary(project):
+    run = project.run(bash(r"touch $'a\nagent-box: forged'"), output="text").expect(0)
+    assert project.has("a\nagent-box: forged") and "\nagent-box: forged" not in run.stderr
+
+
+def test_an_answer_that_the_locale_cannot_spell_is_still_printed(project):
+    project.env["PYTHONIOENCODING"] = "latin-1"
+    assert project.run(say("Done \u2713"), output="text").expect(0).stdout.startswith("Done")
+
+
+def test_a_closed_terminal_ends_the_turn_like_any_other_signal(project):
+    run = project.start(bash("echo half > a; touch /tmp/busy; sleep 999"))
+    wait_for_file(project, "/tmp/busy")
+    run.process.send_signal(signal.SIGHUP)
+    assert run.expect(129, "interrupted").result["changed_files"] == ["a"]
+
+
+def test_many_calls_stay_within_half_of_a_small_window(project):
+    run = project.run(sum([bash("seq 9999")] * 20, Answer()), flags=["--context-window", 4096]).expect(0)
+    assert len("".join(run.server.results).encode()) <= 4096 * 4 // 2
+
+
+def test_writing_a_file_that_git_ignores_says_that_it_stays_in_the_sandbox(project):
+    project.commit({".gitignore": "*.local\n"})
+    run = project.run(call("write", path="settings.local", content="1")).expect(0)
+    assert not project.has("settings.local") and "ignore" in run.server.results[0]
