@@ -72,6 +72,12 @@ def _syntax_message(error: yaml.MarkedYAMLError, data: bytes, name: str) -> str:
     fix = "check the indentation, and put quotes around text that holds `: `, `#`, `*`, commas or brackets"
     if any(re.match(rb" *\t", each) for each in lines[line : line + 1]):
         fix = "indent with spaces, not tabs"
+    elif any(each.startswith(b"```") for each in lines[line : line + 1]):
+        fix = "remove the Markdown fence"
+    elif any("\u00a0".encode() in each for each in lines[max(line - 1, 0) : line + 1]):
+        fix = "replace the no-break spaces on this line or the one before with plain ones"
+    elif "nesting" in (error.problem or ""):  # the parser's own limit, which it can meet while it looks ahead
+        fix = f"values may be nested at most {MAX_DEPTH} deep"
     elif "escape" in (error.problem or ""):
         fix = "put text that holds a backslash in single quotes"
     within = f", {error.context} from line {start + 1}" if error.context and start != line else ""

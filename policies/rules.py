@@ -47,7 +47,9 @@ def parse_call(text: str, origin: str, extra_tools: Collection[str] = ()) -> tup
 
 def literal_glob(path: str) -> str:
     """The glob that matches just this path."""
-    return "/" + re.sub(r"[\r\n]", "?", re.sub(r"[\\*?\[ ]", r"\\\g<0>", path))
+    escaped = re.sub(r"[\\*?\[{ ]", r"\\\g<0>", path)
+    escaped = re.sub(r"[\x00-\x1f\x7f]", "?", escaped)
+    return _not_the_mount("/" + escaped)
 
 
 def _refusal(origin: str, what: str, text: str, error: ValueError) -> PolicyError:
@@ -132,9 +134,14 @@ def check_glob(text: str) -> str:
     if re.search(r"\{[^{}]*,[^{}]*\}", plain):
         raise ValueError("gitignore syntax has no `{a,b}`; write one rule for each")
     glob = re.sub(r"^(/workspace|\.)(/|$)", "/", glob)
-    glob = re.sub(r"/(\.?/)+", "/", glob).removesuffix("/.")
+    glob = re.sub(r"/(\.?/)*(\.$)?", "/", glob)
     if glob in ("", "/"):
         return "**"
-    if glob.startswith("/") and "/" in glob[1:].rstrip("/") and glob[1] not in "!~$ " and glob[1:10] != "workspace":
+    if re.match(r"/[\w.*][^/]*/.", glob):
         glob = glob[1:]  # a slash in the middle anchors it anyway
-    return "\\" + glob if glob.startswith("#") else glob
+    return "\\" + glob if glob.startswith("#") else _not_the_mount(glob)
+
+
+def _not_the_mount(glob: str) -> str:
+    """Keeps a folder of the repo that is called `workspace` from being read as /workspace itself."""
+    return re.sub(r"^/workspace(?=/|$)", "/[w]orkspace", glob)

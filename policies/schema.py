@@ -46,10 +46,9 @@ def _version(number: int) -> int:
 
 def _glob(text: str) -> str:
     try:
-        check_glob(text)
+        return check_glob(text)
     except ValueError as error:
         raise ValueError(f"{quoted(text)} is not valid: {error}.") from None
-    return text
 
 
 def _model(text: str) -> str:

@@ -12,7 +12,7 @@ from agent_box.policies.spelling import nearest, quoted, suggestion
 
 
 def check(document: Document, model: type[Model], hints: Mapping[str, str]) -> Model:
-    data = _Fitter(document, hints).fit({} if document.data is None else document.data, model, ())
+    data = _Fitter(document, hints).fit({} if document.data is None else document.data, model, (), ())
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -27,16 +27,19 @@ class _Fitter:
         self._document = document
         self._hints = hints
 
-    def fit(self, value: Any, annotation: Any, place: Place) -> Any:
+    def fit(self, value: Any, annotation: Any, place: Place, known: Place) -> Any:
+        """`place` has the keys as they were written, and `known` as the model spells them."""
+        if place != known:
+            self._document.lines[known] = self._document.lines[place]
         wanted = _bare(annotation)
         origin, arguments = get_origin(wanted), get_args(wanted)
         text = self._document.texts.get(place)
         if _is_model(wanted) and isinstance(value, dict):
-            return self._fields(value, wanted, place)
+            return self._fields(value, wanted, place, known)
         if origin is dict and isinstance(value, dict):
-            return {key: self.fit(item, arguments[1], (*place, key)) for key, item in value.items()}
+            return {key: self.fit(item, arguments[1], (*place, key), (*known, key)) for key, item in value.items()}
         if origin is list and isinstance(value, list):
-            return [self.fit(item, arguments[0], (*place, n)) for n, item in enumerate(value)]
+            return [self.fit(item, arguments[0], (*place, n), (*known, n)) for n, item in enumerate(value)]
         if text is None:
             return value
         if origin is Literal and all(isinstance(each, str) for each in arguments):
@@ -47,7 +50,7 @@ class _Fitter:
             return text
         return value
 
-    def _fields(self, given: dict[str, Any], model: type[BaseModel], place: Place) -> dict[str, Any]:
+    def _fields(self, given: dict[str, Any], model: type[BaseModel], place: Place, known: Place) -> dict[str, Any]:
         wanted = {field.alias or name: field.annotation for name, field in model.model_fields.items()}
         written: dict[str, str] = {}
         fitted = {}
@@ -57,16 +60,9 @@ class _Fitter:
                 raise self._document.error((*place, key), self._unknown(key, wanted, place))
             if written.setdefault(name, key) != key:
                 raise self._document.error((*place, key), f"this repeats `{written[name]}`; join the two into one.")
-            if name != key:
-                self._respell((*place, key), (*place, name))
             if value is not None:
-                fitted[name] = self.fit(value, wanted[name], (*place, name))
+                fitted[name] = self.fit(value, wanted[name], (*place, key), (*known, name))
         return fitted
-
-    def _respell(self, old: Place, new: Place) -> None:
-        tables: tuple[dict[Place, Any], ...] = (self._document.lines, self._document.texts)
-        for table in tables:
-            table.update({new + at[len(old) :]: each for at, each in table.items() if at[: len(old)] == old})
 
     def _unknown(self, key: str, wanted: dict[str, Any], place: Place) -> str:
         if not place and key.lower() in self._hints:

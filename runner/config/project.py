@@ -12,13 +12,14 @@ from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer
 from agent_box.policies.rules import literal_glob
 from agent_box.policies.spelling import quoted
-from agent_box.runner.config.files import File, Missing, RepoFiles, Unreadable
+from agent_box.runner.config.files import File, Missing, RefFiles, RepoFiles, Unreadable
 from agent_box.runner.config.trust import digest, folders_from_top
 from agent_box.runner.workspace.paths import fold
 from agent_box.runner.workspace.source import Source
 from agent_box.sandbox.guest.ignore import Rules, rebase
 
 POLICY_PATH = ".agent-box/policy.yaml"
+MAX_NAMED_FILES = 500
 _SCRIPT = r".*\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|lua|jar|mk)"
 _INTERPRETER = r"(.*/)?((ba|z|da)?sh|source|\.|python[0-9.]*|node|ruby|perl)"
 
@@ -82,7 +83,7 @@ def _moved_down(layer: Layer, way: Path) -> Layer:
     ]
     sandbox = dict(layer.sandbox)
     for key in sandbox.keys() & {"include", "cache_inputs"}:
-        sandbox[key] = [each for glob in sandbox[key] for each in _rebased(re.sub(r"^\./", "/", glob), way, False)]
+        sandbox[key] = [each for glob in sandbox[key] for each in _rebased(glob, way, False)]
     if "dockerfile" in sandbox:
         sandbox["dockerfile"] = "../" * len(way.parts) + sandbox["dockerfile"]
     examples = tuple(each for each in layer.examples if each.kind not in ("read", "edit"))
@@ -106,10 +107,12 @@ def _named(layer: Layer, files: RepoFiles) -> dict[Path, File]:
             raise PolicyError(
                 f"{origin}: sandbox.dockerfile: {quoted(name)} {error}; name a file in the repo."
             ) from None
-    words = dict.fromkeys(_words(layer))
-    for word, is_run in words:
-        if not (is_run or "/" in word or re.fullmatch(_SCRIPT, word)):
-            continue
+    if isinstance(files, RefFiles):  # the caller vouches for it, and each look-up would start git
+        return found
+    words = {(word, is_run) for word, is_run in _words(layer) if is_run or "/" in word or re.fullmatch(_SCRIPT, word)}
+    if len(words) > MAX_NAMED_FILES:
+        raise PolicyError(f"{layer.name}: its commands name over {MAX_NAMED_FILES} paths; move them into a script.")
+    for word, is_run in sorted(words):
         path = files.folder / word.removeprefix("/workspace/")
         with suppress(Unreadable):
             file = files.read(path)
