@@ -1,6 +1,6 @@
 """The model seam: what the loop sends, and the one set of chunks that it gets back from any provider."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -108,10 +108,13 @@ FailureKind = Literal["transient", "overflow", "fatal"]
 class ModelError(Exception):
     """A request that failed. The message is a sentence, with the provider's own words where there are any."""
 
-    def __init__(self, message: str, kind: FailureKind = "fatal", retry_after: float | None = None) -> None:
+    def __init__(
+        self, message: str, kind: FailureKind = "fatal", retry_after: float | None = None, window: int | None = None
+    ) -> None:
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
+        self.window = window  # the real context window, where an overflow names it
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,8 @@ class ModelInfo:
     name: str
     context_window: int = 128_000
     settings: Mapping[str, Setting] = field(default_factory=dict)  # logged, so never a key
+    max_output_tokens: int | None = None  # the cap that requests carry, if any
+    price: Callable[[Usage], float] | None = None  # US dollars for one request
 
 
 class Model(Protocol):
