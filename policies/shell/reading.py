@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from agent_box.policies.shell import reading_git, wrappers
 from agent_box.policies.shell.options import Except
-from agent_box.policies.shell.words import Word
+from agent_box.policies.shell.words import Word, literal
 
 # No argument makes these write or execute. The builtins of the last line have passed `state.problem` before.
 _ALWAYS = frozenset(
@@ -57,15 +57,21 @@ def _find(arguments: Sequence[Word]) -> bool:
 
 
 def _sed(arguments: Sequence[Word]) -> bool:
-    scripts, operands, words = [], [], iter(arguments)
+    scripts: list[Word] = []
+    words = iter(arguments)
     for word in words:
         if re.fullmatch(r"-[nErsuz]*e|--expression", word.text):
             scripts.append(next(words, word))
+        elif word.exact and word.text.startswith("--expression="):
+            scripts.append(literal(word.text.partition("=")[2]))
+        elif word.text == "--":
+            scripts = scripts or [next(words, word)]
+            break
         elif not word.could_be_option:
-            operands.append(word)
+            # Where options end at the first operand, as POSIX has it, this is the script even if `-e` follows.
+            scripts = scripts or [word]
         elif not re.fullmatch(r"-[nErsuz]+|--(?:quiet|silent|regexp-extended|null-data|separate)", word.text):
             return False
-    scripts = scripts or operands[:1]
     return bool(scripts) and all(word.exact and re.fullmatch(_SED_SCRIPT, word.text) for word in scripts)
 
 
@@ -78,10 +84,11 @@ def _awk(arguments: Sequence[Word]) -> bool:
     if at >= len(arguments) or any(word.many for word in arguments[:at]) or not arguments[at].exact:
         return False
     program = arguments[at].text
-    if re.search(r"system|getline|extension|ARGV|[@|]|\\\n", program.replace("||", "")):
+    if re.search(r"system|getline|extension|ARGV|@|\\\n", program):
         return False
-    # Before the first `print`, a `>` can only compare.
-    return ">" not in program.partition("print")[2] and not any(word.could_be_option for word in arguments[at:])
+    # Before the first `print`, a `>` can only compare, and a `|` can only be part of a pattern.
+    printing = program.partition("print")[2].replace("||", "")
+    return not re.search("[>|]", printing) and not any(word.could_be_option for word in arguments[at:])
 
 
 def _one_operand(valued: str, plain: str) -> Callable[[Sequence[Word]], bool]:

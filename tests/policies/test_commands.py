@@ -37,6 +37,7 @@ sed -n '1,20p;/^a/,$p' a ¦ sed -E 's/[a-z]+/x/g' a ¦ awk -F: 'NR>1 {print $1}'
 git -C a --no-pager log --oneline -5 ¦ git diff --stat -- *.py ¦ git branch -avv ¦ git tag -l 'v*' ¦ git stash list
 git config user.name ¦ git remote -v ¦ git show HEAD~1:a ¦ git log --grep push ¦ python3 --version ¦ command -v git push
 jq '.a | length' a ¦ date +%s ¦ printf '%s\n' "$x" ¦ grep -c x <<< "$x" ¦ ls &>/dev/null ¦ env | sort ¦ ls↵pwd
+awk '/a|b/ {print $1}' a ¦ sed -n 1p -- "$f" *.py ¦ sed -- p a ¦ sed --expression=p a ¦ sed -e p a -e 1d
 """
 DEFAULTED = r"""
 pytest-watch ¦ pytest && touch x ¦ cat a > b ¦ ls $(touch x) ¦ $TOOL ¦ echo 'open ¦ cat <<E↵`touch x`↵E ¦ make lint x
@@ -53,7 +54,8 @@ sed -ni p a ¦ sed -n 'w a' ¦ sed 's/a/b/e' ¦ sed -n p --in a ¦ sed -e p -e 1
 date -s now ¦ printf %n PATH ¦ printf "a$x" PATH ¦ \export A=$x
 awk '{print > "a"}' ¦ awk 'BEGIN{system("a")}' ¦ awk -f a ¦ git diff --output=a ¦ git -c a=b log ¦ git grep -nOa x
 git branch a ¦ git branch -D a ¦ git tag a ¦ git config a.b c ¦ git stash ¦ git reflog expire
-git --no-pager stash push
+git --no-pager stash push ¦ sed 'w a' -e p ¦ sed -- 'w a' ¦ sed -- $x ¦ sed -n -- ¦ sed --expression='w a'
+sed -i p -- a ¦ awk '/a|b/ {print | "sh"}' ¦ awk '{"a" | getline}' ¦ awk '{printf "a" |& "sh"}'
 git commit -m push ¦ git commit -m 'git push' ¦ cat >a <<'E'↵git push↵E ¦ rm -r a ¦ unknown --version
 """
 DENIED = r"""
