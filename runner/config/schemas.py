@@ -1,15 +1,139 @@
 """The keys of the user's own files."""
 
-from agent_box.policies.schema import Keys, PolicyFile, Text, Version
+import re
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from agent_box.policies.schema import Amount, Count, Keys, PolicyFile, Text, Value, Variable, Version
+from agent_box.policies.spelling import quoted
 from agent_box.runner.config.user import UserConfig
+from agent_box.runner.model.access import is_url
+from agent_box.runner.model.config import ModelConfig, Override, Prices
+from agent_box.runner.model.providers import COMPATIBLE_CHAT, PLACEHOLDER, PROVIDERS, Dialect, Provider
+
+
+def _built_in(name: str | None) -> Provider | None:
+    return next((provider for provider in PROVIDERS if provider.name == name), None)
+
+
+def _provider_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", text):
+        raise ValueError(f"{quoted(text)} is not a provider's name; use a letter, then letters, digits, `-` and `_`.")
+    return text
+
+
+def _model_name(text: str) -> str:
+    if not re.fullmatch(r"[^/\s]+/\S.*", text):
+        raise ValueError(f"{quoted(text)} is not PROVIDER/NAME; write one such as ollama/qwen3.")
+    return text
+
+
+def _like(text: str) -> str:
+    if not _built_in(text.lower()):
+        raise ValueError(f"{quoted(text)} is not built in; choose from {', '.join(each.name for each in PROVIDERS)}.")
+    return text.lower()
+
+
+def _url(text: str) -> str:
+    if not is_url(text):  # not quoted, since it may hold a password
+        raise ValueError("this is not an http:// or https:// URL; write it like https://example.com/v1.")
+    return text
+
+
+def _header_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]+", text):
+        raise ValueError(f"{quoted(text)} is not a header's name; use letters, digits and `-`.")
+    if text.lower() in ("content-length", "transfer-encoding"):
+        raise ValueError(f"{quoted(text)} is set for each request; remove it.")
+    return text
+
+
+def _template(text: str) -> str:
+    if not re.fullmatch(r"[ -~]*", text):
+        raise ValueError("this holds a line break or a non-ASCII character, so it cannot be sent; remove that.")
+    if re.search(r"\$[{A-Za-z_]", re.sub(PLACEHOLDER, "", text)):
+        raise ValueError("this has a `$` that starts no placeholder; write ${key} or ${VARIABLE}.")
+    return text
+
+
+Template = Annotated[Value, AfterValidator(_template)]
+ModelName = Annotated[Text, AfterValidator(_model_name)]
+Rate = Annotated[float, Field(ge=0, le=10**6)]
+
+
+class ProviderKeys(Keys):
+    like: Annotated[str, AfterValidator(_like)] | None = None
+    dialect: Dialect | None = None
+    base_url: Annotated[str, AfterValidator(_url)] | None = None
+    key_variable: Variable | None = None
+    headers: dict[Annotated[str, AfterValidator(_header_name)], Template] = {}  # noqa: RUF012 (pydantic copies it)
+    query: dict[Text, Template] = {}  # noqa: RUF012
+    default_model: Text | None = None
+    prices_from: Text | None = None
+
+    def provider(self, name: str) -> Provider:
+        base = _built_in(self.like or name) or Provider(name, None, needs_key=False, chat=COMPATIBLE_CHAT)
+        return replace(
+            base,
+            name=name,
+            dialect=self.dialect or base.dialect,
+            base_url=self.base_url or base.base_url,
+            default_model=self.default_model or base.default_model,
+            needs_key=bool(self.key_variable) or (base.needs_key and not self.headers),
+            named_key_variable=self.key_variable,
+            headers=tuple(self.headers.items()),
+            query=tuple(self.query.items()),
+            seller=self.prices_from or base.seller,
+        )
+
+
+class PriceKeys(Keys):
+    input: Rate
+    output: Rate
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
+
+
+class OverrideKeys(Keys):
+    context_window: Count | None = None
+    max_output_tokens: Count | None = None
+    price: PriceKeys | None = None
+
+    def override(self) -> Override:
+        price = Prices(**self.price.model_dump()) if self.price else None
+        return Override(self.context_window, self.max_output_tokens, price)
 
 
 class UserFile(PolicyFile):
     model: Text | None = None
     base_url: Text | None = None
+    summary_model: ModelName | None = None
+    providers: dict[Annotated[str, AfterValidator(_provider_name)], ProviderKeys] = {}  # noqa: RUF012
+    model_overrides: dict[ModelName, OverrideKeys] = {}  # noqa: RUF012
+    stall_timeout: Amount | None = None
+
+    @field_validator("providers", "model_overrides")
+    @classmethod
+    def _distinct(cls, entries: dict[str, Any]) -> dict[str, Any]:
+        folded = [name.lower() for name in entries]
+        if twice := next((name for name in folded if folded.count(name) > 1), None):
+            raise ValueError(f"{quoted(twice)} is there twice, in different letter case; keep one.")
+        return {name.lower(): entry for name, entry in entries.items()}
+
+    @model_validator(mode="after")
+    def _known_providers(self) -> Self:
+        for model in self.model_overrides:
+            if (name := model.partition("/")[0]) not in self.providers and not _built_in(name):
+                raise ValueError(f"model_overrides names the unknown provider {quoted(name)}; correct or define it.")
+        return self
 
     def config(self) -> UserConfig:
-        return UserConfig(self.model, self.base_url)
+        providers = tuple(keys.provider(name) for name, keys in self.providers.items())
+        overrides = {name: keys.override() for name, keys in self.model_overrides.items()}
+        models = ModelConfig(providers, overrides, self.stall_timeout)
+        return UserConfig(self.model, self.base_url, models, self.summary_model)
 
 
 class SavedFile(Keys):

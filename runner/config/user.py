@@ -6,6 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
+from agent_box.runner.model.config import ModelConfig
+
 
 @dataclass(frozen=True)
 class UserConfig:
@@ -13,6 +15,8 @@ class UserConfig:
 
     model: str | None = None
     base_url: str | None = field(default=None, repr=False)  # it may hold a password
+    models: ModelConfig = field(default_factory=ModelConfig)
+    summary_model: str | None = None
 
 
 def config_path() -> Path:

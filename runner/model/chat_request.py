@@ -1,51 +1,61 @@
 """Writes Chat Completions requests."""
 
 import json
-import re
-from collections.abc import Sequence
-from typing import Any
-from zlib import crc32
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 from agent_box.runner.model.target import Target
 from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolCall, ToolResult, UserMessage
-from agent_box.runner.model.values import as_dict, as_text, encode, whole
+from agent_box.runner.model.values import as_dict, as_text, encode
+from agent_box.runner.model.writer import CACHE_MARKER, Writer, wire_arguments, wire_name
 
-# Google documents this stand-in for calls that Gemini did not make.
+# Google documents this stand-in for calls that have no signature of Gemini's.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _BRIDGE = {"role": "assistant", "content": "I have the results."}
+_UNKNOWN_FIELD = ("unsupported", "not supported", "unknown", "unrecognized", "not permitted")
 
 
-class RequestWriter:
-    """A history only grows between compactions, so each message is encoded once and its bytes are kept."""
+class ChatWriter(Writer):
+    optional: ClassVar = {
+        "stream_options": r"stream_options|include_usage",
+        "prompt_cache_key": r"prompt_cache_key",
+        "cache_control": r"cache_control",
+    }
 
     def __init__(self, target: Target) -> None:
-        self._target = target
+        super().__init__(target)
         self._quirks = target.provider.chat
-        self._marks_cache = target.info.name.startswith(self._quirks.cache_markers_for)
-        self._forget()
+        self._cap_field = self._quirks.output_cap
+        self._marks_cache = target.info.name.lower().startswith(self._quirks.cache_markers_for)
 
-    def body(self, request: Request) -> bytes:
-        self._catch_up(request.messages)
+    def _history(self, request: Request) -> list[bytes]:
         parts = self._encoded.copy()
-        if self._marks_cache and parts:
+        marks = self._marks_cache and self._wants_markers(request)
+        if marks and parts:
             parts[-1] = encode(_marked(json.loads(parts[-1])))
         if request.system:
             system = {"role": "system", "content": request.system}
-            parts.insert(0, encode(_marked(system) if self._marks_cache else system))
-        return b"".join((encode(self._parameters(request))[:-1], b',"messages":[', b",".join(parts), b"]}"))
+            parts.insert(0, encode(_marked(system) if marks else system))
+        return parts
+
+    def _respellings(self, complaint: str) -> Iterator[str]:
+        unknown = any(word in complaint for word in _UNKNOWN_FIELD)
+        if self.cap and unknown and self._cap_field == self._quirks.output_cap and self._cap_field in complaint:
+            self._cap_field = "max_completion_tokens" if self._cap_field == "max_tokens" else "max_tokens"
+            yield f"uses {self._cap_field}"
 
     def _parameters(self, request: Request) -> dict[str, Any]:
         target, quirks = self._target, self._quirks
         fields: dict[str, Any] = {"model": target.info.name, "stream": True}
         if quirks.ask_for_usage:
             fields["stream_options"] = {"include_usage": True}
-        if target.max_output_tokens:
-            fields[quirks.output_cap] = target.max_output_tokens
+        if self.cap:
+            fields[self._cap_field] = self.cap
         if target.reasoning and quirks.nested_reasoning:
             fields["reasoning"] = {"effort": target.reasoning}
         elif target.reasoning:
             fields["reasoning_effort"] = target.reasoning
-        if quirks.cache_key and request.session:
+        if target.provider.cache_key and request.session:
             fields["prompt_cache_key"] = request.session
         if request.tools:
             specs = ({"name": t.name, "description": t.description, "parameters": t.parameters} for t in request.tools)
@@ -53,44 +63,36 @@ class RequestWriter:
         return fields
 
     def _forget(self) -> None:
-        self._messages: list[Message] = []
-        self._encoded: list[bytes] = []
+        super()._forget()
         self._role = ""
-        self._wire_ids: dict[str, str] = {}
-        self._used_ids: set[str] = set()
 
-    def _catch_up(self, messages: Sequence[Message]) -> None:
-        if list(messages[: len(self._messages)]) != self._messages:
-            self._forget()
-        for message in messages[len(self._messages) :]:
-            if wire := self._message(message):
-                if self._quirks.no_user_after_tool and (self._role, wire["role"]) == ("tool", "user"):
-                    self._encoded.append(encode(_BRIDGE))
-                self._encoded.append(encode(wire))
-                self._role = wire["role"]
-            self._messages.append(message)
+    def _add(self, message: Message) -> None:
+        wire = self._message(message)
+        if self._quirks.no_user_after_tool and (self._role, wire["role"]) == ("tool", "user"):
+            self._encoded.append(encode(_BRIDGE))
+        self._encoded.append(encode(wire))
+        self._role = wire["role"]
 
-    def _message(self, message: Message) -> dict[str, Any] | None:
+    def _message(self, message: Message) -> dict[str, Any]:
         if isinstance(message, UserMessage):
             return {"role": "user", "content": message.text}
         if isinstance(message, ToolResult):
             call_id = self._wire_ids.get(message.call_id, message.call_id)
             return {"role": "tool", "tool_call_id": call_id, "content": message.text}
-        return self._assistant(message) if message.calls or message.text.strip() else None
+        return self._assistant(message)
 
     def _assistant(self, message: AssistantMessage) -> dict[str, Any]:
-        own = message.provider == self._target.info.provider
-        native = as_dict(message.native) if own else {}
+        native = self._native(message)
         text = as_text(native.get("think")) + message.text
         wire: dict[str, Any] = {"role": "assistant", "content": text if text.strip() else None}
         if self._quirks.needs_reasoning_content:
             wire["reasoning_content"] = ""
         wire |= {name: value for name, value in as_dict(native.get("fields")).items() if name in self._quirks.echo}
         if message.calls:
-            same_model = own and message.model == self._target.info.name
+            same_model = (message.provider, message.model) == (self._target.info.provider, self._target.info.name)
             wire["tool_calls"] = calls = [self._call(call, same_model) for call in message.calls]
             extras = as_dict(native.get("extra_content")) if "extra_content" in self._quirks.echo else {}
-            if self._quirks.needs_signature and not extras and not same_model:
+            if self._quirks.needs_signature and not extras:
                 extras = {"0": _UNSIGNED}
             for position, call in enumerate(calls):
                 if extra := extras.get(str(position)):
@@ -98,38 +100,16 @@ class RequestWriter:
         return wire
 
     def _call(self, call: ToolCall, same_model: bool) -> dict[str, Any]:
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed"
-        function = {"name": name, "arguments": _arguments(call.arguments)}
-        return {"id": self._wire_id(call.id, same_model), "type": "function", "function": function}
-
-    def _wire_id(self, call_id: str, same_model: bool) -> str:
         """A model gets its own ids back, since signatures cite them. Others are made to suit any server."""
         if self._quirks.nine_character_ids:
-            shape = r"[A-Za-z0-9]{9}"
+            call_id = self._wire_id(call.id, r"[A-Za-z0-9]{9}")
         else:
-            shape = r"(?s).+" if same_model else r"[A-Za-z0-9_-]{1,40}"
-        may_repeat = same_model and not self._quirks.nine_character_ids
-        wire_id, number = call_id, crc32(encode([call_id, len(self._messages)]))
-        while not re.fullmatch(shape, wire_id) or (wire_id in self._used_ids and not may_repeat):
-            wire_id, number = f"x{number % 2**32:08x}", number + 1
-        self._used_ids.add(wire_id)
-        self._wire_ids[call_id] = wire_id
-        return wire_id
-
-
-def _arguments(text: str) -> str:
-    """Some servers parse the arguments in a history, and refuse it unless they are a strict JSON object."""
-    try:
-        value = json.loads(text)
-        strict = json.dumps(value, ensure_ascii=False, allow_nan=False)
-    except (ValueError, RecursionError):
-        return "{}"
-    if not isinstance(value, dict):
-        return "{}"
-    return text if whole(strict) == strict else whole(strict)
+            call_id = self._wire_id(call.id, r"(?s).+" if same_model else r"[A-Za-z0-9_-]{1,40}", same_model)
+        function = {"name": wire_name(call), "arguments": wire_arguments(call)}
+        return {"id": call_id, "type": "function", "function": function}
 
 
 def _marked(message: dict[str, Any]) -> dict[str, Any]:
     if not message["content"]:
         return message
-    return message | {"content": [{"type": "text", "text": message["content"], "cache_control": {"type": "ephemeral"}}]}
+    return message | {"content": [{"type": "text", "text": message["content"], **CACHE_MARKER}]}

@@ -5,19 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent_box.runner.model.failures import Peer, from_event
+from agent_box.runner.model.failures import Peer, from_event, gave_up, parse_event, unfinished
 from agent_box.runner.model.think import ThinkSplitter
-from agent_box.runner.model.types import CallChunk, Chunk, Finish, FinishReason, ModelError, ReasoningChunk, Usage
-from agent_box.runner.model.values import as_count, as_dict, as_list, as_text, parse
+from agent_box.runner.model.types import CallChunk, Chunk, Finish, FinishReason, ReasoningChunk, Usage
+from agent_box.runner.model.values import as_cost, as_count, as_dict, as_list, as_text, parse
 
 _ORDINARY = ("", "stop", "tool_calls", "function_call", "eos", "end_turn")
 _CUT_OFF = ("length", "model_length", "max_tokens")
 _FAILED = ("error", "abort", "network_error", "insufficient_system_resource")
 _JOINED_FIELD = {"reasoning.text": "text", "reasoning.summary": "summary"}
-
-
-def is_done(event: str) -> bool:
-    return event.strip() == "[DONE]"
 
 
 @dataclass
@@ -33,7 +29,7 @@ class _Call:
         return text if isinstance(parse(text), dict) else ""
 
 
-class StreamReader:
+class ChatReader:
     """`echo` names the fields to keep in `Finish.native`."""
 
     def __init__(self, peer: Peer, echo: tuple[str, ...]) -> None:
@@ -48,16 +44,13 @@ class StreamReader:
         self._extra_content: dict[str, Any] = {}
         self._refusal: list[str] = []
         self._reason = ""
-        self._done = False
+        self.done = False
 
     def read(self, data: str) -> Iterator[Chunk]:
-        if is_done(data):
-            self._done = True
+        if data.strip() == "[DONE]":
+            self.done = True
             return
-        value = parse(data)
-        if value is None and data.lstrip().startswith("{"):
-            raise ModelError(f"{self._peer.address} sent an event that is not valid JSON; try again.", "transient")
-        event = as_dict(value[0] if isinstance(value, list) and value else value)
+        event = parse_event(self._peer, data)
         if usage := as_dict(event.get("usage")) or as_dict(as_dict(event.get("x_groq")).get("usage")):
             yield _usage(usage)
         choice = as_dict(next(iter(as_list(event.get("choices"))), None))
@@ -69,11 +62,10 @@ class StreamReader:
             self._reason = as_text(choice.get("finish_reason")) or self._reason
 
     def end(self) -> Iterator[Chunk]:
-        if not (self._done or self._reason):
-            raise ModelError(f"{self._peer.address} stopped before the reply was whole; try again.", "transient")
+        if not (self.done or self._reason):
+            raise unfinished(self._peer)
         if self._reason.lower() in _FAILED or "malformed_function_call" in self._reason.lower():
-            reason = self._peer.quote(self._reason)
-            raise ModelError(f'{self._peer.address} gave up on the reply ("{reason}"); try again.', "transient")
+            raise gave_up(self._peer, self._reason)
         yield from self._think.flush()
         yield Finish(*self._outcome(), native=self._native())
 
@@ -164,16 +156,12 @@ class StreamReader:
 
 
 def _usage(usage: dict[str, Any]) -> Usage:
-    prompt, details, cost = (
-        as_count(usage.get("prompt_tokens")),
-        as_dict(usage.get("prompt_tokens_details")),
-        usage.get("cost"),
-    )
+    prompt, details = as_count(usage.get("prompt_tokens")), as_dict(usage.get("prompt_tokens_details"))
     return Usage(
         input_tokens=prompt,
         cached_input_tokens=as_count(details.get("cached_tokens")) or as_count(usage.get("prompt_cache_hit_tokens")),
         cache_write_tokens=as_count(details.get("cache_write_tokens")),
         # Gemini and xAI count reasoning only in the total.
         output_tokens=max(as_count(usage.get("completion_tokens")), as_count(usage.get("total_tokens")) - prompt),
-        cost_usd=float(cost) if isinstance(cost, int | float) and 0 <= cost < 2**53 else None,
+        cost_usd=as_cost(usage.get("cost")),
     )

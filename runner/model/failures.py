@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from agent_box.runner.model.types import FailureKind, ModelError
 from agent_box.runner.model.values import as_count, as_dict, as_list, as_text, parse, whole
@@ -16,7 +17,11 @@ _BAD_KEY = r"authentication_error|(invalid|incorrect)[ _](x-)?api[ _-]key|api ke
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|request_too_large|prompt (is )?too long|reduce the length"
     r"|maximum (context|prompt) length|input token count.{0,40}exceeds|context size has been exceeded"
-    r"|exceeds the (available )?context (size|window)"
+    r"|exceeds the (available )?context (size|window)|exceed context limit"
+)
+_WINDOW = (
+    r"> (\d{3,9}) maximum|(?:context|prompt) length is (\d{3,9})|context size \((\d{3,9}) tokens"
+    r"|tokens allowed \(?(\d{3,9})|(\d{3,9}) maximum context length|context limit: \d+ \+ \d+ > (\d{3,9})"
 )
 _PASSING = r"tool_use_failed|overloaded_error|rate_limit_e"
 _SERVER_FLAGS = r"--jinja|--enable-auto-tool-choice"
@@ -41,6 +46,30 @@ class Peer:
         return shown + "…" if len(line) > MAX_QUOTE else shown
 
 
+class Rejection(ModelError):
+    """The server found fault with the request itself. `words` is its complaint, in lower case."""
+
+    def __init__(self, message: str, words: str) -> None:
+        super().__init__(message)
+        self.words = words
+
+
+def unfinished(peer: Peer) -> ModelError:
+    return ModelError(f"{peer.address} stopped before the reply was whole; try again.", "transient")
+
+
+def gave_up(peer: Peer, reason: str) -> ModelError:
+    return ModelError(f'{peer.address} gave up on the reply ("{peer.quote(reason)}"); try again.', "transient")
+
+
+def parse_event(peer: Peer, data: str) -> dict[str, Any]:
+    """Data that is not an object is ignored, but a broken object may have held part of the reply."""
+    value = parse(data)
+    if value is None and data.lstrip().startswith("{"):
+        raise ModelError(f"{peer.address} sent an event that is not valid JSON; try again.", "transient")
+    return as_dict(value[0] if isinstance(value, list) and value else value)
+
+
 def from_response(peer: Peer, status: int, headers: Mapping[str, str], body: str) -> ModelError:
     """For an answer that is not a stream. `headers` has lower-case names."""
     if 300 <= status < 400:
@@ -48,21 +77,29 @@ def from_response(peer: Peer, status: int, headers: Mapping[str, str], body: str
         return ModelError(f"{peer.address} redirects to {target}, which is not followed; set --base-url to the target.")
     value = parse(body)
     words = _words(value) or re.sub(r"<[^<>]*>", " ", body)
-    kind, fix = _classify(peer, status, f"{words} {_codes(value)}", headers.get("x-should-retry"))
-    return ModelError(
-        _sentence(f"{peer.address} answered {status}", peer.quote(words), fix), kind, retry_after(headers)
-    )
+    return _failure(peer, f"answered {status}", status, value, words, headers)
 
 
 def from_event(peer: Peer, event: object) -> ModelError:
     """For an error that arrives under status 200."""
     error = _error(event)
     stated = (as_count(error.get(name)) for name in ("status_code", "status", "code"))
-    guess = 400 if error.get("type") == "invalid_request_error" else 500
+    guess = 400 if error.get("type") == "invalid_request_error" or error.get("code") == "invalid_prompt" else 500
     status = next((number for number in stated if 400 <= number < 600), guess)
-    words = _words(event) or _codes(event)
-    kind, fix = _classify(peer, status, f"{words} {_codes(event)}", None)
-    return ModelError(_sentence(f"{peer.address} reported an error", peer.quote(words), fix), kind)
+    return _failure(peer, "reported an error", status, event, _words(event) or _codes(event), {})
+
+
+def _failure(peer: Peer, what: str, status: int, value: object, words: str, headers: Mapping[str, str]) -> ModelError:
+    kind, fix = _classify(peer, status, f"{words} {_codes(value)}", headers.get("x-should-retry"))
+    message = _sentence(f"{peer.address} {what}", peer.quote(words), fix)
+    if kind == "fatal" and ((status in (400, 422) and not fix) or (status == 404 and "Item with id" in words)):
+        return Rejection(message, f"{peer.quote(words)} {_codes(value)} {as_text(_error(value).get('param'))}".lower())
+    return ModelError(message, kind, retry_after(headers), _window(value, words) if kind == "overflow" else None)
+
+
+def _window(value: object, words: str) -> int | None:
+    found = re.search(_WINDOW, words.lower())
+    return as_count(_error(value).get("n_ctx")) or (int("".join(found.groups(""))) if found else None)
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -39,21 +39,29 @@ def is_loopback(host: str) -> bool:
 
 
 class Endpoint:
-    def __init__(self, base_url: str, path: str, headers: Mapping[str, str], peer: failures.Peer) -> None:
+    def __init__(
+        self,
+        base_url: str,
+        path: str,
+        headers: Mapping[str, str],
+        peer: failures.Peer,
+        stall_seconds: float | None = None,
+    ) -> None:
         base = urlsplit(base_url)
         self._url = base._replace(path=base.path.rstrip("/").removesuffix(path) + path, fragment="")
-        self._headers = {**_HEADERS, **headers}
+        self._headers = {name.lower(): value for name, value in (*_HEADERS.items(), *headers.items())}
+        self._stall_seconds = stall_seconds or STALL_SECONDS
         self._peer = peer
         self._client: httpx.AsyncClient | None = None
         self._has_answered = False
 
-    async def events(self, body: bytes, is_last: Callable[[str], bool]) -> AsyncGenerator[str, None]:
+    async def events(self, body: bytes, is_last: Callable[[], bool]) -> AsyncGenerator[str, None]:
         """The data of each event of the answer, up to and including the last one."""
         import httpx
 
         try:
             client = self._client = self._client or self._new_client()
-            async with asyncio.timeout(STALL_SECONDS):
+            async with asyncio.timeout(self._stall_seconds):
                 request = client.build_request("POST", self._url.geturl(), content=body)
                 response = await client.send(request, stream=True)
             self._has_answered = True
@@ -65,7 +73,7 @@ class Endpoint:
                 async with aclosing(self._split(pieces)) as events:
                     async for event in events:
                         yield event
-                        if is_last(event):
+                        if is_last():
                             break
                 await _drain(pieces)
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
@@ -103,7 +111,7 @@ class Endpoint:
     async def _split(self, pieces: AsyncIterator[bytes]) -> AsyncGenerator[str, None]:
         splitter, size, start, any_event = Splitter(), 0, b"", False
         clock = asyncio.get_running_loop().time
-        deadline = clock() + STALL_SECONDS
+        deadline = clock() + self._stall_seconds
         while True:
             async with asyncio.timeout_at(deadline):
                 piece = await anext(pieces, b"")
@@ -115,7 +123,8 @@ class Endpoint:
             for event in splitter.feed(piece) if piece else splitter.close():
                 any_event = True
                 yield event
-                deadline = clock() + STALL_SECONDS  # keep-alive comments don't count as progress
+                if not _is_ping(event):  # like keep-alive comments, these are no progress
+                    deadline = clock() + self._stall_seconds
             if not piece:
                 break
         if not any_event and start.lstrip().startswith((b"{", b"[", b"<")):
@@ -143,7 +152,7 @@ class Endpoint:
 
         address = self._peer.address
         if isinstance(error, TimeoutError):
-            return ModelError(f"{address} stalled for {STALL_SECONDS:g} seconds; try again.", "transient")
+            return ModelError(f"{address} stalled for {self._stall_seconds:g} seconds; try again.", "transient")
         if isinstance(error, httpx.InvalidURL):
             return ModelError(f"{address} is not a valid address; correct --base-url.")
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
@@ -153,6 +162,10 @@ class Endpoint:
             return ModelError(message, "transient" if self._has_answered else "fatal")
         cause = self._peer.quote(str(error) or type(error).__name__)
         return ModelError(f"The connection to {address} broke ({cause}); try again.", "transient")
+
+
+def _is_ping(event: str) -> bool:
+    return len(event) < 100 and as_dict(parse(event)).get("type") in ("ping", "keepalive")
 
 
 async def _drain(pieces: AsyncIterator[bytes]) -> None:

@@ -1,8 +1,14 @@
 """The named providers, as data."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
+from typing import Literal
 
 SHARED_KEY_VARIABLE = "LLM_API_KEY"
+PLACEHOLDER = r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}"  # in a header or the query: a variable, or the key
+KEY = "key"
+
+Dialect = Literal["chat", "responses", "messages"]
 
 
 @dataclass(frozen=True)
@@ -12,7 +18,6 @@ class ChatQuirks:
     echo: tuple[str, ...] = ()  # fields of a reply that go back; strict servers refuse any other
     output_cap: str = "max_tokens"
     ask_for_usage: bool = True
-    cache_key: bool = False
     cache_markers_for: tuple[str, ...] = ()  # prefixes of the models that cache only where marked
     nested_reasoning: bool = False
     needs_reasoning_content: bool = False
@@ -27,55 +32,81 @@ class Provider:
     base_url: str | None
     default_model: str | None = None
     needs_key: bool = True
-    dialect: str = "chat"
+    dialect: Dialect = "chat"
     chat: ChatQuirks = ChatQuirks()
+    cache_key: bool = False  # takes `prompt_cache_key`
+    seller: str | None = None  # its id in genai-prices
+    local: bool = False  # nobody lists its models' prices
+    named_key_variable: str | None = None
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    query: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
     @property
     def key_variable(self) -> str:
-        return f"{self.name.upper().replace('-', '_')}_API_KEY"
+        return self.named_key_variable or f"{self.name.upper().replace('-', '_')}_API_KEY"
+
+    @property
+    def placeholders(self) -> frozenset[str]:
+        return frozenset(name for _, text in (*self.headers, *self.query) for name in re.findall(PLACEHOLDER, text))
 
 
-# For `openai-compatible` when it is pointed at OpenAI or Azure.
-OPENAI_CHAT = ChatQuirks(output_cap="max_completion_tokens", cache_key=True)
-OPENAI_HOSTS = ("api.openai.com", ".openai.azure.com")
+OPENAI_CHAT = ChatQuirks(output_cap="max_completion_tokens")
+# Not `reasoning`: Groq sends that field and refuses unknown ones.
+COMPATIBLE_CHAT = ChatQuirks(echo=("reasoning_content", "reasoning_details", "extra_content"))
+AZURE = Provider("azure", None, chat=OPENAI_CHAT, cache_key=True, seller="azure")
+AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com")
 
 # With several keys set and no model named, the earliest provider wins.
 PROVIDERS = (
-    Provider("anthropic", "https://api.anthropic.com/v1", dialect="messages"),
-    Provider("openai", "https://api.openai.com/v1", dialect="responses"),
+    Provider("anthropic", "https://api.anthropic.com/v1", "claude-sonnet-5-5", dialect="messages", seller="anthropic"),
+    Provider(
+        "openai",
+        "https://api.openai.com/v1",
+        "gpt-6.2-sol",
+        dialect="responses",
+        chat=OPENAI_CHAT,
+        cache_key=True,
+        seller="openai",
+    ),
     Provider(
         "deepseek",
         "https://api.deepseek.com/v1",
         "deepseek-flash",
+        seller="deepseek",
         chat=ChatQuirks(echo=("reasoning_content",), needs_reasoning_content=True),
     ),
     Provider(
         "openrouter",
         "https://openrouter.ai/api/v1",
-        "openrouter/auto",
-        chat=ChatQuirks(echo=("reasoning_details",), cache_markers_for=("anthropic/",), nested_reasoning=True),
+        "anthropic/claude-sonnet-5.5",
+        seller="openrouter",
+        chat=ChatQuirks(
+            echo=("reasoning_details",), cache_markers_for=("anthropic/", "~anthropic/"), nested_reasoning=True
+        ),
     ),
     Provider(
         "gemini",
         "https://generativelanguage.googleapis.com/v1beta/openai",
         "gemini-flash-latest",
+        seller="google",
         chat=ChatQuirks(echo=("extra_content",), needs_signature=True),
     ),
-    Provider("groq", "https://api.groq.com/openai/v1", "openai/gpt-oss-120b"),
+    Provider("groq", "https://api.groq.com/openai/v1", "openai/gpt-oss-120b", seller="groq"),
     Provider(
         "mistral",
         "https://api.mistral.ai/v1",
-        "mistral-medium-latest",
+        "mistral-medium-3-5",
+        seller="mistral",
         chat=ChatQuirks(ask_for_usage=False, nine_character_ids=True, no_user_after_tool=True),
     ),
-    Provider("xai", "https://api.x.ai/v1", "grok-4", chat=ChatQuirks(echo=("reasoning_content",))),
-    Provider("ollama", "http://127.0.0.1:11434/v1", needs_key=False, chat=ChatQuirks(echo=("reasoning",))),
-    Provider("llamacpp", "http://127.0.0.1:8080/v1", needs_key=False, chat=ChatQuirks(echo=("reasoning_content",))),
+    Provider("xai", "https://api.x.ai/v1", "grok-4.7", seller="x-ai", chat=ChatQuirks(echo=("reasoning_content",))),
+    Provider("ollama", "http://127.0.0.1:11434/v1", needs_key=False, local=True, chat=ChatQuirks(echo=("reasoning",))),
     Provider(
-        "openai-compatible",
-        None,
+        "llamacpp",
+        "http://127.0.0.1:8080/v1",
         needs_key=False,
-        # Not `reasoning`: Groq sends that field and refuses unknown ones.
-        chat=ChatQuirks(echo=("reasoning_content", "reasoning_details", "extra_content")),
+        local=True,
+        chat=ChatQuirks(echo=("reasoning_content",)),
     ),
+    Provider("openai-compatible", None, needs_key=False, chat=COMPATIBLE_CHAT),
 )

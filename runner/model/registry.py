@@ -1,18 +1,30 @@
-"""From settings and environment variables to a model, without any I/O."""
+"""From settings, the user's config and environment variables to a model."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import urlsplit
 
 from agent_box.runner.errors import UsageError
-from agent_box.runner.model.chat import ChatModel
-from agent_box.runner.model.failures import Peer
-from agent_box.runner.model.providers import OPENAI_CHAT, OPENAI_HOSTS, PROVIDERS, SHARED_KEY_VARIABLE, Provider
+from agent_box.runner.model import defaults
+from agent_box.runner.model.access import access
+from agent_box.runner.model.adapter import HttpModel
+from agent_box.runner.model.catalog import Listing, look_up
+from agent_box.runner.model.config import ModelConfig, Override
+from agent_box.runner.model.http import is_loopback
+from agent_box.runner.model.prices import Tariff
+from agent_box.runner.model.providers import (
+    AZURE,
+    AZURE_HOSTS,
+    COMPATIBLE_CHAT,
+    KEY,
+    PROVIDERS,
+    SHARED_KEY_VARIABLE,
+    Provider,
+)
 from agent_box.runner.model.target import Target
 from agent_box.runner.model.types import Model, ModelInfo, Setting
 
-_DIALECTS: Mapping[str, Callable[[Target], Model]] = {"chat": ChatModel}
+_NO_CONFIG = ModelConfig()
 
 
 @dataclass(frozen=True)
@@ -26,32 +38,83 @@ class ModelSettings:
     reasoning: str | None = None  # an effort, in the provider's own words
 
 
-def key_variables() -> frozenset[str]:
-    """The names of all variables that may hold a model's key."""
-    return frozenset({SHARED_KEY_VARIABLE, *(provider.key_variable for provider in PROVIDERS)})
+def key_variables(config: ModelConfig = _NO_CONFIG) -> frozenset[str]:
+    """The names of all variables that may hold a model's key, with those that fill in headers."""
+    names = (name for each in (*PROVIDERS, *config.providers) for name in (each.key_variable, *each.placeholders))
+    return frozenset({SHARED_KEY_VARIABLE, *names} - {KEY})
 
 
-def open_model(settings: ModelSettings, environ: Mapping[str, str], providers: Sequence[Provider] = PROVIDERS) -> Model:
+def open_model(settings: ModelSettings, environ: Mapping[str, str], config: ModelConfig = _NO_CONFIG) -> Model:
     """Raises `UsageError` for settings that cannot work. Nothing connects until the first request."""
+    providers = config.all_providers()
     named = (settings.model or environ.get("AGENT_BOX_MODEL", "")).strip()
     provider, name = _parse_model(named or _model_by_key(environ, providers), providers)
     _check_counts(settings)
-    url = _base_url(provider, settings.base_url)
-    variable, key = _key(provider, environ)
-    peer = _peer(url, variable, key)
-    if provider.base_url is None and (urlsplit(url).hostname or "").endswith(OPENAI_HOSTS):
-        provider = replace(provider, chat=OPENAI_CHAT)
-    window = settings.context_window or ModelInfo.context_window
+    way = access(provider, settings.base_url, environ)
+    own_address = any(each.name == provider.name and each.base_url == provider.base_url for each in PROVIDERS)
     origins = {
         "model": _setting(f"{provider.name}/{name}", named),
-        "base_url": _setting(peer.address, settings.base_url),
-        "context_window": _setting(window, settings.context_window),
-        "max_output_tokens": _setting(settings.max_output_tokens, settings.max_output_tokens),
+        "base_url": Setting(
+            way.peer.address, "caller" if settings.base_url else "default" if own_address else "config"
+        ),
         "reasoning": _setting(settings.reasoning, settings.reasoning),
     }
-    info = ModelInfo(provider.name, name, window, origins)
-    target = Target(provider, info, peer, url, key, settings.max_output_tokens, settings.reasoning)
-    return _DIALECTS[provider.dialect](target)
+    if config.stall_seconds:
+        origins["stall_timeout"] = Setting(config.stall_seconds, "config")
+    provider = _recognised(provider, way.peer.address)
+    info = _info(provider, name, settings, config.override(provider.name, name))
+    info = replace(info, settings={**origins, **info.settings})
+    return _speaking(Target(provider, info, way.peer, way.url, way.headers, settings.reasoning, config.stall_seconds))
+
+
+def _speaking(target: Target) -> Model:
+    """A run loads only the dialects that it uses."""
+    if target.provider.dialect == "messages":
+        from agent_box.runner.model.messages_request import MessagesWriter
+        from agent_box.runner.model.messages_stream import MessagesReader
+
+        return HttpModel(target, "/messages", MessagesWriter(target), lambda: MessagesReader(target.peer))
+    if target.provider.dialect == "responses":
+        from agent_box.runner.model.responses_request import ResponsesWriter
+        from agent_box.runner.model.responses_stream import ResponsesReader
+
+        return HttpModel(target, "/responses", ResponsesWriter(target), lambda: ResponsesReader(target.peer))
+    from agent_box.runner.model.chat_request import ChatWriter
+    from agent_box.runner.model.chat_stream import ChatReader
+
+    echo = target.provider.chat.echo
+    return HttpModel(target, "/chat/completions", ChatWriter(target), lambda: ChatReader(target.peer, echo))
+
+
+def _recognised(provider: Provider, address: str) -> Provider:
+    """A provider that is only an address takes on the ways and prices of whoever is known to be there."""
+    host = urlsplit(address).hostname or ""
+    if provider.local or provider.chat != COMPATIBLE_CHAT or is_loopback(host):
+        return provider
+    hosted = (each for each in PROVIDERS if urlsplit(each.base_url or "").hostname == host)
+    known = AZURE if host.endswith(AZURE_HOSTS) else next(hosted, None)
+    if known is None:
+        return replace(provider, seller=provider.seller or (address if address.startswith("https:") else None))
+    return replace(provider, chat=known.chat, cache_key=known.cache_key, seller=provider.seller or known.seller)
+
+
+def _info(provider: Provider, name: str, settings: ModelSettings, override: Override) -> ModelInfo:
+    all_given = override.price and (settings.context_window or override.context_window)
+    listing = look_up(provider.seller, name) if provider.seller and not all_given else Listing()
+    window = _first(settings.context_window, override.context_window, listing.window, ModelInfo.context_window)
+    assert isinstance(window.value, int)
+    usual_cap = defaults.output_cap(provider.dialect, name, window.value)
+    cap = _first(settings.max_output_tokens, override.max_output_tokens, None, usual_cap)
+    assert isinstance(cap.value, int | None)
+    tariff = Tariff.flat(override.price) if override.price else listing.tariff
+    price = Setting(str(tariff), "config" if override.price else "genai-prices") if tariff else Setting(None, "default")
+    origins = {"context_window": window, "max_output_tokens": cap, "price": price}
+    return ModelInfo(provider.name, name, window.value, origins, cap.value, tariff)
+
+
+def _first(caller: int | None, config: int | None, listed: int | None, default: int | None) -> Setting:
+    choices = Setting(caller, "caller"), Setting(config, "config"), Setting(listed, "genai-prices")
+    return next((choice for choice in choices if choice.value), Setting(default, "default"))
 
 
 def _setting(value: str | int | None, given: object) -> Setting:
@@ -64,7 +127,6 @@ def _model_by_key(environ: Mapping[str, str], providers: Sequence[Provider]) -> 
         if provider.default_model:
             return f"{provider.name}/{provider.default_model}"
     if keyed:
-        _check_dialect(keyed[0])
         raise UsageError(f"{keyed[0].key_variable} is set but no model is named; pass --model {keyed[0].name}/NAME.")
     variables = ", ".join(provider.key_variable for provider in providers if provider.default_model)
     raise UsageError(
@@ -84,18 +146,9 @@ def _parse_model(model: str, providers: Sequence[Provider]) -> tuple[Provider, s
         cause = f"There is no provider {prefix!r}" if slash else f"The model {model!r} names no provider"
         hint = f"did you mean {nearest[0]!r}?" if nearest and slash else f"choose from {', '.join(by_name)}."
         raise UsageError(f"{cause}, and --model takes PROVIDER/NAME; {hint}")
-    _check_dialect(provider)
     if not name.strip() or not name.isprintable():
         raise UsageError(f"The model {model!r} has no usable name; pass --model {provider.name}/NAME.")
     return provider, name.strip()
-
-
-def _check_dialect(provider: Provider) -> None:
-    if provider.dialect not in _DIALECTS:
-        raise UsageError(
-            f"This version does not speak the {provider.dialect.title()} API that {provider.name!r} uses; pass "
-            f"--model openai-compatible/NAME --base-url {provider.base_url}, with the key in {SHARED_KEY_VARIABLE}."
-        )
 
 
 def _check_counts(settings: ModelSettings) -> None:
@@ -103,52 +156,3 @@ def _check_counts(settings: ModelSettings) -> None:
     for flag, count in counts.items():
         if count is not None and count < 1:
             raise UsageError(f"{flag} is {count}; give a positive number of tokens.")
-
-
-def _base_url(provider: Provider, given: str | None) -> str:
-    url = (given or provider.base_url or "").strip()
-    if not url:
-        raise UsageError(
-            f"{provider.name!r} has no address of its own; pass --base-url, such as http://localhost:8000/v1."
-        )
-    if not _is_url(url):  # not quoted, since credentials can't be told apart in it
-        raise UsageError("--base-url is not a valid http:// or https:// URL; write it like http://localhost:8000/v1.")
-    return url
-
-
-def _is_url(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        host = (parts.hostname or "").encode("idna")
-        return (
-            parts.scheme in ("http", "https")
-            and bool(host)
-            and parts.port != 0
-            and url.isprintable()
-            and " " not in url
-        )
-    except ValueError:
-        return False
-
-
-def _key(provider: Provider, environ: Mapping[str, str]) -> tuple[str, str]:
-    """The variable to name in messages, and the key."""
-    for variable in (provider.key_variable, SHARED_KEY_VARIABLE):
-        if key := environ.get(variable, "").strip():
-            if not re.fullmatch(r"[!-~]+", key):
-                raise UsageError(
-                    f"{variable} holds a space, a line break or a non-ASCII character, so it cannot go in a header; "
-                    "set it to the key alone."
-                )
-            return variable, key
-    if provider.needs_key:
-        raise UsageError(f"There is no key for {provider.name}; set {provider.key_variable} or {SHARED_KEY_VARIABLE}.")
-    return provider.key_variable, ""
-
-
-def _peer(url: str, variable: str, key: str) -> Peer:
-    """Credentials may sit before the host or in the query, so the address shows neither."""
-    parts = urlsplit(url)
-    address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-    in_query = (value for name, value in parse_qsl(parts.query) if "version" not in name)
-    return Peer(address, variable, (key, unquote(parts.password or parts.username or ""), *in_query))

@@ -1,5 +1,6 @@
 """What the registry hands to a dialect."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from agent_box.runner.model.failures import Peer
@@ -13,6 +14,6 @@ class Target:
     info: ModelInfo
     peer: Peer
     base_url: str = field(repr=False)  # as given, so it may hold credentials
-    key: str = field(repr=False)
-    max_output_tokens: int | None = None
+    headers: Mapping[str, str] = field(repr=False)
     reasoning: str | None = None
+    stall_seconds: float | None = None

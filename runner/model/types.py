@@ -120,7 +120,7 @@ class ModelError(Exception):
 @dataclass(frozen=True)
 class Setting:
     value: str | int | float | bool | None
-    origin: Literal["caller", "default"]
+    origin: Literal["caller", "config", "genai-prices", "default"]
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,10 @@ def as_count(value: object) -> int:
     return int(value) if isinstance(value, int | float) and 0 < value < 2**53 else 0
 
 
+def as_cost(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 <= value < 2**53 else None
+
+
 def parse(text: str) -> Any:
     """The value, or None if the text is not JSON."""
     try:

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from agent_box.runner.model.assemble import Assembler
-from agent_box.runner.model.chat_stream import StreamReader
+from agent_box.runner.model.chat_stream import ChatReader
 from agent_box.runner.model.failures import Peer
 from agent_box.runner.model.sse import Splitter
 from agent_box.runner.model.types import ModelError, ModelInfo, Usage
@@ -16,7 +16,7 @@ ECHO = ("reasoning_content", "reasoning_details", "extra_content")
 
 
 def assemble(*pieces):
-    splitter, reader, assembler = Splitter(), StreamReader(Peer("here", "KEY"), ECHO), Assembler(ModelInfo("p", "m"), 7)
+    splitter, reader, assembler = Splitter(), ChatReader(Peer("here", "KEY"), ECHO), Assembler(ModelInfo("p", "m"), 7)
     for data in [*(data for piece in pieces for data in splitter.feed(piece)), *splitter.close()]:
         for chunk in reader.read(data):
             assembler.add(chunk)

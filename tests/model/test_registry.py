@@ -24,6 +24,7 @@ def test_settings_show_their_origin_and_no_credentials():
         "model": Setting("groq/m", "caller"),
         "base_url": Setting("https://example.com/v1", "caller"),
         "context_window": Setting(128_000, "default"),
+        "price": Setting(None, "default"),
         "max_output_tokens": Setting(None, "default"),
         "reasoning": Setting("low", "caller"),
     }

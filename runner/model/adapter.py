@@ -1,0 +1,61 @@
+"""A model behind HTTP. A dialect is a path, a writer of requests and a reader of streams."""
+
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Protocol
+
+from agent_box.runner.model.failures import Rejection
+from agent_box.runner.model.http import Endpoint
+from agent_box.runner.model.target import Target
+from agent_box.runner.model.types import Chunk, ModelError, ModelInfo, Request, Setting
+from agent_box.runner.model.writer import Writer
+
+
+class Reader(Protocol):
+    """Reads one stream."""
+
+    done: bool  # its last event has come
+
+    def read(self, data: str) -> Iterator[Chunk]: ...
+
+    def end(self) -> Iterator[Chunk]: ...
+
+
+class HttpModel:
+    def __init__(self, target: Target, path: str, writer: Writer, new_reader: Callable[[], Reader]) -> None:
+        self._info = target.info
+        self._writer = writer
+        self._new_reader = new_reader
+        self._endpoint = Endpoint(target.base_url, path, target.headers, target.peer, target.stall_seconds)
+
+    @property
+    def info(self) -> ModelInfo:
+        if (cap := self._writer.cap) != self._info.max_output_tokens:
+            settings = {**self._info.settings, "max_output_tokens": Setting(cap, "default")}
+            self._info = replace(self._info, max_output_tokens=cap, settings=settings)
+        return self._info
+
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        reader, body = self._new_reader(), self._writer.body(request)
+        try:
+            async with aclosing(self._endpoint.events(body, lambda: reader.done)) as events:
+                async for event in events:
+                    for chunk in reader.read(event):
+                        yield chunk
+            for chunk in reader.end():
+                yield chunk
+        except Rejection as error:
+            for change in self._writer.mends(error.words, request):
+                if self._writer.body(request) != body:
+                    raise ModelError(
+                        f"{str(error).removesuffix('.')}; the next request {change}.", "transient"
+                    ) from None
+            raise
+        except ModelError as error:
+            if error.window:
+                self._writer.fit(error.window)
+            raise
+
+    async def aclose(self) -> None:
+        await self._endpoint.aclose()

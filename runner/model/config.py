@@ -1,0 +1,36 @@
+"""What the user's config says about models."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from agent_box.runner.model.providers import PROVIDERS, Provider
+
+
+@dataclass(frozen=True)
+class Prices:
+    """US dollars for a million tokens. A cache price that is left out is the input's."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+
+@dataclass(frozen=True)
+class Override:
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+    price: Prices | None = None
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    providers: tuple[Provider, ...] = ()  # one with a built-in provider's name takes its place
+    overrides: Mapping[str, Override] = field(default_factory=dict)  # by PROVIDER/NAME, in lower case
+    stall_seconds: float | None = None
+
+    def all_providers(self) -> tuple[Provider, ...]:
+        return tuple({provider.name: provider for provider in (*PROVIDERS, *self.providers)}.values())
+
+    def override(self, provider: str, name: str) -> Override:
+        return self.overrides.get(f"{provider}/{name}".lower(), Override())
