@@ -1,4 +1,4 @@
-"""A Chat Completions server on loopback that follows a script.
+"""A model server on loopback that follows a script. It speaks Chat Completions, Messages and Responses.
 
     with ModelServer(bash("ls") + call("read", path="a.txt"), lambda seen: say(seen.results[0])) as server:
         ...  # point a client at server.url
@@ -16,6 +16,9 @@ import threading
 from collections import deque
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support import model_dialects as dialects
+from tests.support.model_dialects import content_of, fragments, require
 
 OUTPUT_TOKENS = 5  # reported for every reply; input is reported as a token for four bytes
 
@@ -87,70 +90,76 @@ class Seen:
         return json.loads(self.raw.decode())
 
     @property
+    def dialect(self):
+        paths = {"/v1/chat/completions": "chat", "/v1/messages": "messages", "/v1/responses": "responses"}
+        return next((name for end, name in paths.items() if self.path.partition("?")[0].endswith(end)), None)
+
+    @property
+    def history(self):
+        """The messages or items as they were sent."""
+        return self.body["input" if self.dialect == "responses" else "messages"]
+
+    @property
     def messages(self):
-        return self.body["messages"]
+        """The history in chat's form, whatever the dialect, with the system prompt first."""
+        convert = {"messages": dialects.messages_as_chat, "responses": dialects.responses_as_chat}.get(self.dialect)
+        return convert(self.body) if convert else self.history
 
     @property
     def text(self):
         """The content of all messages."""
-        return "\n".join(map(_content, self.messages))
+        return "\n".join(map(content_of, self.messages))
 
     @property
     def tools(self):
-        return [tool["function"]["name"] for tool in self.body.get("tools", [])]
+        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", [])]
 
     @property
     def results(self):
-        return [_content(message) for message in self.messages if message["role"] == "tool"]
+        return [content_of(message) for message in self.messages if message["role"] == "tool"]
 
 
-def _content(message):
-    content = message.get("content") or ""
-    return content if isinstance(content, str) else "".join(part["text"] for part in content)
-
-
-def check_request(body):
+def check_request(seen):
     """Raises for what a strict provider would refuse."""
+    require(seen.dialect, f"nothing is served at {seen.path}")
+    body, messages = seen.body, seen.messages
+    if check := {"messages": dialects.check_messages, "responses": dialects.check_responses}.get(seen.dialect):
+        check(body, seen.headers)
     json.dumps(body, ensure_ascii=False).encode()  # fails on half of a surrogate pair
-    _require(body.get("model") and body.get("stream") and body.get("messages"), "model, stream or messages is missing")
-    _require(body.get("tools") != [], "tools is empty")
+    require(body.get("model") and body.get("stream") and messages, "model, stream or messages is missing")
+    require(body.get("tools") != [], "tools is empty")
     owed = set()
-    for number, message in enumerate(body["messages"]):
+    for number, message in enumerate(messages):
         if message["role"] == "tool":
-            _require(message["tool_call_id"] in owed, f"message {number} answers no open call")
+            require(message["tool_call_id"] in owed, f"message {number} answers no open call")
             owed.remove(message["tool_call_id"])
             continue
         calls = message.get("tool_calls")
-        _require(not owed, f"message {number} comes before the results of {sorted(owed)}")
-        _require(calls != [] and (calls or _content(message)), f"message {number} or its list of calls is empty")
+        require(not owed, f"message {number} comes before the results of {sorted(owed)}")
+        require(calls != [] and (calls or content_of(message)), f"message {number} or its list of calls is empty")
         for entry in calls or ():
-            _require(0 < len(entry["id"]) <= 40 and entry["id"] not in owed, f"message {number} has a bad call id")
-            _require(isinstance(json.loads(entry["function"]["arguments"]), dict), "arguments are not an object")
+            require(0 < len(entry["id"]) <= 40 and entry["id"] not in owed, f"message {number} has a bad call id")
+            require(isinstance(json.loads(entry["function"]["arguments"]), dict), "arguments are not an object")
             owed.add(entry["id"])
-    _require(not owed, f"the results of {sorted(owed)} are missing")
+    require(not owed, f"the results of {sorted(owed)} are missing")
 
 
-def _require(condition, complaint):
-    if not condition:
-        raise ValueError(complaint)
-
-
-def _fragments(text):
-    width = 3 + len(text) // 40
-    return [text[start : start + width] for start in range(0, len(text), width)]
+def _chat_stream(text, calls, finish, used, spent):
+    values = [delta(role="assistant"), *(delta(content=part) for part in fragments(text))]
+    for index, (call_id, name, arguments) in enumerate(calls):
+        opening = {"index": index, "id": call_id, "type": "function", "function": {"name": name}}
+        rest = ({"index": index, "function": {"arguments": part}} for part in fragments(arguments))
+        values += [delta(tool_calls=[fragment]) for fragment in (opening, *rest)]
+    usage = {"prompt_tokens": used, "completion_tokens": spent}
+    return values, [delta(finish), {"choices": [], "usage": usage}, "[DONE]"]
 
 
 def _render(answer, seen, number):
-    values = [delta(role="assistant"), *(delta(content=part) for part in _fragments(answer.text))]
-    for index, (name, arguments) in enumerate(answer.calls):
-        opening = {"index": index, "id": f"call_{number}_{index}", "type": "function", "function": {"name": name}}
-        rest = ({"index": index, "function": {"arguments": part}} for part in _fragments(arguments))
-        values += [delta(tool_calls=[fragment]) for fragment in (opening, *rest)]
-    if not answer.fault:
-        usage = {"prompt_tokens": len(seen.raw) // 4, "completion_tokens": OUTPUT_TOKENS}
-        finish = answer.finish or ("tool_calls" if answer.calls else "stop")
-        values += [delta(finish), {"choices": [], "usage": usage}, "[DONE]"]
-    return [event(value) for value in values]
+    streams = {"chat": _chat_stream, "messages": dialects.messages_stream, "responses": dialects.responses_stream}
+    calls = [(f"call_{number}_{index}", *entry) for index, entry in enumerate(answer.calls)]
+    finish = answer.finish or ("tool_calls" if calls else "stop")
+    values, ending = streams[seen.dialect](answer.text, calls, finish, len(seen.raw) // 4, OUTPUT_TOKENS)
+    return [event(value) for value in (values if answer.fault else values + ending)]
 
 
 class ModelServer:
@@ -205,13 +214,11 @@ class ModelServer:
         return answer, _render(answer, seen, number) if answer.pieces is None else answer.pieces
 
     def _next(self, seen):
-        _require(seen.path.partition("?")[0].endswith("/v1/chat/completions"), f"nothing is served at {seen.path}")
-        body = seen.body
-        check_request(body)
+        check_request(seen)
         with self._lock:
-            for message in body["messages"]:
+            for message in seen.messages:
                 if message["role"] == "tool":
-                    self._results.setdefault(message["tool_call_id"], _content(message))
+                    self._results.setdefault(message["tool_call_id"], content_of(message))
             return self._answers.popleft() if self._answers else self._then
 
 
