@@ -9,6 +9,7 @@ from functools import cached_property
 from agent_box.policies import hosts
 from agent_box.policies.decision import Decision, Effect, Mode, Rule, RuleKind, Verdict, strictest
 from agent_box.policies.paths import PathRules, PathSet
+from agent_box.policies.rules import literal_glob
 from agent_box.policies.settings import Limits, McpServer, SandboxSettings
 from agent_box.policies.shell.rules import CommandRules
 
@@ -78,6 +79,8 @@ class Policy:
         part: Decision | None = None
         if effect == "command":
             part = self._commands.decide(target, self._default("commands"))
+        elif effect == "edit" and _configures_programs(target) and not whole.rule:
+            part = strictest(self.decide_change(target), self._default("commands"))
         elif effect == "edit":
             part = self.decide_change(target) or replace(whole, always=_path_rule(target) * (whole.rule is None))
         elif effect == "read" and not target.startswith("/") and target not in ("", "."):
@@ -97,7 +100,12 @@ class Policy:
 
     def decide_host(self, host: str, port: int) -> Decision:
         always = (f"net({hosts.pattern_for(host, port)})",)
-        return _by(self._hosts.match(host, port)) or replace(self._default("the network"), always=always)
+        rule = self._hosts.match(host, port)
+        if rule and not (
+            rule.verdict == "ask" and self.mode == "read-only"
+        ):  # an ask rule needs no trust, so can't widen
+            return Decision.by(rule)
+        return replace(self._default("the network"), always=always)
 
     def explain(self, kind: RuleKind, target: str) -> Decision:
         """The decision on a call that is written like a rule."""
@@ -179,8 +187,13 @@ def _by(rule: Rule | None) -> Decision | None:
     return Decision.by(rule) if rule else None
 
 
+def _configures_programs(path: str) -> bool:
+    """A line in `.git/config` or `~/.gitconfig` can make `git status` run anything."""
+    return ".git" in path.split("/") or path.startswith("/home/")
+
+
 def _path_rule(path: str) -> tuple[str, ...]:
     """The rule that allows this one path, if it can be written."""
     if path.startswith("/") or not path.isprintable() or path != path.strip():
         return ()
-    return ("edit(/" + re.sub(r"[\\*?\[]", r"\\\g<0>", path) + ")",)
+    return (f"edit({literal_glob(path)})",)

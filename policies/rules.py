@@ -39,7 +39,7 @@ def parse_call(text: str, origin: str, extra_tools: Collection[str] = ()) -> tup
         if kind == "net":
             from agent_box.policies import hosts
 
-            hosts.check_pattern(inside.strip())
+            return kind, hosts.check_pattern(inside.strip())
         return kind, inside if kind == "bash" else inside.strip()
     except ValueError as error:
         raise _refusal(origin, "the call", text, error) from None

@@ -14,7 +14,7 @@ from agent_box.policies.spelling import quoted
 
 VERSION = 1
 _SIZE = r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?(?:([kmgtKMGT])[iI]?)?[bB]?"
-_LEAST_MEMORY = 6 << 20  # Docker refuses less
+_LEAST_MEMORY = 32 << 20  # the guest and a shell need this much
 
 
 def _matching(pattern: str, what: str) -> AfterValidator:
@@ -32,7 +32,9 @@ def _size(least: int, example: str) -> Callable[[Any], int]:
             raise ValueError(f"{quoted(str(text))} is not a size; write one such as 512m or 4g.")
         size = int(float(found[1]) * 1024 ** " kmgt".index((found[2] or " ").lower()))
         if not least <= size < 1 << 60:
-            raise ValueError(f"{size:,} bytes is out of range; write a size with its unit, such as {example}.")
+            raise ValueError(
+                f"{size:,} bytes is out of range; write a size with its unit, of at least {least:,} bytes, such as {example}."
+            )
         return size
 
     return parse
@@ -102,7 +104,7 @@ class SandboxKeys(Keys):
     pass_env: list[Variable] = _key("Host variables that the agent's commands see; masked in results and logs.", [])
     memory: Memory | None = _key("The most memory, such as 4g.")
     cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = _key("The most processor cores.")
-    pids: Count | None = _key("The most processes and threads.")
+    pids: Annotated[int, Field(ge=32, le=10**15)] | None = _key("The most processes and threads.")
     runtime: Runtime | None = _key("The container runtime, such as runsc.")
 
     @model_validator(mode="after")

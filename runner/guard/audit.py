@@ -14,6 +14,11 @@ from agent_box.runner.session import events as ev
 
 FORMAT = 1
 _TARGET_CHARACTERS = 500
+_CONTENT = (
+    r"((?<!<)<<(?!<)[^\n]{0,500})\n.*",
+    r"""()(?:'[^']*'?|"(?:[^"\\]|\\.)*+"?)""",
+    r"(\b(?:echo|printf) |<<< ?)(?:[^;&|>\n\\]|\\.)*+",
+)
 
 
 class AuditLog:
@@ -66,8 +71,10 @@ class AuditLog:
 
 
 def _without_content(command: str) -> str:
-    """A here-document is a file's content, so a command is kept only to the end of the line that opens one."""
-    return shorten(re.sub(r"(<<[^\n]*)\n.*", r"\1 …", command, count=1, flags=re.DOTALL), _TARGET_CHARACTERS)
+    """Without the parts in which a command carries text: here-documents, quoted strings, and what is echoed."""
+    for pattern in _CONTENT:
+        command = re.sub(pattern, r"\1…", command, flags=re.DOTALL)
+    return shorten(command, _TARGET_CHARACTERS)
 
 
 def _user() -> str:

@@ -43,7 +43,7 @@ class NetworkJudge:
                 fix = "" if decision.rule or decided.answer == "no" else f"; the rule allow net({name}) would permit it"
                 self._notes.append(f"a connection to {name} was denied: {decided.reason}{fix}")
                 return self._refused.setdefault(key, Permit(False, decided.reason + fix))
-            named = decision.rule and hosts.names_exactly(decision.rule)
+            named = decision.rule and decision.verdict == "allow" and hosts.names_exactly(decision.rule)
             # A person who approves a name can't see where it leads; one who approves an address can.
             private = bool(named or decided.saved or (decided.answer and _is_address(host)))
             return self._granted.setdefault(key, Permit(True, private=private))

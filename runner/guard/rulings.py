@@ -1,6 +1,7 @@
 """Turns the policy's decisions into logged rulings, asking the user where the policy says to."""
 
 import asyncio
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -31,8 +32,9 @@ class Rulings:
 
     async def _ask(self, decided: ev.Decided, question: Question) -> ev.Decided:
         if self.approver is None:
-            reason = f"it needs approval ({decided.reason}), and nobody is there to give it"
-            return replace(decided, answer="unavailable", reason=reason)
+            reason = f"it needs approval ({decided.reason}), and there is no terminal to ask at"
+            fix = f"; --allow {shlex.quote(question.always[0])} would permit it" if len(question.always) == 1 else ""
+            return replace(decided, answer="unavailable", reason=reason + fix * (question.tool != "net"))
         mask = self._record.mask
         async with self._asking:
             shown = replace(question, target=mask(question.target), diff=question.diff and mask(question.diff))

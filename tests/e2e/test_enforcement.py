@@ -77,7 +77,7 @@ def test_always_is_saved_outside_the_repo_for_later_sessions(project):
     project.run(bash("touch d"), mode="ask").expect(0)
     assert project.git("status", "--porcelain") == "?? a/\n?? c\n?? d\n"
     asked = project.terminal(bash("touch e"), flags=project.policy(ask=["bash(touch *)"]))
-    asked.child.expect(r"Allow\? y = yes, n ")
+    asked.child.expect(" y = yes, n ")
 
 
 def test_hosts_by_rule_and_by_question(project, site):
@@ -113,7 +113,8 @@ def test_passed_variables_are_masked_and_the_key_is_refused(project):
 
 def test_the_model_is_told_of_each_cap(project):
     policy = project.policy(sandbox={"memory": "128m", "pids": 40}, limits={"output_file_bytes": 100_000})
-    threads = "import threading, time\nfor _ in range(99): threading.Thread(target=time.sleep, args=(9,), daemon=True).start()"
+    thread = "threading.Thread(target=time.sleep, args=(9,), daemon=True)"
+    threads = f"import threading, time\nfor _ in range(99): {thread}.start()"
     steps = (
         bash("python3 -c 'bytearray(1 << 29)' | cat"),
         bash(f"python3 -c '{threads}'"),
@@ -134,7 +135,7 @@ def test_the_audit_log_has_decisions_and_hosts_but_no_content(project, site):
     project.env["AGENT_BOX_SYSTEM_POLICY"] = str(organisation)
     steps = (
         call("write", path="a", content="marker"),
-        bash("cat > b <<E\nmarker\nE"),
+        bash("echo marker > c; python3 -c 'marker = 1'; cat > b <<E\nmarker\nE"),
         bash("rm a"),
         bash(f"curl {site.name}"),
     )

@@ -33,7 +33,7 @@ def test_the_default_mode_reads_freely_and_is_blocked_without_a_terminal(project
     run = project.run(reads, EDIT, bash("touch a"), say("Stuck."), mode=None, stdin="y\ny\n").expect(3, "blocked")
     assert ["denied" in text for text in run.server.results] == [False, False, False, True, True]
     assert [(d["tool"], d["target"]) for d in run.result["denials"]] == [("edit", "README.md"), ("bash", "touch a")]
-    assert run.result["text"] == "Stuck." and "--mode" in run.result["error"]
+    assert run.result["text"] == "Stuck." and "--allow" in run.result["error"]
     assert project.git("status", "--porcelain") == ""
 
 

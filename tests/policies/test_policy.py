@@ -4,7 +4,7 @@ import pytest
 
 from agent_box.policies.paths import PathSet
 from agent_box.policies.policy import Policy
-from agent_box.policies.rules import parse_rule
+from agent_box.policies.rules import parse_call, parse_rule
 
 
 def policy(mode="ask", **lists):
@@ -18,6 +18,7 @@ def policy(mode="ask", **lists):
         ("bash", "ls -l", "allow allow allow allow"),
         ("edit", "a.py", "deny ask allow allow"),
         ("bash", "make", "allow ask ask allow"),
+        ("edit", ".git/config", "deny ask ask allow"),
         ("mcp", "notes.add", "allow ask ask allow"),
         ("edit", ".github/workflows/ci.yml", "deny ask ask ask"),
         ("edit", "sub/.ENVRC", "deny ask ask ask"),
@@ -43,6 +44,15 @@ def test_deny_beats_ask_beats_allow_in_any_order():
 def test_no_rule_lets_read_only_write_or_opens_the_policy_folder():
     assert policy("read-only", allow=["edit(**)", "write"]).decide("write", "edit", "a").verdict == "deny"
     assert policy("auto", allow=["edit(**)"]).decide("write", "edit", ".agent-box/x").verdict == "deny"
+
+
+def test_an_ask_rule_opens_no_host_in_read_only_mode():
+    assert policy("read-only", ask=["net(*)"]).decide_host("example.com", 443).verdict == "deny"
+
+
+def test_a_host_is_explained_in_any_spelling():
+    rules = policy(deny=["net(*.example.com)"])
+    assert rules.explain(*parse_call("net(A.Example.com.)", "test")).verdict == "deny"
 
 
 def test_a_bare_name_governs_the_whole_tool():
@@ -75,7 +85,9 @@ def test_hidden_paths_cannot_be_written_either():
     assert rules.hides("a/secrets/key") and rules.forbids("secrets/new") and not rules.forbids("secrets.md")
 
 
-@pytest.mark.parametrize("path", ["a.py", "app/[id]/page*.tsx", "#notes", "a b/(c)", "!x", "back\\slash"])
+@pytest.mark.parametrize(
+    "path", ["a.py", "app/[id]/page*.tsx", "#notes", "a b/(c)", "!x", "back\\slash", "a{b,c}", "workspace/x"]
+)
 def test_always_allows_that_path_alone(path):
     (rule,) = policy().decide("write", "edit", path).always
     after = policy(allow=[rule])
