@@ -16,17 +16,19 @@ from agent_box.runner.config.saved import save_rules
 from agent_box.runner.errors import UsageError, explain_os_error
 from agent_box.runner.gate import Gate
 from agent_box.runner.guard.audit import AuditLog
+from agent_box.runner.guard.budget import Budget, OutOfTime
 from agent_box.runner.guard.rulings import Rulings
 from agent_box.runner.home import Home
 from agent_box.runner.loop import run_turn
 from agent_box.runner.model.types import Model, ModelError
 from agent_box.runner.phrases import shorten, some
 from agent_box.runner.plan import make_plan
-from agent_box.runner.prompt.system import SYSTEM
+from agent_box.runner.prompt.briefing import Briefing
 from agent_box.runner.session import events as ev
 from agent_box.runner.session.record import Record, Subscriber
 from agent_box.runner.session.repair import answer_open_calls
 from agent_box.runner.settings import Settings
+from agent_box.runner.steps import MAX_RETRIES, Steps
 from agent_box.runner.tasking import whole
 from agent_box.runner.tools.registry import Registry, built_in
 from agent_box.runner.workspace.store import Store, store_folder
@@ -57,6 +59,10 @@ class Session:
         rulings = Rulings(self._record, plan.policy, approver, partial(save_rules, self._home, plan.source))
         self._gate = Gate(self._record, self._box, rulings, self._tools, plan.masker)
         self._box.judge = self._gate.network
+        retries = MAX_RETRIES if settings.max_retries is None else settings.max_retries
+        self._steps = Steps(self._record, plan.model, plan.summariser, retries)
+        self._budget = Budget(plan.policy.limits, self._record.tally)
+        self._briefing = Briefing(self._record, plan.sections)
         self._ready = False
 
     async def __aenter__(self) -> Self:
@@ -68,17 +74,17 @@ class Session:
     async def turn(self, prompt: str) -> ev.Result:
         """Answers one message. If cancelled, it leaves the log whole; `result` then says `interrupted`."""
         self._record.emit(ev.TurnStarted())
-        self._record.emit(ev.MessageAdded(prompt, "user"))
         try:
-            end = await self._work()
+            end = await self._work(prompt)
         except SandboxError as error:
             end = ev.TurnFinished("sandbox_error", str(error))
+        except OutOfTime as error:
+            await self._last_checkpoint()
+            end = ev.TurnFinished("limit", str(error))
         except OSError as error:
             end = ev.TurnFinished("sandbox_error", explain_os_error(error))
         except asyncio.CancelledError:
-            if self._ready and not self._box.container.death:
-                with contextlib.suppress(SandboxError):
-                    await self._gate.checkpoint(scan=True, may_ask=False)
+            await self._last_checkpoint()
             self._finish(ev.TurnFinished("interrupted", "The run was interrupted."))
             raise
         self._finish(end)
@@ -102,7 +108,8 @@ class Session:
                         await self._engine.remove(self.id)
             finally:
                 await self._engine.aclose()
-                await self._plan.model.aclose()
+                for model in filter(None, (self._plan.model, self._plan.summariser)):
+                    await model.aclose()
         if remove:
             shutil.rmtree(self._home.session(self.id))
 
@@ -132,11 +139,20 @@ class Session:
             record.emit(ev.Notice(notice))
         return record
 
-    async def _work(self) -> ev.TurnFinished:
-        if not self._ready:
-            await self._prepare()
+    async def _last_checkpoint(self) -> None:
+        if self._ready and not self._box.container.death:
+            with contextlib.suppress(SandboxError):
+                await self._gate.checkpoint(scan=True, may_ask=False)
+
+    async def _work(self, prompt: str) -> ev.TurnFinished:
+        plan = self._plan
         try:
-            end = await run_turn(self._record, self._plan.model, self._gate, self._plan.policy.limits.steps)
+            async with self._budget.clock():
+                if not self._ready:
+                    await self._prepare()
+                self._briefing.start_turn(plan.model.info, self._tools.specs(), plan.policy.mode, plan.source.branch())
+                self._record.emit(ev.MessageAdded(prompt, "user"))
+                end = await run_turn(self._record, self._steps, self._gate, self._budget, self._briefing.before_step)
         except ModelError as error:
             end = ev.TurnFinished("model_error", str(error))
         await self._gate.checkpoint(scan=True)  # a watch can miss a change
@@ -146,14 +162,8 @@ class Session:
 
     def _blocked(self) -> ev.TurnFinished | None:
         tally = self._record.tally
-        if call := tally.blocked_on:
-            return ev.TurnFinished(
-                "blocked",
-                f"{call.tool}({shorten(call.target, 200)}) needed approval and there was no terminal; "
-                "allow it with --allow or a freer --mode, or run at a terminal.",
-            )
-        if tally.denials and self._plan.settings.fail_on_denial:
-            first = tally.denials[0]
+        failing = tally.denials[:1] if self._plan.settings.fail_on_denial else []
+        if first := tally.blocked_on or next(iter(failing), None):
             return ev.TurnFinished("blocked", f"{first.tool}({shorten(first.target, 200)}) was denied: {first.reason}.")
         return None
 
@@ -169,8 +179,6 @@ class Session:
             launching.cancel()
             await asyncio.gather(launching, return_exceptions=True)
         await self._box.fill()
-        info = plan.model.info
-        self._record.emit(ev.HeaderSet(info.provider, info.name, SYSTEM, self._tools.specs(), dict(info.settings)))
         self._ready = True
 
     def _deliver(self) -> ev.TurnFinished:

@@ -72,7 +72,7 @@ class Gate:
             except (BadCall, GuestError) as error:
                 return Outcome(str(error), is_error=True)
             except SandboxDied:
-                if self._record.history.call_running:
+                if self._record.history.running:
                     await self._restart()
                     return Outcome(_UNKNOWN, is_error=True)
 

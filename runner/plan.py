@@ -10,10 +10,13 @@ from typing import Any
 from agent_box.policies.policy import Policy
 from agent_box.runner.box.box import BoxSpec
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy
+from agent_box.runner.errors import UsageError
 from agent_box.runner.guard import variables
 from agent_box.runner.home import Home
 from agent_box.runner.model.registry import ModelSettings, key_variables, open_model
 from agent_box.runner.model.types import Model
+from agent_box.runner.prompt.sections import Section
+from agent_box.runner.prompt.system import callers_sections
 from agent_box.runner.settings import Settings
 from agent_box.runner.workspace.source import Source
 from agent_box.sandbox.container import Options
@@ -27,6 +30,8 @@ class Plan:
     source: Source
     loaded: LoadedPolicy
     model: Model
+    summariser: Model | None
+    sections: tuple[Section, ...]
     box: BoxSpec
     masker: variables.Masker
     notices: tuple[str, ...]
@@ -58,23 +63,69 @@ def make_plan(settings: Settings, home: Home, model: Model | None, confirm: Call
         allow=settings.allow,
         deny=settings.deny,
         image=settings.image,
-        limits={"steps": settings.max_steps} if settings.max_steps else {},
+        limits=_limits(settings),
     )
     loaded = load_policy(request, home, confirm=confirm)
-    model = model or _open_model(settings.model, loaded)
+    sections = callers_sections(settings.instructions, settings.system_prompts)
+    model = model or _main_model(settings.model, loaded)
+    summariser = _summariser(settings, loaded, model)
+    _check_prices(loaded.policy, model, summariser)
+    key_names = key_variables(loaded.config.models)
     wanted = loaded.policy.sandbox.pass_env
-    secrets = variables.passed(wanted, os.environ, key_variables(), "sandbox.pass_env")
+    secrets = variables.passed(wanted, os.environ, key_names, "sandbox.pass_env")
     unset = [f"{name} is in sandbox.pass_env but is not set." for name in wanted if name not in secrets]
-    masker = variables.Masker(variables.model_keys(os.environ, key_variables()) | secrets)
-    return Plan(settings, source, loaded, model, _box(loaded.policy, secrets), masker, (*loaded.notices, *unset))
+    masker = variables.Masker(variables.model_keys(os.environ, key_names) | secrets)
+    return Plan(
+        settings,
+        source,
+        loaded,
+        model,
+        summariser,
+        sections,
+        _box(loaded.policy, secrets),
+        masker,
+        (*loaded.notices, *unset),
+    )
+
+
+def _limits(settings: Settings) -> dict[str, float]:
+    limits = {
+        "steps": settings.max_steps,
+        "tokens": settings.token_budget,
+        "cost_usd": settings.cost_budget,
+        "seconds": settings.time_budget,
+    }
+    return {name: value for name, value in limits.items() if value is not None}
+
+
+def _main_model(settings: ModelSettings, loaded: LoadedPolicy) -> Model:
+    if not (settings.model or os.environ.get("AGENT_BOX_MODEL")):
+        settings = replace(settings, model=loaded.config.model, base_url=settings.base_url or loaded.config.base_url)
+    return _open_model(settings, loaded)
+
+
+def _summariser(settings: Settings, loaded: LoadedPolicy, main: Model) -> Model | None:
+    name = settings.summary_model or loaded.config.summary_model
+    if not name:
+        return None
+    same_provider = name.partition("/")[0].lower() == main.info.provider
+    configured = None if settings.model.model or os.environ.get("AGENT_BOX_MODEL") else loaded.config.base_url
+    return _open_model(ModelSettings(name, (settings.model.base_url or configured) if same_provider else None), loaded)
 
 
 def _open_model(settings: ModelSettings, loaded: LoadedPolicy) -> Model:
-    if not (settings.model or os.environ.get("AGENT_BOX_MODEL")):
-        settings = replace(settings, model=loaded.config.model, base_url=settings.base_url or loaded.config.base_url)
-    model = open_model(settings, os.environ)
+    model = open_model(settings, os.environ, loaded.config.models)
     loaded.check_model(f"{model.info.provider}/{model.info.name}", str(model.info.settings["base_url"].value))
     return model
+
+
+def _check_prices(policy: Policy, *models: Model | None) -> None:
+    for model in filter(None, models):
+        if policy.limits.cost_usd and model.info.price is None:
+            raise UsageError(
+                f"There is a cost budget, but no known price for {model.info.provider}/{model.info.name}; "
+                "give its prices in your config, or use --token-budget instead."
+            )
 
 
 def _box(policy: Policy, secrets: dict[str, str]) -> BoxSpec:

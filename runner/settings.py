@@ -20,4 +20,11 @@ class Settings:
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     max_steps: int | None = None
+    token_budget: int | None = None
+    cost_budget: float | None = None
+    time_budget: float | None = None
+    max_retries: int | None = None
+    summary_model: str | None = None
+    instructions: tuple[Path, ...] = ()
+    system_prompts: tuple[Path, ...] = ()
     fail_on_denial: bool = False

@@ -38,6 +38,10 @@ def _number(text: str) -> Any:
     return Option(min=1, metavar="N", help=text)
 
 
+def _file(text: str) -> Any:
+    return Option(metavar="FILE", help=text)
+
+
 class RunFlags(NamedTuple):
     repo: Repo = Path()
     mode: Annotated[Mode | None, Option(help="What the agent may do without asking. Default: ask.")] = None
@@ -46,12 +50,19 @@ class RunFlags(NamedTuple):
     image: Image = None
     changes: Annotated[Changes, Option(help="Put changes in the working tree, or keep them.")] = Changes.APPLY
     output: Output = Format.TEXT
-    policy: Annotated[list[Path] | None, Option(metavar="FILE", help="A policy to use in place of the repo's.")] = None
+    policy: Annotated[list[Path] | None, _file("A policy to use in place of the repo's. Repeatable.")] = None
     policy_ref: Annotated[str | None, Option(metavar="REF", help="Read the repo's policy from this git ref.")] = None
     allow: Annotated[list[str] | None, Option(metavar="RULE", help="Such as 'bash(pytest *)'. Repeatable.")] = None
     deny: Annotated[list[str] | None, Option(metavar="RULE", help="Such as 'edit(docs/**)'. Repeatable.")] = None
     fail_on_denial: Annotated[bool, Option("--fail-on-denial", help="Any denial makes the run blocked.")] = False
     max_steps: Annotated[int | None, _number("Stop after this many model requests.")] = None
+    token_budget: Annotated[int | None, _number("Stop after this many tokens, in and out.")] = None
+    cost_budget: Annotated[float | None, Option(metavar="USD", help="Stop after this cost.")] = None
+    time_budget: Annotated[float | None, Option(metavar="SECONDS", help="Stop after this long.")] = None
+    instructions: Annotated[list[Path] | None, _file("Add a section to the system prompt. Repeatable.")] = None
+    system_prompt: Annotated[list[Path] | None, _file("Replace the whole system prompt.")] = None
+    summary_model: Annotated[str | None, Option(metavar="PROVIDER/NAME", help="Writes compaction summaries.")] = None
+    max_retries: Annotated[int | None, Option(min=0, metavar="N", help="For each failed request. Default: 7.")] = None
     context_window: Annotated[int | None, _number("The model's window, in tokens.")] = None
     max_output_tokens: Annotated[int | None, _number("The longest reply, in tokens.")] = None
     reasoning: Annotated[str | None, Option(metavar="EFFORT", help="Such as low, medium or high.")] = None

@@ -9,7 +9,7 @@ import typer
 from agent_box import __version__
 from agent_box.policies.errors import PolicyError
 from agent_box.runner.cli import flags as f
-from agent_box.runner.cli import policy
+from agent_box.runner.cli.policy import register as register_policy_commands
 from agent_box.runner.errors import UsageError, explain_os_error
 from agent_box.sandbox.errors import SandboxError
 
@@ -65,7 +65,7 @@ def doctor(image: f.Image = None, model: f.ModelName = None, base_url: f.BaseUrl
     raise typer.Exit(run_doctor(image, model, base_url))
 
 
-policy.register(app)
+register_policy_commands(app)
 
 
 def main() -> None:

@@ -45,6 +45,13 @@ def _settings(flags: RunFlags) -> Settings:
         allow=tuple(flags.allow or ()),
         deny=tuple(flags.deny or ()),
         max_steps=flags.max_steps,
+        token_budget=flags.token_budget,
+        cost_budget=flags.cost_budget,
+        time_budget=flags.time_budget,
+        max_retries=flags.max_retries,
+        summary_model=flags.summary_model,
+        instructions=tuple(flags.instructions or ()),
+        system_prompts=tuple(flags.system_prompt or ()),
         fail_on_denial=flags.fail_on_denial,
     )
 

@@ -12,6 +12,9 @@ Status = Literal[
     "completed", "failed", "diverged", "blocked", "limit", "loop",
     "model_error", "sandbox_error", "conflict", "interrupted"
 ]  # fmt: skip
+Purpose = Literal["reply", "summary"]
+Failure = Literal["transient", "overflow", "fatal", "refusal", "cut_off", "empty", "interrupted"]
+Chunks = list[Any]  # each a list: the chunk's kind, then its fields
 Who = Literal["agent", "user"]
 
 
@@ -67,6 +70,7 @@ class MessageAdded:
 
     text: str
     source: Literal["user", "context"]
+    facts: dict[str, str] = field(default_factory=dict)  # those that it states
     type: Literal["message_added"] = "message_added"
 
 
@@ -79,12 +83,15 @@ class HeaderSet:
     system: str
     tools: tuple[ToolSpec, ...]
     settings: dict[str, Setting]
+    instructions: str = ""  # the repo's own, as `system` was offered them
     type: Literal["header_set"] = "header_set"
 
 
 @dataclass(frozen=True)
 class StepStarted:
     step: int
+    purpose: Purpose = "reply"
+    model: str = ""
     type: Literal["step_started"] = "step_started"
 
 
@@ -94,7 +101,7 @@ class ModelReplied:
     message: AssistantMessage
     finish: str
     usage: Usage
-    chunks: tuple[Chunk, ...]
+    chunks: Chunks
     type: Literal["model_replied"] = "model_replied"
 
 
@@ -104,10 +111,21 @@ class StepFailed:
 
     step: int
     error: str
-    kind: str
+    kind: Failure
     usage: Usage
-    chunks: tuple[Chunk, ...]
+    chunks: Chunks
+    retry_in: float | None = None  # seconds; None if it is not tried again
     type: Literal["step_failed"] = "step_failed"
+
+
+@dataclass(frozen=True)
+class Compacted:
+    step: int
+    summary: str  # the model's
+    text: str  # the one message that the history starts again with
+    usage: Usage
+    chunks: Chunks
+    type: Literal["compacted"] = "compacted"
 
 
 @dataclass(frozen=True)
@@ -201,6 +219,7 @@ Event = (
     | StepStarted
     | ModelReplied
     | StepFailed
+    | Compacted
     | Decided
     | CallStarted
     | CallFinished
@@ -236,7 +255,15 @@ class Preparing:
     type: Literal["preparing"] = "preparing"
 
 
-Live = Streaming | Running | Preparing  # shown to subscribers, but not logged
+@dataclass(frozen=True)
+class Waiting:
+    """The countdown to a retry."""
+
+    seconds: int
+    type: Literal["waiting"] = "waiting"
+
+
+Live = Streaming | Running | Preparing | Waiting  # shown to subscribers, but not logged
 
 
 @dataclass(frozen=True)

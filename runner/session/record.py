@@ -19,7 +19,8 @@ class Record:
         self, log: Path, store: Store, subscribers: Sequence[Subscriber] = (), mask: Callable[[str], str] = str
     ) -> None:
         self.store, self.mask = store, mask
-        self.history, self.trees, self.tally = History(), Trees(store), Tally()
+        self.history, self.trees = History(), Trees(store)
+        self.tally = Tally(self.history)
         self._subscribers = subscribers
         self._log = LogWriter(log)
 
@@ -44,8 +45,6 @@ class Record:
                 return replace(event, target=self.mask(event.target), reason=self.mask(event.reason))
             case ev.CallStarted():
                 return replace(event, target=self.mask(event.target))
-            case ev.HeaderSet():
-                return replace(event, system=self.mask(event.system))
             case ev.TurnFinished() if event.error:
                 return replace(event, error=self.mask(event.error))
         return event

@@ -13,5 +13,5 @@ OUTCOME_UNKNOWN = (
 def answer_open_calls(record: Record) -> None:
     history = record.history
     while history.unanswered:
-        text = OUTCOME_UNKNOWN if history.call_running else NEVER_STARTED
+        text = OUTCOME_UNKNOWN if history.running else NEVER_STARTED
         record.emit(ev.CallFinished(history.step, history.unanswered[0].id, text, is_error=True))

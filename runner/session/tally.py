@@ -2,10 +2,13 @@
 
 from agent_box.runner.model.types import Usage
 from agent_box.runner.session import events as ev
+from agent_box.runner.session.history import History
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self.budget_tokens = 0  # with our own guess for each reply that came without a count
         self.steps = 0
         self.tokens = ev.Tokens()
         self.cost_usd: float | None = None
@@ -26,7 +29,8 @@ class Tally:
             case ev.ModelReplied():
                 self.text = event.message.text
                 self._count(event.usage)
-            case ev.StepFailed():
+                self.budget_tokens += 0 if event.usage.input_tokens else self._history.guessed_tokens
+            case ev.StepFailed() | ev.Compacted():
                 self._count(event.usage)
             case ev.Decided() if not event.allowed:
                 self.denials.append(ev.Denial(event.tool, event.target, event.reason))
@@ -43,5 +47,6 @@ class Tally:
             self.tokens.cached_input_tokens + usage.cached_input_tokens,
             self.tokens.output_tokens + usage.output_tokens,
         )
+        self.budget_tokens += usage.input_tokens + usage.output_tokens
         if usage.cost_usd is not None:
             self.cost_usd = (self.cost_usd or 0) + usage.cost_usd

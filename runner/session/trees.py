@@ -14,6 +14,7 @@ class Trees:
         self.ignore_event: ev.IgnoreRulesSet | None = None
         self.current: Tree = {}  # the sandbox's files
         self.shared: Tree = {}  # what the sandbox and the working tree last had in common: the base of merges both ways
+        self.step_changes: list[Change] = []
 
     def take(self, event: ev.Event) -> None:
         match event:
@@ -23,7 +24,10 @@ class Trees:
                 self.shared = dict(self.current)
             case ev.IgnoreRulesSet():
                 self.ignore_event = event
+            case ev.StepStarted():
+                self.step_changes = []
             case ev.FilesChanged():
+                self.step_changes += event.changes
                 advance(self.current, event.changes)
                 advance(self.shared, event.shared)
             case ev.Applied():

@@ -4,9 +4,9 @@ import codecs
 from collections.abc import Sequence
 
 from agent_box.runner.phrases import count
+from agent_box.runner.session.history import BYTES_PER_TOKEN
 from agent_box.sandbox.answers import Output
 
-BYTES_PER_TOKEN = 4
 MAX_RESULT_BYTES = 32_000
 MIN_RESULT_BYTES = 100  # less could not name the file that holds the rest
 _MIN_BODY_BYTES = 300  # less could not show a line and say how to go on
@@ -64,7 +64,7 @@ def _preview(output: Output, room: int, path: str | None) -> str:
     if room < _MIN_BODY_BYTES:
         return f"[{output.size:,} bytes, in {path}]" if path else "[No room here; repeat this call alone.]"
     size = f"{output.size:,} bytes" + (f" in {count(output.lines, 'line')}" if output.lines else "")
-    where = f"All of it is in {path} (use read or grep)" if path else "The rest was not saved"
+    where = f"All of it is in {path} (use read or grep)" if path else "The rest could not be saved"
     title, gap = f"[The output is {size}. {where}. Its start and end follow.]", "[...]"
     room -= len(title.encode()) + len(gap) + 3
     # Errors and summaries come last, so the end gets the larger share.

@@ -5,6 +5,7 @@ import os
 import select
 import sys
 import termios
+import textwrap
 
 from rich.cells import chop_cells
 from rich.console import Console
@@ -62,7 +63,7 @@ class TerminalApprover:
         rows = [
             Text.assemble(("┆ " if number else "│ ", "dim"), (row, styles.get(line[:1], "")))
             for line in text.split("\n")
-            for number, row in enumerate(chop_cells(line.expandtabs(4), width) or [""])
+            for number, row in enumerate(_rows(line.expandtabs(4), width))
         ]
         self._console.print(Text("\n").join(rows), soft_wrap=True)
 
@@ -79,6 +80,12 @@ def confirm(text: str) -> bool:
     termios.tcflush(0, termios.TCIFLUSH)
     print("Allow? y = yes, n = no: ", end="", file=sys.stderr, flush=True)
     return os.read(0, 65536).strip().lower() in (b"y", b"yes")
+
+
+def _rows(line: str, width: int) -> list[str]:
+    """Broken between words where it can be, with every space kept."""
+    parts = textwrap.wrap(line, width, drop_whitespace=False, break_on_hyphens=False)
+    return [row for part in parts for row in chop_cells(part, width)] or [""]
 
 
 def _title(question: Question) -> str:

@@ -26,6 +26,12 @@ class PlainProgress:
                 self._line(f"note: {event.text}")
             case ev.Preparing():
                 self._line(f"  {event.line}")
+            case ev.StepFailed(retry_in=float() | int() as seconds):
+                self._line(f"{event.error} Trying again{f' in {seconds:.1f} s' if seconds else ''}.")
+            case ev.Waiting() if self._stream:
+                self._out.write(f"\r  retrying in {event.seconds} s ")
+                self._out.flush()
+                self._mid_line = True
             case _ if self._quiet:
                 pass
             case ev.Streaming(chunk=TextChunk(text)) if self._stream and text:
@@ -33,7 +39,9 @@ class PlainProgress:
                 self._mid_line = not text.endswith("\n")
             case ev.ModelReplied() if not self._stream and event.message.calls and event.message.text.strip():
                 self._line(event.message.text.strip())
-            case ev.ModelReplied() | ev.StepFailed():
+            case ev.StepStarted(purpose="summary"):
+                self._line("Compacting the conversation.")
+            case ev.StepStarted() | ev.ModelReplied() | ev.StepFailed():
                 self._end_line()
             case ev.CallStarted():
                 self._row(on_one_line(f"● {event.tool} {event.target[:_WIDTH]}"))
@@ -56,6 +64,7 @@ class PlainProgress:
             if result.denials:
                 self._line(f"Denied: {some([f'{each.tool}({each.target})' for each in result.denials])}")
             tokens = f"{result.usage.input_tokens:,} tokens in, {result.usage.output_tokens:,} out"
+            tokens += "" if result.cost_usd is None else f", ${result.cost_usd:.4f}"
             self._line(f"Session {result.session}: {result.status}, {count(result.steps, 'step')}, {tokens}")
         if result.error:
             self._line(f"agent-box: {result.error}")

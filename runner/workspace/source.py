@@ -51,6 +51,12 @@ class Source:
         ignored = git(top, "check-ignore", "-z", "--stdin", stdin=name, ok=(0, 1)).stdout
         return cls(folder, None if ignored else top)
 
+    def branch(self) -> str | None:
+        if self.git_top is None:
+            return None
+        name = git_text(self.git_top, "symbolic-ref", "--quiet", "HEAD", ok=(0, 1)).removeprefix("refs/heads/")
+        return os.fsencode(name).decode(errors="replace") or None
+
     def head(self) -> str | None:
         if self.git_top is None:
             return None

@@ -17,7 +17,7 @@ ODD = ["plain", "new\nline\r\u2028\x85", '"\\\t\x1b', "日本😀e\u0301", os.fs
 def every_event(text):
     changes = (Change(text, None, Entry("link", "a" * 64, 1)), Change("b", Entry("executable", "b" * 64, 0), None))
     usage = m.Usage(5, 1, 2, 3, 0.25)
-    chunks = m.TextChunk(text), m.ReasoningChunk(text), m.CallChunk(0, "c", "bash", text), usage, m.Finish("stop")
+    chunks = [["text", text], ["call", 0, "c", "bash", text], ["finish", "stop", ""]]
     message = m.AssistantMessage(text, text, (m.ToolCall("c", "bash", text),), "p", "m", {"signature": [text]})
     settings = {str(value): m.Setting(value, "caller") for value in (text, 7, 0.5, True, None)}
     return [
@@ -25,13 +25,15 @@ def every_event(text):
         ev.RunStarted({"mode": text}),
         ev.WorkspaceOpened("c" * 64, {"branch": text}),
         ev.IgnoreRulesSet("d" * 64, True),
+        ev.SandboxStarted(text),
         ev.TurnStarted(),
         ev.MessageAdded(text, "user"),
         ev.HeaderSet("p", "m", text, (m.ToolSpec("bash", text, {"type": "object"}),), settings),
+        ev.Compacted(1, text, text, usage, chunks),
         ev.StepStarted(1),
         ev.StepFailed(1, text, "transient", usage, chunks),
         ev.ModelReplied(2, message, "tool_calls", usage, chunks),
-        ev.Decided(2, "bash", text, "ask", text, "yes"),
+        ev.Decided(2, "bash", text, "ask", text, text, "yes", (text,)),
         ev.CallStarted(2, "c", "bash", text),
         ev.FilesChanged(2, "agent", changes, changes),
         ev.CallFinished(2, "c", text, True, 1, "/outputs/a"),
@@ -63,8 +65,8 @@ def test_the_request_follows_from_the_log_without_failed_attempts(tmp_path):
     events, history = every_event("x"), History()
     for event in read_log(written(tmp_path, events)):
         history.take(event)
-    messages = [m.UserMessage("x"), events[9].message, m.ToolResult("c", "x", True)]
-    assert history.request() == m.Request("x", events[6].tools, messages, "s") and history.unanswered == []
+    messages = [m.UserMessage("x"), events[11].message, m.ToolResult("c", "x", True)]
+    assert history.request() == m.Request("x", events[7].tools, messages, "s") and history.unanswered == []
 
 
 @pytest.mark.parametrize("line", [b"{", b"[]", b"\xff", b'{"type":"nothing"}', b'{"type":"notice"}'])

@@ -101,7 +101,7 @@ class TerminalRun(Run):
     def __init__(self, server, arguments, cwd, env):
         super().__init__(server)
         self.child = pexpect.spawn(
-            COMMAND, arguments, cwd=cwd, env=env, timeout=PATIENCE, encoding="utf-8", dimensions=(50, 200)
+            COMMAND, arguments, cwd=cwd, env=env, timeout=PATIENCE / 3, encoding="utf-8", dimensions=(50, 200)
         )
         self.child.logfile_read = self
 

@@ -20,7 +20,7 @@ def captured(data, budget):
 def cases(seed):
     rng = random.Random(seed)
     for _ in range(60):
-        budget = rng.choice([bounds.MIN_RESULT_BYTES, rng.randint(600, 5000), bounds.MAX_RESULT_BYTES])
+        budget = rng.choice([600, rng.randint(600, 5000), bounds.MAX_RESULT_BYTES])
         size = rng.choice([rng.randint(0, 100), bounds.body_room(budget) + rng.randint(-20, 20), budget * 2])
         yield rng, budget, size, NOTES[: rng.randint(0, 2)]
 
@@ -48,6 +48,11 @@ def test_bytes_that_are_not_text_fit_too(seed):
         data = rng.choice([rng.randbytes(size), b"\xff" * size, b"\x80" * size])
         shown = bounds.render(captured(data, budget), notes, budget, PATH)
         assert 0 < len(shown.encode()) <= budget and all(f"[{note}]" in shown for note in notes)
+
+
+def test_the_smallest_result_still_names_its_file():
+    shown = bounds.render(bounds.as_output("x" * 5000), ["exit code 1"], bounds.MIN_RESULT_BYTES, PATH)
+    assert shown == f"[5,000 bytes, in {PATH}]\n[exit code 1]"
 
 
 def test_notes_that_are_too_long_are_cut_visibly():

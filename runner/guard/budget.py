@@ -1,0 +1,50 @@
+"""The limits on one invocation: steps, tokens and cost between steps, and time at any moment."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+
+from agent_box.policies.settings import Limits
+from agent_box.runner.phrases import count
+from agent_box.runner.session import events as ev
+from agent_box.runner.session.tally import Tally
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class Budget:
+    def __init__(self, limits: Limits, tally: Tally) -> None:
+        self._limits, self._tally = limits, tally
+        self._seconds = 0.0
+
+    def spent(self) -> ev.TurnFinished | None:
+        limits, tally = self._limits, self._tally
+        if tally.steps >= limits.steps:
+            return _reached(count(limits.steps, "step"), "--max-steps")
+        if limits.tokens and tally.budget_tokens >= limits.tokens:
+            return _reached(count(limits.tokens, "token"), "--token-budget")
+        if limits.cost_usd and (tally.cost_usd or 0) >= limits.cost_usd:
+            return _reached(f"${limits.cost_usd:g}", "--cost-budget")
+        return None
+
+    @contextlib.asynccontextmanager
+    async def clock(self) -> AsyncIterator[None]:
+        """Raises `OutOfTime`. The clock stands still outside this, as while a conversation waits for its user."""
+        started = time.monotonic()
+        timeout = asyncio.timeout(self._limits.seconds and self._limits.seconds - self._seconds)
+        try:
+            async with timeout:
+                yield
+        except TimeoutError:
+            if not timeout.expired():
+                raise
+            raise OutOfTime(_reached(f"{self._limits.seconds:g} s", "--time-budget").error) from None
+        finally:
+            self._seconds += time.monotonic() - started
+
+
+def _reached(limit: str, flag: str) -> ev.TurnFinished:
+    return ev.TurnFinished("limit", f"The limit of {limit} was reached; raise it with {flag}.")
