@@ -22,4 +22,5 @@ class Answer:
 
 
 class Approver(Protocol):
-    async def approve(self, question: Question) -> Answer: ...
+    async def approve(self, question: Question) -> Answer | None:
+        """None if nobody is there to answer."""

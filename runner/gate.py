@@ -51,7 +51,9 @@ class Gate:
         text = bounds.render(output, [self._masker(note) for note in (*outcome.notes, *self._notes)], budget, path)
         self._notes.clear()
         self._record.emit(
-            ev.CallFinished(step, call.id, text, outcome.is_error or rolled_back, outcome.exit_code, path)
+            ev.CallFinished(
+                step, call.id, text, outcome.is_error or rolled_back, outcome.exit_code, path, outcome.body is _UNKNOWN
+            )
         )
         return text
 
@@ -113,8 +115,7 @@ class Gate:
     async def _restart(self) -> None:
         self._notes.append(_RESTARTED)
         self._effects.forget()
-        with contextlib.suppress(SandboxDied):  # the next use finds it dead, and that counts as another death
-            await self._box.restart()
+        await self._box.restart()
 
     def _show(self, tail: bytes) -> None:
         masked = self._masker.part(tail, cut_before=True, cut_after=True)

@@ -37,5 +37,8 @@ class Home:
     def log(self, session: str) -> Path:
         return self.session(session) / "events.jsonl"
 
+    def store(self, name: str) -> Path:
+        return self.folder / "stores" / os.path.basename(name)
+
     def journal(self, session: str) -> Path:
         return self.make("journals") / f"{session}.json"

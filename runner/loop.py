@@ -1,19 +1,39 @@
 """A turn: ask the model, run its calls, stop."""
 
 from collections.abc import Callable
+from typing import Protocol
 
-from agent_box.runner.gate import Gate
 from agent_box.runner.guard import progress
-from agent_box.runner.guard.budget import Budget
+from agent_box.runner.model.types import AssistantMessage, ToolCall
 from agent_box.runner.prompt.facts import tell
 from agent_box.runner.session import events as ev
 from agent_box.runner.session.record import Record
-from agent_box.runner.steps import Steps
 from agent_box.runner.tools.bounds import StepBudget
 
 
+class Replies(Protocol):
+    """`Steps`, or a replay."""
+
+    @property
+    def window(self) -> int: ...
+    def start_turn(self) -> None: ...
+    async def next(self) -> AssistantMessage | None: ...
+
+
+class Calls(Protocol):
+    """`Gate`, or a replay."""
+
+    async def handle(self, call: ToolCall, number: int, budget: int) -> str: ...
+
+
+class Limit(Protocol):
+    """`Budget`, or a replay."""
+
+    def spent(self) -> ev.TurnFinished | None: ...
+
+
 async def run_turn(
-    record: Record, steps: Steps, gate: Gate, budget: Budget, brief: Callable[[], None]
+    record: Record, steps: Replies, gate: Calls, budget: Limit, brief: Callable[[], None]
 ) -> ev.TurnFinished:
     """`brief` tells the model whatever has changed around it."""
     watch = progress.Progress()

@@ -1,15 +1,16 @@
 """Everything about a run that can be settled, or refused, before anything is started or stored."""
 
-import hashlib
-import json
 import os
+import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from agent_box.policies.layers import Layer
 from agent_box.policies.policy import Policy
 from agent_box.runner.box.box import BoxSpec
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy
+from agent_box.runner.config.user import UserConfig
 from agent_box.runner.errors import UsageError
 from agent_box.runner.guard import variables
 from agent_box.runner.home import Home
@@ -17,11 +18,14 @@ from agent_box.runner.model.registry import ModelSettings, key_variables, open_m
 from agent_box.runner.model.types import Model
 from agent_box.runner.prompt.sections import Section
 from agent_box.runner.prompt.system import callers_sections
+from agent_box.runner.session import events as ev
 from agent_box.runner.settings import Settings
 from agent_box.runner.workspace.source import Source
 from agent_box.sandbox.container import Options
 from agent_box.sandbox.egress import environment as egress
 from agent_box.sandbox.engine import Caps, ImageSpec
+
+_KEPT = ("changes", "max_retries", "summary_model", "fail_on_denial")
 
 
 @dataclass(frozen=True)
@@ -35,27 +39,63 @@ class Plan:
     box: BoxSpec
     masker: variables.Masker
     notices: tuple[str, ...]
+    stands_in: bool = False  # whether `model` only plays a recording, so that a resume needs the one in `settings`
 
     @property
     def policy(self) -> Policy:
         return self.loaded.policy
 
-    def recorded(self) -> dict[str, Any]:
-        """What the log keeps of the settings."""
-        return {
-            "mode": self.policy.mode,
-            "changes": self.settings.changes,
-            "fail_on_denial": self.settings.fail_on_denial,
-            "layers": [layer.to_json() for layer in self.loaded.layers],
+    def recorded(self) -> ev.RunStarted:
+        """What a later resume or replay starts from. The address is the one without credentials."""
+        info, chosen = self.model.info, self.settings.model
+        address = info.settings.get("base_url")
+        base_url = str(address.value) if address and address.origin == "caller" else None
+        if self.stands_in:
+            chosen = replace(chosen, base_url=chosen.base_url and re.sub(r"(?<=//)[^/]*@|\?.*", "", chosen.base_url))
+        else:
+            chosen = replace(chosen, model=f"{info.provider}/{info.name}", base_url=base_url)
+        settings = {name: getattr(self.settings, name) for name in _KEPT} | {
+            "model": asdict(chosen),
+            "sections": [asdict(section) for section in self.sections],
+            "image": self.box.image.base,
         }
+        layers = [layer.to_json() for layer in self.loaded.layers]
+        return ev.RunStarted(str(self.source.folder), self.policy.mode, layers, settings)
 
-    def policy_digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.recorded()["layers"], sort_keys=True).encode()).hexdigest()
+
+def make_plan(
+    settings: Settings,
+    home: Home,
+    model: Model | None = None,
+    confirm: Callable[[str], bool] | None = None,
+    recorded: ev.RunStarted | None = None,
+    *,
+    replaying_in: Source | None = None,
+) -> Plan:
+    """With `recorded`, that run's settings hold wherever `settings` leaves a choice open."""
+    source = replaying_in or Source.locate(settings.repo or ".")
+    kept = recorded.settings if recorded else {}
+    settings = _over(settings, kept)
+    layers = [Layer.from_json(layer) for layer in recorded.layers] if recorded else None
+    request = replace(policy_request(settings, source), replaying=bool(replaying_in))
+    loaded = load_policy(request, home, confirm=confirm, recorded=layers)
+    sections = callers_sections(settings.instructions, settings.system_prompts)
+    sections = sections or tuple(Section(**section) for section in kept.get("sections", ()))
+    summariser = None
+    if model is None:
+        model = _permitted(choose_model(settings.model, loaded.config), loaded)
+        summariser = _summariser(settings, loaded, model)
+    _check_prices(loaded.policy, model, summariser)
+    key_names, sandbox = key_variables(loaded.config.models), loaded.policy.sandbox
+    secrets = variables.passed(sandbox.pass_env, os.environ, key_names, "sandbox.pass_env")
+    unset = [f"{name} is in sandbox.pass_env but is not set." for name in sandbox.pass_env if name not in secrets]
+    masker = variables.Masker(variables.model_keys(os.environ, key_names) | secrets)
+    box = _box(loaded.policy, secrets, kept.get("image"))
+    return Plan(settings, source, loaded, model, summariser, sections, box, masker, (*loaded.notices, *unset))
 
 
-def make_plan(settings: Settings, home: Home, model: Model | None, confirm: Callable[[str], bool] | None) -> Plan:
-    source = Source.locate(settings.repo)
-    request = PolicyRequest(
+def policy_request(settings: Settings, source: Source) -> PolicyRequest:
+    return PolicyRequest(
         source,
         files=settings.policy_files,
         ref=settings.policy_ref,
@@ -65,27 +105,27 @@ def make_plan(settings: Settings, home: Home, model: Model | None, confirm: Call
         image=settings.image,
         limits=_limits(settings),
     )
-    loaded = load_policy(request, home, confirm=confirm)
-    sections = callers_sections(settings.instructions, settings.system_prompts)
-    model = model or _main_model(settings.model, loaded)
-    summariser = _summariser(settings, loaded, model)
-    _check_prices(loaded.policy, model, summariser)
-    key_names = key_variables(loaded.config.models)
-    wanted = loaded.policy.sandbox.pass_env
-    secrets = variables.passed(wanted, os.environ, key_names, "sandbox.pass_env")
-    unset = [f"{name} is in sandbox.pass_env but is not set." for name in wanted if name not in secrets]
-    masker = variables.Masker(variables.model_keys(os.environ, key_names) | secrets)
-    return Plan(
-        settings,
-        source,
-        loaded,
-        model,
-        summariser,
-        sections,
-        _box(loaded.policy, secrets),
-        masker,
-        (*loaded.notices, *unset),
-    )
+
+
+def choose_model(settings: ModelSettings, config: UserConfig) -> Model:
+    if not (settings.model or os.environ.get("AGENT_BOX_MODEL")):
+        settings = replace(settings, model=config.model, base_url=settings.base_url or config.base_url)
+    return open_model(settings, os.environ, config.models)
+
+
+def _over(settings: Settings, kept: dict[str, Any]) -> Settings:
+    if not kept:
+        return settings
+    model = dict(kept.get("model", {}))
+    if settings.model.model and _provider(settings.model.model) != _provider(model.get("model") or ""):
+        model.pop("base_url", None)  # another provider's key must not go there
+    model |= {name: value for name, value in asdict(settings.model).items() if value is not None}
+    open_choices: dict[str, Any] = {name: kept.get(name) for name in _KEPT if getattr(settings, name) is None}
+    return replace(settings, model=ModelSettings(**model), **open_choices)
+
+
+def _provider(model: str) -> str:
+    return model.partition("/")[0].strip().lower()
 
 
 def _limits(settings: Settings) -> dict[str, float]:
@@ -98,23 +138,16 @@ def _limits(settings: Settings) -> dict[str, float]:
     return {name: value for name, value in limits.items() if value is not None}
 
 
-def _main_model(settings: ModelSettings, loaded: LoadedPolicy) -> Model:
-    if not (settings.model or os.environ.get("AGENT_BOX_MODEL")):
-        settings = replace(settings, model=loaded.config.model, base_url=settings.base_url or loaded.config.base_url)
-    return _open_model(settings, loaded)
-
-
 def _summariser(settings: Settings, loaded: LoadedPolicy, main: Model) -> Model | None:
     name = settings.summary_model or loaded.config.summary_model
     if not name:
         return None
-    same_provider = name.partition("/")[0].lower() == main.info.provider
     configured = None if settings.model.model or os.environ.get("AGENT_BOX_MODEL") else loaded.config.base_url
-    return _open_model(ModelSettings(name, (settings.model.base_url or configured) if same_provider else None), loaded)
+    base_url = (settings.model.base_url or configured) if _provider(name) == main.info.provider else None
+    return _permitted(choose_model(ModelSettings(name, base_url), loaded.config), loaded)
 
 
-def _open_model(settings: ModelSettings, loaded: LoadedPolicy) -> Model:
-    model = open_model(settings, os.environ, loaded.config.models)
+def _permitted(model: Model, loaded: LoadedPolicy) -> Model:
     loaded.check_model(f"{model.info.provider}/{model.info.name}", str(model.info.settings["base_url"].value))
     return model
 
@@ -128,9 +161,9 @@ def _check_prices(policy: Policy, *models: Model | None) -> None:
             )
 
 
-def _box(policy: Policy, secrets: dict[str, str]) -> BoxSpec:
+def _box(policy: Policy, secrets: dict[str, str], recorded_image: str | None) -> BoxSpec:
     sandbox = policy.sandbox
     caps = Caps(sandbox.memory, sandbox.cpus, sandbox.pids, sandbox.runtime)
     options = Options(caps, policy.mode == "read-only", egress.variables(os.environ) | sandbox.env)
-    image = ImageSpec(sandbox.image or os.environ.get("AGENT_BOX_IMAGE") or None)
+    image = ImageSpec(sandbox.image or recorded_image or os.environ.get("AGENT_BOX_IMAGE") or None)
     return BoxSpec(image, options, policy.guarded(), secrets)

@@ -1,4 +1,4 @@
-"""What a caller chooses for a run. Whatever is left as None comes from the policy."""
+"""What a caller chooses for a run."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,13 +8,15 @@ from agent_box.policies.decision import Mode
 from agent_box.runner.model.registry import ModelSettings
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
-    repo: Path = Path()
+    """Whatever is left open comes from the session's recorded settings, the policy, or the defaults."""
+
+    repo: Path | None = None
     mode: Mode | None = None
     model: ModelSettings = field(default_factory=ModelSettings)
     image: str | None = None
-    changes: Literal["apply", "keep"] = "apply"
+    changes: Literal["apply", "keep"] | None = None
     policy_files: tuple[Path, ...] = ()
     policy_ref: str | None = None
     allow: tuple[str, ...] = ()
@@ -27,4 +29,4 @@ class Settings:
     summary_model: str | None = None
     instructions: tuple[Path, ...] = ()
     system_prompts: tuple[Path, ...] = ()
-    fail_on_denial: bool = False
+    fail_on_denial: bool | None = None

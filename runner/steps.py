@@ -33,11 +33,12 @@ _ASK_AGAIN: dict[ev.Failure, tuple[str, str]] = {  # what the user is told, and 
 
 class Steps:
     def __init__(
-        self, record: Record, model: Model, summariser: Model | None = None, retries: int = MAX_RETRIES
+        self, record: Record, model: Model, summariser: Model | None = None, retries: int | None = None
     ) -> None:
         self.model = model
         self.sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
-        self._record, self._summariser, self._max_retries = record, summariser, retries
+        self._record, self.summariser = record, summariser
+        self._max_retries = MAX_RETRIES if retries is None else retries
         self._learnt_window = math.inf  # from an overflow
         self._warned_of_truncation = False
         self.start_turn()
@@ -56,11 +57,11 @@ class Steps:
         await self._count_down()
         history = self._record.history
         summarising = self.summarises()
-        model = self._summariser if summarising and self._summariser else self.model
+        model = self.summariser if summarising and self.summariser else self.model
         attempt = Attempt(self._record, model, "summary" if summarising else "reply")
         try:
             if summarising:
-                summary_room = self._room(model.info.context_window if self._summariser else self.window)
+                summary_room = self._room(model.info.context_window if self.summariser else self.window)
                 reply = await attempt.run(compaction.summary_request(history, summary_room, self._history_room()))
             else:
                 reply = await attempt.run(history.request())

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
 def _from_latin_1(value: object) -> object:
@@ -18,7 +18,7 @@ class Answer(BaseModel):
 
 class Hello(Answer):
     missing: list[str]
-    filled: bool
+    filled: str  # what the marker holds
     empty: bool
 
 
@@ -38,6 +38,11 @@ class Finished(Answer):
     out_of_memory: bool = False
     out_of_processes: bool = False
     killed_strays: bool = False  # what earlier commands left running was killed, to make room for this one
+
+
+class Head(Answer):
+    branch: str = Field(max_length=255)
+    commit: str = Field(pattern="^([0-9a-f]{40,64})?$")
 
 
 class Page(Answer):

@@ -161,7 +161,7 @@ class Container:
             await stream.end()
             await stream.result()
 
-    async def changes(self, take: Callable[[str, str, bytes, bool], None], *, scan: bool) -> None:
+    async def changes(self, take: Callable[[str, str, bytes, bool], None], *, scan: bool) -> answers.Head:
         """Gives `take` each piece of each changed file. It raises ValueError for one that can't be right.
 
         If this fails or is cancelled, the next call reports the same files again.
@@ -174,8 +174,13 @@ class Container:
                         take(*piece)
             except ValueError as error:
                 raise self._channel.fail(f"its guest broke the protocol ({error})") from None
-            await stream.result()
+            head = await self._answer(stream, answers.Head)
         self._report_lost = False
+        return head
+
+    async def head(self) -> answers.Head:
+        """Where git's HEAD points, which `changes` also returns."""
+        return await self._ask("head", answers.Head)
 
     async def _greet(self, options: Options) -> None:
         env = environment.variables(options.read_only, options.env)

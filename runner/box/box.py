@@ -1,23 +1,25 @@
 """A session's sandbox: a container that is started, filled from the checkpoints, and replaced if it dies."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from agent_box.runner.box import transfer
+from agent_box.runner.box import git, transfer
+from agent_box.runner.prompt.facts import tell
 from agent_box.runner.session import events as ev
 from agent_box.runner.session.record import Record
 from agent_box.runner.tasking import whole
-from agent_box.runner.workspace import gitseed
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.tree import Change, reverse
-from agent_box.sandbox.container import FILLED, Capture, Container, Options, Tracking, launch
+from agent_box.sandbox.container import Container, Options, Tracking, launch
 from agent_box.sandbox.egress.proxy import Egress, Judge
 from agent_box.sandbox.engine import Engine, ImageSpec
-from agent_box.sandbox.errors import GuestError, SandboxError
+from agent_box.sandbox.errors import GuestError, SandboxDied, SandboxError
 
 MAX_RESTARTS = 2
-_SEED_SECONDS = 1800
+_REBUILT = (
+    "The sandbox was rebuilt from checkpoints. The repository's files are as they were, but ignored files, "
+    "your commits, the home folder and /outputs may be gone."
+)
 
 
 @dataclass(frozen=True)
@@ -35,38 +37,61 @@ class Box:
     def __init__(self, engine: Engine, record: Record, source: Source | None, spec: BoxSpec) -> None:
         self._engine, self._record, self._source, self._spec = engine, record, source, spec
         self.secrets = spec.secrets
+        self.launched = self.filled = False
         self._egress: Egress | None = None
-        self._started = False
+        self._made_from: tuple[ev.GitSet | None, ev.IgnoreRulesSet | None] = (None, None)
         self._deaths = 0
 
     async def launch(self) -> None:
         """Starts a container. This needs no files, so it can go on while the host reads them."""
+        await self.close()
         session, options = self._record.history.session, replace(self._spec.options, read_only=False)
         self.container = await launch(self._engine, session, self._spec.image, options, self._progress)
-        self._started = True
+        self.launched = True
 
     async def fill(self, *, keep_changes: bool = False) -> None:
         """Makes the workspace what the log says. With `keep_changes`, `changes` reports what differs instead."""
+        record, marker = self._record, self.container.hello.filled
+        assert record.trees.git, "the workspace is opened first"
         try:
             if self.container.hello.empty:
                 await self.container.track(self._tracking(), {})
-                await self.container.put(transfer.tree_files(self._record.store, self._record.trees.current))
+                await self.container.put(transfer.tree_files(record.store, record.trees.current))
             else:
-                await self.container.track(self._tracking(), self._record.trees.current)
-                if not (keep_changes and self.container.hello.filled):
-                    await self.changes(stray := transfer.Report(), scan=True)
-                    await self.place(reverse(stray.changes))
-            if not self.container.hello.filled:
-                await self._seed_git()
+                await self.container.track(self._tracking(), record.trees.current)
+                if not (keep_changes and marker):
+                    await self._restore()
+            if marker != git.fingerprint(record.trees.git):
+                await self._seed(record.trees.git)
             if self._spec.options.read_only:
                 await self._start(read_only=True)
             self._egress = Egress(self.container, self.judge)
             await self._egress.start()
         except GuestError as error:
             raise _cannot("be filled", error) from None
-        self._record.emit(ev.SandboxStarted(self.container.image))
+        self.filled, self._made_from = True, (record.trees.git, record.trees.ignore_event)
+        record.emit(ev.SandboxStarted(self.container.image))
 
-    async def restart(self) -> None:
+    def note_if_rebuilt(self) -> None:
+        """Tells the model, between turns, if the container that was just launched found its volume gone."""
+        if self.container.hello.empty and self._record.history.head:
+            tell(self._record, _REBUILT)
+
+    async def catch_up(self, changes: Sequence[Change]) -> None:
+        """Brings the sandbox in line with what was logged without it, such as the user's edits or an undo."""
+        trees = self._record.trees
+        try:
+            if not self.filled:
+                await self.fill()
+            elif self.container.options.read_only and (changes or self._made_from[0] != trees.git):
+                await self._start(read_only=False)
+                await self.fill()
+            elif not self.container.options.read_only:
+                await self._update(changes)
+        except SandboxDied:
+            await self.restart(keep_changes=False)
+
+    async def restart(self, *, keep_changes: bool = True) -> None:
         """Replaces a dead container. Its files are in the volume, so nothing of them is lost."""
         self._deaths += 1
         death = self.container.death
@@ -75,8 +100,11 @@ class Box:
                 f"{death} That makes {self._deaths} times, so the run was given up; check the engine's memory and logs."
             )
         self._record.emit(ev.Notice(f"{death} Starting another."))
-        await self._start(read_only=False)
-        await self.fill(keep_changes=True)
+        try:
+            await self._start(read_only=False)
+            await self.fill(keep_changes=keep_changes)
+        except SandboxDied:
+            await self.restart(keep_changes=keep_changes)
 
     async def changes(self, report: transfer.Report, *, scan: bool = False) -> None:
         """Adds what changed to `report`. The caller must log each change, or undo it with `place`."""
@@ -96,10 +124,11 @@ class Box:
             raise _cannot("be written", error) from None
 
     async def close(self) -> None:
+        self.filled = False
         if egress := self._egress:
             self._egress = None
             await egress.close()
-        if self._started:
+        if self.launched:
             await self.container.close()
 
     async def _start(self, *, read_only: bool) -> None:
@@ -109,19 +138,30 @@ class Box:
             self._engine, self._record.history.session, self.container.image, options
         )
 
-    async def _seed_git(self) -> None:
-        assert self._record.trees.opened
-        seed = gitseed.GitSeed(**self._record.trees.opened.git)
-        git = await asyncio.to_thread(gitseed.materialise, seed, self._source, self._record.store)
-        await self.container.put(transfer.plain_files(git.files), tracked=False)
-        # Without the workspace's own folders on PATH, where a repo could have put a `git`.
-        script = f"set -e\nPATH=${{PATH#*/.local/bin:}}\n(\n{git.script}\n)\n: > {FILLED}"
-        done = await self.container.run(script, _SEED_SECONDS, Capture(keep=2000))
-        if done.exit_code != 0:
-            said = (done.output.tail or done.output.head).decode(errors="replace").strip()
-            raise SandboxError(
-                f"The sandbox's git repository could not be made ({said}); try an image with a newer git."
-            )
+    async def _update(self, changes: Sequence[Change]) -> None:
+        trees = self._record.trees
+        (seeded, rules), self._made_from = self._made_from, (trees.git, trees.ignore_event)
+        if rules != trees.ignore_event:
+            await self.container.track(self._tracking(), None)
+        await self.place(changes)
+        if trees.git and seeded != trees.git:
+            await self._seed(trees.git)
+        await self._restore_head()
+
+    async def _restore(self) -> None:
+        await self.changes(stray := transfer.Report(), scan=True)
+        await self.place(reverse(stray.changes))
+        await self._restore_head()
+
+    async def _restore_head(self) -> None:
+        logged, actual = self._record.history.head, await self.container.head()
+        if logged and logged.commit and (logged.branch, logged.commit) != (actual.branch, actual.commit):
+            await git.move_head(self.container, logged)
+
+    async def _seed(self, seed: ev.GitSet) -> None:
+        await git.seed(self.container, seed, self._source, self._record.store)
+        head = await self.container.head()
+        self._record.emit(ev.HeadMoved("user", head.branch, head.commit))
 
     def _tracking(self) -> Tracking:
         trees = self._record.trees

@@ -10,6 +10,7 @@ from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.store import CHUNK_BYTES, BlobWriter, Store
 from agent_box.runner.workspace.tree import Change, Entry, Kind, Tree
+from agent_box.sandbox.answers import Head
 from agent_box.sandbox.container import Container, File
 
 LIMITS = {"files": limits.MAX_FILES, "bytes": limits.MAX_WORKSPACE_BYTES, "file_bytes": limits.MAX_FILE_BYTES}
@@ -21,13 +22,14 @@ class Report:
 
     changes: list[Change] = field(default_factory=list)
     oversize: list[str] = field(default_factory=list)  # changed, but past the limits of a checkpoint
+    head: Head | None = None
 
 
 async def receive(container: Container, store: Store, tree: Tree, report: Report, *, scan: bool) -> None:
     """Adds to `report` what changed since the guest last said. The content is put in the store."""
     receiver = _Receiver(store)
     try:
-        await container.changes(receiver.take, scan=scan)
+        report.head = await container.changes(receiver.take, scan=scan)
     finally:
         receiver.abort()
     entries = {change.path: change.after for change in report.changes} | receiver.entries

@@ -6,8 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from agent_box.runner.api import Session
 from agent_box.runner.cli.flags import Format
-from agent_box.runner.cli.running import drive
+from agent_box.runner.cli.running import Front
 from agent_box.runner.model.scripted import ScriptedModel, ScriptedReply, call, say
 from agent_box.runner.model.types import Request, ToolResult
 from agent_box.runner.settings import Settings
@@ -64,8 +65,10 @@ def run_demo(image: str | None, output: Format) -> int:
     with tempfile.TemporaryDirectory(prefix="agent-box-demo-") as folder:
         for name, content in FILES.items():
             Path(folder, name).write_text(content)
-        settings = Settings(Path(folder), "auto", image=image)
-        code = asyncio.run(drive(settings, PROMPT, output, model=script(), remove=True))
+        settings = Settings(repo=Path(folder), mode="auto", image=image)
+        front = Front(output, model=script())
+        session = Session.create(settings, front.hooks)
+        code = asyncio.run(front.drive(session, lambda: session.turn(PROMPT), remove=True))
         fixed = Path(folder, "stats.py").read_text().splitlines()
     if code == 0:
         diff = difflib.unified_diff(FILES["stats.py"].splitlines(), fixed, "stats.py", "stats.py", lineterm="")

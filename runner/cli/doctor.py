@@ -8,9 +8,11 @@ import shutil
 import sys
 from pathlib import Path
 
+from agent_box.runner.config.policy import user_config
 from agent_box.runner.errors import UsageError
 from agent_box.runner.home import Home
-from agent_box.runner.model.registry import ModelSettings, open_model
+from agent_box.runner.model.registry import ModelSettings
+from agent_box.runner.plan import choose_model
 from agent_box.runner.ui.safe import stripped
 from agent_box.runner.workspace.git import git_text
 from agent_box.sandbox.container import Capture, Container, Options, launch
@@ -37,7 +39,7 @@ def run_doctor(image: str | None, model: str | None, base_url: str | None) -> in
         _say("FAIL", "host", str(error))
         return 2
     try:
-        info = open_model(ModelSettings(model, base_url), os.environ).info
+        info = choose_model(ModelSettings(model, base_url), user_config()).info
         _say("ok", "model", f"{info.provider}/{info.name} at {info.settings['base_url'].value} (not contacted)")
     except UsageError as error:
         _say("note", "model", str(error))

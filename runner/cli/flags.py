@@ -7,7 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from typer import Option
+from typer import Argument, Option
 
 
 class Mode(StrEnum):
@@ -27,7 +27,10 @@ class Format(StrEnum):
     JSON = "json"
 
 
-Repo = Annotated[Path, Option(metavar="DIR", help="A git repo, a folder inside one, or a plain folder.")]
+_REPO = Option(metavar="DIR", help="A git repo, a folder inside one, or a plain folder.")
+Repo = Annotated[Path, _REPO]
+AnyRepo = Annotated[Path | None, _REPO]  # for commands that know one already
+Id = Annotated[str, Argument(metavar="ID", help="A session's id, a unique prefix of one, or `last`.")]
 Image = Annotated[str | None, Option(metavar="NAME", help="The sandbox's image. Also AGENT_BOX_IMAGE.")]
 ModelName = Annotated[str | None, Option(metavar="PROVIDER/NAME", help="Default: the provider whose key is set.")]
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="The provider's address, ending in /v1 or its like.")]
@@ -43,12 +46,12 @@ def _file(text: str) -> Any:
 
 
 class RunFlags(NamedTuple):
-    repo: Repo = Path()
+    repo: AnyRepo = None
     mode: Annotated[Mode | None, Option(help="What the agent may do without asking. Default: ask.")] = None
     model: ModelName = None
     base_url: BaseUrl = None
     image: Image = None
-    changes: Annotated[Changes, Option(help="Put changes in the working tree, or keep them.")] = Changes.APPLY
+    changes: Annotated[Changes | None, Option(help="Where changes go. Default: apply, to the working tree.")] = None
     output: Output = Format.TEXT
     policy: Annotated[list[Path] | None, _file("A policy to use in place of the repo's. Repeatable.")] = None
     policy_ref: Annotated[str | None, Option(metavar="REF", help="Read the repo's policy from this git ref.")] = None

@@ -9,8 +9,9 @@ import typer
 from agent_box import __version__
 from agent_box.policies.errors import PolicyError
 from agent_box.runner.cli import flags as f
+from agent_box.runner.cli.changes import register as register_change_commands
 from agent_box.runner.cli.policy import register as register_policy_commands
-from agent_box.runner.errors import UsageError, explain_os_error
+from agent_box.runner.errors import Conflict, UsageError, explain_os_error
 from agent_box.sandbox.errors import SandboxError
 
 app = typer.Typer(
@@ -34,6 +35,9 @@ def _root(
     ] = False,
 ) -> None:
     """Hand a repo to a coding agent without handing over the machine."""
+    from agent_box.runner.cli.changes import finish_interrupted_applies
+
+    finish_interrupted_applies()
 
 
 @app.command()
@@ -47,6 +51,37 @@ def run(
     from agent_box.runner.cli.running import run_prompt
 
     raise typer.Exit(run_prompt(" ".join(prompt), flags))
+
+
+@app.command()
+@f.with_run_flags
+def resume(
+    session: f.Id,
+    prompt: Annotated[list[str] | None, typer.Argument(help="The next message, or - for standard input.")] = None,
+    *,
+    flags: f.RunFlags,
+) -> None:
+    """Go on with a session, under its recorded settings unless a flag overrides them."""
+    from agent_box.runner.cli.running import run_prompt
+
+    raise typer.Exit(run_prompt(" ".join(prompt or ()), flags, session))
+
+
+@app.command()
+@f.with_run_flags
+def replay(
+    recording: Annotated[str, typer.Argument(metavar="ID|BUNDLE", help="A session, or a file from `export`.")],
+    strict: Annotated[bool, typer.Option("--strict", help="Diverge on any difference in output too.")] = False,
+    live_from: Annotated[
+        int | None, typer.Option(min=1, metavar="STEP", help="Let the model answer from here.")
+    ] = None,
+    *,
+    flags: f.RunFlags,
+) -> None:
+    """Run a session's recorded replies against real tools, and name the first difference."""
+    from agent_box.runner.cli.running import run_replay
+
+    raise typer.Exit(run_replay(recording, flags, strict, live_from))
 
 
 @app.command()
@@ -65,6 +100,7 @@ def doctor(image: f.Image = None, model: f.ModelName = None, base_url: f.BaseUrl
     raise typer.Exit(run_doctor(image, model, base_url))
 
 
+register_change_commands(app)
 register_policy_commands(app)
 
 
@@ -75,6 +111,8 @@ def main() -> None:
         app(prog_name="agent-box")
     except (UsageError, PolicyError) as error:
         _fail(str(error), 2)
+    except Conflict as error:
+        _fail(str(error), 8)
     except SandboxError as error:
         _fail(str(error), 7)
     except OSError as error:

@@ -2,19 +2,21 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any
 
-from agent_box.runner.api import Session
+from agent_box.policies.errors import PolicyError
+from agent_box.runner.api import Hooks, Session
 from agent_box.runner.approval import Approver
-from agent_box.runner.cli.flags import Format, RunFlags
+from agent_box.runner.cli.flags import Changes, Format, RunFlags
 from agent_box.runner.errors import UsageError
 from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.model.types import Model
 from agent_box.runner.session import events as ev
-from agent_box.runner.session.log import to_json
 from agent_box.runner.settings import Settings
 from agent_box.runner.ui.plain import PlainProgress
 from agent_box.runner.ui.safe import emit
@@ -26,9 +28,23 @@ EXIT_CODES: dict[ev.Status, int] = {
 }  # fmt: skip
 
 
-def run_prompt(prompt: str, flags: RunFlags) -> int:
-    text = _read_prompt(prompt)
-    return asyncio.run(drive(_settings(flags), text, flags.output, approver=_approver(stdin_used=prompt == "-")))
+def run_prompt(prompt: str, flags: RunFlags, resume: str | None = None) -> int:
+    """An empty prompt, on a resume, goes on with the turn that was cut short."""
+    text = _read_prompt(prompt) if prompt or not resume else None
+    front = Front(flags.output, approver=_approver(stdin_used=prompt == "-"))
+    settings = _settings(flags)
+    session = Session.resume(resume, settings, front.hooks) if resume else Session.create(settings, front.hooks)
+    return asyncio.run(front.drive(session, lambda: session.turn(text), fresh=not resume))
+
+
+def run_replay(name: str, flags: RunFlags, strict: bool, live_from: int | None) -> int:
+    from agent_box.runner.replay.opening import open_replay
+
+    if flags.changes not in (None, Changes.KEEP):
+        raise UsageError("A replay never touches the working tree; leave out --changes, and `apply` it afterwards.")
+    front = Front(flags.output)
+    session, player = open_replay(name, _settings(flags), front.hooks, strict=strict, live_from=live_from)
+    return asyncio.run(front.drive(session, player.play, result=player.result))
 
 
 def _settings(flags: RunFlags) -> Settings:
@@ -39,7 +55,7 @@ def _settings(flags: RunFlags) -> Settings:
             flags.model, flags.base_url, flags.context_window, flags.max_output_tokens, flags.reasoning
         ),
         image=flags.image,
-        changes=flags.changes.value,
+        changes=flags.changes.value if flags.changes else None,
         policy_files=tuple(flags.policy or ()),
         policy_ref=flags.policy_ref,
         allow=tuple(flags.allow or ()),
@@ -52,43 +68,53 @@ def _settings(flags: RunFlags) -> Settings:
         summary_model=flags.summary_model,
         instructions=tuple(flags.instructions or ()),
         system_prompts=tuple(flags.system_prompt or ()),
-        fail_on_denial=flags.fail_on_denial,
+        fail_on_denial=flags.fail_on_denial or None,
     )
 
 
-async def drive(
-    settings: Settings,
-    prompt: str,
-    output: Format,
-    *,
-    model: Model | None = None,
-    approver: Approver | None = None,
-    remove: bool = False,
-) -> int:
-    on_screen = output is Format.TEXT and sys.stderr.isatty()
-    progress = PlainProgress(sys.stderr, quiet=output is not Format.TEXT, stream=on_screen)
-    session = Session(settings, model=model, approver=approver, subscribers=[progress], confirm=_confirm())
-    turn = asyncio.create_task(session.turn(prompt))
-    with _cancel_on_signals(turn) as received:
-        try:
-            with contextlib.suppress(asyncio.CancelledError):
-                await turn
-        except UsageError:
-            remove = True
-            raise
-        finally:
-            await session.close(remove=remove)
-    result = session.result()
-    if output is Format.JSON:
-        emit(to_json(result), sys.stdout)
-    elif result.text and not (on_screen and sys.stdout.isatty()):
-        emit(result.text, sys.stdout)
-    progress.summary(result)
-    return 128 + received[0] if result.status == "interrupted" and received else EXIT_CODES[result.status]
+class Front:
+    """What a command puts around a session."""
+
+    def __init__(self, output: Format, *, model: Model | None = None, approver: Approver | None = None) -> None:
+        self._output = output
+        self._on_screen = output is Format.TEXT and sys.stderr.isatty()
+        self._progress = PlainProgress(sys.stderr, quiet=output is not Format.TEXT, stream=self._on_screen)
+        self.hooks = Hooks(model, approver, [self._progress], _confirm())
+
+    async def drive(
+        self,
+        session: Session,
+        work: Callable[[], Coroutine[Any, Any, object]],
+        *,
+        result: Callable[[], ev.Result] | None = None,
+        fresh: bool = True,
+        remove: bool = False,
+    ) -> int:
+        """Returns the exit code. A `fresh` session whose input is refused is removed."""
+        task = asyncio.create_task(work())
+        with _cancel_on_signals(task) as received:
+            try:
+                with contextlib.suppress(asyncio.CancelledError):
+                    await task
+            except (UsageError, PolicyError):
+                remove = remove or (fresh and not session.record.history.step)
+                raise
+            finally:
+                await session.close(remove=remove)
+        ending = (result or session.result)()
+        self._report(ending)
+        return 128 + received[0] if ending.status == "interrupted" and received else EXIT_CODES[ending.status]
+
+    def _report(self, result: ev.Result) -> None:
+        if self._output is Format.JSON:
+            emit(json.dumps(result.as_json()), sys.stdout)
+        elif result.text and not (self._on_screen and sys.stdout.isatty()):
+            emit(result.text, sys.stdout)
+        self._progress.summary(result)
 
 
 @contextlib.contextmanager
-def _cancel_on_signals(task: asyncio.Task[ev.Result]) -> Iterator[list[int]]:
+def _cancel_on_signals(task: asyncio.Task[object]) -> Iterator[list[int]]:
     loop = asyncio.get_running_loop()
     received: list[int] = []
 

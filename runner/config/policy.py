@@ -44,6 +44,7 @@ class PolicyRequest:
     setup: Sequence[str] = ()
     image: str | None = None
     limits: Mapping[str, float] = field(default_factory=dict)  # by the names in `Limits`
+    replaying: bool = False  # whether the recorded "always" rules stand, and not today's
 
 
 @dataclass(frozen=True)
@@ -129,9 +130,11 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     source = request.source
     files = RepoFiles(source) if request.ref is None else RefFiles(source, request.ref)
     user, config = _user(source)
-    replaced = {"organisation", "saved"} | ({"project"} if request.files or request.ref is not None else set())
+    saved = None if request.replaying else saved_layer(home, source)
+    replaced = {"organisation"} if request.replaying else {"organisation", "saved"}
+    replaced |= {"project"} if request.files or request.ref is not None else set()
     kept = [DEFAULT, user] if recorded is None else [layer for layer in recorded if layer.kind not in replaced]
-    layers = [layer for layer in (*kept, *_organisation(source), saved_layer(home, source)) if layer]
+    layers = [layer for layer in (*kept, *_organisation(source), saved) if layer]
     untrusted = None
     if request.files:
         layers += [_given(Path(path), source) for path in request.files]
@@ -146,6 +149,15 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     return LoadedPolicy(
         combine(layers), tuple(layers), config, tuple(overruled(layers)), untrusted, files, source, home
     )
+
+
+def own_layers(source: Source) -> list[Layer]:
+    """The preset and the user's config."""
+    return [layer for layer in (DEFAULT, _user(source)[0]) if layer]
+
+
+def user_config() -> UserConfig:
+    return _user(Source(Path.cwd(), None))[1]
 
 
 def project_widenings(project: Sequence[Layer], below: Sequence[Layer]) -> list[str]:

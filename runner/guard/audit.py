@@ -1,15 +1,19 @@
 """The organisation's audit log: who ran what under which policy, and each decision. It holds no file's content."""
 
+import contextlib
 import getpass
+import hashlib
 import json
 import os
 import re
 import socket
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
 from agent_box.runner.errors import UsageError
 from agent_box.runner.phrases import shorten
+from agent_box.runner.plan import Plan
 from agent_box.runner.session import events as ev
 
 FORMAT = 1
@@ -19,6 +23,23 @@ _CONTENT = (
     r"""()(?:'[^']*'?|"(?:[^"\\]|\\.)*+"?)""",
     r"(\b(?:echo|printf) |<<< ?)(?:[^;&|>\n\\]|\\.)*+",
 )
+
+
+@contextlib.contextmanager
+def audit_logs(plan: Plan, session: str) -> Iterator[list["AuditLog"]]:
+    """Each log that the organisation names, opened, with the run's entry written."""
+    with contextlib.ExitStack() as files:
+        paths = plan.loaded.audit_logs
+        logs = [files.enter_context(contextlib.closing(AuditLog(path, session, plan.source.folder))) for path in paths]
+        for log in logs:
+            log.started(
+                commit=plan.source.head(),
+                policy=hashlib.sha256(json.dumps(plan.recorded().layers, sort_keys=True).encode()).hexdigest(),
+                policies=[layer.name for layer in plan.loaded.layers],
+                mode=plan.policy.mode,
+                model=f"{plan.model.info.provider}/{plan.model.info.name}",
+            )
+        yield logs
 
 
 class AuditLog:

@@ -19,14 +19,16 @@ class Budget:
     def __init__(self, limits: Limits, tally: Tally) -> None:
         self._limits, self._tally = limits, tally
         self._seconds = 0.0
+        self._before = tally.steps, tally.budget_tokens, tally.cost_usd or 0  # such as a replay's recorded steps
 
     def spent(self) -> ev.TurnFinished | None:
         limits, tally = self._limits, self._tally
-        if tally.steps >= limits.steps:
+        steps, tokens, cost = self._before
+        if tally.steps - steps >= limits.steps:
             return _reached(count(limits.steps, "step"), "--max-steps")
-        if limits.tokens and tally.budget_tokens >= limits.tokens:
+        if limits.tokens and tally.budget_tokens - tokens >= limits.tokens:
             return _reached(count(limits.tokens, "token"), "--token-budget")
-        if limits.cost_usd and (tally.cost_usd or 0) >= limits.cost_usd:
+        if limits.cost_usd and (tally.cost_usd or 0) - cost >= limits.cost_usd:
             return _reached(f"${limits.cost_usd:g}", "--cost-budget")
         return None
 

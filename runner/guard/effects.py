@@ -48,6 +48,9 @@ class Effects:
 
     async def _fetch(self, scan: bool) -> None:
         await self._box.changes(self._unsettled, scan=scan)
+        head, logged = self._unsettled.head, self._record.history.head
+        if head and logged and (head.branch, head.commit) != (logged.branch, logged.commit):
+            self._record.emit(ev.HeadMoved("agent", head.branch, head.commit))
 
     def _contested(self, changes: Sequence[Change], approved: Collection[str]) -> list[tuple[Decision, list[Change]]]:
         groups: dict[str, tuple[Decision, list[Change]]] = {}

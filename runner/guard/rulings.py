@@ -18,7 +18,7 @@ class Rulings:
         self, record: Record, policy: Policy, approver: Approver | None, save: Callable[[Sequence[str]], object]
     ) -> None:
         self.policy, self.approver = policy, approver
-        self._record, self._save = record, save
+        self._record, self.save = record, save
         self._asking = asyncio.Lock()  # a background process may want a host while a call is being asked about
 
     async def settle(self, decision: Decision, question: Question) -> ev.Decided:
@@ -31,19 +31,20 @@ class Rulings:
         return decided
 
     async def _ask(self, decided: ev.Decided, question: Question) -> ev.Decided:
-        if self.approver is None:
+        answer, mask = None, self._record.mask
+        if self.approver:
+            async with self._asking:
+                shown = replace(question, target=mask(question.target), diff=question.diff and mask(question.diff))
+                answer = await self.approver.approve(shown)
+        if answer is None:
             reason = f"it needs approval ({decided.reason}), and there is no terminal to ask at"
             fix = f"; --allow {shlex.quote(question.always[0])} would permit it" if len(question.always) == 1 else ""
             return replace(decided, answer="unavailable", reason=reason + fix * (question.tool != "net"))
-        mask = self._record.mask
-        async with self._asking:
-            shown = replace(question, target=mask(question.target), diff=question.diff and mask(question.diff))
-            answer = await self.approver.approve(shown)
         if not answer.allowed:
             return replace(decided, answer="no", reason="the user said no" + (answer.reason and f": {answer.reason}"))
         if not (answer.always and question.always):
             return replace(decided, answer="yes")
         rules = [parse_rule(text, "allow", "your saved approvals", [question.tool]) for text in question.always]
         self.policy = self.policy.with_rules(rules)
-        self._save(question.always)
+        self.save(question.always)
         return replace(decided, answer="yes", saved=question.always)

@@ -21,16 +21,18 @@ class Briefing:
     def __init__(self, record: Record, sections: Sequence[Section]) -> None:
         self._record, self._sections = record, sections
 
-    def start_turn(self, model: ModelInfo, tools: tuple[ToolSpec, ...], mode: Mode, branch: str | None) -> None:
-        record = self._record
-        room = model.context_window * BYTES_PER_TOKEN // 8
-        instructions = record.mask(repo_instructions(record.store, record.trees.current, room))
-        old = record.history.header
-        first = old.instructions if old else instructions  # a change is told as a fact, so that the prompt stays fixed
+    def set_header(self, model: ModelInfo, tools: tuple[ToolSpec, ...]) -> ev.HeaderSet:
+        record, old = self._record, self._record.history.header
+        first = old.instructions if old else self._instructions(model)  # a change is told as a fact
         system = record.mask(system_prompt(self._sections, [tool.name for tool in tools], first))
         header = ev.HeaderSet(model.provider, model.name, system, tools, dict(model.settings), first)
         if header != old:
             record.emit(header)
+        return header
+
+    def start_turn(self, model: ModelInfo, tools: tuple[ToolSpec, ...], mode: Mode, branch: str | None) -> None:
+        record, header, instructions = self._record, self.set_header(model, tools), self._instructions(model)
+        first, system = header.instructions, header.system
         facts = {"Date": _today(), "Mode": MODES[mode]}
         if branch or _BRANCH in record.history.facts:
             facts[_BRANCH] = branch or "none"
@@ -40,6 +42,10 @@ class Briefing:
 
     def before_step(self) -> None:
         state_facts(self._record, {"Date": _today()})
+
+    def _instructions(self, model: ModelInfo) -> str:
+        room = model.context_window * BYTES_PER_TOKEN // 8
+        return self._record.mask(repo_instructions(self._record.store, self._record.trees.current, room))
 
 
 def _today() -> str:

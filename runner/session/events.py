@@ -1,12 +1,13 @@
 """Everything that can happen in a session. The log holds these, and all else is derived from them."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from agent_box.runner.model.types import AssistantMessage, Chunk, Setting, ToolSpec, Usage
 from agent_box.runner.workspace.tree import Change
 
 FORMAT = 1
+TITLE_CHARACTERS = 200
 
 Status = Literal[
     "completed", "failed", "diverged", "blocked", "limit", "loop",
@@ -26,6 +27,8 @@ class SessionStarted:
     version: str
     session: str
     repo: str
+    store: str  # the name of the store that holds its files
+    replays: str | None = None  # the session that this one is a replay of
     type: Literal["session_started"] = "session_started"
 
 
@@ -33,7 +36,10 @@ class SessionStarted:
 class RunStarted:
     """One invocation, with the settings that it runs under."""
 
-    settings: dict[str, Any]
+    repo: str
+    mode: str
+    layers: list[dict[str, Any]]  # of the policy
+    settings: dict[str, Any]  # the rest
     type: Literal["run_started"] = "run_started"
 
 
@@ -42,8 +48,27 @@ class WorkspaceOpened:
     """The files that the session starts with."""
 
     tree: str  # a digest in the repo's store
-    git: dict[str, Any]  # how to make the sandbox's .git
     type: Literal["workspace_opened"] = "workspace_opened"
+
+
+@dataclass(frozen=True)
+class GitSet:
+    """How to make the sandbox's .git."""
+
+    seed: dict[str, Any]
+    hidden: tuple[str, ...] = ()  # the patterns of the paths that it must not hold
+    files: dict[str, str] = field(default_factory=dict)  # its history, by digest, if that came in a bundle
+    type: Literal["git_set"] = "git_set"
+
+
+@dataclass(frozen=True)
+class HeadMoved:
+    """The sandbox's git HEAD. Either part may be empty."""
+
+    who: Who
+    branch: str
+    commit: str
+    type: Literal["head_moved"] = "head_moved"
 
 
 @dataclass(frozen=True)
@@ -61,6 +86,7 @@ class SandboxStarted:
 
 @dataclass(frozen=True)
 class TurnStarted:
+    title: str = ""  # the start of the prompt, for listings
     type: Literal["turn_started"] = "turn_started"
 
 
@@ -171,6 +197,7 @@ class CallFinished:
     is_error: bool = False
     exit_code: int | None = None
     output: str | None = None  # the managed file, if there is one
+    interrupted: bool = False  # whether it never ran to its end, so that a replay can't hold it to one
     type: Literal["call_finished"] = "call_finished"
 
 
@@ -193,6 +220,15 @@ class Applied:
 
 
 @dataclass(frozen=True)
+class Undone:
+    to: int  # the step at whose end the session now stands
+    changes: tuple[Change, ...]  # to the sandbox's files
+    shared: tuple[Change, ...] = ()  # those that take back what was applied
+    writes: tuple[Change, ...] = ()  # what that did to the working tree, after merging
+    type: Literal["undone"] = "undone"
+
+
+@dataclass(frozen=True)
 class Notice:
     """Something that the user should know."""
 
@@ -211,6 +247,8 @@ Event = (
     SessionStarted
     | RunStarted
     | WorkspaceOpened
+    | GitSet
+    | HeadMoved
     | IgnoreRulesSet
     | SandboxStarted
     | TurnStarted
@@ -225,6 +263,7 @@ Event = (
     | CallFinished
     | FilesChanged
     | Applied
+    | Undone
     | Notice
     | TurnFinished
 )
@@ -274,6 +313,12 @@ class Tokens:
 
 
 @dataclass(frozen=True)
+class Divergence:
+    step: int
+    what: str
+
+
+@dataclass(frozen=True)
 class Result:
     """What one invocation came to."""
 
@@ -286,3 +331,12 @@ class Result:
     cost_usd: float | None = None
     changed_files: tuple[str, ...] = ()
     denials: tuple[Denial, ...] = ()
+    replayed: bool = False
+    divergence: Divergence | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        """Without the fields that don't apply."""
+        fields = asdict(self)
+        if not fields.pop("replayed"):
+            del fields["divergence"]
+        return fields

@@ -16,6 +16,7 @@ class History:
         self.header: ev.HeaderSet | None = None
         self.messages: list[Message] = []
         self.step = 0
+        self.head: ev.HeadMoved | None = None
         self.unanswered: list[ToolCall] = []
         self.running: ev.CallStarted | None = None  # the first unanswered call, once it has started
         # What outlives a compaction.
@@ -45,6 +46,8 @@ class History:
                 self._measure(event.usage.input_tokens)
                 self._add(event.message)
                 self.unanswered = list(event.message.calls)
+            case ev.HeadMoved():
+                self.head = event
             case ev.CallStarted():
                 self.running = event
             case ev.CallFinished():

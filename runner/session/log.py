@@ -3,15 +3,18 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter
 
 from agent_box.runner.errors import UsageError
-from agent_box.runner.session.events import FORMAT, Event
+from agent_box.runner.session.events import FORMAT, Event, SessionStarted
+
+# Ends a line whose write was cut short, so that the repair too is an append. Readers skip such a line.
+TORN = b" <torn>\n"
 
 
 def to_json(value: object, **first: object) -> str:
@@ -21,27 +24,59 @@ def to_json(value: object, **first: object) -> str:
 
 class LogWriter:
     def __init__(self, path: Path) -> None:
-        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._path = path
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        self._torn = self._ends_mid_line()
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._fd).st_size
 
     def append(self, event: Event) -> None:
-        line = (to_json(event, type=event.type, time=round(time.time(), 3)) + "\n").encode()
-        while line:
-            line = line[os.write(self._fd, line) :]
+        line = TORN * self._torn + (to_json(event, type=event.type, time=round(time.time(), 3)) + "\n").encode()
+        try:
+            while line:
+                line = line[os.write(self._fd, line) :]
+            self._torn = False
+        except OSError as error:
+            self._torn = self._ends_mid_line()
+            raise OSError(error.errno, error.strerror, str(self._path)) from None
 
     def close(self) -> None:
         os.close(self._fd)
 
+    def _ends_mid_line(self) -> bool:
+        return self.size > 0 and os.pread(self._fd, 1, self.size - 1) != b"\n"
+
 
 def read_log(path: Path) -> Iterator[Event]:
     with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                fields = json.loads(line)
-                if number == 1 and fields["format"] > FORMAT:
-                    raise UsageError(f"{path} is from a newer agent-box; upgrade to open it.")
-                yield _adapter().validate_python(fields)
-            except (ValueError, LookupError, TypeError, ValidationError):
-                raise UsageError(f"{path}:{number} is damaged; remove the session, or restore that line.") from None
+        yield from (event for _, event in parse_log(lines, str(path)))
+
+
+def parse_log(lines: Iterable[bytes], name: str) -> Iterator[tuple[float, Event]]:
+    """Each event with its time. Raises `UsageError`, naming the line, for anything but a torn write."""
+    started = False
+    for number, line in enumerate(lines, 1):
+        if not line.endswith(b"\n") or line.endswith(TORN):
+            continue
+        try:
+            fields = json.loads(line)
+            if not started and fields["format"] > FORMAT:
+                raise UsageError(f"{name} is in format {fields['format']}, from a newer agent-box; upgrade to open it.")
+            when, event = float(fields.get("time", 0)), parse_event(fields)
+            if started == isinstance(event, SessionStarted):
+                raise ValueError("a log starts with its one session_started")
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise UsageError(f"{name}:{number} is damaged; restore that line, or remove the session.") from None
+        started = True
+        yield when, event
+    if not started:
+        raise UsageError(f"{name}:1 is damaged, since the log is empty; remove the session.")
+
+
+def parse_event(fields: object) -> Event:
+    return _adapter().validate_python(fields)
 
 
 @cache

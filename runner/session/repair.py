@@ -14,4 +14,4 @@ def answer_open_calls(record: Record) -> None:
     history = record.history
     while history.unanswered:
         text = OUTCOME_UNKNOWN if history.running else NEVER_STARTED
-        record.emit(ev.CallFinished(history.step, history.unanswered[0].id, text, is_error=True))
+        record.emit(ev.CallFinished(history.step, history.unanswered[0].id, text, is_error=True, interrupted=True))

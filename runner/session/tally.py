@@ -2,12 +2,11 @@
 
 from agent_box.runner.model.types import Usage
 from agent_box.runner.session import events as ev
-from agent_box.runner.session.history import History
+from agent_box.runner.workspace.tree import Entry
 
 
 class Tally:
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self) -> None:
         self.budget_tokens = 0  # with our own guess for each reply that came without a count
         self.steps = 0
         self.tokens = ev.Tokens()
@@ -17,8 +16,9 @@ class Tally:
         self.denials: list[ev.Denial] = []
         self.blocked_on: ev.Decided | None = None  # this turn's first call that nobody was there to approve
         self.applied: set[str] = set()
+        self._before: dict[str, Entry | None] = {}  # of each applied path, when the invocation began
 
-    def take(self, event: ev.Event) -> None:
+    def take(self, event: ev.Event, guessed_tokens: int) -> None:
         match event:
             case ev.TurnStarted():
                 self.blocked_on = None
@@ -29,7 +29,7 @@ class Tally:
             case ev.ModelReplied():
                 self.text = event.message.text
                 self._count(event.usage)
-                self.budget_tokens += 0 if event.usage.input_tokens else self._history.guessed_tokens
+                self.budget_tokens += 0 if event.usage.input_tokens else guessed_tokens
             case ev.StepFailed() | ev.Compacted():
                 self._count(event.usage)
             case ev.Decided() if not event.allowed:
@@ -38,7 +38,10 @@ class Tally:
                     event.answer == "unavailable" and event.tool != "net"
                 ):  # programs try many hosts that they can do without
                     self.blocked_on = self.blocked_on or event
+            case ev.Undone():
+                self.applied.difference_update(c.path for c in event.shared if c.after == self._before.get(c.path))
             case ev.Applied():
+                self._before = {change.path: change.before for change in event.changes} | self._before
                 self.applied.update(change.path for change in event.changes)
 
     def _count(self, usage: Usage) -> None:

@@ -1,8 +1,11 @@
 """The checkpoints, derived from the log and the store."""
 
 import json
+from collections.abc import Iterable, Sequence
+from typing import Self
 
 from agent_box.runner.session import events as ev
+from agent_box.runner.workspace.merge import merge_changes
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Tree, advance, differences
 
@@ -10,23 +13,33 @@ from agent_box.runner.workspace.tree import Change, Tree, advance, differences
 class Trees:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.opened: ev.WorkspaceOpened | None = None
+        self.opened = False
+        self.git: ev.GitSet | None = None
         self.ignore_event: ev.IgnoreRulesSet | None = None
         self.current: Tree = {}  # the sandbox's files
         self.shared: Tree = {}  # what the sandbox and the working tree last had in common: the base of merges both ways
         self.step_changes: list[Change] = []
 
+    @classmethod
+    def of(cls, store: Store, events: Iterable[ev.Event]) -> Self:
+        trees = cls(store)
+        for event in events:
+            trees.take(event)
+        return trees
+
     def take(self, event: ev.Event) -> None:
         match event:
             case ev.WorkspaceOpened():
-                self.opened = event
+                self.opened = True
                 self.current = self._store.get_tree(event.tree)
                 self.shared = dict(self.current)
+            case ev.GitSet():
+                self.git = event
             case ev.IgnoreRulesSet():
                 self.ignore_event = event
             case ev.StepStarted():
                 self.step_changes = []
-            case ev.FilesChanged():
+            case ev.FilesChanged() | ev.Undone():
                 self.step_changes += event.changes
                 advance(self.current, event.changes)
                 advance(self.shared, event.shared)
@@ -39,3 +52,17 @@ class Trees:
     def pending(self) -> list[Change]:
         """The agent's changes that have not reached the working tree."""
         return differences(self.shared, self.current)
+
+
+def agents_changes(store: Store, events: Sequence[ev.Event]) -> list[Change]:
+    """All that the agent changed in the session, applied or not, against the start plus the user's own edits."""
+    trees, base = Trees(store), Tree()
+    for event in events:
+        trees.take(event)
+        if isinstance(event, ev.WorkspaceOpened):
+            base = dict(trees.current)
+        elif isinstance(event, ev.FilesChanged) and event.shared:
+            # An edit of lines that the agent wrote can't be told apart from the agent's work, and is left with it.
+            merged, conflicts = merge_changes(store, event.shared, base)
+            advance(base, (change for change in merged if change.path not in conflicts))
+    return differences(base, trees.current)

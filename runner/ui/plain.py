@@ -61,6 +61,9 @@ class PlainProgress:
                 self._line(f"Changed {count(len(applied), 'file')}: {some(applied, 10)}")
             if kept:
                 self._line(f"Kept in the session, not applied: {some(kept, 10)}")
+                self._line(f"Next: agent-box diff {result.session}, then agent-box apply {result.session}")
+            if result.replayed and result.status == "completed":
+                self._line("No divergence from the recording.")
             if result.denials:
                 self._line(f"Denied: {some([f'{each.tool}({each.target})' for each in result.denials])}")
             tokens = f"{result.usage.input_tokens:,} tokens in, {result.usage.output_tokens:,} out"
@@ -68,6 +71,9 @@ class PlainProgress:
             self._line(f"Session {result.session}: {result.status}, {count(result.steps, 'step')}, {tokens}")
         if result.error:
             self._line(f"agent-box: {result.error}")
+        if result.divergence and not self._quiet:
+            for line in result.divergence.what.split("\n")[1:]:
+                self._line(f"  {line}")
 
     def _result(self, lines: list[str]) -> None:
         if len(lines) > _RESULT_LINES + 1:
@@ -86,3 +92,10 @@ class PlainProgress:
         if self._mid_line:
             emit("", self._out)
         self._mid_line = False
+
+
+def describe_undo(undone: ev.Undone) -> str:
+    where = f"the end of step {undone.to}" if undone.to else "the start"
+    restored = [change.path for change in undone.writes]
+    tree = f"Restored in the working tree: {some(restored, 10)}" if restored else "The working tree is as it was."
+    return f"The session is back at {where}, with {count(len(undone.changes), 'file')} changed. {tree}"

@@ -37,12 +37,18 @@ class Plan:
 
 
 def plan_apply(
-    source: Source, store: Store, changes: Sequence[Change], *, denied: Callable[[str], bool] = lambda path: False
+    source: Source,
+    store: Store,
+    changes: Sequence[Change],
+    *,
+    denied: Callable[[str], bool] = lambda path: False,
+    restoring: bool = False,
 ) -> Plan:
+    """With `restoring`, the changes put back what the user had, so their links may lead anywhere."""
     skipped = {change.path: UNSAFE for change in changes if not is_safe(change.path)}
     skipped |= {change.path: DENIED for change in changes if change.path not in skipped and denied(change.path)}
     try:
-        return _plan(source, store, [change for change in changes if change.path not in skipped], skipped)
+        return _plan(source, store, [change for change in changes if change.path not in skipped], skipped, restoring)
     except (PermissionError, FileNotFoundError) as error:
         raise UsageError(
             f"Nothing was applied to {source.folder}, because {str(error.filename)!r} can't be read "
@@ -50,7 +56,7 @@ def plan_apply(
         ) from None
 
 
-def _plan(source: Source, store: Store, changes: list[Change], skipped: dict[str, str]) -> Plan:
+def _plan(source: Source, store: Store, changes: list[Change], skipped: dict[str, str], restoring: bool) -> Plan:
     disk = Disk(source.folder)
     tree = {change.path: entry for change in changes if (entry := disk.entry(change.path))}
     unknown = [c.path for c in changes if c.before is None and tree.get(c.path) not in (None, c.after)]
@@ -65,7 +71,7 @@ def _plan(source: Source, store: Store, changes: list[Change], skipped: dict[str
         unsettled = set(conflicts)
         writes = [write for write in merged if write.path not in unsettled]
         refused = dict.fromkeys(_collisions(disk, writes), COLLISION) or dict.fromkeys(
-            _bad_links(disk, store, writes), LINK
+            () if restoring else _bad_links(disk, store, writes), LINK
         )
         if not refused:
             return Plan(writes, conflicts, dict(sorted(skipped.items())))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -83,8 +84,15 @@ def describe(source: Source, *, synthetic: bool = False) -> GitSeed:
     )
 
 
-def materialise(seed: GitSeed, source: Source | None, store: Store) -> GitFiles:
-    """The seed may come from a bundle, so only well-formed object ids reach the host's git."""
+def materialise(seed: GitSeed, source: Source | None, store: Store, saved: Mapping[str, str] | None = None) -> GitFiles:
+    """The seed may come from a bundle, so only well-formed object ids reach the host's git.
+
+    `saved` holds the digests of the files of an earlier call, to use in place of the repo.
+    """
+    if saved:
+        return GitFiles(
+            [(path, store.content(digest)) for path, digest in saved.items()], _SCRIPT.format(build=_FROM_HEAD)
+        )
     files: list[tuple[str, bytes | Path]] = [
         (".git/config", _config(seed)),
         (".git/info/exclude", seed.excludes.encode()),

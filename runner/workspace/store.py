@@ -110,6 +110,10 @@ class Store:
     def get(self, digest: str) -> bytes:
         return b"".join(self.chunks(digest))
 
+    def content(self, digest: str) -> bytes | Path:
+        """A small blob's bytes, or a large one's file."""
+        return self._small([digest]).get(digest, self._large(digest))
+
     def chunks(self, digest: str) -> Iterator[bytes]:
         if small := self._small([digest]):
             yield small[digest]

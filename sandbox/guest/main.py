@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, Mapping
 
 from . import editing, proxy, reading
 from .commands import Commands
+from .head import head, read_small
 from .processes import OomScore, Processes
 from .scan import ROOT, make_listable
 from .search import Search
@@ -39,7 +40,7 @@ def main(source: BinaryIO) -> None:
                     file.write(content)
         make_listable("", os.lstat(ROOT).st_mode)
         missing = [name for name, path in programs.items() if not path]
-        return {"missing": missing, "filled": os.path.exists(marker), "empty": not os.listdir(".")}
+        return {"missing": missing, "filled": read_small(marker), "empty": not os.listdir(".")}
 
     operations: dict[str, Operation] = {
         "hello": hello,
@@ -50,6 +51,7 @@ def main(source: BinaryIO) -> None:
         "edit": editing.edit,
         "grep": search.grep,
         "glob": search.glob,
+        "head": head,
         "track": tracker.track,
         "put": tracker.put,
         "changes": tracker.changes,

@@ -12,6 +12,7 @@ import threading
 from typing import Any, BinaryIO, Iterable, Iterator, Mapping, Sequence
 
 from . import frames
+from .head import head
 from .ignore import Rules
 from .index import Index, Known, settled, stamp
 from .placing import Placer
@@ -72,7 +73,7 @@ class Tracker:
                     break
                 self._index.put(path, known._replace(stamp=None))
 
-    def changes(self, stream: Stream, scan: bool, again: bool) -> None:
+    def changes(self, stream: Stream, scan: bool, again: bool) -> dict[str, Any]:
         """Sends each changed file. With `scan`, looks everywhere and not only where the watch points.
 
         `again` says that the last report did not reach the host.
@@ -97,6 +98,7 @@ class Tracker:
             for payload in frames.pack_files(self._report(gone, suspects)):
                 stream.send(payload)
             self._watching = True
+        return head()
 
     def _look(self, paths: set[str]) -> tuple[list[str], dict[str, os.stat_result]]:
         gone: list[str] = []

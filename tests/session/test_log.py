@@ -21,9 +21,9 @@ def every_event(text):
     message = m.AssistantMessage(text, text, (m.ToolCall("c", "bash", text),), "p", "m", {"signature": [text]})
     settings = {str(value): m.Setting(value, "caller") for value in (text, 7, 0.5, True, None)}
     return [
-        ev.SessionStarted(ev.FORMAT, "1", "s", text),
-        ev.RunStarted({"mode": text}),
-        ev.WorkspaceOpened("c" * 64, {"branch": text}),
+        ev.SessionStarted(ev.FORMAT, "1", "s", text, "store"),
+        ev.RunStarted(text, "ask", [{"name": text}], {"image": text}),
+        ev.WorkspaceOpened("c" * 64),
         ev.IgnoreRulesSet("d" * 64, True),
         ev.SandboxStarted(text),
         ev.TurnStarted(),
@@ -38,6 +38,9 @@ def every_event(text):
         ev.FilesChanged(2, "agent", changes, changes),
         ev.CallFinished(2, "c", text, True, 1, "/outputs/a"),
         ev.Applied(changes, changes),
+        ev.GitSet({"branch": text}, (text,), {text: "e" * 64}),
+        ev.HeadMoved("agent", text, ""),
+        ev.Undone(1, changes, changes, changes),
         ev.Notice(text),
         ev.TurnFinished("conflict", text),
     ]
@@ -79,4 +82,14 @@ def test_a_damaged_line_is_named(tmp_path, line):
 
 def test_a_newer_format_is_refused(tmp_path):
     with pytest.raises(UsageError, match="upgrade"):
-        list(read_log(written(tmp_path, [ev.SessionStarted(ev.FORMAT + 1, "9", "s", "repo")])))
+        list(read_log(written(tmp_path, [ev.SessionStarted(ev.FORMAT + 1, "9", "s", "repo", "store")])))
+
+
+def test_a_log_torn_at_any_byte_is_read_up_to_there_and_can_be_appended_to(tmp_path):
+    events = every_event("x")[:4]
+    whole = written(tmp_path, events).read_bytes()
+    for size in range(whole.index(b"\n") + 1, len(whole)):
+        (tmp_path / "events.jsonl").write_bytes(whole[:size])
+        path = written(tmp_path, [ev.Notice("next")])
+        assert path.read_bytes().startswith(whole[:size])
+        assert list(read_log(path)) == [*events[: whole[:size].count(b"\n")], ev.Notice("next")]

@@ -218,7 +218,8 @@ class ModelServer:
         with self._lock:
             for message in seen.messages:
                 if message["role"] == "tool":
-                    self._results.setdefault(message["tool_call_id"], content_of(message))
+                    # An earlier server in the same session may have used the id too.
+                    self._results.setdefault((message["tool_call_id"], content_of(message)), content_of(message))
             return self._answers.popleft() if self._answers else self._then
 
 

@@ -134,6 +134,7 @@ class Project:
             "AGENT_BOX_HOME": str(self.home),
             "AGENT_BOX_IMAGE": image,
             "XDG_CONFIG_HOME": str(self.folder / "config"),
+            "XDG_CACHE_HOME": str(self.folder / "cache"),
             "LLM_API_KEY": KEY,
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_NOSYSTEM": "1",
@@ -197,6 +198,12 @@ class Project:
 
     def run(self, *answers, **options):
         return self.start(*answers, **options).wait()
+
+    def resume(self, session, *answers, prompt="Go on.", **options):
+        return self.run(*answers, command=("resume", session), prompt=prompt, **options)
+
+    def replay(self, name, *flags):
+        return self.cli("replay", name, "--output", "json", *flags)
 
     def start(self, *answers, then=None, stdin="", **options):
         server = self.serve(*answers, then=then)

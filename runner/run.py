@@ -1,0 +1,120 @@
+"""One invocation's machinery: a container, a policy and a model, at work on a session's record."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+
+from agent_box.runner import delivery, intake
+from agent_box.runner.approval import Approver
+from agent_box.runner.box.box import Box
+from agent_box.runner.gate import Gate
+from agent_box.runner.guard.budget import Budget
+from agent_box.runner.guard.rulings import Rulings
+from agent_box.runner.home import Home
+from agent_box.runner.loop import run_turn
+from agent_box.runner.model.types import ModelError
+from agent_box.runner.phrases import shorten
+from agent_box.runner.plan import Plan
+from agent_box.runner.prompt.briefing import Briefing
+from agent_box.runner.session import events as ev
+from agent_box.runner.session.record import Record
+from agent_box.runner.session.repair import answer_open_calls
+from agent_box.runner.steps import Steps
+from agent_box.runner.tasking import whole
+from agent_box.runner.tools.registry import Registry, built_in
+from agent_box.sandbox.engine import Engine
+from agent_box.sandbox.errors import SandboxError
+
+
+class Run:
+    def __init__(
+        self,
+        record: Record,
+        plan: Plan,
+        engine: Engine,
+        home: Home,
+        approver: Approver | None,
+        save_rules: Callable[[Sequence[str]], object],
+    ) -> None:
+        self.record, self.plan, self._home = record, plan, home
+        self.box = Box(engine, record, plan.source, plan.box)
+        self.tools = Registry(built_in(), plan.policy)
+        self.rulings = Rulings(record, plan.policy, approver, save_rules)
+        self.gate = Gate(record, self.box, self.rulings, self.tools, plan.masker)
+        self.box.judge = self.gate.network
+        self.steps = Steps(record, plan.model, plan.summariser, plan.settings.max_retries)
+        self.budget = Budget(plan.policy.limits, record.tally)
+        self.briefing = Briefing(record, plan.sections)
+
+    async def turn(self, prompt: str | None) -> ev.TurnFinished:
+        """With no prompt, the agent goes on from where it was stopped."""
+        async with self.budget.clock():
+            await self.prepare()
+            end = await self.converse(prompt)
+        return self.conclude(end)
+
+    async def prepare(self) -> None:
+        """Leaves the sandbox running, with the user's latest edits in it and no call unanswered."""
+        record, box = self.record, self.box
+        if box.filled:
+            await self.gate.checkpoint()  # of what background processes did meanwhile
+            found = await self._look()
+        else:
+            found = await self._look_while_launching()
+            if record.history.running:  # the runner died during a call, whose work is in the volume
+                await box.fill(keep_changes=True)
+                await self.gate.checkpoint(scan=True)
+            answer_open_calls(record)
+            box.note_if_rebuilt()
+        await box.catch_up(intake.take_in(record, found, self.plan.policy))
+
+    async def converse(self, prompt: str | None) -> ev.TurnFinished:
+        plan = self.plan
+        self.briefing.start_turn(self.steps.model.info, self.tools.specs(), plan.policy.mode, plan.source.branch())
+        if prompt is not None:
+            self.record.emit(ev.MessageAdded(prompt, "user"))
+        try:
+            end = await run_turn(self.record, self.steps, self.gate, self.budget, self.briefing.before_step)
+        except ModelError as error:
+            end = ev.TurnFinished("model_error", str(error))
+        await self.gate.checkpoint(scan=True)  # a watch can miss a change
+        return end
+
+    def conclude(self, end: ev.TurnFinished) -> ev.TurnFinished:
+        """Delivers the changes of a turn that completed."""
+        if end.status != "completed":
+            return end
+        tally, settings = self.record.tally, self.plan.settings
+        failing = tally.denials[:1] if settings.fail_on_denial else []
+        if first := tally.blocked_on or next(iter(failing), None):
+            return ev.TurnFinished("blocked", f"{first.tool}({shorten(first.target, 200)}) was denied: {first.reason}.")
+        if (settings.changes or "apply") == "apply":
+            delivery.apply(self.record, self.plan.source, self._home, self.plan.policy.forbids)
+        return end
+
+    async def salvage(self) -> None:
+        """Checkpoints what a turn did before it was cut short."""
+        if self.box.filled and not self.box.container.death:
+            with contextlib.suppress(SandboxError, OSError):
+                await self.gate.checkpoint(scan=True, may_ask=False)
+
+    async def close(self) -> None:
+        try:
+            with contextlib.suppress(SandboxError):  # an engine that can't be reached has lost the container too
+                await self.box.close()
+        finally:
+            for model in filter(None, (self.plan.model, self.plan.summariser)):
+                await model.aclose()
+
+    async def _look(self) -> intake.Found:
+        return await whole(asyncio.to_thread(intake.look, self.record, self.plan.source, self.plan.policy))
+
+    async def _look_while_launching(self) -> intake.Found:
+        launching = asyncio.create_task(self.box.launch())
+        try:
+            found = await self._look()
+            await launching
+        finally:
+            launching.cancel()
+            await asyncio.gather(launching, return_exceptions=True)
+        return found

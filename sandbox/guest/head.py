@@ -1,0 +1,33 @@
+"""Where the workspace's git HEAD points. Read from its files, since starting git after every call would be slow."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from .reading import open_regular
+from .streams import Refused
+
+_COMMIT = re.compile(r"[0-9a-f]{40,64}")
+
+
+def head(*_: object) -> dict[str, Any]:
+    """Both are empty where there is none."""
+    branch, commit = "", read_small(".git/HEAD")
+    if commit.startswith("ref: refs/heads/"):
+        branch = commit[len("ref: refs/heads/") :][:255]
+        commit = read_small(f".git/refs/heads/{branch}") or _packed(branch)
+    return {"branch": branch, "commit": commit if _COMMIT.fullmatch(commit) else ""}
+
+
+def read_small(path: str, most: int = 4096) -> str:
+    try:
+        with open_regular(path) as file:
+            return file.read(most).decode(errors="replace").strip()
+    except (OSError, ValueError, Refused):
+        return ""
+
+
+def _packed(branch: str) -> str:
+    found = re.search(rf"^(\w+) refs/heads/{re.escape(branch)}$", read_small(".git/packed-refs", 1 << 16), re.MULTILINE)
+    return found[1] if found else ""
