@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 class SandboxSettings:
     image: str | None = None
     dockerfile: str | None = None  # as written, relative to the repo
+    build_context: str | None = None  # the Dockerfile's; by default the folder that it is in
+    build_args: dict[str, str] = field(default_factory=dict)
     packages: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()
     setup_env: tuple[str, ...] = ()
