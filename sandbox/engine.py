@@ -34,6 +34,14 @@ class ContainerSpec:
     read_only: bool = False  # the workspace's mount
 
 
+@dataclass(frozen=True)
+class Volumes:
+    """All of one session's."""
+
+    mounted: bool  # by a container, running or about to
+    size: int | None = None  # in bytes; None if not asked for, or if the engine can't tell
+
+
 class Connection(Protocol):
     """The standard input and output of a container's PID 1. The container ends when this does."""
 
@@ -65,6 +73,9 @@ class Engine(Protocol):
 
     async def remove(self, session: str) -> None:
         """Removes the session's containers and volumes."""
+
+    async def volumes(self, *, sizes: bool = False) -> dict[str, Volumes]:
+        """By session, for each of this home's that has any. `sizes` is slow: the engine visits every file."""
 
     async def describe(self) -> str:
         """The engine's name, version and address."""

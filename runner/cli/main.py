@@ -10,7 +10,9 @@ from agent_box import __version__
 from agent_box.policies.errors import PolicyError
 from agent_box.runner.cli import flags as f
 from agent_box.runner.cli.changes import register as register_change_commands
+from agent_box.runner.cli.export import register as register_export_command
 from agent_box.runner.cli.policy import register as register_policy_commands
+from agent_box.runner.cli.sessions import register as register_session_commands
 from agent_box.runner.errors import Conflict, UsageError, explain_os_error
 from agent_box.sandbox.errors import SandboxError
 
@@ -100,7 +102,9 @@ def doctor(image: f.Image = None, model: f.ModelName = None, base_url: f.BaseUrl
     raise typer.Exit(run_doctor(image, model, base_url))
 
 
+register_session_commands(app)
 register_change_commands(app)
+register_export_command(app)
 register_policy_commands(app)
 
 

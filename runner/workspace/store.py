@@ -8,11 +8,12 @@ import fcntl
 import hashlib
 import os
 import re
+import shutil
 import sqlite3
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Self, cast
 
@@ -37,19 +38,36 @@ def store_folder(home: Path, repo: Path) -> Path:
     return home / "stores" / hashlib.sha256(os.fsencode(repo.resolve())).hexdigest()[:24]
 
 
+def sole_use(folder: Path) -> AbstractContextManager[None]:
+    """Makes everyone else wait to open the store. Raises `BlockingIOError` if anyone has it open."""
+    return _held(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def delete_store(folder: Path) -> None:
+    """Only inside `sole_use`. The cache goes first and the lock last, so a crash part-way leaves a usable store."""
+    for path in sorted(folder.iterdir(), key=lambda path: (path.name != "cache", path.name == "lock", path.name)):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+    with suppress(OSError):  # Someone is already making it anew.
+        folder.rmdir()
+
+
 class Store:
     """Safe to share between threads and processes. Every storage failure, a missing blob included, is an OSError."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, lock: bool = True) -> None:
+        """`lock` is off only for a caller that is inside `sole_use`."""
         self.folder = folder.resolve()
         self._mutex = threading.RLock()
         self._pending: dict[str, bytes] = {}
         self._pending_bytes = 0
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in ("large", "tmp", "cache"):
-            (self.folder / name).mkdir(mode=0o700, exist_ok=True)
         with ExitStack() as stack:
-            stack.enter_context(_locked(self.folder / "lock", fcntl.LOCK_SH))
+            if lock:
+                stack.enter_context(_held(self.folder, fcntl.LOCK_SH))
+            for name in ("large", "tmp", "cache"):
+                (self.folder / name).mkdir(mode=0o700, exist_ok=True)
             # SQLite doesn't wait for its turn when it switches to WAL.
             with _locked(self.folder / "open.lock", fcntl.LOCK_EX), self._database_errors():
                 database = self.folder / "blobs.sqlite"
@@ -154,6 +172,31 @@ class Store:
             draft.write_bytes(data)
             draft.replace(self._cache(name))
 
+    def sizes(self) -> dict[str, int]:
+        """Of every blob, by digest."""
+        self.flush()
+        with self._mutex, self._database_errors():
+            small = {key.hex(): size for key, size in self._db.execute("SELECT digest, length(data) FROM blobs")}
+        large = (path for path in (self.folder / "large").iterdir() if _DIGEST.fullmatch(path.name))
+        return small | {path.name: path.stat().st_size for path in large}
+
+    def drop(self, digests: Collection[str]) -> None:
+        """Removes blobs, and the drafts that a crash left. Only inside `sole_use`."""
+        for name in ("tmp", "cache") if digests else ("tmp",):
+            shutil.rmtree(self.folder / name)
+            (self.folder / name).mkdir(mode=0o700)
+        for path in (self.folder / "large").iterdir():
+            if path.name in digests:
+                path.unlink()
+        with self._mutex, self._database_errors():
+            with self._db:
+                self._db.executemany("DELETE FROM blobs WHERE digest = ?", ([bytes.fromhex(d)] for d in digests))
+            query = "SELECT freelist_count, page_count FROM pragma_freelist_count, pragma_page_count"
+            [(free, pages)] = self._db.execute(query)
+            if free * 10 > pages:  # Shrinking rewrites the whole file, and free pages are used again anyway.
+                with suppress(sqlite3.OperationalError):  # It also needs room for a copy.
+                    self._db.execute("VACUUM")
+
     def _cache(self, name: str) -> Path:
         return self.folder / "cache" / hashlib.sha256(os.fsencode(name)).hexdigest()[:24]
 
@@ -237,10 +280,27 @@ def _batches(tree: Mapping[str, Entry]) -> Iterator[list[tuple[str, Entry]]]:
 
 
 @contextmanager
-def _locked(path: Path, kind: int) -> Iterator[None]:
+def _held(folder: Path, kind: int) -> Iterator[None]:
+    """Holds the store's lock. If the store was deleted during the wait, it is made again."""
+    while True:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            try:
+                handle = stack.enter_context(_locked(folder / "lock", kind))
+            except FileNotFoundError:
+                if (folder / "lock").is_symlink():
+                    raise
+                continue
+            if os.fstat(handle).st_nlink:
+                yield
+                return
+
+
+@contextmanager
+def _locked(path: Path, kind: int) -> Iterator[int]:
     handle = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(handle, kind)
-        yield
+        yield handle
     finally:
         os.close(handle)

@@ -166,6 +166,28 @@ class Client:
         with self._errors():
             return [each["Name"] for each in self._api.volumes(filters)["Volumes"] or []]
 
+    def container_labels(self, filters: Json) -> list[Json]:
+        with self._errors():
+            return [each["Labels"] for each in self._api.containers(all=True, filters=filters)]
+
+    def volume_labels(self, filters: Json) -> dict[str, Json]:
+        with self._errors():
+            return {each["Name"]: each["Labels"] for each in self._api.volumes(filters)["Volumes"] or []}
+
+    def volume_sizes(self) -> dict[str, int]:
+        """Of every volume that the engine can measure."""
+        with self._errors():
+            # The SDK's `df` can't ask for volumes alone, which spares newer engines measuring the images.
+            reply = self._api.get(
+                f"{self._api.base_url}/v{self._api.api_version}/system/df", params={"type": "volume"}, timeout=TIMEOUT
+            )
+            if not reply.ok:
+                raise Refusal(reply.status_code, reply.text)
+            usage = reply.json()
+        volumes = usage.get("Volumes") or (usage.get("VolumeUsage") or {}).get("Items") or []
+        sizes = {each["Name"]: (each.get("UsageData") or {}).get("Size", -1) for each in volumes}
+        return {name: size for name, size in sizes.items() if size >= 0}
+
     def remove_volume(self, name: str) -> None:
         with self._errors(ignore=(NOT_FOUND,)):
             self._api.remove_volume(name)

@@ -12,7 +12,7 @@ from agent_box.sandbox.docker import account
 from agent_box.sandbox.docker.client import Client, Json
 from agent_box.sandbox.docker.images import inspect
 from agent_box.sandbox.docker.refusal import Refusal
-from agent_box.sandbox.engine import HOME, OUTPUTS, UID, WORKSPACE, ContainerSpec
+from agent_box.sandbox.engine import HOME, OUTPUTS, UID, WORKSPACE, ContainerSpec, Volumes
 from agent_box.sandbox.errors import MissingPrograms, SandboxError
 
 HOME_LABEL = "agent-box.home"
@@ -52,6 +52,23 @@ class Containers:
             self._client.remove_container(container)
         for volume in self._client.volumes(filters):
             self._client.remove_volume(volume)
+
+    def volumes(self, *, sizes: bool) -> dict[str, Volumes]:
+        filters = {"label": [f"{HOME_LABEL}={self._home}", SESSION_LABEL]}
+        names: dict[str, list[str]] = {}
+        for name, labels in self._client.volume_labels(filters).items():
+            names.setdefault(labels[SESSION_LABEL], []).append(name)
+        mounted = {labels[SESSION_LABEL] for labels in self._client.container_labels(filters)}
+        measured: dict[str, int] = {}
+        if sizes and names:
+            with suppress(SandboxError):  # older engines measure for one caller at a time
+                measured = self._client.volume_sizes()
+        return {
+            session: Volumes(
+                session in mounted, sum(measured[name] for name in own) if measured.keys() >= set(own) else None
+            )
+            for session, own in names.items()
+        }
 
     def sweep(self) -> None:
         """Removes containers whose runner died before it started them, which auto-remove never does."""

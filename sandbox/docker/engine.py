@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from agent_box.sandbox.docker.connection import DockerConnection
 from agent_box.sandbox.docker.threads import in_thread
-from agent_box.sandbox.engine import Connection, ContainerSpec, ImageSpec, Progress
+from agent_box.sandbox.engine import Connection, ContainerSpec, ImageSpec, Progress, Volumes
 from agent_box.sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
@@ -68,6 +68,9 @@ class DockerEngine:
     async def remove(self, session: str) -> None:
         await self._settle()  # a cancelled start may yet make volumes
         await self._call(lambda: self._containers().remove(session))
+
+    async def volumes(self, *, sizes: bool = False) -> dict[str, Volumes]:
+        return await self._call(lambda: self._containers().volumes(sizes=sizes))
 
     async def describe(self) -> str:
         def ask() -> str:

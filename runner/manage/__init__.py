@@ -1,0 +1,1 @@
+"""Looking after stored sessions: listing, removing, and freeing what they held."""

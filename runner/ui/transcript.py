@@ -1,0 +1,125 @@
+"""A session's log as text to read. Outside text is on one line or behind a margin, so it can't pass for a heading."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from agent_box.runner.phrases import count, shorten, some
+from agent_box.runner.session import events as ev
+from agent_box.runner.session.timeline import Timeline
+from agent_box.runner.ui.safe import on_one_line, stripped
+from agent_box.runner.workspace.tree import Change
+
+_EDGE_LINES = 4  # kept at each end of a long result
+_WIDTH = 200
+_FILES = 20
+_ANSWERS = {"yes": "approved", "no": "refused by the user", "unavailable": "nobody was there to approve"}
+
+
+def transcript(entries: Sequence[tuple[float, ev.Event]], *, full: bool = False) -> Iterator[str]:
+    """Takes events with their times, and gives lines that are safe to print."""
+    live = {id(event) for event in Timeline(event for _, event in entries).live()}
+    writer = _Writer(full)
+    for when, event in entries:
+        yield from writer.lines(event, when, "" if id(event) in live else " (undone)")
+    if writer.in_turn:
+        yield from ("", f"Turn {writer.turn} has not finished.")
+
+
+class _Writer:
+    def __init__(self, full: bool) -> None:
+        self.turn, self.in_turn = 0, False
+        self._full = full
+        self._model = self._mode = ""
+        self._unstarted: dict[str, str] = {}  # the last reply's calls that have not been shown, by id
+
+    def lines(self, event: ev.Event, when: float, undone: str) -> Iterator[str]:
+        match event:
+            case ev.SessionStarted():
+                replay = f", a replay of {event.replays}" if event.replays else ""
+                yield on_one_line(f"Session {event.session} in {event.repo}{replay}")
+            case ev.RunStarted():
+                self._mode = f", mode {event.mode}"
+            case ev.TurnStarted():
+                if self.in_turn:
+                    yield from ("", f"Turn {self.turn} never finished.")
+                self.turn, self.in_turn = self.turn + 1, True
+                yield from ("", on_one_line(f"Turn {self.turn}{undone}{_date(when)}{self._mode}"))
+            case ev.TurnFinished():
+                self.in_turn = False
+                error = f". {event.error}" if event.error else ""
+                yield from ("", on_one_line(f"Turn {self.turn} ended: {event.status}{error}"))
+            case ev.MessageAdded(source="user"):
+                yield from _block("  > ", event.text)
+            case ev.MessageAdded() if self._full:
+                yield from ("  told the model:", *_block("    │ ", event.text))
+            case ev.StepStarted():
+                model = f", {event.model}" if event.model and event.model != self._model else ""
+                self._model = event.model
+                yield from ("", on_one_line(f"Step {event.step}{undone}{model}"))
+            case ev.Undone():
+                yield from ("", f"Undo to {f'the end of step {event.to}' if event.to else 'the start'}")
+                yield from self._files("changed", event.changes)
+                yield from self._files("restored in the working tree", event.writes)
+            case _:
+                yield from self._detail(event)
+
+    def _detail(self, event: ev.Event) -> Iterator[str]:
+        match event:
+            case ev.ModelReplied(message=message):
+                self._unstarted = {call.id: f"{call.name} {call.arguments}" for call in message.calls}
+                if self._full:
+                    yield from _block("  ~ ", message.reasoning)
+                yield from _block("  │ ", message.text)
+            case ev.StepFailed():
+                again = "" if event.retry_in is None else f" Tried again after {event.retry_in:.1f} s."
+                yield on_one_line(f"  failed ({event.kind}): {event.error}{again}")
+            case ev.Compacted():
+                yield from ("  compacted the conversation to:", *self._result(event.summary))
+            case ev.Decided() if self._full or event.verdict != "allow" or event.rule:
+                yield self._decision(event)
+            case ev.CallStarted():
+                whole = self._unstarted.pop(event.call_id, None)
+                yield self._row(f"  ● {whole if self._full and whole else f'{event.tool} {event.target}'}")
+            case ev.CallFinished():
+                if call := self._unstarted.pop(event.call_id, None):
+                    yield self._row(f"  ✗ {call}")
+                yield from self._result(event.text)
+            case ev.FilesChanged():
+                yield from self._files("changed" if event.who == "agent" else f"{event.who} changed", event.changes)
+            case ev.Applied():
+                yield from self._files("applied to the working tree", event.changes)
+            case ev.Notice():
+                yield on_one_line(f"  note: {event.text}")
+
+    def _decision(self, event: ev.Decided) -> str:
+        outcome = _ANSWERS[event.answer] if event.answer else "allowed" if event.allowed else "denied"
+        target = event.target if self._full else shorten(event.target, _WIDTH)
+        rule = f" [{event.rule}]" if event.rule and event.rule not in event.reason else ""
+        saved = f"; from now on: {', '.join(event.saved)}" if event.saved else ""
+        return on_one_line(f"  {outcome}: {event.tool}({target}): {event.reason}{rule}{saved}")
+
+    def _result(self, text: str) -> Iterator[str]:
+        lines = [*_block("    │ ", text)]
+        if not self._full and len(lines) > 2 * _EDGE_LINES + 1:
+            left_out = count(len(lines) - 2 * _EDGE_LINES, "more line")
+            lines[_EDGE_LINES:-_EDGE_LINES] = [f"    … {left_out} (--full shows them)"]
+        return (line if self._full else shorten(line, _WIDTH) for line in lines)
+
+    def _files(self, label: str, changes: Sequence[Change]) -> Iterator[str]:
+        names = [c.path + (" (new)" if not c.before else "" if c.after else " (deleted)") for c in changes]
+        if names:
+            yield on_one_line(f"  {label}: {some(names, len(names) if self._full else _FILES)}")
+
+    def _row(self, text: str) -> str:
+        return on_one_line(text if self._full else shorten(text, _WIDTH))
+
+
+def _block(margin: str, text: str) -> Iterator[str]:
+    return ((margin + line).rstrip() for line in stripped(text).strip("\n").splitlines())
+
+
+def _date(when: float) -> str:
+    try:
+        return f", {datetime.fromtimestamp(when):%Y-%m-%d %H:%M}" if when else ""
+    except (ValueError, OverflowError, OSError):
+        return ""
