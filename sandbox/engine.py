@@ -1,7 +1,7 @@
 """The engine seam: something that can start a locked-down container and hold its standard streams."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 WORKSPACE = "/workspace"
@@ -13,8 +13,29 @@ Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True)
+class ContextFile:
+    path: str
+    mode: int  # as `stat` gives it
+    data: bytes = field(repr=False)  # of a link, its target
+
+
+@dataclass(frozen=True)
+class Build:
+    """A Dockerfile, with all that it may read."""
+
+    name: str  # for messages
+    dockerfile: bytes = field(repr=False)
+    arguments: tuple[tuple[str, str], ...] = ()
+    files: tuple[ContextFile, ...] = ()
+    withheld: tuple[str, ...] = ()  # what it asks for and does not get, for messages
+    buildkit: str | None = None  # what in it needs BuildKit
+
+
+@dataclass(frozen=True)
 class ImageSpec:
     base: str | None = None  # None stands for the default image
+    packages: tuple[str, ...] = ()
+    build: Build | None = None  # in place of `base`
 
 
 @dataclass(frozen=True)
@@ -64,6 +85,9 @@ class Engine(Protocol):
 
     async def image(self, spec: ImageSpec, progress: Progress, *, complete: bool = False) -> str:
         """The image to start, pulled or built if need be. With `complete`, missing programs are added to it."""
+
+    async def image_id(self, image: str) -> str:
+        """Changes whenever the content does, for a name that `image` returned."""
 
     async def start(self, spec: ContainerSpec) -> Connection:
         """Starts a container on the session's volumes, making any that is missing.

@@ -57,6 +57,14 @@ class DockerEngine:
         finally:
             abandoned.set()
 
+    async def image_id(self, image: str) -> str:
+        def ask() -> str:
+            from agent_box.sandbox.docker.images import identify
+
+            return identify(self._connect(), image)
+
+        return await self._call(ask)
+
     async def start(self, spec: ContainerSpec) -> Connection:
         starting = self._spawn(self._start(spec))
         try:

@@ -37,6 +37,12 @@ def inspect(client: Client, name: str) -> Json | None:
         raise
 
 
+def identify(client: Client, name: str) -> str:
+    if (image := inspect(client, name)) is None:
+        raise SandboxError(f"Docker no longer has the image {name}; try again.")
+    return str(image["Id"])
+
+
 class Images:
     def __init__(self, client: Client, state: Path, progress: Progress) -> None:
         self._client = client
