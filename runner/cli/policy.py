@@ -33,11 +33,17 @@ def init(repo: f.Repo = Path()) -> None:
     run_init(repo)
 
 
-def trust(repo: f.Repo = Path()) -> None:
-    """Trust the repo's policy as it now stands."""
-    from agent_box.runner.cli.policy_work import run_trust
+def trust(
+    bundle: Annotated[Path | None, typer.Argument(help="A file from `export`, to trust in place of the repo.")] = None,
+    repo: f.Repo = Path(),
+) -> None:
+    """Trust the repo's policy as it now stands, or a bundle's."""
+    from agent_box.runner.cli.policy_work import run_trust, run_trust_bundle
 
-    run_trust(repo)
+    if bundle is None:
+        run_trust(repo)
+    else:
+        run_trust_bundle(bundle, repo)
 
 
 def check(

@@ -59,6 +59,24 @@ def run_trust(repo: Path) -> None:
     _say(f"Trust lasts until one of these changes: {', '.join(pins)}")
 
 
+def run_trust_bundle(path: Path, repo: Path) -> None:
+    import tempfile
+
+    from agent_box.runner.bundle.reading import read_bundle
+    from agent_box.runner.replay.trust import bundle_widenings, trust_bundle
+    from agent_box.runner.workspace.store import Store
+
+    source, home = Source.locate(repo), Home.find()
+    with tempfile.TemporaryDirectory() as scratch, Store(Path(scratch)) as store:
+        bundle = read_bundle(path, store)
+    widened = bundle_widenings(bundle.events, path, source)
+    trust_bundle(home, source, bundle.digest)
+    _say(f"Trusted {path} for replays in {source.folder}. " + ("It widens:" if widened else "It widens nothing."))
+    for line in widened:
+        _say(f"  {line}")
+    _say("Trust lasts until the file changes. A freer mode still needs --mode.")
+
+
 def inspect(
     repo: Path,
     files: list[Path] | None,

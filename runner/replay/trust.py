@@ -1,5 +1,6 @@
 """A bundle's settings may come from a stranger: what tightens applies, and what widens needs the user's word."""
 
+import json
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from agent_box.policies.decision import MODES
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer, flatten
 from agent_box.policies.widening import widenings
-from agent_box.runner.config.policy import PolicyRequest, inspect_policy, own_layers
+from agent_box.runner.config.policy import PolicyRequest, inspect_policy, own_layers, trust_command
 from agent_box.runner.config.trust import is_trusted, record_trust
 from agent_box.runner.home import Home
 from agent_box.runner.plan import policy_request
@@ -42,8 +43,9 @@ def vetted(
             widened |= dict.fromkeys(widenings(_beyond(layer, flatten(below)), below))
             event = ev.RunStarted(str(source.folder), event.mode, [each.to_json() for each in (*own, layer)], {})
         result.append(event)
+    widened |= dict.fromkeys(_approvals(events))
     if widened and not is_trusted(home, source, f"bundle {digest}", {"bundle": digest}):
-        _ask(path, list(widened), confirm)
+        _ask(path, source, list(widened), confirm)
         trust_bundle(home, source, digest)
     return result
 
@@ -56,7 +58,17 @@ def bundle_widenings(events: Sequence[ev.Event], path: Path, source: Source) -> 
     """All but the mode, which only --mode can grant."""
     request, own = PolicyRequest(source, mode="read-only"), own_layers(source)
     layers = [_as_one_layer(event, path, request) for event in events if isinstance(event, ev.RunStarted)]
-    return list(dict.fromkeys(line for layer in layers for line in widenings(layer, own)))
+    return [*dict.fromkeys(line for layer in layers for line in widenings(layer, own)), *_approvals(events)]
+
+
+def _approvals(events: Sequence[ev.Event]) -> list[str]:
+    """A replay answers questions as the recording did, so a stranger's yes does the work of an allow rule."""
+    calls = dict.fromkeys(
+        f"{event.tool}({event.target})" + (", always" if event.saved else "")
+        for event in events
+        if isinstance(event, ev.Decided) and event.answer == "yes"
+    )
+    return [f"approvals: {json.dumps(list(calls), ensure_ascii=False)}"] if calls else []
 
 
 def _as_one_layer(run: ev.RunStarted, path: Path, request: PolicyRequest) -> Layer:
@@ -81,8 +93,8 @@ def _beyond(layer: Layer, granted: Layer) -> Layer:
     )
 
 
-def _ask(path: Path, widened: list[str], confirm: Callable[[str], bool] | None) -> None:
+def _ask(path: Path, source: Source, widened: list[str], confirm: Callable[[str], bool] | None) -> None:
     keys = ", ".join(dict.fromkeys(line.partition(": ")[0] for line in widened))
     summary = on_one_line(f"The policy in {path} widens what the agent may do ({keys}) and is not trusted")
     if confirm is None or not confirm("\n".join([f"{summary}:", *(f"  {on_one_line(line)}" for line in widened)])):
-        raise PolicyError(f"{summary}; if you trust its source, run `agent-box trust {shlex.quote(str(path))}`.")
+        raise PolicyError(f"{summary}; if you trust its source, run `{trust_command(source)} {shlex.quote(str(path))}`.")

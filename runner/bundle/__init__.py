@@ -1,0 +1,1 @@
+"""One file that holds a session: its log, and all the content that the log names."""
