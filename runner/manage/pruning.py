@@ -16,6 +16,7 @@ from agent_box.sandbox.engine import Engine, Volumes
 from agent_box.sandbox.errors import SandboxError
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
+_NONE = Volumes(mounted=False, size=0)
 
 
 def parse_age(text: str) -> float:
@@ -56,7 +57,10 @@ class Pruning:
 
     async def run(self, old: list[Old]) -> AsyncIterator[Freed]:
         try:
-            self._volumes = await self.engine.volumes(sizes=True)
+            self._volumes = await self.engine.volumes()
+            going = {each.session for each in old}
+            if any(session in going or self._why_free(session) for session in self._volumes):
+                self._volumes = await self.engine.volumes(sizes=True)
         except SandboxError as error:
             self.failure = error
         gone = set()
@@ -66,7 +70,7 @@ class Pruning:
                 yield Freed("session", each.session, each.log_size, self._volumes.pop(each.session, _NONE).size)
         for session, volumes in self._volumes.items():
             try:
-                if what := await self._free(session, volumes):
+                if (what := self._why_free(session)) and (self.dry_run or await self._free(session, what)):
                     yield Freed(what, session, volumes=volumes.size)
             except SandboxError as error:
                 self.failure = error
@@ -84,18 +88,17 @@ class Pruning:
         self.note(f"Session {old.session} was left alone, since another process has just used it.")
         return False
 
-    async def _free(self, session: str, volumes: Volumes) -> Literal["expired", "stray"] | None:
+    def _why_free(self, session: str) -> Literal["expired", "stray"] | None:
         # A log is made before its volumes. Those of `doctor` have none, but are mounted while it needs them.
-        if not self.home.log(session).exists() and not volumes.mounted:
-            if not self.dry_run:
-                await self.engine.remove(session)
-            return "stray"
-        if not stale(self.home, [session]) or in_use(self.home, session):
-            return None
-        return "expired" if self.dry_run or await expire(self.home, self.engine, session) else None
+        if not self.home.log(session).exists():
+            return None if self._volumes[session].mounted else "stray"
+        return "expired" if stale(self.home, [session]) and not in_use(self.home, session) else None
 
-
-_NONE = Volumes(mounted=False, size=0)
+    async def _free(self, session: str, why: str) -> bool:
+        if why == "expired":
+            return await expire(self.home, self.engine, session)
+        await self.engine.remove(session)
+        return True
 
 
 def old_sessions(home: Home, seconds: float) -> list[Old]:

@@ -283,15 +283,17 @@ def _batches(tree: Mapping[str, Entry]) -> Iterator[list[tuple[str, Entry]]]:
 def _held(folder: Path, kind: int) -> Iterator[None]:
     """Holds the store's lock. If the store was deleted during the wait, it is made again."""
     while True:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            folder.mkdir(mode=0o700, parents=True)
         with ExitStack() as stack:
             try:
                 handle = stack.enter_context(_locked(folder / "lock", kind))
+                current = os.path.samestat(os.fstat(handle), os.stat(folder / "lock"))
             except FileNotFoundError:
-                if (folder / "lock").is_symlink():
+                if (folder / "lock").is_symlink():  # A broken link would never come right.
                     raise
                 continue
-            if os.fstat(handle).st_nlink:
+            if current:
                 yield
                 return
 
