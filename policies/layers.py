@@ -128,13 +128,15 @@ def _stack_sandbox(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, An
     result = dict(lower)
     if "image" in upper or "dockerfile" in upper:  # two ways to give one value
         result.pop("image", None)
-        result.pop("dockerfile", None)
+        if result.pop("dockerfile", None):  # its context and arguments go with it
+            result.pop("build_context", None)
+            result.pop("build_args", None)
     for key, value in upper.items():
         if isinstance(value, list):
             earlier = set(lower.get(key, ()))
             value = [*lower.get(key, ()), *(item for item in value if item not in earlier)]
         elif isinstance(value, dict):
-            value = lower.get(key, {}) | value
+            value = result.get(key, {}) | value
         result[key] = value
     return result
 

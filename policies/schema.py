@@ -33,7 +33,8 @@ def _size(least: int, example: str) -> Callable[[Any], int]:
         size = int(float(found[1]) * 1024 ** " kmgt".index((found[2] or " ").lower()))
         if not least <= size < 1 << 60:
             raise ValueError(
-                f"{size:,} bytes is out of range; write a size with its unit, of at least {least:,} bytes, such as {example}."
+                f"{size:,} bytes is out of range; write a size with its unit, "
+                f"of at least {least:,} bytes, such as {example}."
             )
         return size
 
@@ -95,6 +96,8 @@ def _key(description: str, default: Any = None) -> Any:
 class SandboxKeys(Keys):
     image: Image | None = _key("The container's image.")
     dockerfile: RepoPath | None = _key("A Dockerfile to build the image from, relative to the repo.")
+    build_context: RepoPath | None = _key("The folder that the Dockerfile copies from; by default its own.")
+    build_args: dict[Variable, Value] = _key("Values for the Dockerfile's ARG lines.", {})
     packages: list[Package] = _key("System packages to add to the image.", [])
     setup: list[Text] = _key("Commands that run before the first model request.", [])
     setup_env: list[Variable] = _key("Host variables that only set-up sees.", [])

@@ -37,7 +37,7 @@ def trust(
     bundle: Annotated[Path | None, typer.Argument(help="A file from `export`, to trust in place of the repo.")] = None,
     repo: f.Repo = Path(),
 ) -> None:
-    """Trust the repo's policy as it now stands, or a bundle's."""
+    """Trust the repo's policy and devcontainer as they now stand, or a bundle's."""
     from agent_box.runner.cli.policy_work import run_trust, run_trust_bundle
 
     if bundle is None:

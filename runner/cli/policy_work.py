@@ -7,7 +7,11 @@ from pathlib import Path
 from typing import cast
 
 from agent_box.policies.decision import Mode
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.layers import Layer
 from agent_box.policies.rules import parse_call
+from agent_box.runner.config.devcontainer import SUBJECT as DEVCONTAINER
+from agent_box.runner.config.devcontainer import find_devcontainer, names_an_image, read_devcontainer
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.policy import (
     LoadedPolicy,
@@ -15,11 +19,10 @@ from agent_box.runner.config.policy import (
     inspect_policy,
     one_line,
     project_widenings,
-    trust_command,
 )
 from agent_box.runner.config.project import POLICY_PATH, project_layers
 from agent_box.runner.config.starter import write_starter
-from agent_box.runner.config.trust import record_trust
+from agent_box.runner.config.trust import record_trust, trust_command
 from agent_box.runner.home import Home
 from agent_box.runner.phrases import count
 from agent_box.runner.workspace.source import Source
@@ -44,16 +47,36 @@ def run_init(repo: Path) -> None:
 
 def run_trust(repo: Path) -> None:
     source, home = Source.locate(repo), Home.find()
+    files = RepoFiles(source)
     # The tightest mode, so that trust doesn't depend on the organisation's max_mode.
     layers = inspect_policy(PolicyRequest(source, mode="read-only"), home).layers
-    project = [layer for layer in layers if layer.kind == "project"]
-    if not project:
-        _say(f"There is no {POLICY_PATH} in {source.folder}, so nothing needs trust. `agent-box init` writes one.")
+    below = [layer for layer in layers if layer.kind not in ("project", "flags")]
+    if project := project_layers(source, files):
+        _trust(home, source, "policy", project, below)
+    if (path := find_devcontainer(files)) is None:
+        if not project:
+            _say(f"There is no {POLICY_PATH} in {source.folder}, so nothing needs trust. `agent-box init` writes one.")
         return
-    pins = {name: each for layer in project for name, each in layer.pins.items()}
-    widened = project_widenings(project, [layer for layer in layers if layer.kind not in ("project", "flags")])
-    record_trust(home, source, "policy", pins)
-    _say(f"Trusted the policy of {source.folder}. " + ("It widens:" if widened else "It widens nothing."))
+    if names_an_image([*below, *project]):
+        _note(f"{files.name(path)} is not used, since a policy sets sandbox.image or sandbox.dockerfile.")
+        return
+    try:
+        layer, notices = read_devcontainer(path, files)
+    except PolicyError as error:
+        if not project:
+            raise
+        _note(f"The devcontainer was not trusted. {error}")
+        return
+    _trust(home, source, DEVCONTAINER, [layer], below)
+    for notice in notices:
+        _note(notice)
+
+
+def _trust(home: Home, source: Source, subject: str, layers: list[Layer], below: list[Layer]) -> None:
+    pins = {name: each for layer in layers for name, each in layer.pins.items()}
+    widened = project_widenings(layers, below)
+    record_trust(home, source, subject, pins)
+    _say(f"Trusted the {subject} of {source.folder}. " + ("It widens:" if widened else "It widens nothing."))
     for line in widened:
         _say(f"  {line}")
     _say(f"Trust lasts until one of these changes: {', '.join(pins)}")

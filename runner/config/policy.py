@@ -14,10 +14,12 @@ from agent_box.policies.policy import Policy
 from agent_box.policies.rules import parse_rule
 from agent_box.policies.spelling import quoted
 from agent_box.policies.widening import widenings
+from agent_box.runner.config.devcontainer import Devcontainer, names_an_image, trusted_devcontainer
 from agent_box.runner.config.files import File, HostFiles, Missing, RefFiles, RepoFiles, Unreadable
 from agent_box.runner.config.project import pin_name, project_layers, protected
 from agent_box.runner.config.saved import saved_layer
 from agent_box.runner.config.trust import digest, is_trusted, record_trust, trusted_pins
+from agent_box.runner.config.trust import trust_command as trust_command
 from agent_box.runner.config.user import UserConfig, config_path
 from agent_box.runner.home import Home
 from agent_box.runner.phrases import some
@@ -144,11 +146,13 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
         project = project_layers(source, files)
         untrusted = _untrusted(project, layers, source, home)
         layers += project
-    layers = in_order([*layers, *_flags(request)])
+    devcontainer = Devcontainer()
+    if (recorded is None or "project" in replaced) and not names_an_image(layers):
+        devcontainer = trusted_devcontainer(source, files, home)
+    layers = in_order([*filter(None, [devcontainer.layer]), *layers, *_flags(request)])
     _check_variables(layers)
-    return LoadedPolicy(
-        combine(layers), tuple(layers), config, tuple(overruled(layers)), untrusted, files, source, home
-    )
+    notices = (*overruled(layers), *map(one_line, devcontainer.notices))
+    return LoadedPolicy(combine(layers), tuple(layers), config, notices, untrusted, files, source, home)
 
 
 def own_layers(source: Source) -> list[Layer]:
@@ -162,13 +166,6 @@ def user_config() -> UserConfig:
 
 def project_widenings(project: Sequence[Layer], below: Sequence[Layer]) -> list[str]:
     return [line for n, layer in enumerate(project) for line in widenings(layer, [*below, *project[:n]])]
-
-
-def trust_command(source: Source) -> str:
-    import shlex
-
-    here = source.folder == Path(os.path.realpath("."))
-    return "agent-box trust" + ("" if here else f" --repo {shlex.quote(str(source.folder))}")
 
 
 def one_line(text: str) -> str:

@@ -33,7 +33,8 @@ def project_layers(source: Source, files: RepoFiles) -> list[Layer]:
             chain = read_chain(file, "project", files)
             layer = _moved_down(chain.layer, source.folder.relative_to(folder))
             named = {folder / POLICY_PATH: file} | {each.path: each for each in chain.files[1:]}
-            pins = {pin_name(path, files): digest(each.data) for path, each in (named | _named(layer, files)).items()}
+            named |= named_files(layer, files)
+            pins = {pin_name(path, files): digest(each.data) for path, each in named.items()}
             layers.append(replace(protected(layer, chain.files, source), pins=pins))
     return layers
 
@@ -84,8 +85,8 @@ def _moved_down(layer: Layer, way: Path) -> Layer:
     sandbox = dict(layer.sandbox)
     for key in sandbox.keys() & {"include", "cache_inputs"}:
         sandbox[key] = [each for glob in sandbox[key] for each in _rebased(glob, way, False)]
-    if "dockerfile" in sandbox:
-        sandbox["dockerfile"] = "../" * len(way.parts) + sandbox["dockerfile"]
+    for key in sandbox.keys() & {"dockerfile", "build_context"}:
+        sandbox[key] = "../" * len(way.parts) + sandbox[key]
     examples = tuple(each for each in layer.examples if each.kind not in ("read", "edit"))
     return replace(layer, rules=tuple(rules), sandbox={k: v for k, v in sandbox.items() if v}, examples=examples)
 
@@ -96,7 +97,7 @@ def _rebased(glob: str, way: Path, ignore_case: bool) -> list[str]:
     return rebase(glob, way.as_posix(), ignore_case).split("\n")[:-1]
 
 
-def _named(layer: Layer, files: RepoFiles) -> dict[Path, File]:
+def named_files(layer: Layer, files: RepoFiles) -> dict[Path, File]:
     """The Dockerfile, and the scripts that set-up and servers run. Data, such as a lockfile, may change freely."""
     found = {}
     if name := layer.sandbox.get("dockerfile"):

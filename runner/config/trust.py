@@ -6,6 +6,7 @@ trust while another keeps it. Pins map a file's path, from the top of the repo, 
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -49,6 +50,13 @@ def record_trust(home: Home, source: Source, subject: str, pins: Pins) -> None:
         return json.dumps({"version": VERSION, "folder": str(source.folder), "pins": subjects}, indent=2).encode()
 
     update_state(home, path, add)
+
+
+def trust_command(source: Source) -> str:
+    import shlex
+
+    here = source.folder == Path(os.path.realpath("."))
+    return "agent-box trust" + ("" if here else f" --repo {shlex.quote(str(source.folder))}")
 
 
 def _parse(data: bytes, path: Path) -> dict[str, Pins]:

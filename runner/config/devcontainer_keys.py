@@ -1,0 +1,156 @@
+"""Translates the keys of a devcontainer.json into a policy's `sandbox` keys."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.schema import SandboxKeys
+from agent_box.policies.spelling import quoted
+from agent_box.sandbox.engine import WORKSPACE
+
+_COMMANDS = ("onCreateCommand", "updateContentCommand", "postCreateCommand")
+_PLACEHOLDER = r"\$\{(\w+)(?::([^:{}]*)(?::([^{}]*))?)?\}"
+_MAX_EXPANDED = 1 << 20
+_FIXED = {
+    "containerWorkspaceFolder": WORKSPACE,
+    "localWorkspaceFolder": WORKSPACE,
+    "containerWorkspaceFolderBasename": posixpath.basename(WORKSPACE),
+    "localWorkspaceFolderBasename": posixpath.basename(WORKSPACE),
+    "devcontainerId": "agent-box",
+}
+
+
+@dataclass(frozen=True)
+class Translation:
+    sandbox: dict[str, Any]
+    ignored: list[str]  # keys
+    unread: list[str]  # the host's variables that it asks for
+
+
+def translate(keys: Any, name: str, folder: str) -> Translation:
+    """`folder` holds the file, and is relative to the workspace."""
+    return _Translator(name, folder).translate(keys)
+
+
+class _Translator:
+    def __init__(self, name: str, folder: str) -> None:
+        self._name, self._folder = name, folder
+        self._unread: list[str] = []
+        self._container_env: dict[str, str] = {}
+        self._room = _MAX_EXPANDED
+
+    def translate(self, keys: Any) -> Translation:
+        if not isinstance(keys, dict):
+            raise PolicyError(f'{self._name}: this is not an object; write one such as {{"image": "node:22"}}.')
+        top = dict(keys)
+        if self._take(top, "dockerComposeFile"):
+            raise self._error("dockerComposeFile", "Compose is not supported; set sandbox.image in the policy")
+        build = self._object(self._take(top, "build"), "build")
+        sandbox = self._image(top, build)
+        sandbox["env"] = self._environment(top)
+        sandbox["setup"] = [line for key in _COMMANDS for line in self._commands(self._take(top, key), key)]
+        left = top | {f"build.{key}": value for key, value in build.items()}
+        ignored = [key for key, value in left.items() if key not in ("name", "$schema") and value not in (None, [], {})]
+        return Translation(self._checked(sandbox), ignored, list(dict.fromkeys(self._unread)))
+
+    def _image(self, top: dict[str, Any], build: dict[str, Any]) -> dict[str, Any]:
+        dockerfile = self._take(build, "dockerfile") or self._take(top, "dockerFile")
+        if not dockerfile:
+            image = self._take(top, "image")
+            return {"image": self._text(image, "image").strip()} if image else {}
+        context = self._take(build, "context") or self._take(top, "context") or "."
+        return {
+            "dockerfile": self._path(dockerfile, "build.dockerfile"),
+            "build_context": self._path(context, "build.context"),
+            "build_args": self._values(self._object(self._take(build, "args"), "build.args"), "build.args"),
+        }
+
+    def _environment(self, top: dict[str, Any]) -> dict[str, str]:
+        self._container_env = self._values(
+            self._object(self._take(top, "containerEnv"), "containerEnv"), "containerEnv"
+        )
+        remote = self._object(self._take(top, "remoteEnv"), "remoteEnv")
+        kept = {name: value for name, value in self._container_env.items() if remote.get(name, "") is not None}
+        return kept | self._values(remote, "remoteEnv")
+
+    def _values(self, entries: dict[str, Any], key: str) -> dict[str, str]:
+        """One that only passes on a host's variable is left unset: an empty HTTP_PROXY would cut off the network."""
+        texts = {name: self._text(value, f"{key}.{name}") for name, value in entries.items() if value is not None}
+        return {name: text for name, text in texts.items() if text or entries[name] == ""}
+
+    def _commands(self, value: Any, key: str) -> list[str]:
+        named = value if isinstance(value, dict) else {"": value}
+        lines = (self._command(each, key) for each in named.values() if each is not None)
+        return [line for line in lines if line.strip()]
+
+    def _command(self, value: Any, key: str) -> str:
+        if isinstance(value, list):
+            return " ".join(self._word(each, key) for each in value)
+        if not isinstance(value, str):
+            raise self._error(key, "this is not a command; write a string or a list of words")
+        return self._text(value, key, lambda name, default: f"${{{name}:-{default}}}" if default else f"${{{name}}}")
+
+    def _word(self, value: Any, key: str) -> str:
+        # A NUL, which no command can hold, sets the variables apart from the text that is quoted.
+        if isinstance(value, str) and "\0" in value:
+            raise self._error(key, "this has a NUL character; remove it")
+        parts = self._text(value, key, lambda name, default: default or f"\0{name}\0").split("\0")
+        return "".join(f'"${part}"' if n % 2 else shlex.quote(part) for n, part in enumerate(parts) if part) or "''"
+
+    def _path(self, value: Any, key: str) -> str:
+        path = self._text(value, key).replace("\\", "/")
+        if f"{path}/".startswith(f"{WORKSPACE}/"):
+            return posixpath.relpath(path, WORKSPACE)
+        return posixpath.normpath(posixpath.join(self._folder, path))
+
+    def _text(self, value: Any, key: str, in_shell: Callable[[str, str], str] | None = None) -> str:
+        if isinstance(value, bool):
+            return str(value).lower()
+        if not isinstance(value, str):
+            raise self._error(key, "this is not text; write a string")
+
+        def fill(found: re.Match[str]) -> str:
+            kind, name, default = found[1], found[2], found[3] or ""
+            if kind in ("localEnv", "env") and name:
+                self._unread.append(name)
+                return default
+            if kind != "containerEnv" or not re.fullmatch(r"[A-Za-z_]\w*", name or "", re.ASCII):
+                return _FIXED.get(kind, found[0])
+            return in_shell(name, default) if in_shell else self._container_value(name, default, key)
+
+        return re.sub(_PLACEHOLDER, fill, value)
+
+    def _container_value(self, name: str, default: str, key: str) -> str:
+        if name not in self._container_env:
+            return default if default and name not in ("PATH", "HOME") else f"${{{name}}}"
+        self._room -= len(self._container_env[name])
+        if self._room < 0:
+            raise self._error(key, "the variables grow past 1 MiB; shorten them")
+        return self._container_env[name]
+
+    def _take(self, keys: dict[str, Any], name: str) -> Any:
+        values = [keys.pop(key) for key in list(keys) if key.strip().lower() == name.lower()]
+        if len(values) > 1:
+            raise self._error(name, "this is there twice, in different letter case; keep one")
+        return values[0] if values else None
+
+    def _object(self, value: Any, key: str) -> dict[str, Any]:
+        if value and not isinstance(value, dict):
+            raise self._error(key, 'this is not an object; write it as {"NAME": "value"}')
+        return dict(value or {})
+
+    def _checked(self, sandbox: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return SandboxKeys.model_validate(sandbox).model_dump(exclude_defaults=True)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise self._error(str(first["loc"][0]), first["msg"].removeprefix("Value error, ").rstrip(".")) from None
+
+    def _error(self, key: str, cause: str) -> PolicyError:
+        return PolicyError(f"{self._name}: {quoted(key)}: {cause}.")
