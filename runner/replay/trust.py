@@ -97,4 +97,6 @@ def _ask(path: Path, source: Source, widened: list[str], confirm: Callable[[str]
     keys = ", ".join(dict.fromkeys(line.partition(": ")[0] for line in widened))
     summary = on_one_line(f"The policy in {path} widens what the agent may do ({keys}) and is not trusted")
     if confirm is None or not confirm("\n".join([f"{summary}:", *(f"  {on_one_line(line)}" for line in widened)])):
-        raise PolicyError(f"{summary}; if you trust its source, run `{trust_command(source)} {shlex.quote(str(path))}`.")
+        raise PolicyError(
+            f"{summary}; if you trust its source, run `{trust_command(source)} {shlex.quote(str(path))}`."
+        )
