@@ -7,7 +7,7 @@ import ssl
 import tarfile
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 import docker
 import requests
@@ -89,10 +89,13 @@ class Client:
         with self._errors():
             yield from self._api.pull(name, stream=True, decode=True)
 
-    def build(self, dockerfile: bytes, tag: str, arguments: dict[str, str]) -> Generator[Json]:
+    def build(self, context: IO[bytes], dockerfile: str, tag: str, arguments: Json, labels: Json) -> Generator[Json]:
         with self._errors():
             yield from self._api.build(
-                fileobj=io.BytesIO(dockerfile),
+                fileobj=context,
+                custom_context=True,
+                dockerfile=dockerfile,
+                labels=labels,
                 tag=tag,
                 buildargs=dict(arguments),
                 rm=True,

@@ -47,10 +47,7 @@ class DockerEngine:
         def prepare() -> str:
             from agent_box.sandbox.docker.images import Images
 
-            images = Images(self._connect(), self._state_folder(), report)
-            if spec.base is None:
-                return images.default(self._default_base)
-            return images.named(spec.base, complete=complete)
+            return Images(self._connect(), self._state_folder(), report).prepare(spec, self._default_base, complete)
 
         try:
             return await self._call(prepare)

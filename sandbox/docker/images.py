@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shlex
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,21 +10,24 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from agent_box.sandbox.docker import builds
+from agent_box.sandbox.docker.builds import plain
 from agent_box.sandbox.docker.client import Client, Json
 from agent_box.sandbox.docker.refusal import Refusal
-from agent_box.sandbox.engine import Progress
+from agent_box.sandbox.engine import Build, ImageSpec, Progress
 from agent_box.sandbox.errors import SandboxError
 
+SANDBOX_RECIPE = "Dockerfile.sandbox"
 TAIL_LINES = 20
 REFERENCE = re.compile(r"(?!.*\.\.)[\w\[][\w.:/@\[\]-]{0,400}", re.ASCII)  # enough to keep a name whole in a URL
-ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+PACKAGE = re.compile(r"[A-Za-z0-9][\w.+:=~@-]*(?<!-)", re.ASCII)  # to apt, a final hyphen means "remove"
 OFFLINE = re.compile(r"dial tcp|no such host|timeout|deadline exceeded|connection re|unreachable|proxyconnect", re.I)
 ABSENT = re.compile(r"not found|manifest unknown|denied|unauthorized|does not exist", re.I)
 
 
 def dockerfile() -> bytes:
     # Beside the rooms: at the top of a checkout, and in `agent_box/` once installed.
-    return (Path(__file__).resolve().parents[2] / "Dockerfile.sandbox").read_bytes()
+    return (Path(__file__).resolve().parents[2] / SANDBOX_RECIPE).read_bytes()
 
 
 def inspect(client: Client, name: str) -> Json | None:
@@ -49,21 +53,49 @@ class Images:
         self._state = state
         self._progress = progress
 
-    def default(self, base: str) -> str:
+    def prepare(self, spec: ImageSpec, default_base: str, complete: bool) -> str:
+        for package in spec.packages:
+            if not PACKAGE.fullmatch(package):
+                raise SandboxError(f"{package!r} is not a package's name; correct `sandbox.packages` in the policy.")
+        if spec.build:
+            name = self._project(spec.build)
+        else:
+            name = self._default(default_base) if spec.base is None else spec.base
+        return self._completed(name, " ".join(sorted(set(spec.packages))), complete)
+
+    def _default(self, base: str) -> str:
         # Keyed by the base's name, so that once built it needs neither the base nor a registry.
         tag = f"agent-box-default:{_digest(base)}"
         if not self._client.image(tag):
-            self._build(tag, base, self._obtain(base), developer_tools=True)
+            self._extend(tag, base, self._obtain(base), {"DEVELOPER_TOOLS": "1"})
         return tag
 
-    def named(self, name: str, *, complete: bool) -> str:
+    def _completed(self, name: str, packages: str, complete: bool) -> str:
         image_id = self._obtain(name)
-        tag = f"agent-box-sandbox:{_digest(image_id)}"
+        tag = f"agent-box-sandbox:{_digest(image_id + packages)}"
         if self._client.image(tag):
             return tag
-        if not complete:
+        if not (complete or packages):
             return name
-        self._build(tag, name, image_id, developer_tools=False)
+        self._extend(tag, name, image_id, {"EXTRA_PACKAGES": packages} if packages else {})
+        return tag
+
+    def _project(self, build: Build) -> str:
+        tag = f"agent-box-project:{builds.fingerprint(build)[:16]}"
+        if self._client.image(tag):
+            return tag
+        tail: deque[str] = deque(maxlen=TAIL_LINES)
+        try:
+            self._build(tag, build, f"Building the image from {build.name}", tail)
+        except Refusal as refusal:
+            lines = [f"Docker could not build {build.name}; correct it, or pass another image with --image."]
+            if build.withheld:
+                lines.append(
+                    f"Its context has no file for {', '.join(build.withheld[:10])}. A build gets nothing that "
+                    "is ignored, looks like a secret, is hidden by a read rule or lies behind a link."
+                )
+            lines += [f"`docker build --file {shlex.quote(build.name)}` ended with:", *tail, refusal.reason]
+            raise SandboxError("\n".join(map(plain, lines))) from refusal
         return tag
 
     def _obtain(self, name: str) -> str:
@@ -86,34 +118,44 @@ class Images:
                 for event in events:
                     if "error" in event:
                         raise Refusal(0, event["error"])
-                    line = _plain(": ".join(event[key] for key in ("id", "status") if event.get(key)))
+                    line = plain(": ".join(event[key] for key in ("id", "status") if event.get(key)))
                     if line not in seen:  # a layer repeats its status with every few kilobytes
                         seen.add(line)
                         self._progress(line)
         except Refusal as refusal:
-            raise _pull_failed(name, _plain(refusal.reason)) from refusal
+            raise _pull_failed(name, plain(refusal.reason)) from refusal
 
-    def _build(self, tag: str, base: str, base_id: str, *, developer_tools: bool) -> None:
-        extra = {"DEVELOPER_TOOLS": "1"} if developer_tools else {}
+    def _extend(self, tag: str, base: str, base_id: str, extra: dict[str, str]) -> None:
+        build = Build(SANDBOX_RECIPE, dockerfile(), (("BASE", base_id), *extra.items()))
         tail: deque[str] = deque(maxlen=TAIL_LINES)
+        try:
+            self._build(tag, build, f"Building the sandbox image on {base}; this happens once", tail, steps=False)
+        except Refusal as refusal:
+            arguments = (f"--build-arg {key}={shlex.quote(value)}" for key, value in {"BASE": base, **extra}.items())
+            what, fix = (
+                "the sandbox's programs",
+                "pass --image with an image that has bash, git, ripgrep and Python 3.8+",
+            )
+            if packages := extra.get("EXTRA_PACKAGES"):
+                what, fix = packages, "check that `sandbox.packages` has the names that its distribution uses"
+            summary = (
+                f"Docker could not add {what} to {base}; {fix}. "
+                f"`docker build {' '.join(arguments)} - < {SANDBOX_RECIPE}` ended with:"
+            )
+            # The engine's reason quotes the whole script before it gives the exit code.
+            reason = re.split(r"""' |": """, refusal.reason)[-1]
+            raise SandboxError("\n".join([summary, *tail, plain(reason)])) from refusal
+
+    def _build(self, tag: str, build: Build, title: str, tail: deque[str], *, steps: bool = True) -> None:
         with self._alone(tag):
             if self._client.image(tag):
                 return
-            self._progress(f"Building the sandbox image on {base}; this happens once")
-            try:
-                with closing(self._client.build(dockerfile(), tag, {"BASE": base_id, **extra})) as events:
-                    for line in _build_output(events):
+            self._progress(plain(title))
+            with closing(builds.run(self._client, build, tag)) as lines:
+                for line in lines:
+                    if steps or not line.startswith(("Step ", "STEP ")):
                         tail.append(line)
                         self._progress(line)
-            except Refusal as refusal:
-                arguments = " ".join(f"--build-arg {key}={value}" for key, value in {"BASE": base, **extra}.items())
-                summary = (
-                    f"Docker could not add the sandbox's programs to {base}; pass --image with an image that has bash, "
-                    f"git, ripgrep and Python 3.8+. `docker build {arguments} - < Dockerfile.sandbox` "
-                    "ended with:"
-                )
-                # Docker's reason quotes the whole script before it gives the exit code.
-                raise SandboxError("\n".join([summary, *tail, refusal.reason.rpartition("' ")[2]])) from refusal
 
     @contextmanager
     def _alone(self, name: str) -> Iterator[None]:
@@ -127,23 +169,6 @@ class Images:
             yield
         finally:
             lock.release()
-
-
-def _build_output(events: Iterator[Json]) -> Iterator[str]:
-    """What the build's commands print, in whole lines."""
-    partial = ""
-    for event in events:
-        if "error" in event:
-            raise Refusal(0, event["error"])
-        *lines, partial = (partial + event.get("stream", "")).split("\n")
-        for line in lines:
-            text = _plain(line.rstrip().rpartition("\r")[2])
-            if text and not text.startswith(("Step ", "--->", "Removing intermediate")):
-                yield text
-
-
-def _plain(text: str) -> str:
-    return ESCAPES.sub("", text).strip()
 
 
 def _digest(key: str) -> str:

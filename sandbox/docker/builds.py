@@ -1,0 +1,116 @@
+"""One build: its context, its output, and the two builders. Everything here blocks."""
+
+import hashlib
+import io
+import os
+import re
+import shutil
+import stat
+import subprocess
+import tarfile
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import IO
+
+from agent_box.sandbox.docker.client import Client, Json
+from agent_box.sandbox.docker.refusal import Refusal
+from agent_box.sandbox.engine import Build, ContextFile
+from agent_box.sandbox.errors import SandboxError
+
+LABEL = "agent-box.image"
+RECIPE = ".agent-box.Dockerfile"
+ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def fingerprint(build: Build) -> str:
+    files = [(file.path, file.mode, hashlib.sha256(file.data).hexdigest()) for file in build.files]
+    return hashlib.sha256(ascii((build.dockerfile, build.arguments, files)).encode()).hexdigest()
+
+
+def run(client: Client, build: Build, tag: str) -> Generator[str]:
+    """What the build prints, in whole lines. Raises `Refusal` if it fails, and stops it if closed."""
+    labels = {LABEL: tag.partition(":")[0].removeprefix("agent-box-")}
+    with tempfile.TemporaryFile() as context:
+        _pack(build, context)
+        if build.buildkit:
+            events = _with_buildkit(build, context, tag, labels)
+        else:
+            events = client.build(context, RECIPE, tag, dict(build.arguments), labels)
+        with closing(events):
+            yield from _lines(events)
+
+
+def plain(text: str) -> str:
+    return ESCAPES.sub("", text).strip()
+
+
+def _pack(build: Build, context: IO[bytes]) -> None:
+    # The builder drops these two once it has read them, so `COPY . .` does not bring them into the image.
+    own = {RECIPE: build.dockerfile, ".dockerignore": f"{RECIPE}\n.dockerignore\n".encode()}
+    files = [file for file in build.files if file.path not in own]
+    with tarfile.open(fileobj=context, mode="w") as tar:
+        for folder in sorted({each for file in files for each in _folders(file.path)}):
+            member = tarfile.TarInfo(folder)
+            member.type, member.mode = tarfile.DIRTYPE, 0o755
+            tar.addfile(member)
+        for file in (*files, *(ContextFile(path, 0o644, data) for path, data in own.items())):
+            member = tarfile.TarInfo(file.path)
+            member.mode = stat.S_IMODE(file.mode)
+            if stat.S_ISLNK(file.mode):
+                member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(file.data)
+            else:
+                member.size = len(file.data)
+            tar.addfile(member, io.BytesIO(file.data))
+    context.seek(0)
+
+
+def _folders(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def _with_buildkit(build: Build, context: IO[bytes], tag: str, labels: dict[str, str]) -> Generator[Json]:
+    """The SDK can't drive BuildKit. The docker command can, and finds the same engine by the same settings."""
+    command = [*_builder(build), "--progress=plain", f"--file={RECIPE}", f"--tag={tag}"]
+    command += [f"--label={key}={value}" for key, value in labels.items()]
+    command += [f"--build-arg={key}={value}" for key, value in build.arguments]
+    with subprocess.Popen(
+        [*command, "-"],
+        stdin=context,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ | {"DOCKER_BUILDKIT": "1"},
+        errors="replace",
+    ) as process:
+        try:
+            yield from ({"stream": line} for line in process.stdout or ())
+            if code := process.wait():
+                raise Refusal(0, f"exit code {code}")
+        finally:
+            process.terminate()
+
+
+def _builder(build: Build) -> list[str]:
+    if docker := shutil.which("docker"):
+        if subprocess.run([docker, "buildx", "version"], capture_output=True).returncode == 0:
+            return [docker, "buildx", "build", "--load"]
+        # Before version 23, BuildKit's client was part of the command itself.
+        if re.match(rb"Docker version (19|20)\.", subprocess.run([docker, "--version"], capture_output=True).stdout):
+            return [docker, "build"]
+    raise SandboxError(
+        f"{build.name} uses {build.buildkit}, which needs BuildKit; install the docker command with its buildx plugin, "
+        "or build the image yourself and pass it with --image."
+    )
+
+
+def _lines(events: Iterator[Json]) -> Iterator[str]:
+    partial = ""
+    for event in events:
+        *lines, partial = (partial + event.get("stream", "\n")).split("\n")
+        for line in lines:
+            text = plain(line.rstrip().rpartition("\r")[2])
+            if text and not text.startswith(("--->", "--> ", "Removing intermediate")):
+                yield text
+        if "error" in event:
+            raise Refusal(0, event["error"])
