@@ -59,8 +59,10 @@ def plan_apply(
 def _plan(source: Source, store: Store, changes: list[Change], skipped: dict[str, str], restoring: bool) -> Plan:
     disk = Disk(source.folder)
     tree = {change.path: entry for change in changes if (entry := disk.entry(change.path))}
-    unknown = [c.path for c in changes if c.before is None and tree.get(c.path) not in (None, c.after)]
-    skipped |= _protected(source, disk, {path: tree[path] for path in unknown})
+    replaced = [change for change in changes if tree.get(change.path) not in (None, change.after)]
+    unknown = {change.path for change in replaced if change.before is None}
+    at_risk = {change.path: tree[change.path] for change in replaced if change.path in unknown or not restoring}
+    skipped |= _protected(source, disk, at_risk, unknown)
     for path, entry in list(tree.items()):
         if path not in skipped and entry != OPAQUE and not store.has(entry.digest):
             tree[path] = disk.entry(path, store) or OPAQUE
@@ -89,8 +91,8 @@ def _obstacles(disk: Disk, changes: list[Change], tree: Tree) -> Tree:
     return dict.fromkeys(found, OPAQUE)
 
 
-def _protected(source: Source, disk: Disk, files: Tree) -> dict[str, str]:
-    """Of files that the sandbox never saw, those that were kept from it on purpose."""
+def _protected(source: Source, disk: Disk, files: Tree, unknown: set[str]) -> dict[str, str]:
+    """The files that git ignores, and of those that the sandbox never saw, the secrets."""
     if not files:
         return {}
     excludes = Excludes(source.folder, source.git_top)
@@ -103,6 +105,8 @@ def _protected(source: Source, disk: Disk, files: Tree) -> dict[str, str]:
     for path, entry in files.items():
         if excludes.all_ignored or excludes.rules.covers(path):
             reasons[path] = IGNORED
+        elif path not in unknown:
+            continue
         elif has_secret_name(path.rpartition("/")[2]) or (
             entry.kind != "link" and has_private_key(disk.head(path, HEAD_BYTES))
         ):
@@ -156,13 +160,16 @@ def _bad_links(disk: Disk, store: Store, writes: list[Change]) -> list[str]:
         # No parent is a link, since `_stays_inside` has resolved them; the file system's own matching is wanted.
         return os.readlink(disk.root / path) if os.path.islink(disk.root / path) else None
 
-    def is_harmless(path: str, entry: Entry) -> bool:
-        target = store.get(entry.digest) if entry.size <= MAX_PATH_BYTES else b""
-        # `name/..` could be turned outwards later, by making `name` a link that is harmless by itself.
-        climbs_late = b".." in dropwhile(lambda part: part in (b"..", b".", b""), target.split(b"/"))
-        return bool(target) and b"\0" not in target and not climbs_late and _stays_inside(path, target_of)
+    links = {write.path: write.after for write in writes if write.after and write.after.kind == "link"}
+    return [path for path, entry in links.items() if not is_harmless_link(store, path, entry, target_of)]
 
-    return [w.path for w in writes if w.after and w.after.kind == "link" and not is_harmless(w.path, w.after)]
+
+def is_harmless_link(store: Store, path: str, entry: Entry, target_of: Callable[[str], str | None]) -> bool:
+    """`target_of` gives the target of any path that is a link, this one included."""
+    target = store.get(entry.digest) if entry.size <= MAX_PATH_BYTES else b""
+    # `name/..` could be turned outwards later, by making `name` a link that is harmless by itself.
+    climbs_late = b".." in dropwhile(lambda part: part in (b"..", b".", b""), target.split(b"/"))
+    return bool(target) and b"\0" not in target and not climbs_late and _stays_inside(path, target_of)
 
 
 def _stays_inside(path: str, target_of: Callable[[str], str | None]) -> bool:

@@ -1,6 +1,7 @@
-"""Runs git on the host so that it only reads, starts no program that a repo names, and never uses the network."""
+"""Runs git on the host so that it starts no hook or monitor, takes no optional lock, and never uses the network."""
 
 import os
+import re
 import subprocess
 from collections.abc import Container, Mapping
 from pathlib import Path
@@ -65,6 +66,18 @@ def git_path(folder: Path, name: str) -> Path:
 def read_config(folder: Path) -> dict[str, str]:
     records = (record.partition("\n") for record in git_text(folder, "config", "--list", "-z").split("\0") if record)
     return {key: value if separator else "true" for key, separator, value in records}
+
+
+def borrowing(top: Path, objects: Path) -> dict[str, str]:
+    """The environment for a git that reads the repo's objects, but writes new ones to the folder `objects`."""
+    (objects / "pack").mkdir(parents=True, exist_ok=True)
+    borrowed = "".join(f"\\{byte:03o}" for byte in os.fsencode(git_path(top, "objects")))
+    return {"GIT_OBJECT_DIRECTORY": str(objects), "GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{borrowed}"'}
+
+
+def shell_word(text: str) -> str:
+    """Quoted for bash in plain ASCII, since a file's name need not be valid text."""
+    return "$'" + re.sub(rb"[^\w ./:=@-]", lambda found: b"\\%03o" % found[0][0], os.fsencode(text)).decode() + "'"
 
 
 def isolated(scratch: Path) -> dict[str, str]:

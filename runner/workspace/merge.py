@@ -59,14 +59,14 @@ def merge_changes(
         merged[change.path], conflict = merge_entry(store, change.before, ours, change.after, labels)
         if conflict:
             conflicts.add(change.path)
-    for path in _clashes(tree, merged):
+    for path in clashing(tree, merged):
         del merged[path]
         conflicts.add(path)
     result = [Change(path, tree.get(path), merged[path]) for path in sorted(merged) if merged[path] != tree.get(path)]
     return MergeResult(result, sorted(conflicts))
 
 
-def _clashes(tree: Mapping[str, Entry], merged: Mapping[str, Entry | None]) -> list[str]:
+def clashing(tree: Mapping[str, object], merged: Mapping[str, Entry | None]) -> list[str]:
     """The new files that would lie under a file, or in the place of a folder."""
     added = sorted(path for path, entry in merged.items() if entry and path not in tree)
     if not added:

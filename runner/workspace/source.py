@@ -4,9 +4,9 @@ import marshal
 import os
 import stat
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -69,22 +69,34 @@ class Snapshot:
     ignore: dict[str, str]  # With `ignore_case`, the arguments of `Rules`
     withheld: list[str]
     ignore_case: bool = False
+    unmatched_includes: list[str] = field(default_factory=list)
 
 
 def snapshot(
-    source: Source, store: Store, *, keep: Collection[str] = (), hidden: Callable[[str], bool] | None = None
+    source: Source,
+    store: Store,
+    *,
+    keep: Collection[str] = (),
+    hidden: Callable[[str], bool] | None = None,
+    include: Sequence[str] = (),
 ) -> Snapshot:
-    """Put the working tree's files in the store. `hidden` is asked about each file, and outranks `keep`."""
+    """Put the working tree's files in the store.
+
+    `include` holds gitignore patterns for files to take even if they are ignored or look like secrets.
+    `hidden` is asked about each file, and outranks both that and `keep`.
+    """
     started = time.time_ns()
     try:
-        walk = Walk(source.folder, source.git_top, keep, hidden)
+        walk = Walk(source.folder, source.git_top, keep, hidden, include)
         walk.run(avoid=store.folder)
         tree = _read_all(source, store, walk, started)
     except PermissionError as error:
         raise UsageError(
             f"Permission was denied for {str(error.filename)!r}; change its permissions or list it in .gitignore."
         ) from None
-    return Snapshot(tree, walk.excludes.texts, sorted(walk.withheld), walk.excludes.ignore_case)
+    return Snapshot(
+        tree, walk.excludes.texts, sorted(walk.withheld), walk.excludes.ignore_case, walk.unmatched(include)
+    )
 
 
 def _read_all(source: Source, store: Store, walk: Walk, started: int) -> Tree:

@@ -1,8 +1,9 @@
 """Finds the files of a working tree that belong in the workspace, without reading them."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from agent_box.runner.errors import UsageError
@@ -11,7 +12,7 @@ from agent_box.runner.workspace.excludes import Excludes, holds_repo
 from agent_box.runner.workspace.git import git_text
 from agent_box.runner.workspace.paths import fold, folders_of
 from agent_box.runner.workspace.secrets import has_secret_name
-from agent_box.sandbox.guest.ignore import is_dependency_folder
+from agent_box.sandbox.guest.ignore import Rules, is_dependency_folder
 
 # Mode, size, modification time, change time and inode: if none has changed, neither has the content.
 Stamp = tuple[int, int, int, int, int]
@@ -19,7 +20,12 @@ Stamp = tuple[int, int, int, int, int]
 
 class Walk:
     def __init__(
-        self, folder: Path, git_top: Path | None, keep: Collection[str], hidden: Callable[[str], bool] | None
+        self,
+        folder: Path,
+        git_top: Path | None,
+        keep: Collection[str],
+        hidden: Callable[[str], bool] | None,
+        include: Sequence[str] = (),
     ) -> None:
         self.excludes = Excludes(folder, git_top)
         self.files: dict[str, Stamp] = {}
@@ -29,6 +35,8 @@ class Walk:
         self._hidden = hidden
         self._known: set[str] = set()  # Tracked or kept, and so included whatever the rules say
         self._known_folders: set[str] = set()
+        self._tracked: list[list[str]] = []  # For each repo
+        self._include = self._rules(*include) if include else None
         self._know(keep)
         if git_top:
             self._know_tracked("")
@@ -46,6 +54,25 @@ class Walk:
                 raise _too_large(f"The workspace has over {limits.MAX_FILES:,} files; most are in {names}")
         self._check_sizes()
 
+    def unmatched(self, patterns: Sequence[str]) -> list[str]:
+        """The patterns that name none of the files found."""
+        return [p for p in patterns if not p.startswith("!") and not any(map(self._rules(p).covers, self.files))]
+
+    def _rules(self, *patterns: str) -> Rules:
+        return Rules({"": "\n".join(re.sub(r"^(!?)\./", r"\1/", p) for p in patterns)}, self.excludes.ignore_case)
+
+    def _is_included(self, path: str) -> bool:
+        if not (self._include and self._include.covers(path)):
+            return False
+        return Path(os.path.realpath(self._root / path)).is_relative_to(self._root)
+
+    def _may_hold_included(self, folder: str, *, by_name: bool) -> bool:
+        """Without `by_name`, a pattern that could match in any folder is no reason to look."""
+        rules = self._include
+        if rules is None:
+            return False
+        return (by_name and rules.matches_anywhere) or rules.covers(folder, True) or rules.leads_into(folder)
+
     def _know(self, paths: Collection[str]) -> None:
         if self.excludes.ignore_case:
             paths = [fold(path) for path in paths]
@@ -54,7 +81,8 @@ class Walk:
 
     def _know_tracked(self, folder: str) -> None:
         paths = git_text(self._root / folder, "ls-files", "-z").split("\0")[:-1]
-        self._know([f"{folder}/{path}" for path in paths] if folder else paths)
+        self._tracked.append(paths := [f"{folder}/{path}" for path in paths] if folder else paths)
+        self._know(paths)
 
     def _is_known_folder(self, folder: str) -> bool:
         key = fold(folder) if self.excludes.ignore_case else folder
@@ -73,10 +101,10 @@ class Walk:
             with os.scandir(handle) as listing:
                 children = {child.name: child for child in listing}
             if folder and is_dependency_folder(place.name, children):
-                if not self._is_known_folder(folder):
+                if not self._is_known_folder(folder) and not self._may_hold_included(folder, by_name=False):
                     return []
                 ignored = True
-            elif folder and ".git" in children and holds_repo(place):
+            elif folder and ".git" in children and self._is_wanted_repo(folder, ignored):
                 self._know_tracked(folder)
                 if not ignored:
                     self.excludes.enter(folder, is_repo=True)
@@ -85,6 +113,11 @@ class Walk:
             return self._sort(folder + "/" if folder else "", children, ignored)
         finally:
             os.close(handle)
+
+    def _is_wanted_repo(self, folder: str, ignored: bool) -> bool:
+        """An ignored repo that only holds included files must not bring all that it tracks."""
+        tracked = (f"{path}/".startswith(f"{folder}/") for paths in self._tracked for path in paths)
+        return (not ignored or any(tracked)) and holds_repo(self._root / folder)
 
     def _sort(self, prefix: str, children: dict[str, os.DirEntry[str]], ignored: bool) -> list[tuple[str, bool]]:
         """Record a folder's files, and return the folders to visit."""
@@ -98,10 +131,10 @@ class Walk:
             if not child.is_file(follow_symlinks=False) and not child.is_symlink():
                 if child.is_dir(follow_symlinks=False):
                     excluded = ignored or matches(path, True)
-                    if not excluded or self._is_known_folder(path):
+                    if not excluded or self._is_known_folder(path) or self._may_hold_included(path, by_name=True):
                         folders.append((path, excluded))
                 continue
-            untracked = (fold(path) if ignore_case else path) not in known
+            untracked = (fold(path) if ignore_case else path) not in known and not self._is_included(path)
             if (untracked and (ignored or matches(path, False))) or (hidden and hidden(path)):
                 continue
             if untracked:

@@ -1,0 +1,1 @@
+"""Delivers a session's changes as a branch in the user's repo."""
