@@ -14,6 +14,7 @@ from agent_box.runner.errors import Conflict, UsageError, explain_os_error
 from agent_box.runner.guard.audit import audit_logs
 from agent_box.runner.guard.budget import OutOfTime
 from agent_box.runner.home import Home
+from agent_box.runner.manage.expiry import expire_volumes
 from agent_box.runner.model.types import AssistantMessage, Model
 from agent_box.runner.opening import new_record, stored_record
 from agent_box.runner.plan import Plan, make_plan
@@ -46,6 +47,7 @@ class Session:
         self._audit = files.enter_context(contextlib.ExitStack())
         self.run = self._start_run(plan)
         self._files = files.pop_all()
+        self._expiry: asyncio.Task[None] | None = None
 
     @classmethod
     def create(cls, settings: Settings, hooks: Hooks) -> Self:
@@ -80,6 +82,7 @@ class Session:
 
     async def perform(self, title: str, work: Callable[[], Awaitable[ev.TurnFinished]]) -> ev.Result:
         """Logs `work` as a turn. If cancelled, it leaves the log whole, and `result` says `interrupted`."""
+        self._expiry = self._expiry or asyncio.create_task(expire_volumes(self._home, self._engine))
         try:
             self.record.emit(ev.TurnStarted(title))
             end = await work()
@@ -108,15 +111,18 @@ class Session:
     def result(self) -> ev.Result:
         tally = self.record.tally
         changed = tally.applied.union(change.path for change in self.record.trees.pending())
+        branch, commit = (tally.branched.branch, tally.branched.commit) if tally.branched else (None, None)
         return ev.Result(
             self.id, tally.end.status, tally.text, tally.steps, tally.end.error,
-            tally.tokens, tally.cost_usd, tuple(sorted(changed)), tuple(tally.denials),
+            tally.tokens, tally.cost_usd, tuple(sorted(changed)), tuple(tally.denials), branch, commit,
         )  # fmt: skip
 
     async def close(self, *, remove: bool = False) -> None:
         """With `remove`, the session is deleted. Without a workspace, it keeps no volumes."""
         with self._files:
             try:
+                if self._expiry:
+                    self._expiry.cancel()
                 await self.run.close()
                 if remove or not self.record.trees.opened:
                     with contextlib.suppress(SandboxError):
@@ -125,6 +131,10 @@ class Session:
                 await self._engine.aclose()
             if remove:
                 shutil.rmtree(self._home.session(self.id))
+        if remove:
+            from agent_box.runner.manage.collect import collect
+
+            collect(self._home, [self.record.store.folder.name])
 
     def _start_run(self, plan: Plan) -> Run:
         record = self.record

@@ -34,6 +34,7 @@ class Gate:
         self._notes: list[str] = []  # for the model, with the next result
         self._effects = Effects(record, box, rulings, self._notes)
         self.network = NetworkJudge(record, rulings, self._notes)
+        self._noticed: set[str] = set()
         self._edited: str | None = None  # the path that the current call was allowed to change
 
     async def handle(self, call: ToolCall, number: int, budget: int) -> str:
@@ -43,6 +44,9 @@ class Gate:
         self.network.next_call()
         self._edited = None
         outcome = await self._outcome(call, capture)
+        if outcome.notice and outcome.notice not in self._noticed:
+            self._noticed.add(outcome.notice)
+            self._record.emit(ev.Notice(outcome.notice))
         rolled_back = await self.checkpoint(approved=[self._edited] if self._edited else ())
         if self._edited and not (outcome.is_error or rolled_back):
             self._warn_if_untracked(self._edited)

@@ -26,7 +26,8 @@ class Found:
 def look(record: Record, source: Source, policy: Policy) -> Found:
     """Reads the working tree into the store. It logs nothing, so it can run in a thread."""
     hides = policy.hides_anything
-    files = snapshot(source, record.store, keep=record.trees.shared.keys(), hidden=policy.hides if hides else None)
+    keep, include = record.trees.shared.keys(), policy.sandbox.include
+    files = snapshot(source, record.store, keep=keep, hidden=policy.hides if hides else None, include=include)
     return Found(files, gitseed.describe(source, synthetic=hides))  # history would give a hidden file away
 
 
@@ -38,6 +39,8 @@ def take_in(record: Record, found: Found, policy: Policy) -> list[Change]:
         changes = _merge_edits(record, files.tree, policy)
     else:
         record.emit(ev.WorkspaceOpened(record.store.put_tree(files.tree)))
+        if files.unmatched_includes:
+            record.emit(ev.Notice(f"Nothing matches these in sandbox.include: {some(files.unmatched_includes)}"))
         if files.withheld:
             record.emit(
                 ev.Notice(f"Kept out of the sandbox, as untracked files that look like secrets: {some(files.withheld)}")
@@ -63,8 +66,8 @@ def _replaces(new: ev.GitSet, old: ev.GitSet | None, head: ev.HeadMoved | None) 
 def _merge_edits(record: Record, working_tree: Tree, policy: Policy) -> list[Change]:
     trees = record.trees
     edits = differences(trees.shared, working_tree)
-    merged, conflicts = merge_changes(record.store, edits, trees.current, ("agent", "user"))
-    result = dict(trees.current)
+    result = dict(trees.deliverable(change.path for change in edits))
+    merged, conflicts = merge_changes(record.store, edits, result, ("agent", "user"))
     advance(result, merged)
     marked = sorted(set(conflicts).intersection(change.path for change in merged if change.before))
     overruled = sorted(set(conflicts).difference(marked))

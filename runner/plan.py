@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_box.policies.layers import Layer
 from agent_box.policies.policy import Policy
 from agent_box.runner.box.box import BoxSpec
+from agent_box.runner.box.image import image_spec
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy
 from agent_box.runner.config.user import UserConfig
 from agent_box.runner.errors import UsageError
@@ -23,9 +24,12 @@ from agent_box.runner.settings import Settings
 from agent_box.runner.workspace.source import Source
 from agent_box.sandbox.container import Options
 from agent_box.sandbox.egress import environment as egress
-from agent_box.sandbox.engine import Caps, ImageSpec
+from agent_box.sandbox.engine import Caps
 
-_KEPT = ("changes", "max_retries", "summary_model", "fail_on_denial")
+if TYPE_CHECKING:
+    from agent_box.runner.setup.run import SetUp
+
+_KEPT = ("changes", "branch", "max_retries", "summary_model", "fail_on_denial")
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,6 @@ class Plan:
         settings = {name: getattr(self.settings, name) for name in _KEPT} | {
             "model": asdict(chosen),
             "sections": [asdict(section) for section in self.sections],
-            "image": self.box.image.base,
         }
         layers = [layer.to_json() for layer in self.loaded.layers]
         return ev.RunStarted(str(self.source.folder), self.policy.mode, layers, settings)
@@ -77,6 +80,8 @@ def make_plan(
     kept = recorded.settings if recorded else {}
     settings = _over(settings, kept)
     layers = [Layer.from_json(layer) for layer in recorded.layers] if recorded else None
+    if settings.branch and settings.changes is None:
+        settings = replace(settings, changes="branch")
     request = replace(policy_request(settings, source), replaying=bool(replaying_in))
     loaded = load_policy(request, home, confirm=confirm, recorded=layers)
     sections = callers_sections(settings.instructions, settings.system_prompts)
@@ -88,9 +93,11 @@ def make_plan(
     _check_prices(loaded.policy, model, summariser)
     key_names, sandbox = key_variables(loaded.config.models), loaded.policy.sandbox
     secrets = variables.passed(sandbox.pass_env, os.environ, key_names, "sandbox.pass_env")
-    unset = [f"{name} is in sandbox.pass_env but is not set." for name in sandbox.pass_env if name not in secrets]
-    masker = variables.Masker(variables.model_keys(os.environ, key_names) | secrets)
-    box = _box(loaded.policy, secrets, kept.get("image"))
+    own_secrets = variables.passed(sandbox.setup_env, os.environ, key_names, "sandbox.setup_env")
+    names = (*sandbox.pass_env, *sandbox.setup_env)
+    unset = [f"The policy passes {name} to the sandbox, but it is not set." for name in names if name not in os.environ]
+    masker = variables.Masker(variables.model_keys(os.environ, key_names) | secrets | own_secrets)
+    box = _box(loaded, source, secrets, _set_up(loaded.policy, own_secrets, home, settings.rebuild))
     return Plan(settings, source, loaded, model, summariser, sections, box, masker, (*loaded.notices, *unset))
 
 
@@ -102,7 +109,8 @@ def policy_request(settings: Settings, source: Source) -> PolicyRequest:
         mode=settings.mode,
         allow=settings.allow,
         deny=settings.deny,
-        image=settings.image,
+        setup=settings.setup,
+        image=settings.image or os.environ.get("AGENT_BOX_IMAGE") or None,
         limits=_limits(settings),
     )
 
@@ -161,9 +169,16 @@ def _check_prices(policy: Policy, *models: Model | None) -> None:
             )
 
 
-def _box(policy: Policy, secrets: dict[str, str], recorded_image: str | None) -> BoxSpec:
-    sandbox = policy.sandbox
+def _box(loaded: LoadedPolicy, source: Source, secrets: dict[str, str], set_up: "SetUp | None") -> BoxSpec:
+    policy, sandbox = loaded.policy, loaded.policy.sandbox
     caps = Caps(sandbox.memory, sandbox.cpus, sandbox.pids, sandbox.runtime)
     options = Options(caps, policy.mode == "read-only", egress.variables(os.environ) | sandbox.env)
-    image = ImageSpec(sandbox.image or recorded_image or os.environ.get("AGENT_BOX_IMAGE") or None)
-    return BoxSpec(image, options, policy.guarded(), secrets)
+    return BoxSpec(image_spec(loaded, source), options, policy.guarded(), secrets, set_up)
+
+
+def _set_up(policy: Policy, secrets: dict[str, str], home: Home, rebuild: bool) -> "SetUp | None":
+    if not policy.sandbox.setup:
+        return None
+    from agent_box.runner.setup.run import SetUp
+
+    return SetUp(policy, secrets, home.make("setups"), rebuild)

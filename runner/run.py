@@ -13,7 +13,7 @@ from agent_box.runner.guard.rulings import Rulings
 from agent_box.runner.home import Home
 from agent_box.runner.loop import run_turn
 from agent_box.runner.model.types import ModelError
-from agent_box.runner.phrases import shorten
+from agent_box.runner.phrases import count, shorten
 from agent_box.runner.plan import Plan
 from agent_box.runner.prompt.briefing import Briefing
 from agent_box.runner.session import events as ev
@@ -21,6 +21,7 @@ from agent_box.runner.session.record import Record
 from agent_box.runner.session.repair import answer_open_calls
 from agent_box.runner.steps import Steps
 from agent_box.runner.tasking import whole
+from agent_box.runner.tools.jobs import Jobs
 from agent_box.runner.tools.registry import Registry, built_in
 from agent_box.sandbox.engine import Engine
 from agent_box.sandbox.errors import SandboxError
@@ -38,7 +39,7 @@ class Run:
     ) -> None:
         self.record, self.plan, self._home = record, plan, home
         self.box = Box(engine, record, plan.source, plan.box)
-        self.tools = Registry(built_in(), plan.policy)
+        self.tools = Registry(built_in(Jobs(record)), plan.policy)
         self.rulings = Rulings(record, plan.policy, approver, save_rules)
         self.gate = Gate(record, self.box, self.rulings, self.tools, plan.masker)
         self.box.judge = self.gate.network
@@ -51,11 +52,15 @@ class Run:
         async with self.budget.clock():
             await self.prepare()
             end = await self.converse(prompt)
-        return self.conclude(end)
+        return await self.conclude(end)
 
     async def prepare(self) -> None:
         """Leaves the sandbox running, with the user's latest edits in it and no call unanswered."""
         record, box = self.record, self.box
+        if self.plan.settings.changes == "branch":
+            from agent_box.runner.branch.deliver import check_branch
+
+            check_branch(self.plan.source, *self._branch())
         if box.filled:
             await self.gate.checkpoint()  # of what background processes did meanwhile
             found = await self._look()
@@ -80,7 +85,7 @@ class Run:
         await self.gate.checkpoint(scan=True)  # a watch can miss a change
         return end
 
-    def conclude(self, end: ev.TurnFinished) -> ev.TurnFinished:
+    async def conclude(self, end: ev.TurnFinished) -> ev.TurnFinished:
         """Delivers the changes of a turn that completed."""
         if end.status != "completed":
             return end
@@ -88,8 +93,11 @@ class Run:
         failing = tally.denials[:1] if settings.fail_on_denial else []
         if first := tally.blocked_on or next(iter(failing), None):
             return ev.TurnFinished("blocked", f"{first.tool}({shorten(first.target, 200)}) was denied: {first.reason}.")
-        if (settings.changes or "apply") == "apply":
+        if settings.changes == "branch":
+            await self._commit_to_branch()
+        elif settings.changes != "keep":
             delivery.apply(self.record, self.plan.source, self._home, self.plan.policy.forbids)
+            await self._mention_commits()
         return end
 
     async def salvage(self) -> None:
@@ -105,6 +113,27 @@ class Run:
         finally:
             for model in filter(None, (self.plan.model, self.plan.summariser)):
                 await model.aclose()
+
+    def _branch(self) -> tuple[str, str | None]:
+        """Its name, and the commit at which this session left it."""
+        name = self.plan.settings.branch or f"agent-box/{self.record.history.session}"
+        return name, self.record.history.branches.get(name)
+
+    async def _commit_to_branch(self) -> None:
+        from agent_box.runner.branch.deliver import to_branch
+
+        name, previous = self._branch()
+        delivering = to_branch(self.box.container, self.record, self.plan.source, self.plan.policy, name, previous)
+        if commit := await delivering:
+            self.record.emit(ev.Branched(name, commit))
+
+    async def _mention_commits(self) -> None:
+        if self.record.history.head and self.record.history.head.who == "agent":
+            from agent_box.runner.branch.deliver import agents_commits
+
+            if commits := await agents_commits(self.box.container, self.record):
+                made = f"The agent made {count(commits, 'commit')}, which arrived only as changes to files"
+                self.record.emit(ev.Notice(f"{made}; --changes branch keeps commits."))
 
     async def _look(self) -> intake.Found:
         return await whole(asyncio.to_thread(intake.look, self.record, self.plan.source, self.plan.policy))

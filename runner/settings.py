@@ -16,7 +16,10 @@ class Settings:
     mode: Mode | None = None
     model: ModelSettings = field(default_factory=ModelSettings)
     image: str | None = None
-    changes: Literal["apply", "keep"] | None = None
+    changes: Literal["apply", "keep", "branch"] | None = None
+    branch: str | None = None
+    setup: tuple[str, ...] = ()
+    rebuild: bool = False
     policy_files: tuple[Path, ...] = ()
     policy_ref: str | None = None
     allow: tuple[str, ...] = ()

@@ -19,6 +19,7 @@ class Answer(BaseModel):
 class Hello(Answer):
     missing: list[str]
     filled: str  # what the marker holds
+    set_up: str  # likewise
     empty: bool
 
 
@@ -43,6 +44,10 @@ class Finished(Answer):
 class Head(Answer):
     branch: str = Field(max_length=255)
     commit: str = Field(pattern="^([0-9a-f]{40,64})?$")
+
+
+class Scrubbed(Answer):
+    paths: list[str]
 
 
 class Page(Answer):

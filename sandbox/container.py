@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from agent_box.sandbox import answers, boot, environment
 from agent_box.sandbox.channel import Channel, Stream
-from agent_box.sandbox.engine import OUTPUTS, WORKSPACE, Caps, ContainerSpec, Engine, ImageSpec, Progress
+from agent_box.sandbox.engine import HOME, OUTPUTS, WORKSPACE, Caps, ContainerSpec, Engine, ImageSpec, Progress
 from agent_box.sandbox.errors import GuestError, MissingPrograms, SandboxDied, SandboxError
 from agent_box.sandbox.guest import frames
 
@@ -19,6 +19,7 @@ File = tuple[str, str, Iterable[bytes]]  # path, one of frames.KINDS, content
 
 # Written last when a workspace is filled. Without it, files that are absent were lost, not deleted.
 FILLED = ".git/agent-box-filled"
+SET_UP = f"{HOME}/.agent-box-set-up"  # written when set-up has finished
 MAX_DIFF_BYTES = 4 << 20
 _START_SECONDS = 60
 _ANSWER_SECONDS = 300
@@ -32,6 +33,7 @@ class Capture:
     path: str = f"{OUTPUTS}/output.txt"
     keep: int = 32_000
     cap: int = 1 << 30
+    eager: bool = False  # whether the file is made at once, however short the output
 
 
 @dataclass(frozen=True)
@@ -102,13 +104,21 @@ class Container:
         *,
         env: Mapping[str, str] | None = None,
         on_output: Callable[[bytes], None] | None = None,
+        follow: bool = False,
+        on_start: Callable[[], None] | None = None,
     ) -> answers.Finished:
-        """`on_output` is shown the end of the output so far, a few times a second."""
+        """`on_output` is shown the end of the output so far, a few times a second; with `follow`, all of it in turn.
+
+        `on_start` needs an eager capture, and excludes `on_output`.
+        """
+        live = ("all" if follow else "tail") if on_output else ""
         arguments = {"command": command, "timeout": timeout, "capture": asdict(capture), "env": dict(env or {})}
-        async with self._open("run", timeout and timeout + _KILL_SECONDS, live=bool(on_output), **arguments) as stream:
+        async with self._open("run", timeout and timeout + _KILL_SECONDS, live=live, **arguments) as stream:
             async for tail in stream:
                 if on_output:
                     on_output(tail)
+            if on_start and not isinstance(stream.outcome, Exception):
+                on_start()
             return await self._answer(stream, answers.Finished)
 
     async def read(self, path: str, offset: int, limit: int, column: int, budget: int) -> str:
@@ -178,13 +188,33 @@ class Container:
         self._report_lost = False
         return head
 
+    async def scrub(self, secrets: Sequence[str]) -> list[str]:
+        """Deletes each file in the workspace and the home folder that holds one of `secrets`, and names them."""
+        async with self._open("scrub", None, secrets=secrets) as stream:
+            return (await self._answer(stream, answers.Scrubbed)).paths
+
+    async def pack(self, changed: Sequence[str], take: Callable[[bytes], None]) -> None:
+        """Gives `take` an archive of the home folder, and of the workspace's files that are untracked or `changed`."""
+        async with self._open("pack", None, changed=changed) as stream:
+            async for data in stream:
+                take(data)
+            await stream.result()
+
+    async def unpack(self, changed: Sequence[str], archive: Iterable[bytes]) -> None:
+        async with self._open("unpack", None, changed=changed) as stream:
+            for data in archive:
+                await stream.send(data)
+            await stream.end()
+            await stream.result()
+
     async def head(self) -> answers.Head:
         """Where git's HEAD points, which `changes` also returns."""
         return await self._ask("head", answers.Head)
 
     async def _greet(self, options: Options) -> None:
         env = environment.variables(options.read_only, options.env)
-        arguments = {"env": env, "home_files": environment.HOME_FILES, "marker": f"{WORKSPACE}/{FILLED}"}
+        markers = {"filled": f"{WORKSPACE}/{FILLED}", "set_up": SET_UP}
+        arguments = {"env": env, "home_files": environment.HOME_FILES, "markers": markers}
         async with self._open("hello", _START_SECONDS, **arguments) as stream:
             self.hello = await self._answer(stream, answers.Hello)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from agent_box.runner.box import git, transfer
 from agent_box.runner.prompt.facts import tell
@@ -9,11 +10,14 @@ from agent_box.runner.session import events as ev
 from agent_box.runner.session.record import Record
 from agent_box.runner.tasking import whole
 from agent_box.runner.workspace.source import Source
-from agent_box.runner.workspace.tree import Change, reverse
+from agent_box.runner.workspace.tree import Change, Tree, advance, differences, reverse
 from agent_box.sandbox.container import Container, Options, Tracking, launch
 from agent_box.sandbox.egress.proxy import Egress, Judge
 from agent_box.sandbox.engine import Engine, ImageSpec
 from agent_box.sandbox.errors import GuestError, SandboxDied, SandboxError
+
+if TYPE_CHECKING:
+    from agent_box.runner.setup.run import SetUp
 
 MAX_RESTARTS = 2
 _REBUILT = (
@@ -28,6 +32,7 @@ class BoxSpec:
     options: Options = field(default_factory=Options)
     guarded: Sequence[str] = ()
     secrets: Mapping[str, str] = field(default_factory=dict)  # given to each command, so never in the engine's records
+    set_up: "SetUp | None" = None
 
 
 class Box:
@@ -41,6 +46,7 @@ class Box:
         self._egress: Egress | None = None
         self._made_from: tuple[ev.GitSet | None, ev.IgnoreRulesSet | None] = (None, None)
         self._deaths = 0
+        self._rebuild = bool(spec.set_up and spec.set_up.rebuild)
 
     async def launch(self) -> None:
         """Starts a container. This needs no files, so it can go on while the host reads them."""
@@ -51,18 +57,13 @@ class Box:
 
     async def fill(self, *, keep_changes: bool = False) -> None:
         """Makes the workspace what the log says. With `keep_changes`, `changes` reports what differs instead."""
-        record, marker = self._record, self.container.hello.filled
+        record, set_up, hello = self._record, self._spec.set_up, self.container.hello
         assert record.trees.git, "the workspace is opened first"
         try:
-            if self.container.hello.empty:
-                await self.container.track(self._tracking(), {})
-                await self.container.put(transfer.tree_files(record.store, record.trees.current))
+            if set_up and (hello.empty or hello.set_up != set_up.recipe or self._rebuild):
+                await self._set_up(set_up, record.trees.git)
             else:
-                await self.container.track(self._tracking(), record.trees.current)
-                if not (keep_changes and marker):
-                    await self._restore()
-            if marker != git.fingerprint(record.trees.git):
-                await self._seed(record.trees.git)
+                await self._reconcile(record.trees.git, keep_changes)
             if self._spec.options.read_only:
                 await self._start(read_only=True)
             self._egress = Egress(self.container, self.judge)
@@ -137,6 +138,40 @@ class Box:
         self.container = await Container.start(
             self._engine, self._record.history.session, self.container.image, options
         )
+
+    async def _reconcile(self, seed: ev.GitSet, keep_changes: bool) -> None:
+        hello, tree = self.container.hello, self._record.trees.current
+        if hello.empty:
+            await self._put_all(tree)
+        else:
+            await self.container.track(self._tracking(), tree)
+            if not (keep_changes and hello.filled):
+                await self._restore()
+        if hello.filled != git.fingerprint(seed):
+            await self._seed(seed)
+
+    async def _put_all(self, tree: Tree) -> None:
+        await self.container.track(self._tracking(), {})
+        await self.container.put(transfer.tree_files(self._record.store, tree))
+
+    async def _set_up(self, set_up: "SetUp", seed: ev.GitSet) -> None:
+        """Set-up has secrets and the network, so it runs on new volumes, with none of the agent's unapplied work."""
+        record, self._rebuild = self._record, False
+        if not self.container.hello.empty or record.history.head:
+            await self.close()
+            await self._engine.remove(record.history.session)
+            await self._start(read_only=False)
+        await self._put_all(record.trees.shared)
+        await self._seed(seed)
+        image = await self._engine.image_id(self.container.image)
+        changes, cached = await set_up.perform(self.container, record, image, record.trees.shared)
+        if not record.trees.set_up and not record.history.step:
+            record.emit(ev.FilesChanged(0, "setup", tuple(changes)))
+        advance(tree := dict(record.trees.shared), changes)
+        if not cached:
+            await self._start(read_only=False)  # which ends whatever set-up left running, with its variables
+            await self.container.track(self._tracking(), tree)
+        await self.place(differences(tree, record.trees.current))
 
     async def _update(self, changes: Sequence[Change]) -> None:
         trees = self._record.trees

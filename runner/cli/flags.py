@@ -20,6 +20,7 @@ class Mode(StrEnum):
 class Changes(StrEnum):
     APPLY = "apply"
     KEEP = "keep"
+    BRANCH = "branch"
 
 
 class Format(StrEnum):
@@ -52,6 +53,9 @@ class RunFlags(NamedTuple):
     base_url: BaseUrl = None
     image: Image = None
     changes: Annotated[Changes | None, Option(help="Where changes go. Default: apply, to the working tree.")] = None
+    branch: Annotated[str | None, Option(metavar="NAME", help="For --changes branch. Default: agent-box/ID.")] = None
+    setup: Annotated[list[str] | None, Option(metavar="COMMAND", help="A set-up command. Repeatable.")] = None
+    rebuild: Annotated[bool, Option("--rebuild", help="Run set-up again, ignoring its cache.")] = False
     output: Output = Format.TEXT
     policy: Annotated[list[Path] | None, _file("A policy to use in place of the repo's. Repeatable.")] = None
     policy_ref: Annotated[str | None, Option(metavar="REF", help="Read the repo's policy from this git ref.")] = None

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Iterator
+from pathlib import Path
 from typing import Any
 
 from agent_box.policies.errors import PolicyError
@@ -33,6 +34,10 @@ def run_prompt(prompt: str, flags: RunFlags, resume: str | None = None) -> int:
     text = _read_prompt(prompt) if prompt or not resume else None
     front = Front(flags.output, approver=_approver(stdin_used=prompt == "-"))
     settings = _settings(flags)
+    if not (resume or flags.policy or flags.policy_ref or flags.setup) and front.hooks.confirm:
+        from agent_box.runner.toolchain.offer import offer_setup
+
+        offer_setup(flags.repo or Path(), front.hooks.confirm)
     session = Session.resume(resume, settings, front.hooks) if resume else Session.create(settings, front.hooks)
     return asyncio.run(front.drive(session, lambda: session.turn(text), fresh=not resume))
 
@@ -48,6 +53,8 @@ def run_replay(name: str, flags: RunFlags, strict: bool, live_from: int | None) 
 
 
 def _settings(flags: RunFlags) -> Settings:
+    if flags.branch and flags.changes not in (None, Changes.BRANCH):
+        raise UsageError(f"--branch goes with --changes branch, not {flags.changes}; leave one of them out.")
     return Settings(
         repo=flags.repo,
         mode=flags.mode.value if flags.mode else None,
@@ -56,6 +63,9 @@ def _settings(flags: RunFlags) -> Settings:
         ),
         image=flags.image,
         changes=flags.changes.value if flags.changes else None,
+        branch=flags.branch,
+        setup=tuple(flags.setup or ()),
+        rebuild=flags.rebuild,
         policy_files=tuple(flags.policy or ()),
         policy_ref=flags.policy_ref,
         allow=tuple(flags.allow or ()),
@@ -96,12 +106,12 @@ class Front:
             try:
                 with contextlib.suppress(asyncio.CancelledError):
                     await task
+                ending = (result or session.result)()
             except (UsageError, PolicyError):
                 remove = remove or (fresh and not session.record.history.step)
                 raise
             finally:
                 await session.close(remove=remove)
-        ending = (result or session.result)()
         self._report(ending)
         return 128 + received[0] if ending.status == "interrupted" and received else EXIT_CODES[ending.status]
 

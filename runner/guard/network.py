@@ -40,7 +40,11 @@ class NetworkJudge:
                 return Permit(False, "this call has asked for too many unlisted hosts")
             decided = await self._rulings.settle(decision, Question("net", name))
             if not decided.allowed:
-                fix = "" if decision.rule or decided.answer == "no" else f"; the rule allow net({name}) would permit it"
+                fix = (
+                    ""
+                    if decision.rule or decided.answer == "no"
+                    else f"; the rule allow net({name}) in the policy would permit it"
+                )
                 self._notes.append(f"a connection to {name} was denied: {decided.reason}{fix}")
                 return self._refused.setdefault(key, Permit(False, decided.reason + fix))
             named = decision.rule and decision.verdict == "allow" and hosts.names_exactly(decision.rule)

@@ -69,8 +69,10 @@ def _collect(home: Home, folder: Path, without: Collection[str], dry_run: bool) 
 
 
 def _roots(logs: Iterable[Path]) -> set[str]:
-    """Every digest that is needed for its own sake. Whatever else comes to keep blobs, such as a cache of set-up,
-    adds its files here. Lines are searched, not parsed, so a damaged log keeps what a repair would need."""
+    """Every digest that is needed for its own sake.
+
+    Lines are searched, not parsed, so a damaged log keeps what a repair would need.
+    """
     roots: set[str] = set()
     for log in logs:
         with log.open("rb") as lines:

@@ -22,8 +22,8 @@ def remove(home: Home, names: Sequence[str]) -> None:
 
 
 def prune(home: Home, older_than: str, *, dry_run: bool, yes: bool) -> None:
-    old = old_sessions(home, parse_age(older_than))
-    asyncio.run(_prune(home, [each for each in old if yes or _may_go(each, dry_run)], dry_run))
+    old = old_sessions(home, seconds := parse_age(older_than))
+    asyncio.run(_prune(home, [each for each in old if yes or _may_go(each, dry_run)], seconds, dry_run))
 
 
 async def _remove(home: Home, sessions: Sequence[str]) -> None:
@@ -59,10 +59,10 @@ def _may_go(old: Old, dry_run: bool) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-async def _prune(home: Home, old: list[Old], dry_run: bool) -> None:
+async def _prune(home: Home, old: list[Old], seconds: float, dry_run: bool) -> None:
     freed, losses = [], {each.session: each.loses for each in old}
     async with contextlib.aclosing(DockerEngine(home.folder)) as engine:
-        pruning = Pruning(home, engine, dry_run, _note)
+        pruning = Pruning(home, engine, seconds, dry_run, _note)
         async for each in pruning.run(old):
             freed.append(each)
             lost = f", with {losses[each.session]}" if each.what == "session" and losses[each.session] else ""
@@ -79,12 +79,15 @@ def _describe(freed: Freed) -> str:
             return f"the volumes of {freed.session}, unused for {VOLUME_DAYS} days ({_size(freed.volumes)})"
         case "stray":
             return f"the volumes of {freed.session}, which is no session ({_size(freed.volumes)})"
+        case "setups":
+            return f"cached set-up ({_size(freed.disk)})"
         case "stores":
             return f"stored files that no session needs ({_size(freed.disk)})"
 
 
 def _total(freed: Sequence[Freed], dry_run: bool) -> str:
-    logs, stores = (sum(each.disk for each in freed if each.what == what) for what in ("session", "stores"))
+    logs = sum(each.disk for each in freed if each.what == "session")
+    stores = sum(each.disk for each in freed) - logs
     volumes = sum(each.volumes or 0 for each in freed)
     more = " or more" if any(each.volumes is None for each in freed) else ""
     return (

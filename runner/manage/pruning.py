@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -38,7 +39,7 @@ class Old:
 
 @dataclass(frozen=True)
 class Freed:
-    what: Literal["session", "expired", "stray", "stores"]
+    what: Literal["session", "expired", "stray", "stores", "setups"]
     session: str = ""
     disk: int = 0
     volumes: int | None = 0  # None: the engine can't tell
@@ -50,6 +51,7 @@ class Pruning:
 
     home: Home
     engine: Engine
+    seconds: float
     dry_run: bool
     note: Callable[[str], None]
     failure: SandboxError | None = None  # why some volumes are left
@@ -79,6 +81,8 @@ class Pruning:
             self.note(note)
         if collected.size:
             yield Freed("stores", disk=collected.size)
+        for freed in prune_setups(self.home, self.seconds, self.dry_run):
+            yield freed
 
     async def _remove(self, old: Old) -> bool:
         with contextlib.suppress(InUse, FileNotFoundError), writing(self.home, old.session):
@@ -99,6 +103,19 @@ class Pruning:
             return await expire(self.home, self.engine, session)
         await self.engine.remove(session)
         return True
+
+
+def prune_setups(home: Home, seconds: float, dry_run: bool) -> list[Freed]:
+    """Cached set-up that no session has used for so long. One that is being read stays whole for its reader."""
+    size = 0
+    for path in home.folder.glob("setups/*-*.*"):
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            if time.time() - status.st_mtime >= max(seconds, DAY if path.suffix == ".draft" else 0):
+                size += status.st_size
+                if not dry_run:
+                    path.unlink()
+    return [Freed("setups", disk=size)] if size else []
 
 
 def old_sessions(home: Home, seconds: float) -> list[Old]:

@@ -207,7 +207,7 @@ class Player:
             return event
         outcome = self._model.step and self._model.step.outcome
         match event:
-            case ev.FilesChanged():
+            case ev.FilesChanged(who="agent"):
                 for change in event.changes:
                     self._expected.setdefault(change.path, change.before)
             case ev.MessageAdded():

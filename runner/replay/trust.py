@@ -79,8 +79,8 @@ def _as_one_layer(run: ev.RunStarted, path: Path, request: PolicyRequest) -> Lay
     dropped = ("image", "dockerfile") if request.image else ()
     sandbox = {key: value for key, value in whole.sandbox.items() if key not in dropped}
     limits = {key: value for key, value in whole.limits.items() if key not in request.limits}
-    # A kind that --policy doesn't replace, and that today's flags come after.
-    return Layer("saved", str(path), None if request.mode else whole.mode, whole.rules, sandbox, limits, whole.mcp)
+    # A kind that neither --policy nor a resume replaces, and that today's flags come after.
+    return Layer("user", str(path), None if request.mode else whole.mode, whole.rules, sandbox, limits, whole.mcp)
 
 
 def _beyond(layer: Layer, granted: Layer) -> Layer:

@@ -16,7 +16,7 @@ Status = Literal[
 Purpose = Literal["reply", "summary"]
 Failure = Literal["transient", "overflow", "fatal", "refusal", "cut_off", "empty", "interrupted"]
 Chunks = list[Any]  # each a list: the chunk's kind, then its fields
-Who = Literal["agent", "user"]
+Who = Literal["agent", "user", "setup"]
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,13 @@ class IgnoreRulesSet:
 class SandboxStarted:
     image: str
     type: Literal["sandbox_started"] = "sandbox_started"
+
+
+@dataclass(frozen=True)
+class SetUpFinished:
+    cached: bool
+    seconds: float
+    type: Literal["set_up_finished"] = "set_up_finished"
 
 
 @dataclass(frozen=True)
@@ -202,6 +209,12 @@ class CallFinished:
 
 
 @dataclass(frozen=True)
+class JobStarted:
+    job: int
+    type: Literal["job_started"] = "job_started"
+
+
+@dataclass(frozen=True)
 class FilesChanged:
     """A checkpoint: how the sandbox's files differ from the last one."""
 
@@ -217,6 +230,15 @@ class Applied:
     changes: tuple[Change, ...]  # the sandbox's changes that were delivered
     writes: tuple[Change, ...]  # what that did to the working tree, after merging
     type: Literal["applied"] = "applied"
+
+
+@dataclass(frozen=True)
+class Branched:
+    """The agent's changes were committed to a branch of the user's repo."""
+
+    branch: str
+    commit: str
+    type: Literal["branched"] = "branched"
 
 
 @dataclass(frozen=True)
@@ -251,6 +273,7 @@ Event = (
     | HeadMoved
     | IgnoreRulesSet
     | SandboxStarted
+    | SetUpFinished
     | TurnStarted
     | MessageAdded
     | HeaderSet
@@ -261,8 +284,10 @@ Event = (
     | Decided
     | CallStarted
     | CallFinished
+    | JobStarted
     | FilesChanged
     | Applied
+    | Branched
     | Undone
     | Notice
     | TurnFinished
@@ -288,7 +313,7 @@ class Running:
 
 @dataclass(frozen=True)
 class Preparing:
-    """A line of progress from an image's build."""
+    """A line of progress from an image's build or from set-up."""
 
     line: str
     type: Literal["preparing"] = "preparing"
@@ -331,6 +356,8 @@ class Result:
     cost_usd: float | None = None
     changed_files: tuple[str, ...] = ()
     denials: tuple[Denial, ...] = ()
+    branch: str | None = None
+    commit: str | None = None
     replayed: bool = False
     divergence: Divergence | None = None
 
@@ -339,4 +366,4 @@ class Result:
         fields = asdict(self)
         if not fields.pop("replayed"):
             del fields["divergence"]
-        return fields
+        return {name: value for name, value in fields.items() if value is not None or name not in ("branch", "commit")}

@@ -15,7 +15,8 @@ class History:
         self.session = ""
         self.header: ev.HeaderSet | None = None
         self.messages: list[Message] = []
-        self.step = 0
+        self.step = self.jobs = 0
+        self.branches: dict[str, str] = {}  # the commit at which this session left each
         self.head: ev.HeadMoved | None = None
         self.unanswered: list[ToolCall] = []
         self.running: ev.CallStarted | None = None  # the first unanswered call, once it has started
@@ -46,6 +47,10 @@ class History:
                 self._measure(event.usage.input_tokens)
                 self._add(event.message)
                 self.unanswered = list(event.message.calls)
+            case ev.JobStarted():
+                self.jobs = event.job
+            case ev.Branched():
+                self.branches[event.branch] = event.commit
             case ev.HeadMoved():
                 self.head = event
             case ev.CallStarted():

@@ -67,7 +67,7 @@ def parse_log(lines: Iterable[bytes], name: str) -> Iterator[tuple[float, Event]
             when, event = float(fields.get("time", 0)), parse_event(fields)
             if started == isinstance(event, SessionStarted):
                 raise ValueError("a log starts with its one session_started")
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
             raise UsageError(f"{name}:{number} is damaged; restore that line, or remove the session.") from None
         started = True
         yield when, event

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import gc
 import os
 import time
 from collections.abc import Iterator
@@ -73,7 +74,7 @@ class Stored:
 
     @classmethod
     def read(cls, home: Home, session: str) -> Self:
-        with home.log(session).open("rb") as lines:
+        with home.log(session).open("rb") as lines, _no_collection():
             entries = list(parse_log(lines, str(home.log(session))))
         return cls(home, session, [event for _, event in entries], [when for when, _ in entries])
 
@@ -93,6 +94,18 @@ class Stored:
 
     def open_store(self) -> Store:
         return Store(self.home.store(self.started.store))
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """A log is a great many small objects and no cycles, which the collector would go through again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _try_lock(fd: int, kind: int) -> bool:

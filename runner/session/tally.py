@@ -15,6 +15,7 @@ class Tally:
         self.end = ev.TurnFinished("completed")
         self.denials: list[ev.Denial] = []
         self.blocked_on: ev.Decided | None = None  # this turn's first call that nobody was there to approve
+        self.branched: ev.Branched | None = None
         self.applied: set[str] = set()
         self._before: dict[str, Entry | None] = {}  # of each applied path, when the invocation began
 
@@ -38,6 +39,8 @@ class Tally:
                     event.answer == "unavailable" and event.tool != "net"
                 ):  # programs try many hosts that they can do without
                     self.blocked_on = self.blocked_on or event
+            case ev.Branched():
+                self.branched = event
             case ev.Undone():
                 self.applied.difference_update(c.path for c in event.shared if c.after == self._before.get(c.path))
             case ev.Applied():

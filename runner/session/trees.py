@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from agent_box.runner.session import events as ev
-from agent_box.runner.workspace.merge import merge_changes
+from agent_box.runner.workspace.merge import merge_changes, merge_entry
 from agent_box.runner.workspace.store import Store
-from agent_box.runner.workspace.tree import Change, Tree, advance, differences
+from agent_box.runner.workspace.tree import Change, Tree, advance, differences, put
 
 
 class Trees:
@@ -19,6 +19,8 @@ class Trees:
         self.current: Tree = {}  # the sandbox's files
         self.shared: Tree = {}  # what the sandbox and the working tree last had in common: the base of merges both ways
         self.step_changes: list[Change] = []
+        self.set_up = False  # whether what set-up changes has been logged
+        self._by_products: dict[str, list[Change]] = {}  # changes in the sandbox that are not meant for the user
 
     @classmethod
     def of(cls, store: Store, events: Iterable[ev.Event]) -> Self:
@@ -43,6 +45,7 @@ class Trees:
                 self.step_changes += event.changes
                 advance(self.current, event.changes)
                 advance(self.shared, event.shared)
+                self._note_by_products(event)
             case ev.Applied():
                 advance(self.shared, event.changes)
 
@@ -51,7 +54,29 @@ class Trees:
 
     def pending(self) -> list[Change]:
         """The agent's changes that have not reached the working tree."""
-        return differences(self.shared, self.current)
+        return differences(self.shared, self.deliverable())
+
+    def deliverable(self, paths: Iterable[str] | None = None) -> Tree:
+        """The sandbox's files without the by-products in `paths`, or in all. One that the agent built on stays."""
+        affected = self._by_products.keys() & paths if paths is not None else self._by_products.keys()
+        tree = dict(self.current) if affected else self.current
+        for path in affected:
+            for change in reversed(self._by_products[path]):
+                without, conflict = merge_entry(self._store, change.after, tree.get(path), change.before)
+                if not conflict:
+                    put(tree, path, without)
+        return tree
+
+    def _note_by_products(self, event: ev.FilesChanged | ev.Undone) -> None:
+        if isinstance(event, ev.Undone) or event.who == "agent":
+            return
+        if event.who == "user":  # the user's edit was merged with the file as it would be delivered
+            for change in event.shared:
+                self._by_products.pop(change.path, None)
+            return
+        self.set_up |= event.who == "setup"
+        for change in event.changes:
+            self._by_products.setdefault(change.path, []).append(change)
 
 
 def agents_changes(store: Store, events: Sequence[ev.Event]) -> list[Change]:
@@ -65,4 +90,4 @@ def agents_changes(store: Store, events: Sequence[ev.Event]) -> list[Change]:
             # An edit of lines that the agent wrote can't be told apart from the agent's work, and is left with it.
             merged, conflicts = merge_changes(store, event.shared, base)
             advance(base, (change for change in merged if change.path not in conflicts))
-    return differences(base, trees.current)
+    return differences(base, trees.deliverable())

@@ -36,10 +36,12 @@ class Outcome:
     is_error: bool = False
     exit_code: int | None = None
     repeatable: bool = False  # whether the body can be had again, and so needs no managed file
+    notice: str | None = None  # for the user, once a run
 
 
 class Tool(ABC, Generic[A]):
     effect: ClassVar[Effect]
+    needs: ClassVar[str | None] = None  # another tool, without which this one is of no use
     name: str
     description: str
     arguments: type[A]

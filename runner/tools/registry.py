@@ -12,23 +12,24 @@ from agent_box.runner.model.types import ToolCall, ToolSpec
 from agent_box.runner.phrases import shorten
 from agent_box.runner.tools.definition import Tool
 from agent_box.runner.tools.files import Edit, Read, Write
+from agent_box.runner.tools.jobs import Jobs
 from agent_box.runner.tools.search import Glob, Grep
-from agent_box.runner.tools.shell import Bash
+from agent_box.runner.tools.shell import Bash, JobControl
 
 
 class BadCall(Exception):
     """The message tells the model how to correct the call."""
 
 
-def built_in() -> list[Tool[Any]]:
-    return [Bash(), Read(), Write(), Edit(), Grep(), Glob()]
+def built_in(jobs: Jobs) -> list[Tool[Any]]:
+    return [Bash(jobs), JobControl(jobs), Read(), Write(), Edit(), Grep(), Glob()]
 
 
 class Registry:
     def __init__(self, tools: Iterable[Tool[Any]], policy: Policy) -> None:
         tools = list(tools)
-        self._offered = {tool.name: tool for tool in tools if policy.offers(tool.name, tool.effect)}
-        self.withheld = {tool.name: tool.effect for tool in tools if tool.name not in self._offered}
+        self.withheld = {tool.name: tool.effect for tool in tools if not policy.offers(tool.name, tool.effect)}
+        self._offered = {tool.name: tool for tool in tools if self.withheld.keys().isdisjoint((tool.name, tool.needs))}
 
     def specs(self) -> tuple[ToolSpec, ...]:
         return tuple(tool.spec() for tool in self._offered.values())

@@ -1,17 +1,28 @@
-"""The bash tool."""
+"""The tools that run commands."""
+
+import asyncio
+import re
+import time
+from typing import Literal
 
 from pydantic import Field
 
 from agent_box.runner.tools.definition import Arguments, Context, Outcome, Tool
+from agent_box.runner.tools.jobs import Job, Jobs, output_path
 from agent_box.sandbox.answers import Finished
 from agent_box.sandbox.container import Capture
 
 MAX_TIMEOUT = 24 * 3600
+_JOB_TAIL = "tail -n 20 {path} 2>/dev/null | tail -c 4000"
+_NOT_FOUND = re.compile(
+    rb"(?:^|: )([\w.+-]{1,60}): (?:command )?not found$|^/usr/bin/env: \W*([\w.+-]{1,60})\W*: No such", re.M
+)
 
 
 class BashArguments(Arguments):
     command: str = Field(min_length=1)
     timeout: float = Field(120, gt=0, le=MAX_TIMEOUT, description="Seconds, after which it is killed.")
+    background: bool = Field(False, description="For a server or watcher: return at once, with a job number.")
 
 
 class Bash(Tool[BashArguments]):
@@ -25,17 +36,78 @@ class Bash(Tool[BashArguments]):
         "start and end, so there is no need to pipe through head or tail."
     )
 
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+
     async def target(self, arguments: BashArguments, context: Context) -> str:
         return arguments.command
 
     async def run(self, arguments: BashArguments, target: str, context: Context) -> Outcome:
-        done = await context.container.run(
-            target, arguments.timeout, context.capture, env=context.secrets, on_output=context.on_output
-        )
-        notes = what_stopped(done, context.capture, arguments.timeout)
+        if arguments.background:
+            number = await self._jobs.start(target, context)
+            return Outcome(f"Started job {number}. Its output goes to {output_path(number)}")
+        container, timeout = context.container, arguments.timeout
+        done = await container.run(target, timeout, context.capture, env=context.secrets, on_output=context.on_output)
+        notes, notice = what_stopped(done, context.capture, timeout), None
+        if program := missing_program(done):
+            notes.append(
+                f"{program} is not installed. If you can't install it without root, "
+                "tell the user to add its package to sandbox.packages in .agent-box/policy.yaml"
+            )
+            notice = f"The sandbox has no {program}; sandbox.packages, setup or image in the policy can supply it."
         if done.exit_code:
             notes.append(f"exit code {done.exit_code}")
-        return Outcome(done.output, tuple(notes), done.exit_code != 0, done.exit_code)
+        return Outcome(done.output, tuple(notes), done.exit_code != 0, done.exit_code, notice=notice)
+
+
+class JobArguments(Arguments):
+    id: int
+    action: Literal["status", "wait", "kill"] = "status"
+    timeout: float = Field(120, gt=0, le=MAX_TIMEOUT, description="The most seconds to wait.")
+
+
+class JobControl(Tool[JobArguments]):
+    name = "job"
+    effect = "read"
+    arguments = JobArguments
+    needs = "bash"
+    description = (
+        "Check on a background job, wait for it to end, or kill it with all that it started. Shows the end of its "
+        "output. Jobs listen on 127.0.0.1 like any program, and end with the session."
+    )
+
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+
+    async def target(self, arguments: JobArguments, context: Context) -> str:
+        return f"{arguments.action} {arguments.id}"
+
+    async def run(self, arguments: JobArguments, target: str, context: Context) -> Outcome:
+        job, path = self._jobs.find(arguments.id), output_path(arguments.id)
+        if job and arguments.action != "status":
+            if arguments.action == "kill":
+                job.task.cancel()
+            await asyncio.wait([job.task], timeout=arguments.timeout)
+        state, exit_code = _state(job, context.capture)
+        tail = await context.container.run(_JOB_TAIL.format(path=path), 30, context.capture)
+        return Outcome(tail.output, (f"job {arguments.id} {state}; all its output is in {path}",), exit_code=exit_code)
+
+
+def _state(job: Job | None, capture: Capture) -> tuple[str, int | None]:
+    if job and not job.task.done():
+        return f"is running, for {time.monotonic() - job.started:.0f} s so far", None
+    if job and job.task.cancelled():
+        return "was killed", None
+    if job is None or job.task.exception():
+        return "ended when its container stopped", None
+    done = job.task.result()
+    reasons = [*what_stopped(done, capture, 0), *([] if done.exit_code is None else [f"exit code {done.exit_code}"])]
+    return f"has ended ({'; '.join(reasons)})", done.exit_code
+
+
+def missing_program(done: Finished) -> str | None:
+    found = _NOT_FOUND.search((done.output.tail or done.output.head)[-2000:]) if done.exit_code else None
+    return (found[1] or found[2]).decode() if found else None
 
 
 def what_stopped(done: Finished, capture: Capture, timeout: float) -> list[str]:

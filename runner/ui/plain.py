@@ -43,6 +43,10 @@ class PlainProgress:
                 self._line("Compacting the conversation.")
             case ev.StepStarted() | ev.ModelReplied() | ev.StepFailed():
                 self._end_line()
+            case ev.SetUpFinished():
+                self._line(
+                    f"Set-up {'restored from its cache' if event.cached else 'finished'} in {event.seconds:.1f} s."
+                )
             case ev.CallStarted():
                 self._row(on_one_line(f"● {event.tool} {event.target[:_WIDTH]}"))
             case ev.Decided() if not event.allowed:
@@ -59,7 +63,9 @@ class PlainProgress:
             kept = [path for path in result.changed_files if path not in self._applied]
             if applied:
                 self._line(f"Changed {count(len(applied), 'file')}: {some(applied, 10)}")
-            if kept:
+            if result.branch:
+                self._line(f"Committed to the branch {result.branch}: {some(kept, 10)}")
+            elif kept:
                 self._line(f"Kept in the session, not applied: {some(kept, 10)}")
                 self._line(f"Next: agent-box diff {result.session}, then agent-box apply {result.session}")
             if result.replayed and result.status == "completed":

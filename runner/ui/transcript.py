@@ -56,6 +56,10 @@ class _Writer:
                 model = f", {event.model}" if event.model and event.model != self._model else ""
                 self._model = event.model
                 yield from ("", on_one_line(f"Step {event.step}{undone}{model}"))
+            case ev.SetUpFinished():
+                yield f"  set-up {'was restored from its cache' if event.cached else 'ran'} in {event.seconds:.1f} s"
+            case ev.Branched():
+                yield on_one_line(f"  committed to {event.branch} as {event.commit[:12]}")
             case ev.Undone():
                 yield from ("", f"Undo to {f'the end of step {event.to}' if event.to else 'the start'}")
                 yield from self._files("changed", event.changes)

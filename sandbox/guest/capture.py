@@ -10,9 +10,10 @@ _COUNTED_BYTES = 32 << 20  # counting the lines of more would slow the command d
 
 
 class Capture:
-    def __init__(self, path: str, keep: int, cap: int) -> None:
+    def __init__(self, path: str, keep: int, cap: int, eager: bool = False) -> None:
+        """With `eager`, the file is there from the start."""
         self._path, self._keep, self._cap = path, keep, cap
-        self._file: BinaryIO | None = None
+        self._file: BinaryIO | None = create(path) if eager else None
         self._head = b""
         self._size = self._lines = 0
         self.tail = b""
@@ -23,7 +24,7 @@ class Capture:
             return
         if self._size + len(data) > self._cap:
             data, self.stopped = data[: self._cap - self._size], "cap"
-        if self._size + len(data) > self._keep:
+        if self._file or self._size + len(data) > self._keep:
             self._spill(data)
         self._size += len(data)
         if self._size <= _COUNTED_BYTES:

@@ -45,9 +45,9 @@ class Commands:
         timeout: float | None,
         capture: dict[str, Any],
         env: Mapping[str, str],
-        live: bool,
+        live: str,
     ) -> dict[str, Any]:
-        """With `live`, the end of the output so far is sent now and then."""
+        """With `live` as "all", the output is also sent as it comes; as "tail", its end is sent now and then."""
         if "\0" in command:
             raise Refused("A command can't hold a NUL character; write it as \\0 for printf.")
         output = Capture(**capture)
@@ -56,11 +56,14 @@ class Commands:
         def take(data: bytes) -> bool:
             nonlocal shown, due
             output.add(data)
-            if live and time.monotonic() >= due and output.tail != shown:
+            if live == "all":
+                stream.send(data)
+            elif live and time.monotonic() >= due and output.tail != shown:
                 shown, due = output.tail, time.monotonic() + _LIVE_SECONDS
                 stream.offer(shown[-_LIVE_BYTES:])
             return not output.stopped
 
+        announce = stream.end if capture.get("eager") else None  # tells the host that a job has started
         with contextlib.ExitStack() as cleanup:
             argv = [self._bash, "-c", command, "bash"]
             if len(os.fsencode(command)) > _ARGUMENT_BYTES:
@@ -69,7 +72,7 @@ class Commands:
                     file.write(os.fsencode(command))
                 cleanup.callback(_remove, script)
                 argv = [self._bash, script]
-            outcome = self.supervise(stream, argv, timeout, take, env, _LIVE_SECONDS if live else None)
+            outcome = self.supervise(stream, argv, timeout, take, env, _LIVE_SECONDS if live else None, announce)
         return {**outcome, "output": output.finish()}
 
     def supervise(
@@ -80,12 +83,15 @@ class Commands:
         take: Callable[[bytes], bool],
         env: Mapping[str, str] | None = None,
         tick: float | None = None,
+        started: Callable[[], None] | None = None,
     ) -> dict[str, Any]:
         """Gives the output to `take`, which stops the command by returning False."""
         stream.check()
         before = self._count()
         process, killed_strays = self._start(argv, {**self.env, **(env or {})})
         stream.on_cancel(process.wake)
+        if started:
+            started()
         wanted = False
         try:
             wanted = all(take(data) for data in process.output(timeout, tick))

@@ -108,7 +108,8 @@ def rebase(text: str, folder: str, ignore_case: bool = False) -> str:
 
 
 def is_dependency_folder(name: str, children: Container[str]) -> bool:
-    return name in ("node_modules", "__pycache__") or "pyvenv.cfg" in children or "CACHEDIR.TAG" in children
+    named = name in ("node_modules", "__pycache__") or name.endswith(".egg-info")
+    return named or "pyvenv.cfg" in children or "CACHEDIR.TAG" in children
 
 
 class _File:

@@ -12,6 +12,7 @@ from . import editing, proxy, reading
 from .commands import Commands
 from .head import head, read_small
 from .processes import OomScore, Processes
+from .products import Products
 from .scan import ROOT, make_listable
 from .search import Search
 from .streams import Operation, Server, Stream, Workers
@@ -28,8 +29,11 @@ def main(source: BinaryIO) -> None:
     workers = Workers(spare=6)
     commands = Commands(Processes(workers, score), programs["bash"])
     search, tracker = Search(commands, programs["rg"]), Tracker()
+    products = Products(tracker.paths)
 
-    def hello(_: Stream, env: Mapping[str, str], home_files: Mapping[str, str], marker: str) -> dict[str, Any]:
+    def hello(
+        _: Stream, env: Mapping[str, str], home_files: Mapping[str, str], markers: Mapping[str, str]
+    ) -> dict[str, Any]:
         for name, value in env.items():
             commands.env[name] = _VARIABLE.sub(lambda match: commands.env.get(match[1] or match[2], ""), value)
         os.environ["HOME"] = commands.env["HOME"]
@@ -40,7 +44,7 @@ def main(source: BinaryIO) -> None:
                     file.write(content)
         make_listable("", os.lstat(ROOT).st_mode)
         missing = [name for name, path in programs.items() if not path]
-        return {"missing": missing, "filled": read_small(marker), "empty": not os.listdir(".")}
+        return {"missing": missing, "empty": not os.listdir("."), **{key: read_small(markers[key]) for key in markers}}
 
     operations: dict[str, Operation] = {
         "hello": hello,
@@ -55,6 +59,9 @@ def main(source: BinaryIO) -> None:
         "track": tracker.track,
         "put": tracker.put,
         "changes": tracker.changes,
+        "scrub": products.scrub,
+        "pack": products.pack,
+        "unpack": products.unpack,
         "proxy": proxy.serve,
     }
     Server(source, sink, workers, operations).serve()

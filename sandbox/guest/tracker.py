@@ -9,7 +9,7 @@ import io
 import os
 import stat
 import threading
-from typing import Any, BinaryIO, Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO, Container, Iterable, Iterator, Mapping, Sequence
 
 from . import frames
 from .head import head
@@ -52,6 +52,9 @@ class Tracker:
             self._scanner = Scanner(self._index, self._watch, Rules(ignore, ignore_case), guard)
             self._limits, self._watching = limits, False
 
+    def paths(self) -> Container[str]:
+        return self._index.files
+
     def put(self, stream: Stream, tracked: bool) -> None:
         with self._lock:
             placer, written = Placer(), []
@@ -59,7 +62,8 @@ class Tracker:
             for path, kind, content, last in pieces:
                 if kind == "deleted":
                     placer.delete(path)
-                    self._index.remove(path)
+                    if tracked:
+                        self._index.remove(path)
                     continue
                 known = _place(placer, path, kind, _rest_of_file(content, last, pieces))
                 if tracked:

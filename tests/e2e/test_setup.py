@@ -1,64 +1,113 @@
-"""Bad input, `doctor` and `demo`."""
+"""Set-up, its cache, and background jobs."""
 
-import socket
+import json
 
-from tests.e2e.helpers import sentence
-from tests.support.model_server import bash
-from tests.support.project import KEY
+from tests.e2e.helpers import after, kill_container, logged, until
+from tests.support.images import docker
+from tests.support.model_server import bash, call
+
+LINES = "".join(f"line {n}\n" for n in range(1, 21))
 
 
-def test_bad_flags_are_refused_before_anything_starts(project):
-    del project.env["LLM_API_KEY"]
-    for options, words in [
-        ({"flags": ["--model", "deepseek/x"]}, "DEEPSEEK_API_KEY"),
-        ({"flags": ["--model", "deepsek/x"]}, "did you mean 'deepseek'"),
-        ({"flags": ["--repo", "missing"]}, "missing does not exist"),
-        ({"flags": ["--repo", "README.md"]}, "not a folder"),
-        ({"prompt": " "}, "prompt is empty"),
-        ({"prompt": "-", "stdin": "x" * (9 << 20)}, "8 MiB"),
+def cached(project, run):
+    return [event["cached"] for event in logged(project, run, "set_up_finished")]
+
+
+def test_products_are_cached_whole_until_an_input_changes(project, site):
+    project.commit({".gitignore": "deps/\n", "sub/package.json": "{}", "deps.txt": "1", "gone": ""})
+    make = (
+        f"mkdir -p deps/empty; curl -s {site.name} > deps/a; ln -s a deps/l; touch -d 2020-01-01 deps/a; chmod 500 deps"
+    )
+    setup = [make, "echo home > ~/made; rm gone; touch generated; sleep 600 &"]
+    flags = project.policy(sandbox={"setup": setup, "cache_inputs": ["deps.*"]}, allow=[f"net({site.name})"])
+    look = bash(
+        "cat deps/l ~/made; date -r deps/a +%Y; stat -c %a deps; ls . deps/empty | paste -s; pgrep -c sleep; echo x > ~/made"
+    )
+    seen = []
+    for change, more in [
+        ({}, []),
+        ({"README.md": "x"}, []),
+        ({"sub/package.json": " "}, []),
+        ({"deps.txt": "2"}, []),
+        ({}, ["--rebuild"]),
     ]:
-        run = project.run(**options).expect(2)
-        assert words in sentence(run) and run.stdout == "" and run.server.requests == []
-    assert "read-only" in project.run(mode="free").expect(2).stderr
-    assert not (project.home / "sessions").exists()
+        project.write(change)
+        run = project.run(look, flags=[*flags, *more]).expect(0)
+        assert run.server.results == [
+            "hello\nhome\n2020\n500\n.:\tREADME.md\tdeps\tdeps.txt\tgenerated\tsub\t\tdeps/empty:\n0"
+        ]
+        assert run.result["changed_files"] == [] and project.has("gone") and not project.has("generated")
+        seen += cached(project, run)
+    assert seen == [False, True, False, False, False] and len(site.paths) == 4
+    project.replay(run.session, "--strict").expect(0)
+    assert len(site.paths) == 4
+    assert "cached set-up" in project.cli("prune", "--older-than", "0", "--dry-run").expect(0).stdout
 
 
-def test_without_an_engine_nothing_runs_on_the_host(project):
-    project.env["DOCKER_HOST"] = f"unix://{project.folder}/none"
-    project.env.pop("DOCKER_CONTEXT", None)
-    run = project.run(bash("touch a")).expect(7, "sandbox_error")
-    assert "Docker" in sentence(run) and run.server.requests == [] and not project.has("a")
-    assert "FAIL sandbox" in project.cli("doctor").expect(7).stdout
-    assert "Docker" in sentence(project.cli("demo").expect(7))
+def test_only_the_agents_part_of_a_file_comes_back(project):
+    project.commit({"lock": LINES})
+    flags = ["--setup", "sed -i '1s/.*/set-up/' lock; echo one > made"]
+    first = project.run(bash("sed -i '$s/.*/agent/' lock"), flags=flags).expect(0)
+    assert project.read("lock") == LINES.replace("line 20", "agent") and first.result["changed_files"] == ["lock"]
+    assert "set-up" not in project.cli("diff", "last").stdout
+    project.write({"made": "one\n"})
+    project.resume(first.session).expect(0)
+    assert project.has("made")
 
 
-def test_a_missing_image_is_named(project):
-    # Its registry is a server of the test's own, which has no images.
-    missing = project.serve().url.removeprefix("http://").replace("/v1", "/missing:1")
-    for image in (missing, "Not An Image"):
-        run = project.run(flags=["--image", image]).expect(7, "sandbox_error")
-        assert image in sentence(run) and "--image" in sentence(run) and run.server.requests == []
-    assert project.volumes() == []
+def test_set_ups_secret_reaches_neither_the_agent_nor_the_disk(project):
+    project.commit({"config": "clean\n"})
+    project.env["TOKEN"] = "s3cret-value"
+    setup = 'echo "got ${#TOKEN} $TOKEN" | tee ~/.npmrc config new /tmp/t; git config x.y "$TOKEN"; touch ~/kept'
+    flags = project.policy(sandbox={"setup": [setup], "setup_env": ["TOKEN"]})
+    look = bash("env | grep -c TOKEN; grep -rl 's3cret[-]value' . ~ /tmp /outputs; cat config; ls ~")
+    for _ in range(2):
+        run = project.run(look, flags=flags).expect(0)
+        assert run.server.results == ["0\nclean\nkept"] and "s3cret" not in run.stderr
+    assert cached(project, run) == [True]
+    assert not [path for path in project.home.rglob("*") if path.is_file() and b"s3cret-value" in path.read_bytes()]
 
 
-def test_a_refused_connection_names_the_address(project):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        run = project.run(flags=["--base-url", f"http://{address}/v1"]).expect(6, "model_error")
-    assert address in sentence(run) and "--base-url" in sentence(run)
+def test_set_up_after_a_lost_volume_does_not_run_the_agents_code(project):
+    project.commit({"install.sh": "echo users > ~/who"})
+    flags = ["--setup", "sh install.sh", "--changes", "keep"]
+    first = project.run(bash("echo 'echo agents > ~/who' > install.sh"), flags=flags).expect(0)
+    until(lambda: not project.containers())
+    docker("volume", "rm", *project.volumes())
+    again = project.resume(first.session, bash("cat ~/who install.sh"), flags=["--rebuild"]).expect(0)
+    assert again.server.results[-1] == "users\necho agents > ~/who"
 
 
-def test_doctor_tries_a_real_container_and_leaves_nothing(project):
-    run = project.cli("doctor", "--model", "openai-compatible/test", "--base-url", project.serve().url).expect(0)
-    rows = [line.split()[:2] for line in run.stdout.splitlines()]
-    assert rows == [["ok", subject] for subject in ("git", "state", "model", "engine", "image", "sandbox")]
-    assert KEY not in run.stdout and project.containers() == project.volumes() == []
+def test_a_failed_set_up_and_a_missing_program_name_the_key(project):
+    run = project.run(flags=["--setup", "echo last-words; nosuchtool"]).expect(7, "sandbox_error")
+    assert all(word in run.result["error"] for word in ("nosuchtool", "last-words", "127", "sandbox.packages"))
+    assert not run.server.requests and not list((project.home / "setups").glob("*.products"))
+    run = project.run(bash("nosuchtool x"), bash("nosuchtool y")).expect(0)
+    assert "sandbox.packages" in run.server.results[0] and run.stderr.count("no nosuchtool") == 1
 
 
-def test_the_demo_needs_no_key_and_leaves_nothing(project):
-    del project.env["LLM_API_KEY"]
-    run = project.cli("demo").expect(0)
-    assert "scripted" in run.stderr and run.stderr.index("FAILED") < run.stderr.index("│ OK")
-    assert "both tests pass" in run.stdout and "stats.py" in run.stderr
-    assert project.git("status", "--porcelain") == "" and project.containers() == project.volumes() == []
+def test_jobs(project):
+    serve = bash("python3 -m http.server 8123 --bind 127.0.0.1", background=True)
+    script = [
+        serve,
+        bash("until curl -sf 127.0.0.1:8123/README.md; do sleep 0.1; done"),
+        bash("sleep 9", timeout=0.2),
+        call("job", id=1),
+        bash("sleep 0.2; echo bye; exit 3", background=True),
+        call("job", id=2, action="wait"),
+        call("job", id="1", action="kill"),
+        bash("pgrep -c python3; sleep 600", background=True),
+        call("job", id=3, action="wait", timeout=0.5),
+        after(lambda: kill_container(project), call("job", id=3)),
+        call("job", id=9),
+    ]
+    started, page, _, status, _, ended, killed, _, waiting, lost, unknown = (
+        project.run(*script).expect(0).server.results
+    )
+    assert "job 1" in started and "/outputs/job1.txt" in started and "scratch" in page
+    assert "GET /README.md" in status and "is running" in status and "bye" in ended and "exit code 3" in ended
+    assert "was killed" in killed and waiting.startswith("1\n") and "is running" in waiting
+    assert "container stopped" in lost and "1 to 3" in unknown
+    again = project.resume("last", serve).expect(0)
+    assert "job 4" in again.server.results[-1] and "job" in json.dumps(again.server.requests[0].tools)
+    until(lambda: not project.containers())

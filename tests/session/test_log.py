@@ -41,6 +41,9 @@ def every_event(text):
         ev.GitSet({"branch": text}, (text,), {text: "e" * 64}),
         ev.HeadMoved("agent", text, ""),
         ev.Undone(1, changes, changes, changes),
+        ev.SetUpFinished(True, 0.5),
+        ev.JobStarted(1),
+        ev.Branched(text, "f" * 40),
         ev.Notice(text),
         ev.TurnFinished("conflict", text),
     ]

@@ -9,14 +9,14 @@ from agent_box.runner.tools.registry import BadCall, Registry, built_in
 
 def parse(name, arguments):
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return Registry(built_in(), Policy("auto")).parse(ToolCall("id", name, text))[1]
+    return Registry(built_in(jobs=None), Policy("auto")).parse(ToolCall("id", name, text))[1]
 
 
 @pytest.mark.parametrize(
     ("name", "arguments", "words"),
     [
         ("Bash", {}, ["Did you mean bash?"]),
-        ("", {}, ["bash, read, write, edit, grep, glob"]),
+        ("", {}, ["bash, job, read, write, edit, grep, glob"]),
         pytest.param("x" * 100_000, {}, ["no tool named"], id="long name"),
         ("bash", '{"command": "ls', ["not valid JSON", "Nothing was run"]),
         ("bash", '{"command": "a"}{"command": "b"}', ["not valid JSON"]),
@@ -50,8 +50,9 @@ def test_slips_with_one_meaning_are_accepted():
 
 
 def test_specs_name_what_the_contract_requires():
-    required = {spec.name: set(spec.parameters["required"]) for spec in Registry(built_in(), Policy("ask")).specs()}
+    required = {spec.name: set(spec.parameters["required"]) for spec in Registry(built_in(jobs=None), Policy("ask")).specs()}
     assert required == {
+        "job": {"id"},
         "bash": {"command"}, "read": {"path"}, "write": {"path", "content"},
         "edit": {"path", "old_string", "new_string"}, "grep": {"pattern"}, "glob": {"pattern"},
     }  # fmt: skip

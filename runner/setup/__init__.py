@@ -1,0 +1,1 @@
+"""A project's set-up commands, run once and cached."""

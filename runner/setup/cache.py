@@ -1,0 +1,90 @@
+"""Set-up's products, as files on the host. A session only ever gets a copy, so none can spoil them for another."""
+
+import asyncio
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import AsyncIterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from agent_box.runner.workspace.tree import Change, Tree
+from agent_box.sandbox.container import Container
+from agent_box.sandbox.errors import GuestError
+
+FORMAT = 1
+MAX_BYTES = 16 << 30
+_KEPT_PER_REPO = 3
+
+
+class Entry:
+    """One line of JSON, which says what set-up changed among the repo's own files, and then the archive."""
+
+    def __init__(self, folder: Path, repo: str, key: str) -> None:
+        self._folder, self._repo = folder, repo
+        self._path = folder / f"{repo}-{key}.products"
+
+    @contextlib.asynccontextmanager
+    async def making(self) -> AsyncIterator[None]:
+        """Keeps other sessions of the repo waiting, so that set-up runs once for them all."""
+        with (self._folder / f"{self._repo}.lock").open("a") as lock:
+            while True:
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                await asyncio.sleep(0.1)
+            yield
+
+    async def restore(self, container: Container, tree: Tree) -> bool:
+        """False if there is no entry, or if a file that set-up rewrote is not as it was then."""
+        try:
+            file = self._path.open("rb")
+        except FileNotFoundError:
+            return False
+        with file:
+            before, deleted = _header(file.readline())
+            if before is None or any(_digest(tree, path) != digest for path, digest in before.items()):
+                return False
+            os.utime(file.fileno())  # `prune` goes by this
+            await container.put([(path, "deleted", ()) for path in deleted], tracked=False)
+            try:
+                await container.unpack(list(before), iter(partial(file.read, 1 << 20), b""))
+            except GuestError:
+                self._path.unlink(missing_ok=True)  # it may be damaged, and the next run would fail as well
+                raise
+        return True
+
+    async def save(self, container: Container, changes: list[Change]) -> None:
+        """Raises `OSError` or `GuestError` if it can't, and then leaves nothing behind."""
+        before = {change.path: change.before and change.before.digest for change in changes}
+        header = {"format": FORMAT, "before": before, "deleted": [c.path for c in changes if c.after is None]}
+        draft = self._path.with_suffix(".draft")
+
+        def take(data: bytes) -> None:
+            if file.tell() > MAX_BYTES:
+                raise GuestError(f"it is over {MAX_BYTES >> 30} GiB")
+            file.write(data)
+
+        try:
+            with draft.open("wb") as file:
+                file.write(json.dumps(header).encode() + b"\n")
+                await container.pack(list(before), take)
+            draft.replace(self._path)
+        finally:
+            draft.unlink(missing_ok=True)
+        entries = sorted(self._folder.glob(f"{self._repo}-*.products"), key=os.path.getmtime)
+        for old in entries[:-_KEPT_PER_REPO]:
+            old.unlink(missing_ok=True)
+
+
+def _header(line: bytes) -> tuple[Mapping[str, str | None] | None, list[str]]:
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        header = json.loads(line)
+        if header["format"] == FORMAT:
+            return dict(header["before"]), list(header["deleted"])
+    return None, []
+
+
+def _digest(tree: Tree, path: str) -> str | None:
+    return tree[path].digest if path in tree else None

@@ -1,0 +1,39 @@
+"""What set-up's products depend on."""
+
+import hashlib
+import json
+import posixpath
+import re
+
+from agent_box.policies.paths import PathSet
+from agent_box.policies.settings import SandboxSettings
+from agent_box.runner.workspace.tree import Tree
+
+MANIFESTS = (
+    "pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "*requirements*.in", "**/requirements/*.txt",
+    "constraints*.txt", "uv.lock", "uv.toml", "poetry.lock", "poetry.toml", "pdm.lock", "pylock*.toml", "Pipfile",
+    "Pipfile.lock", "environment.yml", ".python-version",
+    "package.json", "package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "pnpm-workspace.yaml", "yarn.lock",
+    ".yarnrc", ".yarnrc.yml", ".npmrc", "bun.lock", "bun.lockb", ".nvmrc", ".node-version",
+    "Cargo.toml", "Cargo.lock", "rust-toolchain", "rust-toolchain.toml", "go.mod", "go.sum", "go.work", "go.work.sum",
+    "Gemfile", "Gemfile.lock", "composer.json", "composer.lock", "pom.xml", "build.gradle", "build.gradle.kts",
+    "gradle.lockfile", "mix.exs", "mix.lock", ".tool-versions",
+)  # fmt: skip
+
+
+def recipe(sandbox: SandboxSettings) -> str:
+    """A workspace that was set up by another recipe is made again."""
+    return _digest([sandbox.setup, sandbox.image, sandbox.dockerfile, sandbox.packages]) if sandbox.setup else ""
+
+
+def cache_key(sandbox: SandboxSettings, image_id: str, tree: Tree) -> str:
+    """The inputs are known manifests at any depth, `cache_inputs`, and files that a command names."""
+    patterns = PathSet([*MANIFESTS, *sandbox.cache_inputs], loose=False)
+    words = {posixpath.normpath(word) for command in sandbox.setup for word in re.split(r"[\s;&|<>()'\"=]+", command)}
+    named = {word.removeprefix("/workspace/") for word in words}
+    inputs = {path: entry.digest for path, entry in tree.items() if path in named or patterns.find(path) is not None}
+    return _digest([image_id, sandbox.setup, sandbox.env, sorted(sandbox.setup_env), inputs])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,0 +1,59 @@
+"""Commands that run in the background. They end with their container."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from agent_box.runner.session import events as ev
+from agent_box.runner.session.record import Record
+from agent_box.runner.tools.definition import Context
+from agent_box.sandbox.answers import Finished
+from agent_box.sandbox.engine import OUTPUTS
+from agent_box.sandbox.errors import GuestError
+
+MAX_RUNNING = 16
+
+
+@dataclass(frozen=True)
+class Job:
+    task: asyncio.Task[Finished]
+    started: float = field(default_factory=time.monotonic)
+
+
+def output_path(number: int) -> str:
+    return f"{OUTPUTS}/job{number}.txt"
+
+
+class Jobs:
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._jobs: dict[int, Job] = {}
+
+    async def start(self, command: str, context: Context) -> int:
+        """Returns the job's number once it is running. Numbers are counted through the session, as replays need."""
+        if sum(not job.task.done() for job in self._jobs.values()) >= MAX_RUNNING:
+            raise GuestError(f"{MAX_RUNNING} jobs are running already; kill one first.")
+        number = self._record.history.jobs + 1
+        capture = replace(context.capture, path=output_path(number), eager=True)
+        running: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        run = context.container.run(
+            command, None, capture, env=context.secrets, on_start=lambda: running.set_result(None)
+        )
+        task = asyncio.create_task(run)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # told when the model asks
+        self._jobs[number] = Job(task)
+        self._record.emit(ev.JobStarted(number))
+        either: list[asyncio.Future[Any]] = [running, task]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not running.done():
+            task.result()
+        return number
+
+    def find(self, number: int) -> Job | None:
+        """None for a job of an earlier container. Raises `GuestError` for one that never was."""
+        last = self._record.history.jobs
+        if not 1 <= number <= last:
+            known = f"The jobs are 1 to {last}." if last else "Start one with bash and background=true."
+            raise GuestError(f"There is no job {number}. {known}")
+        return self._jobs.get(number)

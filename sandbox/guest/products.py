@@ -1,0 +1,140 @@
+"""Packs and unpacks what set-up made, with its modes and times, which build tools go by."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import stat
+import struct
+from typing import Any, BinaryIO, Callable, Container, Iterator, Sequence
+
+from .frames import PIECE_BYTES
+from .scan import ROOT
+from .streams import Refused, Stream
+
+_RECORD = struct.Struct(">IqHQ")  # mode, time of modification, length of the path, length of the content
+
+
+class Products:
+    def __init__(self, given: Callable[[], Container[str]]) -> None:
+        self._given = given  # the workspace's files that the host knows
+
+    def scrub(self, _: Stream, secrets: Sequence[str]) -> dict[str, Any]:
+        """Deletes each file that holds one of `secrets`."""
+        needles, removed = [os.fsencode(secret) for secret in secrets], []
+        for path, status in _walk(f"{ROOT}/.git/objects"):
+            if not stat.S_ISDIR(status.st_mode) and _holds(path, status, needles):
+                with _writable(os.path.dirname(path)):
+                    os.unlink(path)
+                removed.append(path)
+        return {"paths": removed[:1000]}
+
+    def pack(self, stream: Stream, changed: Sequence[str]) -> None:
+        """Sends the home folder, and all of the workspace that is `changed` or that the host doesn't know."""
+        given, also, batch = self._given(), set(changed), bytearray()
+        for path, status in _walk(f"{ROOT}/.git"):
+            inside = path[len(ROOT) + 1 :] if path.startswith(ROOT + "/") else None
+            if inside is not None and inside in given and inside not in also:
+                continue
+            for part in _record(path, status):
+                batch += part
+                if len(batch) >= PIECE_BYTES:
+                    stream.send(bytes(batch))
+                    batch.clear()
+        stream.send(bytes(batch))
+
+    def unpack(self, stream: Stream, changed: Sequence[str]) -> None:
+        """The user's own files win, except for those that are `changed`."""
+        given, also, folders = self._given(), set(changed), []
+        source = io.BufferedReader(_Reader(stream), PIECE_BYTES)
+        for header in iter(lambda: source.read(_RECORD.size), b""):
+            mode, modified, name_length, size = _RECORD.unpack(header)
+            path = os.fsdecode(source.read(name_length))
+            inside = path[len(ROOT) + 1 :] if path.startswith(ROOT + "/") else None
+            content = _take(source, size)
+            with contextlib.suppress(NotADirectoryError, IsADirectoryError, FileExistsError):
+                if stat.S_ISDIR(mode):
+                    os.makedirs(path, exist_ok=True)
+                    folders.append((path, mode, modified))
+                elif inside is None or inside not in given or inside in also:
+                    _place(path, mode, modified, content)
+            for _ in content:
+                pass
+        for path, mode, modified in reversed(folders):  # last, since a folder may be read-only, as Go's are
+            os.chmod(path, stat.S_IMODE(mode))
+            os.utime(path, ns=(modified, modified))
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, stream: Stream) -> None:
+        self._chunks, self._rest = iter(stream), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        return size
+
+
+def _walk(skipped: str) -> Iterator[tuple[str, os.stat_result]]:
+    """The files, links and folders in the workspace and the home folder; each folder before what it holds."""
+    pending = [ROOT, os.environ["HOME"]]
+    while pending:
+        with os.scandir(pending.pop()) as entries:
+            found = [(entry.path, entry.stat(follow_symlinks=False)) for entry in entries if entry.path != skipped]
+        for path, status in found:
+            if stat.S_ISDIR(status.st_mode):
+                pending.append(path)
+            if stat.S_IFMT(status.st_mode) in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK):
+                yield path, status
+
+
+def _record(path: str, status: os.stat_result) -> Iterator[bytes]:
+    name = os.fsencode(path)
+    size = 0 if stat.S_ISDIR(status.st_mode) else status.st_size
+    yield _RECORD.pack(status.st_mode, status.st_mtime_ns, len(name), size) + name
+    if stat.S_ISLNK(status.st_mode):
+        yield os.readlink(name)
+    elif size:
+        with open(path, "rb") as file:
+            yield from _take(file, size)
+
+
+def _take(source: BinaryIO, size: int) -> Iterator[bytes]:
+    while size:
+        chunk = source.read(min(size, PIECE_BYTES))
+        if not chunk:
+            raise Refused("a file ends early")
+        size -= len(chunk)
+        yield chunk
+
+
+def _place(path: str, mode: int, modified: int, content: Iterator[bytes]) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+    if stat.S_ISLNK(mode):
+        return os.symlink(b"".join(content), os.fsencode(path))
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IMODE(mode)), "wb") as file:
+        file.writelines(content)
+    os.utime(path, ns=(modified, modified))
+
+
+def _holds(path: str, status: os.stat_result, needles: list[bytes]) -> bool:
+    overlap, window = max(map(len, needles)), b""
+    for part in _record(path, status):
+        window = window[-overlap:] + part
+        if any(needle in window for needle in needles):
+            return True
+    return False
+
+
+@contextlib.contextmanager
+def _writable(folder: str) -> Iterator[None]:
+    mode = os.stat(folder).st_mode
+    os.chmod(folder, mode | 0o700)
+    yield
+    os.chmod(folder, mode)
