@@ -26,11 +26,11 @@ def register(app: typer.Typer) -> None:
     app.add_typer(group, name="policy")
 
 
-def init(repo: f.Repo = Path()) -> None:
-    """Write .agent-box/policy.yaml and trust it."""
+def init(repo: f.Repo = Path(), image: f.Image = None) -> None:
+    """Write .agent-box/policy.yaml, with set-up for the project, and trust it."""
     from agent_box.runner.cli.policy_work import run_init
 
-    run_init(repo)
+    run_init(repo, image)
 
 
 def trust(

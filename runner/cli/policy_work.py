@@ -21,27 +21,38 @@ from agent_box.runner.config.policy import (
     project_widenings,
 )
 from agent_box.runner.config.project import POLICY_PATH, project_layers
-from agent_box.runner.config.starter import write_starter
+from agent_box.runner.config.starter import check_image, write_starter
 from agent_box.runner.config.trust import record_trust, trust_command
 from agent_box.runner.home import Home
 from agent_box.runner.phrases import count
+from agent_box.runner.toolchain.proposal import Proposal, propose
 from agent_box.runner.workspace.source import Source
 
 
-def run_init(repo: Path) -> None:
+def run_init(repo: Path, image: str | None = None) -> None:
     source, home = Source.locate(repo), Home.find()
     if os.path.lexists(source.folder / POLICY_PATH):
         _say(f"{POLICY_PATH} is already there, and was left as it is. `{trust_command(source)}` trusts it.")
         return
-    # A policy in a folder above is not ours to vouch for.
-    above = inspect_policy(PolicyRequest(source, mode="read-only"), home).untrusted
-    write_starter(source)
+    devcontainer = find_devcontainer(RepoFiles(source))
+    if devcontainer and not image:
+        proposal = Proposal(notes=(f"The devcontainer describes the sandbox once you run `{trust_command(source)}`.",))
+    else:
+        proposal = propose(source.folder, image or os.environ.get("AGENT_BOX_IMAGE") or None)
+    check_image(proposal.image)
+    above = write_starter(source, home, proposal.lines())
+    if proposal.tools:
+        _say(f"Found {' and '.join(proposal.tools)}. The sandbox gets:")
+        for line in proposal.lines():
+            _say(f"  {line}")
+    for note in proposal.notes:
+        _note(note)
+    if devcontainer and image:
+        _note("The devcontainer is not used while the policy names an image.")
     if above:
         _say(f"Wrote {POLICY_PATH}.")
         _note(f"{above.summary()}; read it, then run `{trust_command(source)}`.")
         return
-    layers = project_layers(source, RepoFiles(source))
-    record_trust(home, source, "policy", {name: each for layer in layers for name, each in layer.pins.items()})
     _say(f"Wrote and trusted {POLICY_PATH}. After you edit it, run `agent-box policy check` and `agent-box trust`.")
 
 

@@ -1,7 +1,14 @@
 """The policy that `init` writes."""
 
-from agent_box.runner.config.project import POLICY_PATH
+from collections.abc import Sequence
+
+from agent_box.policies.spelling import quoted
+from agent_box.runner.config.files import RepoFiles
+from agent_box.runner.config.policy import PolicyRequest, Untrusted, inspect_policy
+from agent_box.runner.config.project import POLICY_PATH, project_layers
+from agent_box.runner.config.trust import record_trust
 from agent_box.runner.errors import UsageError
+from agent_box.runner.home import Home
 from agent_box.runner.workspace.source import Source
 
 STARTER = """\
@@ -25,8 +32,7 @@ deny:
   # - read(secrets/**)     # never enters the sandbox; the agent then gets no git history
 
 sandbox:
-  # image: node:22
-  # setup: [npm ci]
+SANDBOX
   # memory: 4g
 
 limits:
@@ -38,13 +44,33 @@ examples:
 """
 
 
-def write_starter(source: Source) -> None:
+def check_image(name: str | None) -> None:
+    from agent_box.policies.schema import SandboxKeys
+
+    try:
+        SandboxKeys.model_validate({"image": name})
+    except ValueError:
+        raise UsageError(f"{quoted(str(name))} is not an image's name; give one such as node:22.") from None
+
+
+def write_starter(source: Source, home: Home, sandbox: Sequence[str]) -> Untrusted | None:
+    """Trusts what it writes, unless a folder above has an untrusted policy. That one is returned."""
+    above = inspect_policy(PolicyRequest(source, mode="read-only"), home).untrusted
+    lines = sandbox or ("# image: node:22", "# setup: [npm ci]")
+    _write(source, STARTER.replace("SANDBOX", "\n".join(f"  {line}" for line in lines)))
+    if not above:
+        layers = project_layers(source, RepoFiles(source))
+        record_trust(home, source, "policy", {name: each for layer in layers for name, each in layer.pins.items()})
+    return above
+
+
+def _write(source: Source, text: str) -> None:
     path = source.folder / POLICY_PATH
     if path.parent.is_symlink():
         raise UsageError(f"{path.parent} is a link; make it a folder, or write the policy yourself.")
     try:
         path.parent.mkdir(exist_ok=True)
         with open(path, "x", encoding="utf-8") as file:
-            file.write(STARTER)
+            file.write(text)
     except OSError as error:
         raise UsageError(f"{path} can't be written ({error.strerror}); make {path.parent} a writable folder.") from None

@@ -1,0 +1,1 @@
+"""Proposes an image and set-up from a project's manifests."""

@@ -1,0 +1,38 @@
+"""Chooses a release series, such as Python 3.12 or Node 22, from a range in PEP 440's, Poetry's or npm's syntax."""
+
+import re
+from collections.abc import Sequence
+
+Series = tuple[int, ...]
+_MAX_LENGTH = 500
+_CLAUSE = r"(===?|~=|!=|<=|>=|[<>=^~])?\s*v?([0-9]{1,6}(?:\.[0-9]{1,6})*)(\.[*xX])?[\w.*+-]*"
+
+
+def choose(wanted: str, candidates: Sequence[Series]) -> Series | None:
+    """The first candidate that has a release in the range."""
+    wanted = re.sub(r"(\S+)\s+-\s+(\S+)", r">=\1 <=\2", wanted[:_MAX_LENGTH])
+    options = [re.findall(_CLAUSE, option) for option in re.split(r"\|+", wanted)]
+    fitting = (each for each in candidates for clauses in options if all(_fits(each, *clause) for clause in clauses))
+    return next(fitting, None)
+
+
+def _fits(series: Series, operator: str, number: str, wildcard: str) -> bool:
+    whole = tuple(map(int, number.split(".")))
+    bound, finer = whole[: len(series)], whole[len(series) :]
+    own = series[: len(bound)]
+    match operator:
+        case ">=":
+            return own >= bound
+        case ">":
+            return own >= bound if finer or len(bound) < len(series) else own > bound
+        case "<=":
+            return own <= bound
+        case "<":
+            return own <= bound if any(finer) else own < bound
+        case "!=":
+            return own != bound or bool(finer) or not wildcard
+        case "^":
+            return own >= bound and own[0] == bound[0]
+        case "~=":
+            return own >= bound and series[: len(whole) - 1] == bound[: len(whole) - 1]
+    return own == bound
