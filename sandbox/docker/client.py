@@ -134,8 +134,7 @@ class Client:
                 stream=True,
                 timeout=TIMEOUT,
             )
-            if not reply.ok:
-                raise Refusal(reply.status_code, reply.text)
+            self._api._raise_for_status(reply)  # type: ignore[attr-defined]
             connection: Any = reply.raw.connection
             stream: socket.socket = connection.sock
             connection.sock = None  # so that closing the reply leaves the socket open
@@ -149,7 +148,12 @@ class Client:
     def kill(self, container: str) -> None:
         """Returns once the container has stopped."""
         with self._errors(ignore=(NOT_FOUND, CONFLICT)):
-            self._api.kill(container)
+            try:
+                self._api.kill(container)
+            except APIError:
+                # Where Docker reports a conflict, Podman reports a fault of its own.
+                if self._api.inspect_container(container)["State"]["Running"]:  # type: ignore[no-untyped-call]
+                    raise
 
     def containers(self, filters: Json) -> list[str]:
         with self._errors():
