@@ -25,8 +25,8 @@ def fingerprint(git: ev.GitSet) -> str:
 
 async def seed(container: Container, git: ev.GitSet, source: Source | None, store: Store) -> None:
     made = await asyncio.to_thread(gitseed.materialise, gitseed.GitSeed(**git.seed), source, store, git.files)
-    await container.put([(".git", "deleted", ())], tracked=False)
-    await container.put(transfer.plain_files(made.files), tracked=False)
+    await container.put([(folder, "deleted", ()) for folder in made.folders], tracked=False)
+    await container.put(transfer.plain_files([*made.files, *made.extras]), tracked=False)
     await run(container, f"(\n{made.script}\n)\nprintf {fingerprint(git)} > {FILLED}", "be made")
 
 
@@ -36,7 +36,8 @@ async def move_head(container: Container, head: ev.HeadMoved) -> None:
     point = (
         f"git symbolic-ref HEAD {branch}; git update-ref {branch}" if head.branch else "git update-ref --no-deref HEAD"
     )
-    await container.run(f"{PRELUDE}git cat-file -e {commit}; {point} {commit}; git reset -q", _SECONDS, Capture())
+    script = f"git cat-file -e {commit}; {point} {commit}; git reset -q; bash -e {gitseed.PROGRESS}"
+    await container.run(PRELUDE + script, _SECONDS, Capture())
 
 
 async def run(container: Container, script: str, purpose: str) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 
 from agent_box.policies.policy import Policy
-from agent_box.runner.branch.repo import SUBMODULE, Repo
+from agent_box.runner.branch.repo import Repo
 from agent_box.runner.session import events as ev
 from agent_box.runner.session.record import Record
 from agent_box.runner.session.timeline import Timeline
@@ -12,6 +12,7 @@ from agent_box.runner.session.trees import agents_changes
 from agent_box.runner.workspace.apply import DENIED, LINK, UNSAFE, is_harmless_link
 from agent_box.runner.workspace.merge import clashing, merge_entry
 from agent_box.runner.workspace.paths import MAX_PATH_BYTES, fold, is_safe, parents
+from agent_box.runner.workspace.progress import SUBMODULE
 from agent_box.runner.workspace.secrets import has_private_key, has_secret_name
 from agent_box.runner.workspace.tree import Entry, advance, reverse
 from agent_box.sandbox.guest.ignore import Rules

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from agent_box.runner.branch.claims import KINDS, Label
 from agent_box.runner.workspace.git import borrowing, git, git_text, read_config
+from agent_box.runner.workspace.progress import SUBMODULE
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Entry
 
-SUBMODULE = "160000"
 _MODES = {kind: mode for mode, kind in KINDS.items()}
 _CONVERTING = ("text", "eol", "crlf", "filter", "ident", "working-tree-encoding")
 _OFF = ("false", "no", "off", "0", "")

@@ -59,6 +59,10 @@ def holds_repo(folder: Path) -> bool:
         raise
 
 
+def repo_attributes(top: Path) -> str:
+    return _read(git_path(top, "info/attributes"))
+
+
 def _repo_excludes(top: Path, config: dict[str, str]) -> str:
     default = os.path.join(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
     personal = top / os.path.expanduser(config.get("core.excludesfile", default))

@@ -4,16 +4,23 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent_box.runner.workspace.excludes import Excludes
-from agent_box.runner.workspace.git import git, git_text
-from agent_box.runner.workspace.history import History, cached_pack
+from agent_box.runner.workspace.excludes import Excludes, holds_repo, repo_attributes
+from agent_box.runner.workspace.git import git, git_text, shell_word
+from agent_box.runner.workspace.history import History, cached_pack, write_pack
+from agent_box.runner.workspace.paths import is_safe
+from agent_box.runner.workspace.progress import Progress, decode, encode, read_progress
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 
+PROGRESS = ".git/agent-box-progress.sh"  # Brings back the user's staged changes and unfinished merge
+
+_Files = list[tuple[str, bytes | Path]]
+_SUBMODULES = ".git/agent-box-submodules.sh"
+_LFS_FILTER = "agent-box-lfs.py"
 _SAFE_CONFIG = ("core.autocrlf", "core.eol", "core.filemode", "core.symlinks", "core.whitespace")
 _OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _NAME, _EMAIL = "agent-box", "agent-box@example.com"
@@ -28,9 +35,10 @@ rm -f "$GIT_INDEX_FILE" "$GIT_INDEX_FILE.lock"
 {build}
 mv "$GIT_INDEX_FILE" .git/index
 """
-_FROM_HEAD = """\
+_FROM_HEAD = f"""\
 git read-tree HEAD
-git update-index -q --refresh || true"""
+bash -e {PROGRESS}
+git update-index -q --unmerged --refresh || true"""
 _FROM_FILES = f"""\
 export GIT_AUTHOR_NAME={_NAME} GIT_AUTHOR_EMAIL={_EMAIL} GIT_AUTHOR_DATE='946684800 +0000'
 export GIT_COMMITTER_NAME={_NAME} GIT_COMMITTER_EMAIL={_EMAIL} GIT_COMMITTER_DATE='946684800 +0000'
@@ -54,12 +62,26 @@ class GitSeed:
     object_format: str = "sha1"
     user_name: str | None = None
     user_email: str | None = None
+    attributes: str = ""  # Those from outside the working tree
+    lfs: bool = False
+    progress: Progress = field(default_factory=Progress)
+    submodules: "dict[str, GitSeed | None]" = field(default_factory=dict)  # By encoded path; None: not checked out
+
+    def __post_init__(self) -> None:
+        """JSON gives the nested values back as dicts."""
+        fields = vars(self)
+        if isinstance(fields["progress"], dict):
+            fields["progress"] = Progress(**fields["progress"])
+        inner = fields["submodules"].items()
+        fields["submodules"] = {path: GitSeed(**seed) if isinstance(seed, dict) else seed for path, seed in inner}
 
 
 @dataclass(frozen=True)
 class GitFiles:
-    files: list[tuple[str, bytes | Path]]
+    files: _Files
     script: str
+    extras: _Files  # Needed too, but made afresh each time and never saved
+    folders: tuple[str, ...] = (".git",)  # To be removed first
 
 
 def describe(source: Source, *, synthetic: bool = False) -> GitSeed:
@@ -70,7 +92,8 @@ def describe(source: Source, *, synthetic: bool = False) -> GitSeed:
     config = {key: _loggable(value) for key, value in excludes.config.items()}
     branch = git_text(top, "symbolic-ref", "--quiet", "HEAD", ok=(0, 1)).removeprefix("refs/heads/")
     head = None if synthetic or top != source.folder else _usable_head(top, config)
-    tags, shallow = _choose_history(top, head) if head else ({}, [])
+    progress, submodules = read_progress(top, head) if head else (Progress(), [])
+    tags, shallow = _choose_history(top, head, progress.tips()) if head else ({}, [])
     return GitSeed(
         head=head,
         branch=_loggable(branch) or None,
@@ -81,37 +104,84 @@ def describe(source: Source, *, synthetic: bool = False) -> GitSeed:
         object_format="sha256" if head and len(head) == 64 else "sha1",
         user_name=config.get("user.name"),
         user_email=config.get("user.email"),
+        attributes=_loggable(repo_attributes(top)) if top == source.folder else "",
+        lfs=bool(config.get("filter.lfs.process") or config.get("filter.lfs.clean")),
+        progress=progress,
+        submodules={encode(path): _describe_submodule(top, path) for path in submodules},
     )
 
 
-def materialise(seed: GitSeed, source: Source | None, store: Store, saved: Mapping[str, str] | None = None) -> GitFiles:
+def materialise(
+    seed: GitSeed, source: Source | None, store: Store, saved: Mapping[str, str] | None = None, shelf: str = "packs"
+) -> GitFiles:
     """The seed may come from a bundle, so only well-formed object ids reach the host's git.
 
     `saved` holds the digests of the files of an earlier call, to use in place of the repo.
     """
-    if saved:
-        return GitFiles(
-            [(path, store.content(digest)) for path, digest in saved.items()], _SCRIPT.format(build=_FROM_HEAD)
-        )
-    files: list[tuple[str, bytes | Path]] = [
-        (".git/config", _config(seed)),
-        (".git/info/exclude", seed.excludes.encode()),
-    ]
+    files: _Files = [(".git/config", _config(seed)), (".git/info/exclude", seed.excludes.encode())]
+    extras: _Files = [(".git/info/attributes", seed.attributes.encode())]
+    if seed.lfs:
+        extras.append((f".git/{_LFS_FILTER}", Path(__file__).with_name("lfs_filter.py")))
     top = source.git_top if source and source.git_top == source.folder else None
-    present = _existing(top, [seed.head, *seed.tags.values()]) if top and seed.head else {}
-    if not top or not seed.head or present.get(seed.head) != "commit":
+    if saved:
+        files = [(path, store.content(digest)) for path, digest in saved.items()]
+    elif top and (history := _history(seed, top, store, shelf)):
+        files += history
+    else:
         files.append((".git/HEAD", f"ref: refs/heads/{seed.branch or 'main'}\n".encode()))
-        return GitFiles(files, _SCRIPT.format(build=_FROM_FILES))
-    tags = {name: target for name, target in seed.tags.items() if target in present}
+        return GitFiles(files, _SCRIPT.format(build=_FROM_FILES), extras)
+    extras.append((PROGRESS, seed.progress.script(str(seed.head)).encode()))
+    scripts, nested = ["set -eu"], []
+    for name, inner in seed.submodules.items():
+        if not is_safe(path := decode(name)):
+            continue
+        scripts.append(f"mkdir -p -- {shell_word(path)} || true")
+        if inner and top and not saved and _is_submodule(top, path):
+            key = hashlib.sha256(os.fsencode(shelf + path)).hexdigest()[:24]
+            made = materialise(inner, Source(top / path, top / path), store, shelf=f"packs-{key}")
+            extras += [(f"{path}/{file}", content) for file, content in (*made.files, *made.extras)]
+            nested += [f"{path}/{folder}" for folder in made.folders]
+            scripts.append(f"(\ncd {shell_word('./' + path)}\n{made.script})")
+    extras.append((_SUBMODULES, "\n".join(scripts).encode()))
+    return GitFiles(
+        files, f"bash {_SUBMODULES} || exit\n" + _SCRIPT.format(build=_FROM_HEAD), extras, (".git", *nested)
+    )
+
+
+def _history(seed: GitSeed, top: Path, store: Store, shelf: str) -> _Files:
+    """Empty if the repo has lost the commit."""
+    head, progress = seed.head, seed.progress
+    present = _existing(top, [head, *seed.tags.values(), *progress.tips(), *progress.blobs()]) if head else {}
+    if not head or present.get(head) != "commit":
+        return []
+    tags = {name: target for name, target in seed.tags.items() if present.get(target) in ("commit", "tag")}
     targets = sorted(set(tags.values()))
-    key = hashlib.sha256(json.dumps([seed.head, seed.shallow, targets]).encode()).hexdigest()[:24]
-    folder = cached_pack(store.folder / "packs", key, top, seed.head, seed.shallow, targets)
-    files += [(f".git/{path.relative_to(folder)}", path) for path in sorted(folder.rglob("*")) if path.is_file()]
-    refs = {f"refs/heads/{seed.branch}": seed.head} if seed.branch else {}
+    others = [tip for tip in progress.tips() if present.get(tip) == "commit"]
+
+    def pack(shelf: str, inputs: object, make: Callable[[Path], None]) -> _Files:
+        folder = cached_pack(store.folder / shelf, hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:24], make)
+        return [(f".git/{path.relative_to(folder)}", path) for path in sorted(folder.rglob("*")) if path.is_file()]
+
+    inputs = [head, seed.shallow, targets, *others]
+    files = pack(shelf, inputs, lambda into: History(top, head, seed.shallow, others).pack(targets, into))
+    # Staged content has a pack of its own, so that a `git add` doesn't cost a new copy of the history.
+    if blobs := "".join(f"{name}\n" for name in progress.blobs() if present.get(name) == "blob"):
+        files += pack(f"{shelf}-staged", blobs, lambda into: write_pack(top, blobs.encode(), into))
+    refs = {f"refs/heads/{seed.branch}": head} if seed.branch else {}
     refs |= {f"refs/tags/{name}": target for name, target in tags.items()}
     files.append((".git/packed-refs", "".join(f"{refs[name]} {name}\n" for name in sorted(refs)).encode()))
-    files.append((".git/HEAD", (f"ref: refs/heads/{seed.branch}\n" if seed.branch else f"{seed.head}\n").encode()))
-    return GitFiles(files, _SCRIPT.format(build=_FROM_HEAD))
+    files.append((".git/HEAD", (f"ref: refs/heads/{seed.branch}\n" if seed.branch else f"{head}\n").encode()))
+    return files
+
+
+def _is_submodule(top: Path, path: str) -> bool:
+    """Whether it is checked out, and not by way of a link."""
+    return Path(os.path.realpath(top / path)) == top / path and holds_repo(top / path)
+
+
+def _describe_submodule(top: Path, path: str) -> GitSeed | None:
+    seed = describe(Source(top / path, top / path)) if _is_submodule(top, path) else None
+    return seed if seed and seed.head else None
 
 
 def _usable_head(top: Path, config: dict[str, str]) -> str | None:
@@ -124,7 +194,7 @@ def _usable_head(top: Path, config: dict[str, str]) -> str | None:
     return head or None
 
 
-def _choose_history(top: Path, head: str) -> tuple[dict[str, str], list[str]]:
+def _choose_history(top: Path, head: str, tips: list[str]) -> tuple[dict[str, str], list[str]]:
     tags: dict[str, str] = {}
     commits: dict[str, str] = {}
     for line in filter(None, git_text(top, "show-ref", "--tags", "--dereference", ok=(0, 1)).split("\n")):
@@ -132,7 +202,8 @@ def _choose_history(top: Path, head: str) -> tuple[dict[str, str], list[str]]:
         name = name.removesuffix("^{}")  # An annotated tag's second line gives its commit.
         tags.setdefault(name, target)
         commits[name] = target
-    history = History(top, head)
+    others = [tip for tip, kind in _existing(top, tips).items() if kind == "commit"] if tips else []
+    history = History(top, head, (), others)
     history.trim(set(commits.values()))
     return {name: target for name, target in tags.items() if commits[name] in history.depths}, history.shallow()
 
@@ -142,7 +213,7 @@ def _existing(top: Path, names: list[str]) -> dict[str, str]:
     asked = "".join(f"{name}\n" for name in names if _OBJECT_ID.fullmatch(name)).encode()
     # In a partial clone, git may give up at a missing object, since it isn't allowed to fetch it.
     lines = git_text(top, "cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=asked, ok=(0, 128))
-    return {name: kind for name, kind in map(str.split, lines.splitlines()) if kind in ("commit", "tag")}
+    return {name: kind for name, kind in map(str.split, lines.splitlines()) if kind != "missing"}
 
 
 def _config(seed: GitSeed) -> bytes:
@@ -151,6 +222,8 @@ def _config(seed: GitSeed) -> bytes:
         values |= {"core.repositoryformatversion": "1", "extensions.objectformat": "sha256"}
     values |= {key: value for key, value in seed.config.items() if key in _SAFE_CONFIG}
     values |= {"user.name": seed.user_name or _NAME, "user.email": seed.user_email or _EMAIL}
+    if seed.lfs:
+        values['filter "lfs".process'] = f'python3 -I -S "$(git rev-parse --git-common-dir)/{_LFS_FILTER}"'
     lines = []
     for key, value in values.items():
         section, name = key.split(".")

@@ -3,11 +3,11 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from agent_box.runner.workspace.git import git, git_path, git_text
+from agent_box.runner.workspace.git import borrowing, git, git_path, git_text
 
 MAX_HISTORY_BYTES = 128 * 1024**2
 MAX_PACKS = 4
@@ -16,17 +16,17 @@ _OBJECTS = ("rev-list", "--objects", "--missing=allow-any", "--no-walk=unsorted"
 
 
 class History:
-    """The commits behind `head`. One in `shallow` counts as having no parents."""
+    """The commits behind `head` and `others`. One in `shallow` counts as having no parents."""
 
-    def __init__(self, top: Path, head: str, shallow: Collection[str] = ()) -> None:
+    def __init__(self, top: Path, head: str, shallow: Collection[str] = (), others: Collection[str] = ()) -> None:
         self._top = top
-        self._head = head
-        lines = (line.split() for line in git_text(top, "rev-list", "--parents", head, "--").splitlines())
+        self._tips = [head, *others]
+        lines = (line.split() for line in git_text(top, "rev-list", "--parents", *self._tips, "--").splitlines())
         self._parents = {commit: parents for commit, *parents in lines}
         self._cut = set(shallow)
         with suppress(FileNotFoundError):
             self._cut.update(git_path(top, "shallow").read_text().split())
-        self.depths = self._reach(head)  # Nearest first
+        self.depths = self._reach(*self._tips)  # Nearest first
 
     def shallow(self) -> list[str]:
         return sorted(self._cut.intersection(self.depths))
@@ -40,26 +40,18 @@ class History:
             depth = depth * 2 + 1
         kept = set(self._within(depth))
         self._cut.update(commit for commit in kept if not kept.issuperset(self._parents[commit]))
-        self.depths = self._reach(self._head)
+        self.depths = self._reach(*self._tips)
 
     def pack(self, tags: Iterable[str], into: Path) -> None:
         """Write a pack with its index, and the `shallow` file that goes with it."""
         listing = git(self._top, *_OBJECTS, "--stdin", stdin=_lines(self.depths)).stdout
         listing += git(self._top, *_OBJECTS, "--filter=tree:0", "--stdin", stdin=_lines(tags)).stdout
-        # Git drafts a pack inside its object folder, so give it one of ours that borrows from the user's.
-        objects = into / "objects"
-        (objects / "pack").mkdir(parents=True)
-        borrowed = "".join(f"\\{byte:03o}" for byte in os.fsencode(git_path(self._top, "objects")))
-        env = {"GIT_OBJECT_DIRECTORY": str(objects), "GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{borrowed}"'}
-        settings = ("-c", "pack.packSizeLimit=0", "-c", "pack.indexVersion=2", "-c", "pack.writeReverseIndex=false")
-        # Existing deltas are reused; a search for new ones would cost more than it saves in copying.
-        options = ("--quiet", "--window=0", "--compression=1", "--delta-base-offset", str(objects / "pack/pack"))
-        git(self._top, *settings, "pack-objects", *options, stdin=listing, env=env)
+        write_pack(self._top, listing, into)
         if shallow := self.shallow():
             (into / "shallow").write_bytes(_lines(shallow))
 
-    def _reach(self, start: str) -> dict[str, int]:
-        depths, queue = {start: 0}, [start]
+    def _reach(self, *starts: str) -> dict[str, int]:
+        depths, queue = dict.fromkeys(starts, 0), list(starts)
         for commit in queue:
             for parent in () if commit in self._cut else self._parents[commit]:
                 if parent not in depths:
@@ -82,14 +74,23 @@ class History:
         return int(git_text(self._top, *_OBJECTS, "--disk-usage", "--stdin", stdin=_lines(self._within(depth))))
 
 
-def cached_pack(shelf: Path, key: str, top: Path, head: str, shallow: Collection[str], tags: Iterable[str]) -> Path:
+def write_pack(top: Path, listing: bytes, into: Path) -> None:
+    # Git drafts a pack inside its object folder, so give it one of ours.
+    env = borrowing(top, into / "objects")
+    settings = ("-c", "pack.packSizeLimit=0", "-c", "pack.indexVersion=2", "-c", "pack.writeReverseIndex=false")
+    # Existing deltas are reused; a search for new ones would cost more than it saves in copying.
+    options = ("--quiet", "--window=0", "--compression=1", "--delta-base-offset", str(into / "objects/pack/pack"))
+    git(top, *settings, "pack-objects", *options, stdin=listing, env=env)
+
+
+def cached_pack(shelf: Path, key: str, make: Callable[[Path], None]) -> Path:
     """A folder of files for `.git`, made if the shelf lacks it. The least recently used make way."""
     folder = shelf / key
     shelf.mkdir(mode=0o700, exist_ok=True)
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=shelf.parent / "tmp") as scratch:
             draft = Path(scratch, "pack")
-            History(top, head, shallow).pack(tags, draft)
+            make(draft)
             try:
                 draft.rename(folder)
             except OSError:

@@ -45,11 +45,12 @@ def test_skipped_paths(repo, store):
     write(repo, {"a.log": "mine", "sub/out/x": "mine", ".env": "mine", "known.log": "old"})
     write(repo, {"key": "-----BEGIN PRIVATE KEY-----\n"})
     skipped = {"a.log": apply.IGNORED, "sub/out/x": apply.IGNORED, ".env": apply.SECRET, "key": apply.SECRET}
+    skipped["known.log"] = apply.IGNORED
     skipped |= {"../up": apply.UNSAFE, ".Git/hooks/x": apply.UNSAFE, "no": apply.DENIED}
-    after = dict.fromkeys([*skipped, "new.log", "known.log", "tracked.log"], "agent")
+    after = dict.fromkeys([*skipped, "new.log", "tracked.log"], "agent")
     result = plan(repo, store, {"known.log": "old"}, after, denied=lambda path: path == "no")
     assert result.skipped == skipped
-    assert [change.path for change in result.writes] == ["known.log", "new.log"]
+    assert [change.path for change in result.writes] == ["new.log"]
     assert result.conflicts == ["tracked.log"]
 
 

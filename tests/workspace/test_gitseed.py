@@ -20,7 +20,9 @@ def sandbox(folder, store, seed=None, **options):
     made = materialise(seed, source, store)
     box = Path(tempfile.mkdtemp(dir=store.folder.parent))
     write(box, {path: b"".join(chunks) for path, _, chunks in store.contents(snapshot(source, store).tree)})
-    write(box, {path: data if isinstance(data, bytes) else data.read_bytes() for path, data in made.files})
+    write(
+        box, {path: data if isinstance(data, bytes) else data.read_bytes() for path, data in made.files + made.extras}
+    )
     for _ in range(2):
         subprocess.run(["bash", "-c", made.script], cwd=box, check=True)
     return box

@@ -130,3 +130,16 @@ def test_a_repo_that_git_refuses_is_an_error(repo):
     os.chown(repo, 12345, 12345)
     with pytest.raises(UsageError, match=r"dubious ownership.*safe\.directory"):
         Source.locate(repo)
+
+
+def test_include(repo, store, tmp_path):
+    commit(repo, {".gitignore": "out/\n*.local\nvendor/\n"})
+    wanted = ["a.local", "out/deep/a.local", "out/keep/x", ".env", "node_modules/own/x"]
+    write(repo, dict.fromkeys([*wanted, "out/x", "out/keep/no", "hidden.local", "out/node_modules/a.local"], "x"))
+    write(repo, {"out/link": Link(write(tmp_path / "outside", {"x": "x"}))})
+    commit(init(repo / "vendor/lib"), {"tracked": "x"})
+    unmatched = ["out/link", "out/link/x", "../outside/x", "typo"]
+    include = ["*.local", "out/keep/*", "!out/keep/no", "./.env", "node_modules/own", *unmatched]
+    found = snapshot(Source.locate(repo), store, include=include, hidden=lambda path: path == "hidden.local")
+    assert sorted(found.tree) == sorted([".gitignore", *wanted])
+    assert found.unmatched_includes == unmatched and not found.withheld
