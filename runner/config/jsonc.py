@@ -20,7 +20,12 @@ def read_jsonc(data: bytes, name: str) -> Any:
     try:
         text = data.decode(json.detect_encoding(data))
         text = re.sub(_TRAILING_COMMA, _blank, re.sub(_COMMENT, _blank, text))
-        return json.loads(text, object_pairs_hook=_distinct, parse_int=str, parse_float=str, strict=False)
+        if not text.strip():
+            raise PolicyError(f"{name}: the file is empty; fill it in or remove it.")
+        # Numbers stay as written, since 3.10 is a version.
+        return json.loads(
+            text, object_pairs_hook=_distinct, parse_int=str, parse_float=str, parse_constant=str, strict=False
+        )
     except UnicodeDecodeError:
         raise PolicyError(f"{name}: this is not UTF-8 text; save the file as UTF-8.") from None
     except json.JSONDecodeError as error:

@@ -78,6 +78,7 @@ def test_a_ref_needs_no_trust(place):
     ("text", "cause"),
     [
         ('{\n/* a\nb */ "image" "a"}', ":3: this is not JSON"),
+        ("// nothing", "is empty"),
         ("[]", "not an object"),
         ("[" * 100_000, "nested too deeply"),
         ('{"image": "a", "image": "b"}', "two values"),
