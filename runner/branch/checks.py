@@ -11,11 +11,11 @@ from agent_box.runner.session.timeline import Timeline
 from agent_box.runner.session.trees import agents_changes
 from agent_box.runner.workspace.apply import DENIED, LINK, UNSAFE, is_harmless_link
 from agent_box.runner.workspace.merge import clashing, merge_entry
-from agent_box.runner.workspace.paths import MAX_PATH_BYTES, fold, is_safe, parents
+from agent_box.runner.workspace.paths import MAX_PATH_BYTES, fold, folders_of, is_safe, parents
 from agent_box.runner.workspace.progress import SUBMODULE
 from agent_box.runner.workspace.secrets import has_private_key, has_secret_name
 from agent_box.runner.workspace.tree import Entry, advance, reverse
-from agent_box.sandbox.guest.ignore import Rules
+from agent_box.sandbox.guest.ignore import Rules, is_dependency_folder
 
 IGNORED = "git ignores it"
 SECRET = "an untracked file of yours that looks like a secret"
@@ -56,7 +56,8 @@ class Checks:
 
     def admitted(self, paths: Collection[str]) -> set[str]:
         """The paths that a commit before the tip may touch. Call `tip` first."""
-        paths = {path for path in paths if path not in self.skipped and not self._objection(path)}
+        unwatched = _in_dependency_folders(paths) - self._final.keys() - self._base.keys()
+        paths = {path for path in {*paths} - unwatched if path not in self.skipped and not self._objection(path)}
         self._repo.learn_attributes(paths)
         return {path for path in paths if path in self._final or self._is_as_committed(path)}
 
@@ -127,3 +128,12 @@ class Checks:
             return os.fsdecode(next(self._store.chunks(entry.digest))[:MAX_PATH_BYTES]) if entry else None
 
         return {path: LINK for path, entry in new.items() if not is_harmless_link(self._store, path, entry, target_of)}
+
+
+def _in_dependency_folders(paths: Collection[str]) -> set[str]:
+    """No checkpoint holds these, but a `git add -A` takes them if the repo doesn't ignore them."""
+    children: dict[str, set[str]] = {folder: set() for folder in folders_of(paths)}
+    for folder, _, name in (path.rpartition("/") for path in paths):
+        children.get(folder, set()).add(name)
+    found = {folder for folder, names in children.items() if is_dependency_folder(folder.rpartition("/")[2], names)}
+    return {path for path in paths if not found.isdisjoint(parents(path))}

@@ -50,6 +50,7 @@ def test_nothing_refused_rides_in_on_an_earlier_commit(project):
     project.commit({"locked/a": "a", ".gitignore": "*.log\n"})
     deliver(
         project,
+        "mkdir -p env/lib node_modules; touch env/pyvenv.cfg env/lib/x node_modules/x;"
         "echo x > locked/a; echo x > .envrc; echo x > x.log; ln -s /etc out; echo x > brief; echo x > ok; git add -Af;"
         "git commit -qm One; git rm -qr locked .envrc x.log out brief; echo x > locked; git add -A; git commit -qm Two;"
         "rm locked; git checkout -q HEAD~2 -- locked",
