@@ -46,7 +46,7 @@ def plain(text: str) -> str:
 
 
 def _pack(build: Build, context: IO[bytes]) -> None:
-    # The builder drops these two once it has read them, so `COPY . .` does not bring them into the image.
+    # Listed so, these two are kept out of `COPY . .`, except by BuildKit.
     own = {RECIPE: build.dockerfile, ".dockerignore": f"{RECIPE}\n.dockerignore\n".encode()}
     files = [file for file in build.files if file.path not in own]
     with tarfile.open(fileobj=context, mode="w") as tar:

@@ -12,13 +12,13 @@ from typing import IO, Any
 import docker
 import requests
 import urllib3
-from docker.context.api import ContextAPI
-from docker.context.config import get_current_context_name
 from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException
+from docker.tls import TLSConfig
 from docker.utils import kwargs_from_env
 from requests.adapters import HTTPAdapter
 
+from agent_box.sandbox.docker.contexts import current_context
 from agent_box.sandbox.docker.refusal import Refusal
 from agent_box.sandbox.docker.transports import DialAdapter, bridge_tls, ssh_dialer, unix_dialer
 from agent_box.sandbox.errors import SandboxError
@@ -46,7 +46,7 @@ class Client:
             self._api = _open(self.address, endpoint.get("tls", False))
         except SandboxError:
             raise
-        except Exception as error:  # the SDK raises bare `Exception` for a damaged context
+        except Exception as error:  # damaged settings fail in many ways
             raise SandboxError(
                 f"Docker's settings can't be used ({error}); correct DOCKER_HOST, DOCKER_CERT_PATH or the context."
             ) from error
@@ -152,7 +152,7 @@ class Client:
                 self._api.kill(container)
             except APIError:
                 # Where Docker reports a conflict, Podman reports a fault of its own.
-                if self._api.inspect_container(container)["State"]["Running"]:  # type: ignore[no-untyped-call]
+                if self._api.inspect_container(container)["State"]["Running"]:
                     raise
 
     def containers(self, filters: Json) -> list[str]:
@@ -215,13 +215,11 @@ class Client:
 def _endpoint() -> Json:
     if os.environ.get("DOCKER_HOST"):
         return dict(kwargs_from_env())
-    name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name() or "default"
-    if name == "default":
+    if (context := current_context()) is None:
         return {}
-    context = ContextAPI.get_context(name)
-    if context is None:  # the SDK would quietly use the local engine
-        raise SandboxError(f"Docker has no context named {name!r}; choose one that `docker context ls` lists.")
-    return {"base_url": context.Host, "tls": context.TLSConfig or False}
+    secured = context.ca or context.client_cert
+    tls = TLSConfig(context.client_cert, context.ca, context.verify) if secured else False
+    return {"base_url": context.host, "tls": tls}
 
 
 def _open(address: str, tls: Any) -> docker.APIClient:

@@ -8,6 +8,11 @@ from tests.support.images import docker
 from tests.support.model_server import bash
 
 
+@pytest.fixture(autouse=True)
+def _the_policy_names_the_image(project):
+    del project.env["AGENT_BOX_IMAGE"]
+
+
 @pytest.fixture
 def base(image, derive):
     """An image of this test's own. Whatever is built on it is removed."""

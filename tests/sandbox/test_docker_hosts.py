@@ -74,6 +74,13 @@ def test_docker_host_beats_the_named_context_which_beats_the_current_one(setting
     assert f"not reachable at unix://{settings}/host.sock" in failure(settings)
 
 
+def test_a_context_needs_no_config_file(settings, monkeypatch):
+    (settings / "config.json").unlink()
+    add_context(settings, "named", f"unix://{settings}/named.sock")
+    monkeypatch.setenv("DOCKER_CONTEXT", "named")
+    assert "named.sock" in failure(settings)
+
+
 def test_an_unknown_context_is_not_taken_for_the_local_engine(settings, monkeypatch):
     (settings / "config.json").write_text('{"currentContext": "gone"}')
     assert "no context named 'gone'" in failure(settings)
@@ -138,7 +145,8 @@ def mutual_tls(folder: Path):
     return context
 
 
-def test_tls_carries_the_stream(image, engine_socket, settings, monkeypatch):
+@pytest.mark.parametrize("by", ["variables", "context"])
+def test_tls_carries_the_stream(image, engine_socket, settings, monkeypatch, by):
     relays = []
 
     async def copy(reader, writer):
@@ -156,9 +164,15 @@ def test_tls_carries_the_stream(image, engine_socket, settings, monkeypatch):
 
     async def main():
         async with await asyncio.start_server(relay, "127.0.0.1", 0, ssl=mutual_tls(settings)) as server:
-            monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{server.sockets[0].getsockname()[1]}")
-            monkeypatch.setenv("DOCKER_CERT_PATH", str(settings))
-            monkeypatch.setenv("DOCKER_TLS_VERIFY", "1")
+            address = f"tcp://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            if by == "context":
+                keys = f"ca={settings}/ca.pem,cert={settings}/cert.pem,key={settings}/key.pem"
+                docker("context", "create", "secured", "--docker", f"host={address},{keys}")
+                monkeypatch.setenv("DOCKER_CONTEXT", "secured")
+            else:
+                monkeypatch.setenv("DOCKER_HOST", address)
+                monkeypatch.setenv("DOCKER_CERT_PATH", str(settings))
+                monkeypatch.setenv("DOCKER_TLS_VERIFY", "1")
             async with aclosing(DockerEngine(settings)) as engine:
                 try:
                     await exercise(engine, image)

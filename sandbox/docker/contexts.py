@@ -1,0 +1,43 @@
+"""The docker command's contexts. The SDK finds them only where a config.json happens to exist."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent_box.sandbox.errors import SandboxError
+
+
+@dataclass(frozen=True)
+class Context:
+    host: str
+    verify: bool
+    ca: str | None
+    client_cert: tuple[str, str] | None
+
+
+def current_context() -> Context | None:
+    """None stands for the local engine."""
+    folder = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))
+    name = os.environ.get("DOCKER_CONTEXT") or _chosen(folder) or "default"
+    if name == "default":
+        return None
+    key = hashlib.sha256(os.fsencode(name)).hexdigest()
+    try:
+        endpoint = json.loads((folder / "contexts/meta" / key / "meta.json").read_bytes())["Endpoints"]["docker"]
+    except FileNotFoundError:
+        raise SandboxError(
+            f"Docker has no context named {name!r}; choose one that `docker context ls` lists."
+        ) from None
+    pem = {path.stem: str(path) for path in (folder / "contexts/tls" / key / "docker").glob("*.pem")}
+    client_cert = (pem["cert"], pem["key"]) if {"cert", "key"} <= pem.keys() else None
+    return Context(endpoint["Host"], not endpoint.get("SkipTLSVerify"), pem.get("ca"), client_cert)
+
+
+def _chosen(folder: Path) -> str | None:
+    try:
+        name: str | None = json.loads((folder / "config.json").read_bytes()).get("currentContext")
+    except (OSError, ValueError):  # the docker command also goes on without it
+        return None
+    return name
