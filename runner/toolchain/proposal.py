@@ -1,6 +1,7 @@
-"""Joins the toolchains that a folder needs into one `sandbox` section. It reads files, and runs nothing."""
+"""Joins the toolchains that a folder needs into one `sandbox` section. It runs none of the project's code."""
 
 import json
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -9,12 +10,18 @@ from pathlib import Path
 from agent_box.runner.toolchain import go, node, python, rust
 from agent_box.runner.toolchain.folder import Folder
 from agent_box.runner.toolchain.toolchain import Toolchain
+from agent_box.runner.workspace.excludes import Excludes
+from agent_box.runner.workspace.source import Source
 
 # Folders such as docs and examples have manifests too, but the project's tests don't need them.
 PARTS = ("backend", "server", "api", "app", "frontend", "client", "web", "ui")
 # The first that is found gives the image: Debian's packages serve the later ones better.
 _DETECTORS = (rust.detect, go.detect, python.detect, node.detect)
 _LANGUAGES = {"rust": "rust|cargo", "golang": "go|golang", "python": "python|pypy|uv", "node": "node|nodejs"}
+_LOCKFILES = (
+    "uv.lock", "poetry.lock", "requirements.txt", "package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml",
+    "yarn.lock", "Cargo.lock", "go.sum", "go.work",
+)  # fmt: skip
 _ON_ALPINE = {"python3-venv": "python3", "golang-go": "go"}
 
 
@@ -25,6 +32,7 @@ class Proposal:
     packages: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     setup: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
     def lines(self) -> list[str]:
@@ -32,6 +40,8 @@ class Proposal:
         lines = [f"image: {json.dumps(self.image)}"] if self.image else []
         if self.packages:
             lines.append(f"packages: {json.dumps(self.packages)}")
+        if self.include:
+            lines.append(f"include: {json.dumps(self.include)}")
         if self.env:
             lines += ["env:", *(f"  {name}: {json.dumps(value)}" for name, value in self.env.items())]
         if self.setup:
@@ -58,7 +68,20 @@ def propose(workspace: Path, image: str | None = None) -> Proposal:
         tuple(dict.fromkeys(packages)),
         {name: value for chain in chains for name, value in chain.env.items()},
         tuple(command for chain in chains for command in chain.setup),
+        _ignored_lockfiles(workspace) if chains else (),
         tuple(dict.fromkeys(notes)),
+    )
+
+
+def _ignored_lockfiles(workspace: Path) -> tuple[str, ...]:
+    """Libraries often ignore theirs. It would not reach the sandbox, where set-up counts on it."""
+    source = Source.locate(workspace)
+    excludes = Excludes(source.folder, source.git_top)
+    for part in ("", *PARTS):
+        excludes.enter(part)
+    paths = [os.path.join(part, name) for part in ("", *PARTS) for name in _LOCKFILES]
+    return tuple(
+        f"/{path}" for path in paths if os.path.isfile(workspace / path) and excludes.rules.covers(path, False)
     )
 
 

@@ -113,6 +113,12 @@ def test_a_malformed_manifest_gives_a_note(tmp_path, name, text):
     assert proposed(tmp_path, {name: text}).notes[0].startswith(name)
 
 
+def test_an_ignored_lockfile_is_brought_in(tmp_path):
+    files = {".gitignore": "Cargo.lock\n", "Cargo.toml": "", "Cargo.lock": "", "uv.lock": ""}
+    files |= {"web/.gitignore": "*.lock\n", "web/package.json": "{}", "web/yarn.lock": ""}
+    assert 'include: ["/Cargo.lock", "/web/yarn.lock"]' in proposed(tmp_path, files).lines()
+
+
 def test_a_bom_and_crlf_change_nothing(tmp_path):
     for pair in (list(SAMPLES)[n : n + 2] for n in range(0, len(SAMPLES), 2)):
         saved = {name: "\ufeff" + SAMPLES[name].replace("\n", "\r\n") for name in pair}
