@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
+from agent_box.policies.decision import Mode
 from agent_box.runner.approval import Approver
 from agent_box.runner.config.saved import save_rules
 from agent_box.runner.errors import Conflict, UsageError, explain_os_error
@@ -15,14 +16,18 @@ from agent_box.runner.guard.audit import audit_logs
 from agent_box.runner.guard.budget import OutOfTime
 from agent_box.runner.home import Home
 from agent_box.runner.manage.expiry import expire_volumes
+from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.model.types import AssistantMessage, Model
 from agent_box.runner.opening import new_record, stored_record
 from agent_box.runner.plan import Plan, make_plan
 from agent_box.runner.run import Run
 from agent_box.runner.session import events as ev
+from agent_box.runner.session.log import read_log
 from agent_box.runner.session.record import Record, Subscriber
 from agent_box.runner.session.repair import answer_open_calls
+from agent_box.runner.session.trees import agents_changes
 from agent_box.runner.settings import Settings
+from agent_box.runner.workspace.tree import Change
 from agent_box.sandbox.docker.engine import DockerEngine
 from agent_box.sandbox.errors import SandboxError
 
@@ -45,6 +50,8 @@ class Session:
         self._home, self._hooks = home, hooks
         self._engine = DockerEngine(home.folder)
         self._audit = files.enter_context(contextlib.ExitStack())
+        for subscriber in hooks.subscribers:
+            subscriber(record.history.started)
         self.run = self._start_run(plan)
         self._files = files.pop_all()
         self._expiry: asyncio.Task[None] | None = None
@@ -78,6 +85,8 @@ class Session:
         answered = not history.unanswered and isinstance(next(reversed(history.messages), None), AssistantMessage)
         if prompt is None and (answered or not history.requests):
             raise UsageError(f"Session {self.id} has nothing left to answer; give a prompt.")
+        if not any("steps" in layer.limits for layer in self.run.plan.loaded.layers):
+            self.run.budget.renew_steps()  # the default guards against a runaway turn, not a long conversation
         return await self.perform(prompt or "", lambda: self.run.turn(prompt))
 
     async def perform(self, title: str, work: Callable[[], Awaitable[ev.TurnFinished]]) -> ev.Result:
@@ -103,6 +112,35 @@ class Session:
         self._finish(end)
         return self.result()
 
+    async def compact(self) -> ev.Result:
+        """Replaces the conversation so far by a summary."""
+        if not self.record.history.can_shrink:
+            raise UsageError("There is nothing to compact yet.")
+        return await self.perform("/compact", self.run.compact)
+
+    async def undo(self, to: int | None = None) -> ev.Undone:
+        """Goes back to the end of a step, or to before the last turn. Raises `Conflict` if edits are in the way."""
+        return await self.run.undo(to)
+
+    async def switch(self, *, mode: Mode | None = None, model: str | None = None) -> None:
+        """Changes the mode, or the model (PROVIDER/NAME), for the turns to come."""
+        old = self.run.plan
+        chosen = ModelSettings(model) if model else old.settings.model
+        settings = Settings(repo=old.source.folder, mode=mode, model=chosen, policy_ref=old.settings.policy_ref)
+        plan = make_plan(
+            settings, self._home, None if model else self._hooks.model, self._hooks.confirm, old.recorded()
+        )
+        if plan.box.options != old.box.options:
+            return await self.replace_run(plan)
+        if plan.model is not old.model:
+            await self.run.close_models()
+        self.record.emit(plan.recorded())
+        self.run.adopt(plan)
+
+    def changes(self) -> list[Change]:
+        """All that the agent has changed in this session, applied or not."""
+        return agents_changes(self.record.store, list(read_log(self.record.path)))
+
     async def replace_run(self, plan: Plan) -> None:
         """Goes on under other settings, in a new container."""
         await self.run.close()
@@ -114,7 +152,7 @@ class Session:
         branch, commit = (tally.branched.branch, tally.branched.commit) if tally.branched else (None, None)
         return ev.Result(
             self.id, tally.end.status, tally.text, tally.steps, tally.end.error,
-            tally.tokens, tally.cost_usd, tuple(sorted(changed)), tuple(tally.denials), branch, commit,
+            tally.tokens, tally.cost_usd, tuple(sorted(changed)), tuple(tally.denials), branch, commit, tally.check,
         )  # fmt: skip
 
     async def close(self, *, remove: bool = False) -> None:

@@ -1,7 +1,7 @@
 """One call: decide, approve, run, and check its effects."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from agent_box.runner.approval import Question
 from agent_box.runner.box.box import Box
@@ -16,6 +16,7 @@ from agent_box.runner.tools import bounds
 from agent_box.runner.tools.definition import Context, Outcome
 from agent_box.runner.tools.files import relative
 from agent_box.runner.tools.registry import BadCall, Registry
+from agent_box.runner.tools.shell import what_stopped
 from agent_box.sandbox.answers import Output
 from agent_box.sandbox.container import Capture
 from agent_box.sandbox.engine import OUTPUTS
@@ -52,8 +53,7 @@ class Gate:
             self._warn_if_untracked(self._edited)
         output = await self._keep(outcome, capture, budget)
         path = capture.path if output.saved else None
-        text = bounds.render(output, [self._masker(note) for note in (*outcome.notes, *self._notes)], budget, path)
-        self._notes.clear()
+        text = self._render(output, outcome, budget, capture)
         self._record.emit(
             ev.CallFinished(
                 step, call.id, text, outcome.is_error or rolled_back, outcome.exit_code, path, outcome.body is _UNKNOWN
@@ -61,11 +61,33 @@ class Gate:
         )
         return text
 
-    async def checkpoint(self, *, scan: bool = False, approved: Collection[str] = (), may_ask: bool = True) -> bool:
+    async def run_command(
+        self, started: ev.CommandStarted, budget: int, follow: Callable[[bytes], None] | None = None
+    ) -> ev.CommandFinished:
+        """The caller vouches for it, so only path and network rules apply. A check leaves no changes."""
+        capture = Capture(started.output, bounds.capture_room(budget), self._rulings.policy.limits.output_file_bytes)
+        self.network.next_call()
+        if self._box.container.death:
+            await self._restart()
+        self._record.emit(started)
+        outcome = await self._run_command(started, capture, follow)
+        if started.who == "task":
+            await self.checkpoint(scan=True, who="task")
+        else:
+            with contextlib.suppress(SandboxDied):
+                await self._effects.discard()
+        output = await self._keep(outcome, capture, budget)
+        text = self._render(output, outcome, budget, capture)
+        self._record.emit(finished := ev.CommandFinished(started.who, outcome.exit_code, text))
+        return finished
+
+    async def checkpoint(
+        self, *, scan: bool = False, approved: Collection[str] = (), may_ask: bool = True, who: ev.Who = "agent"
+    ) -> bool:
         """Returns whether anything was rolled back."""
         while True:
             try:
-                return await self._effects.checkpoint(scan=scan, approved=approved, may_ask=may_ask)
+                return await self._effects.checkpoint(scan=scan, approved=approved, may_ask=may_ask, who=who)
             except SandboxDied:
                 await self._restart()
 
@@ -74,7 +96,9 @@ class Gate:
             try:
                 if self._box.container.death:
                     await self._restart()
-                return await self._attempt(call, Context(self._box.container, capture, self._box.secrets, self._show))
+                return await self._attempt(
+                    call, Context(self._box.container, capture, self._box.secrets, self.show_output)
+                )
             except (BadCall, GuestError) as error:
                 return Outcome(str(error), is_error=True)
             except SandboxDied:
@@ -111,6 +135,31 @@ class Gate:
                 return masked.model_copy(update={"saved": True})
         return masked
 
+    async def _run_command(
+        self, started: ev.CommandStarted, capture: Capture, follow: Callable[[bytes], None] | None
+    ) -> Outcome:
+        env, container = {**started.env, **self._box.secrets}, self._box.container
+        try:
+            done = await container.run(
+                started.command,
+                started.timeout,
+                capture,
+                env=env,
+                on_output=follow or self.show_output,
+                follow=bool(follow),
+            )
+        except GuestError as error:
+            return Outcome(str(error), is_error=True)
+        except SandboxDied:
+            await self._restart()
+            return Outcome("The container stopped during this command.", is_error=True)
+        return Outcome(done.output, tuple(what_stopped(done, capture, started.timeout)), exit_code=done.exit_code)
+
+    def _render(self, output: Output, outcome: Outcome, budget: int, capture: Capture) -> str:
+        notes = [self._masker(note) for note in (*outcome.notes, *self._notes)]
+        self._notes.clear()
+        return bounds.render(output, notes, budget, capture.path if output.saved else None)
+
     def _warn_if_untracked(self, path: str) -> None:
         if not path.startswith("/") and path not in self._record.trees.current:
             self._notes.append(f"{path} is ignored by git or lies in a dependency folder, so the user won't get it")
@@ -121,7 +170,7 @@ class Gate:
         self._effects.forget()
         await self._box.restart()
 
-    def _show(self, tail: bytes) -> None:
+    def show_output(self, tail: bytes) -> None:
         masked = self._masker.part(tail, cut_before=True, cut_after=True)
         self._record.show(ev.Running(masked.decode(errors="replace")))
 

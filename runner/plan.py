@@ -29,7 +29,7 @@ from agent_box.sandbox.engine import Caps
 if TYPE_CHECKING:
     from agent_box.runner.setup.run import SetUp
 
-_KEPT = ("changes", "branch", "max_retries", "summary_model", "fail_on_denial")
+_KEPT = ("changes", "branch", "check", "attempts", "max_retries", "summary_model", "fail_on_denial")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal
 
 from agent_box.runner import delivery, intake
 from agent_box.runner.approval import Approver
@@ -16,15 +17,25 @@ from agent_box.runner.model.types import ModelError
 from agent_box.runner.phrases import count, shorten
 from agent_box.runner.plan import Plan
 from agent_box.runner.prompt.briefing import Briefing
+from agent_box.runner.prompt.facts import tell
+from agent_box.runner.prompt.template import fenced
 from agent_box.runner.session import events as ev
 from agent_box.runner.session.record import Record
 from agent_box.runner.session.repair import answer_open_calls
 from agent_box.runner.steps import Steps
 from agent_box.runner.tasking import whole
+from agent_box.runner.tools.bounds import StepBudget
 from agent_box.runner.tools.jobs import Jobs
 from agent_box.runner.tools.registry import Registry, built_in
-from agent_box.sandbox.engine import Engine
+from agent_box.sandbox.engine import OUTPUTS, Engine
 from agent_box.sandbox.errors import SandboxError
+
+ATTEMPTS = 3
+COMMAND_SECONDS = 3600
+_CHECK_FAILED = (
+    "The task is not done until this check passes, and it {how}. Fix the cause; don't weaken the check.\n"
+    "The check:\n{command}\nIts output:\n{output}"
+)
 
 
 class Run:
@@ -45,13 +56,14 @@ class Run:
         self.box.judge = self.gate.network
         self.steps = Steps(record, plan.model, plan.summariser, plan.settings.max_retries)
         self.budget = Budget(plan.policy.limits, record.tally)
+        self.check_env: Mapping[str, str] = {}  # a task's inputs
         self.briefing = Briefing(record, plan.sections)
 
     async def turn(self, prompt: str | None) -> ev.TurnFinished:
         """With no prompt, the agent goes on from where it was stopped."""
         async with self.budget.clock():
             await self.prepare()
-            end = await self.converse(prompt)
+            end = await self.work(prompt, self.plan.settings.check, self.plan.settings.attempts)
         return await self.conclude(end)
 
     async def prepare(self) -> None:
@@ -73,6 +85,77 @@ class Run:
             box.note_if_rebuilt()
         await box.catch_up(intake.take_in(record, found, self.plan.policy))
 
+    async def work(self, prompt: str | None, check: str | None, attempts: int | None) -> ev.TurnFinished:
+        """Has the agent answer, and again while `check` fails: the check decides, not the model's word."""
+        end = await self.converse(prompt)
+        return await self.verify(check, self.repairs(attempts)) if check and end.status == "completed" else end
+
+    @staticmethod
+    def repairs(attempts: int | None) -> int:
+        return (attempts or ATTEMPTS) - 1
+
+    async def verify(self, check: str, repairs: int) -> ev.TurnFinished:
+        for left in range(repairs, -1, -1):
+            done = await self.command("check", check)
+            if done.exit_code == 0:
+                return ev.TurnFinished("completed")
+            how = "was stopped" if done.exit_code is None else f"exited with {done.exit_code}"
+            if left and not self.record.tally.blocked_on:
+                tell(self.record, _CHECK_FAILED.format(how=how, command=fenced(check), output=fenced(done.text)))
+                if (end := await self.converse(None)).status != "completed":
+                    return end
+            else:
+                break
+        return self.blocked() or ev.TurnFinished(
+            "failed", f"The check `{shorten(check, 200)}` {how}, so no changes were delivered."
+        )
+
+    async def command(
+        self,
+        who: Literal["check", "task"],
+        command: str,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        follow: Callable[[bytes], None] | None = None,
+    ) -> ev.CommandFinished:
+        path = f"{OUTPUTS}/{who}{self.record.history.commands + 1}.txt"
+        started = ev.CommandStarted(who, command, dict(env or self.check_env), timeout or COMMAND_SECONDS, path)
+        return await self.gate.run_command(started, StepBudget(self.steps.window, 1).next(), follow)
+
+    async def compact(self) -> ev.TurnFinished:
+        """Replaces the history by a summary now."""
+        self.briefing.set_header(self.steps.model.info, self.tools.specs())
+        self.steps.start_turn()
+        self.steps.must_compact = True
+        try:
+            while self.steps.must_compact and self.steps.summarises():
+                if spent := self.budget.spent():
+                    return spent
+                await self.steps.next()
+        except ModelError as error:
+            return ev.TurnFinished("model_error", str(error))
+        return ev.TurnFinished("completed")
+
+    async def undo(self, to: int | None) -> ev.Undone:
+        if self.box.filled:
+            await self.gate.checkpoint()
+        undone = delivery.undo(self.record, lambda: self.plan.source, self._home, to)
+        if self.box.filled:
+            await self.box.catch_up(undone.changes)
+        return undone
+
+    def adopt(self, plan: Plan) -> None:
+        """Goes on under another mode or model, in the same container."""
+        self.plan, self.rulings.policy = plan, plan.policy
+        self.steps = Steps(self.record, plan.model, plan.summariser, plan.settings.max_retries)
+
+    def blocked(self) -> ev.TurnFinished | None:
+        tally = self.record.tally
+        failing = tally.denials[:1] if self.plan.settings.fail_on_denial else []
+        if first := tally.blocked_on or next(iter(failing), None):
+            return ev.TurnFinished("blocked", f"{first.tool}({shorten(first.target, 200)}) was denied: {first.reason}.")
+        return None
+
     async def converse(self, prompt: str | None) -> ev.TurnFinished:
         plan = self.plan
         self.briefing.start_turn(self.steps.model.info, self.tools.specs(), plan.policy.mode, plan.source.branch())
@@ -89,10 +172,9 @@ class Run:
         """Delivers the changes of a turn that completed."""
         if end.status != "completed":
             return end
-        tally, settings = self.record.tally, self.plan.settings
-        failing = tally.denials[:1] if settings.fail_on_denial else []
-        if first := tally.blocked_on or next(iter(failing), None):
-            return ev.TurnFinished("blocked", f"{first.tool}({shorten(first.target, 200)}) was denied: {first.reason}.")
+        if blocked := self.blocked():
+            return blocked
+        settings = self.plan.settings
         if settings.changes == "branch":
             await self._commit_to_branch()
         elif settings.changes != "keep":
@@ -111,8 +193,11 @@ class Run:
             with contextlib.suppress(SandboxError):  # an engine that can't be reached has lost the container too
                 await self.box.close()
         finally:
-            for model in filter(None, (self.plan.model, self.plan.summariser)):
-                await model.aclose()
+            await self.close_models()
+
+    async def close_models(self) -> None:
+        for model in filter(None, (self.plan.model, self.plan.summariser)):
+            await model.aclose()
 
     def _branch(self) -> tuple[str, str | None]:
         """Its name, and the commit at which this session left it."""

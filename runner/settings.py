@@ -18,6 +18,8 @@ class Settings:
     image: str | None = None
     changes: Literal["apply", "keep", "branch"] | None = None
     branch: str | None = None
+    check: str | None = None
+    attempts: int | None = None
     setup: tuple[str, ...] = ()
     rebuild: bool = False
     policy_files: tuple[Path, ...] = ()

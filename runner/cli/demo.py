@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agent_box.runner.api import Session
 from agent_box.runner.cli.flags import Format
-from agent_box.runner.cli.running import Front
+from agent_box.runner.cli.front import Front
 from agent_box.runner.model.scripted import ScriptedModel, ScriptedReply, call, say
 from agent_box.runner.model.types import Request, ToolResult
 from agent_box.runner.settings import Settings

@@ -26,6 +26,7 @@ class Changes(StrEnum):
 class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
+    JSONL = "jsonl"
 
 
 _REPO = Option(metavar="DIR", help="A git repo, a folder inside one, or a plain folder.")
@@ -35,7 +36,9 @@ Id = Annotated[str, Argument(metavar="ID", help="A session's id, a unique prefix
 Image = Annotated[str | None, Option(metavar="NAME", help="The sandbox's image. Also AGENT_BOX_IMAGE.")]
 ModelName = Annotated[str | None, Option(metavar="PROVIDER/NAME", help="Default: the provider whose key is set.")]
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="The provider's address, ending in /v1 or its like.")]
-Output = Annotated[Format, Option(help="text: the answer on stdout, progress on stderr. json: the result alone.")]
+Output = Annotated[
+    Format, Option(help="text: the answer on stdout, progress on stderr. json: the result. jsonl: each event.")
+]
 
 
 def _number(text: str) -> Any:
@@ -57,6 +60,8 @@ class RunFlags(NamedTuple):
     setup: Annotated[list[str] | None, Option(metavar="COMMAND", help="A set-up command. Repeatable.")] = None
     rebuild: Annotated[bool, Option("--rebuild", help="Run set-up again, ignoring its cache.")] = False
     output: Output = Format.TEXT
+    check: Annotated[str | None, Option(metavar="COMMAND", help="Must pass for the run to complete.")] = None
+    attempts: Annotated[int | None, _number("Turns in all, while --check fails. Default: 3.")] = None
     policy: Annotated[list[Path] | None, _file("A policy to use in place of the repo's. Repeatable.")] = None
     policy_ref: Annotated[str | None, Option(metavar="REF", help="Read the repo's policy from this git ref.")] = None
     allow: Annotated[list[str] | None, Option(metavar="RULE", help="Such as 'bash(pytest *)'. Repeatable.")] = None

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,6 +13,7 @@ from agent_box.runner.cli import flags as f
 from agent_box.runner.cli.changes import register as register_change_commands
 from agent_box.runner.cli.export import register as register_export_command
 from agent_box.runner.cli.policy import register as register_policy_commands
+from agent_box.runner.cli.report import register as register_report_command
 from agent_box.runner.cli.sessions import register as register_session_commands
 from agent_box.runner.errors import Conflict, UsageError, explain_os_error
 from agent_box.sandbox.errors import SandboxError
@@ -45,14 +47,14 @@ def _root(
 @app.command()
 @f.with_run_flags
 def run(
-    prompt: Annotated[list[str], typer.Argument(help="The task, or - to read it from standard input.")],
+    prompt: Annotated[list[str] | None, typer.Argument(help="The task, or - to read it from standard input.")] = None,
     *,
     flags: f.RunFlags,
 ) -> None:
-    """Give the agent a task. Its tools run in a container."""
+    """Give the agent a task, or with no prompt, talk to it. Its tools run in a container."""
     from agent_box.runner.cli.running import run_prompt
 
-    raise typer.Exit(run_prompt(" ".join(prompt), flags))
+    raise typer.Exit(run_prompt(" ".join(prompt) if prompt else None, flags))
 
 
 @app.command()
@@ -66,7 +68,7 @@ def resume(
     """Go on with a session, under its recorded settings unless a flag overrides them."""
     from agent_box.runner.cli.running import run_prompt
 
-    raise typer.Exit(run_prompt(" ".join(prompt or ()), flags, session))
+    raise typer.Exit(run_prompt(" ".join(prompt) if prompt else None, flags, session))
 
 
 @app.command()
@@ -84,6 +86,20 @@ def replay(
     from agent_box.runner.cli.running import run_replay
 
     raise typer.Exit(run_replay(recording, flags, strict, live_from))
+
+
+@app.command()
+@f.with_run_flags
+def task(
+    file: Annotated[Path, typer.Argument(help="A task file.")],
+    inputs: Annotated[list[str] | None, typer.Option("--input", metavar="NAME=VALUE", help="Repeatable.")] = None,
+    *,
+    flags: f.RunFlags,
+) -> None:
+    """Run a task file: commands that cost no tokens, and the agent where they can't do it."""
+    from agent_box.runner.cli.running import run_task
+
+    raise typer.Exit(run_task(file, inputs or (), flags))
 
 
 @app.command()
@@ -105,6 +121,7 @@ def doctor(image: f.Image = None, model: f.ModelName = None, base_url: f.BaseUrl
 register_session_commands(app)
 register_change_commands(app)
 register_export_command(app)
+register_report_command(app)
 register_policy_commands(app)
 
 

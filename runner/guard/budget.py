@@ -21,6 +21,9 @@ class Budget:
         self._seconds = 0.0
         self._before = tally.steps, tally.budget_tokens, tally.cost_usd or 0  # such as a replay's recorded steps
 
+    def renew_steps(self) -> None:
+        self._before = self._tally.steps, *self._before[1:]
+
     def spent(self) -> ev.TurnFinished | None:
         limits, tally = self._limits, self._tally
         steps, tokens, cost = self._before

@@ -27,7 +27,9 @@ class Effects:
         self._record, self._box, self._rulings, self._notes = record, box, rulings, notes
         self._unsettled = Report()  # fetched, but neither logged nor rolled back: the turn was cancelled in between
 
-    async def checkpoint(self, *, scan: bool = False, approved: Collection[str] = (), may_ask: bool = True) -> bool:
+    async def checkpoint(
+        self, *, scan: bool = False, approved: Collection[str] = (), may_ask: bool = True, who: ev.Who = "agent"
+    ) -> bool:
         """Returns whether anything was rolled back. `approved` are the paths that the call was approved for."""
         await whole(self._fetch(scan))
         tree, report = self._record.trees.current, self._unsettled
@@ -39,8 +41,13 @@ class Effects:
             if not await self._lets_stand(decision, changes, may_ask):
                 refused += changes
         refused += _in_the_way(report.changes, refused)
-        await whole(self._settle(report, refused))
+        await whole(self._settle(report, refused, who))
         return bool(refused)
+
+    async def discard(self) -> None:
+        """Rolls back all that changed since the last checkpoint."""
+        await whole(self._fetch(scan=True))
+        await whole(self._settle(self._unsettled, self._unsettled.changes, "agent"))
 
     def forget(self) -> None:
         """A new container reports everything that differs from the last checkpoint again."""
@@ -81,11 +88,11 @@ class Effects:
             self._notes.append(f"the change to {some(paths, 3)} was denied and rolled back: {decided.reason}")
         return decided.allowed
 
-    async def _settle(self, report: Report, refused: list[Change]) -> None:
+    async def _settle(self, report: Report, refused: list[Change], who: ev.Who) -> None:
         self._unsettled = Report()
         undone = {change.path for change in refused}
         if kept := tuple(change for change in report.changes if change.path not in undone):
-            self._record.emit(ev.FilesChanged(self._record.history.step, "agent", kept))
+            self._record.emit(ev.FilesChanged(self._record.history.step, who, kept))
         if oversize := [path for path in report.oversize if path not in undone]:
             note = f"past the size limits of a checkpoint, so left in the sandbox: {some(oversize)}"
             self._notes.append(note)

@@ -38,7 +38,21 @@ def compare_results(recorded: Call, real: Call, *, strict: bool) -> str | None:
         what = f"{name} gives other output."
     else:
         return None
-    lines = difflib.unified_diff(then.text.split("\n"), now.text.split("\n"), "recorded", "replayed", lineterm="")
+    return _with_texts(what, then.text, now.text)
+
+
+def compare_commands(
+    started: ev.CommandStarted, then: ev.CommandFinished, now: ev.CommandFinished, *, strict: bool
+) -> str | None:
+    name = f"The {started.who}'s command `{shorten(started.command, 200)}`"
+    if then.exit_code != now.exit_code:
+        what = f"{name} exited with {then.exit_code} in the recording, but now with {now.exit_code}."
+        return _with_texts(what, then.text, now.text)
+    return _with_texts(f"{name} gives other output.", then.text, now.text) if strict and then.text != now.text else None
+
+
+def _with_texts(what: str, then: str, now: str) -> str:
+    lines = difflib.unified_diff(then.split("\n"), now.split("\n"), "recorded", "replayed", lineterm="")
     return _with_lines(what, list(islice(lines, _SHOWN_LINES + 1)))
 
 

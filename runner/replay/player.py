@@ -17,10 +17,11 @@ from agent_box.runner.plan import Plan
 from agent_box.runner.replay import compare
 from agent_box.runner.replay.given import fitted, visible
 from agent_box.runner.replay.model import ReplayModel
-from agent_box.runner.replay.recording import Call, Given, Step, Turn
+from agent_box.runner.replay.recording import Call, Command, Given, Step, Turn
 from agent_box.runner.session import events as ev
 from agent_box.runner.session.repair import answer_open_calls
 from agent_box.runner.steps import Steps
+from agent_box.runner.tools.bounds import StepBudget
 from agent_box.runner.workspace.tree import Change, Entry, differences
 
 
@@ -44,7 +45,7 @@ class Player:
         self._strict, self._live_from = strict, live_from
         self._model = ReplayModel()
         self._steps = _RecordedSteps(self._record, self._model)
-        self._items: deque[Given | Step] = deque()
+        self._items: deque[Given | Step | Command] = deque()
         self._recorded, self._real = Call(), Call()
         self._answers: dict[tuple[str, str], ev.Decided] = {}
         self._expected: dict[str, Entry | None] = {}  # each path that either side has changed, as recorded
@@ -82,9 +83,29 @@ class Player:
 
     async def _copy_to_next_step(self) -> bool:
         """Logs what the recording was given before its next step. Returns whether there is one."""
+        await self._copy_given()
+        while self._items and isinstance(command := self._items[0], Command):
+            self._items.popleft()
+            await self._run_command(command)
+            await self._copy_given()
+        return bool(self._items)
+
+    async def _run_command(self, command: Command) -> None:
+        run, self._real = self._session.run, Call()
+        if command.finished is None:
+            return await self._copy_changes(command.effects.changes)
+        self._note_answers(command.effects)
+        done = await run.gate.run_command(command.started, StepBudget(self.window, 1).next())
+        what = compare.compare_decisions(command.effects, self._real)
+        if what := what or compare.compare_commands(command.started, command.finished, done, strict=self._strict):
+            raise self._diverged(what)
+        self._expect(command.effects.changes)
+        self._compare_files()
+
+    async def _copy_given(self) -> None:
         record, run = self._record, self._session.run
         before = None
-        while self._items and not isinstance(event := self._items[0], Step):
+        while self._items and not isinstance(event := self._items[0], Step | Command):
             self._items.popleft()
             if before is None and not isinstance(event, ev.MessageAdded | ev.HeaderSet):
                 before = dict(record.trees.current)
@@ -96,7 +117,6 @@ class Player:
             await run.box.fill()
         elif record.trees.git and before is not None:
             await run.box.catch_up(differences(before, record.trees.current))
-        return bool(self._items)
 
     async def _settle_step(self) -> None:
         """At the end of a turn, where the recording's last scan may have found more."""
@@ -126,7 +146,7 @@ class Player:
         except ModelError as error:
             end = ev.TurnFinished("model_error", str(error))
         await run.gate.checkpoint(scan=True)
-        return end
+        return await run.verify(settings.check, 0) if settings.check and end.status == "completed" else end
 
     # The loop's budget and steps.
 
@@ -176,16 +196,20 @@ class Player:
 
     async def _copy_call(self, recorded: Call) -> str:
         """A call that was cut short can't be repeated to the same point, so its effects are taken as they were."""
-        record, run = self._record, self._session.run
+        record = self._record
         if not recorded.finished:
             answer_open_calls(record)
             raise _Stop(ev.TurnFinished("completed"))
-        if changes := visible(recorded.changes, run.plan.policy):
-            record.append(ev.FilesChanged(record.history.step, "agent", changes))
-            await run.box.place(changes)
-            self._expect(changes)
+        await self._copy_changes(recorded.changes)
         record.append(recorded.finished)
         return recorded.finished.text
+
+    async def _copy_changes(self, recorded: list[Change]) -> None:
+        run = self._session.run
+        if changes := visible(recorded, run.plan.policy):
+            self._record.append(ev.FilesChanged(self._record.history.step, "agent", changes))
+            await run.box.place(changes)
+            self._expect(changes)
 
     # The approver.
 
@@ -207,7 +231,7 @@ class Player:
             return event
         outcome = self._model.step and self._model.step.outcome
         match event:
-            case ev.FilesChanged(who="agent"):
+            case ev.FilesChanged(who="agent" | "task"):
                 for change in event.changes:
                     self._expected.setdefault(change.path, change.before)
             case ev.MessageAdded():

@@ -42,22 +42,37 @@ class Step:
 
 
 @dataclass
+class Command:
+    """A check, or a task's `run` step."""
+
+    started: ev.CommandStarted
+    effects: Call = field(default_factory=Call)
+    finished: ev.CommandFinished | None = None
+
+
+@dataclass
 class Turn:
     title: str
     run: ev.RunStarted
-    items: list[Given | Step]
+    items: list[Given | Step | Command]
 
 
 def turns(events: Iterable[ev.Event]) -> list[Turn]:
     found: list[Turn] = []
-    items: list[Given | Step] = []
-    run = step = None
+    items: list[Given | Step | Command] = []
+    run = step = command = None
     for event in events:
         if isinstance(event, ev.RunStarted):
             run = event
         elif isinstance(event, ev.TurnStarted) and run:
-            items = [] if found else items
+            items, command = [] if found else items, None
             found.append(Turn(event.title, run, items))
+        elif isinstance(event, ev.CommandStarted):
+            items.append(command := Command(event))
+        elif command and isinstance(event, ev.CommandFinished):
+            command.finished, command = event, None
+        elif command and isinstance(event, ev.Decided | ev.FilesChanged):
+            command.effects.take(event)
         elif isinstance(event, ev.StepStarted):
             items.append(step := Step(event))
         elif isinstance(event, Given) and not (isinstance(event, ev.FilesChanged) and event.who == "agent" and step):

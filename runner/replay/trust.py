@@ -43,7 +43,9 @@ def vetted(
             widened |= dict.fromkeys(widenings(_beyond(layer, flatten(below)), below))
             event = ev.RunStarted(str(source.folder), event.mode, [each.to_json() for each in (*own, layer)], {})
         result.append(event)
-    widened |= dict.fromkeys(_approvals(events))
+    widened |= dict.fromkeys(
+        [*_approvals(events), *([] if request.mode in ("auto", "read-only") else _commands(events))]
+    )
     if widened and not is_trusted(home, source, f"bundle {digest}", {"bundle": digest}):
         _ask(path, source, list(widened), confirm)
         trust_bundle(home, source, digest)
@@ -58,7 +60,17 @@ def bundle_widenings(events: Sequence[ev.Event], path: Path, source: Source) -> 
     """All but the mode, which only --mode can grant."""
     request, own = PolicyRequest(source, mode="read-only"), own_layers(source)
     layers = [_as_one_layer(event, path, request) for event in events if isinstance(event, ev.RunStarted)]
-    return [*dict.fromkeys(line for layer in layers for line in widenings(layer, own)), *_approvals(events)]
+    return [
+        *dict.fromkeys(line for layer in layers for line in widenings(layer, own)),
+        *_approvals(events),
+        *_commands(events),
+    ]
+
+
+def _commands(events: Sequence[ev.Event]) -> list[str]:
+    """Checks and a task's steps run without a question, which only some modes grant to commands anyway."""
+    commands = dict.fromkeys(event.command for event in events if isinstance(event, ev.CommandStarted))
+    return [f"commands: {json.dumps(list(commands), ensure_ascii=False)}"] if commands else []
 
 
 def _approvals(events: Sequence[ev.Event]) -> list[str]:

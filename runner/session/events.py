@@ -16,7 +16,7 @@ Status = Literal[
 Purpose = Literal["reply", "summary"]
 Failure = Literal["transient", "overflow", "fatal", "refusal", "cut_off", "empty", "interrupted"]
 Chunks = list[Any]  # each a list: the chunk's kind, then its fields
-Who = Literal["agent", "user", "setup"]
+Who = Literal["agent", "user", "setup", "task"]
 
 
 @dataclass(frozen=True)
@@ -209,6 +209,26 @@ class CallFinished:
 
 
 @dataclass(frozen=True)
+class CommandStarted:
+    """A command of the caller's, not the model's."""
+
+    who: Literal["check", "task"]
+    command: str
+    env: dict[str, str]
+    timeout: float
+    output: str  # the managed file that takes its output, if that is long
+    type: Literal["command_started"] = "command_started"
+
+
+@dataclass(frozen=True)
+class CommandFinished:
+    who: Literal["check", "task"]
+    exit_code: int | None  # None if it was stopped
+    text: str  # its output, bounded like a call's result
+    type: Literal["command_finished"] = "command_finished"
+
+
+@dataclass(frozen=True)
 class JobStarted:
     job: int
     type: Literal["job_started"] = "job_started"
@@ -284,6 +304,8 @@ Event = (
     | Decided
     | CallStarted
     | CallFinished
+    | CommandStarted
+    | CommandFinished
     | JobStarted
     | FilesChanged
     | Applied
@@ -358,6 +380,7 @@ class Result:
     denials: tuple[Denial, ...] = ()
     branch: str | None = None
     commit: str | None = None
+    check: int | None = None  # its last exit code
     replayed: bool = False
     divergence: Divergence | None = None
 
@@ -366,4 +389,8 @@ class Result:
         fields = asdict(self)
         if not fields.pop("replayed"):
             del fields["divergence"]
-        return {name: value for name, value in fields.items() if value is not None or name not in ("branch", "commit")}
+        return {
+            name: value
+            for name, value in fields.items()
+            if value is not None or name not in ("branch", "commit", "check")
+        }

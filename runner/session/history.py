@@ -11,11 +11,13 @@ _MESSAGE_OVERHEAD = 60  # bytes of role, id and braces
 
 
 class History:
+    started: ev.SessionStarted
+
     def __init__(self) -> None:
         self.session = ""
         self.header: ev.HeaderSet | None = None
         self.messages: list[Message] = []
-        self.step = self.jobs = 0
+        self.step = self.jobs = self.commands = 0
         self.branches: dict[str, str] = {}  # the commit at which this session left each
         self.head: ev.HeadMoved | None = None
         self.unanswered: list[ToolCall] = []
@@ -33,7 +35,7 @@ class History:
     def take(self, event: ev.Event) -> None:
         match event:
             case ev.SessionStarted():
-                self.session = event.session
+                self.session, self.started = event.session, event
             case ev.HeaderSet():
                 self._set_header(event)
             case ev.MessageAdded():
@@ -47,6 +49,8 @@ class History:
                 self._measure(event.usage.input_tokens)
                 self._add(event.message)
                 self.unanswered = list(event.message.calls)
+            case ev.CommandStarted():
+                self.commands += 1
             case ev.JobStarted():
                 self.jobs = event.job
             case ev.Branched():

@@ -60,6 +60,9 @@ class Record:
                 return replace(event, title=self.mask(event.title)[: ev.TITLE_CHARACTERS])
             case ev.Decided():
                 return replace(event, target=self.mask(event.target), reason=self.mask(event.reason))
+            case ev.CommandStarted():
+                env = {name: self.mask(value) for name, value in event.env.items()}
+                return replace(event, command=self.mask(event.command), env=env)
             case ev.CallStarted():
                 return replace(event, target=self.mask(event.target))
             case ev.TurnFinished() if event.error:

@@ -4,6 +4,8 @@ from agent_box.runner.model.types import Usage
 from agent_box.runner.session import events as ev
 from agent_box.runner.workspace.tree import Entry
 
+_STOPPED = 124  # as from timeout(1)
+
 
 class Tally:
     def __init__(self) -> None:
@@ -15,6 +17,7 @@ class Tally:
         self.end = ev.TurnFinished("completed")
         self.denials: list[ev.Denial] = []
         self.blocked_on: ev.Decided | None = None  # this turn's first call that nobody was there to approve
+        self.check: int | None = None
         self.branched: ev.Branched | None = None
         self.applied: set[str] = set()
         self._before: dict[str, Entry | None] = {}  # of each applied path, when the invocation began
@@ -39,6 +42,8 @@ class Tally:
                     event.answer == "unavailable" and event.tool != "net"
                 ):  # programs try many hosts that they can do without
                     self.blocked_on = self.blocked_on or event
+            case ev.CommandFinished(who="check"):
+                self.check = _STOPPED if event.exit_code is None else event.exit_code
             case ev.Branched():
                 self.branched = event
             case ev.Undone():

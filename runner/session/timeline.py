@@ -51,7 +51,7 @@ class Timeline:
             self._parents[event.step] = self.head
             self._owned[event.step], self._waiting = self._waiting, []
             self.head = self.last = event.step
-        if isinstance(event, _LEADS_TO_A_STEP):
+        if isinstance(event, _LEADS_TO_A_STEP) or (isinstance(event, ev.FilesChanged) and event.who == "task"):
             self._waiting.append(place)
         elif isinstance(event, ev.FilesChanged | ev.HeadMoved) and event.who == "agent":
             (self._owned[self.head] if self.head else self._waiting).append(place)

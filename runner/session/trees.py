@@ -68,13 +68,13 @@ class Trees:
         return tree
 
     def _note_by_products(self, event: ev.FilesChanged | ev.Undone) -> None:
-        if isinstance(event, ev.Undone) or event.who == "agent":
+        if isinstance(event, ev.Undone) or event.who in ("agent", "task"):
             return
         if event.who == "user":  # the user's edit was merged with the file as it would be delivered
             for change in event.shared:
                 self._by_products.pop(change.path, None)
             return
-        self.set_up |= event.who == "setup"
+        self.set_up = True
         for change in event.changes:
             self._by_products.setdefault(change.path, []).append(change)
 

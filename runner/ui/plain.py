@@ -47,6 +47,10 @@ class PlainProgress:
                 self._line(
                     f"Set-up {'restored from its cache' if event.cached else 'finished'} in {event.seconds:.1f} s."
                 )
+            case ev.CommandStarted():
+                self._row(on_one_line(f"● {event.who} {event.command[:_WIDTH]}"))
+            case ev.CommandFinished():
+                self._result([*event.text.splitlines(), *([f"[exit code {event.exit_code}]"] if event.exit_code else [])])
             case ev.CallStarted():
                 self._row(on_one_line(f"● {event.tool} {event.target[:_WIDTH]}"))
             case ev.Decided() if not event.allowed:

@@ -22,10 +22,17 @@ def on_one_line(text: str) -> str:
     return spelt_out(text).replace("\n", "\\n")
 
 
+def _inert(text: str) -> str:
+    """GitHub Actions obeys `::name::` at the start of a line of output, and `##[name]` anywhere in one."""
+    if not os.environ.get("GITHUB_ACTIONS"):
+        return text
+    return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", text).replace("##[", "## [")
+
+
 def emit(text: str, out: TextIO, end: str = "\n") -> None:
     """Prints outside text. A reader that has gone, such as `head`, must not end the run."""
     try:
-        print(stripped(text), end=end, file=out, flush=True)
+        print(_inert(stripped(text)), end=end, file=out, flush=True)
     except OSError:
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), out.fileno())

@@ -58,6 +58,11 @@ class _Writer:
                 yield from ("", on_one_line(f"Step {event.step}{undone}{model}"))
             case ev.SetUpFinished():
                 yield f"  set-up {'was restored from its cache' if event.cached else 'ran'} in {event.seconds:.1f} s"
+            case ev.CommandStarted():
+                yield from ("", *_block(f"  {event.who} $ ", event.command))
+            case ev.CommandFinished():
+                yield from _block("    │ ", "\n".join(event.text.split("\n")[0 if self._full else -5 :]))
+                yield "    was stopped" if event.exit_code is None else f"    exit code {event.exit_code}"
             case ev.Branched():
                 yield on_one_line(f"  committed to {event.branch} as {event.commit[:12]}")
             case ev.Undone():

@@ -42,6 +42,8 @@ def every_event(text):
         ev.HeadMoved("agent", text, ""),
         ev.Undone(1, changes, changes, changes),
         ev.SetUpFinished(True, 0.5),
+        ev.CommandStarted("task", text, {"A": text}, 1.5, "/outputs/a"),
+        ev.CommandFinished("check", None, text),
         ev.JobStarted(1),
         ev.Branched(text, "f" * 40),
         ev.Notice(text),

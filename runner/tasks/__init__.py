@@ -1,0 +1,1 @@
+"""Task files: steps of code and of the agent, in one session."""

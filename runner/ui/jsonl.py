@@ -1,0 +1,27 @@
+"""Events for programs: one JSON object a line."""
+
+import json
+import time
+from typing import Any, TextIO
+
+from agent_box.runner.session import events as ev
+from agent_box.runner.ui.safe import emit
+
+
+class JsonLines:
+    """Every logged event, as in the log, with the session's id."""
+
+    def __init__(self, out: TextIO) -> None:
+        self._out, self._session = out, ""
+
+    def __call__(self, event: ev.Event | ev.Live) -> None:
+        if isinstance(event, ev.SessionStarted):
+            self._session = event.session
+        if not isinstance(event, ev.Live):
+            first = {"type": event.type, "session": self._session, "time": round(time.time(), 3)}
+            write_json(first | vars(event), self._out)
+
+
+def write_json(value: dict[str, Any], out: TextIO) -> None:
+    """Escaped so that neither a terminal nor a CI runner takes any of it for a command."""
+    emit(json.dumps(value, default=vars).replace("\x7f", "\\u007f").replace("##[", "#\\u0023["), out)

@@ -1,0 +1,104 @@
+"""JSON lines, checks and task files."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+
+from agent_box.runner.session.schema import json_schema
+from tests.e2e.helpers import wait_for_file
+from tests.support.model_server import bash, error, say
+
+ROOT = Path(__file__).parents[2]
+SCHEMA = ROOT / "docs" / "events.schema.json"
+
+
+def task(project, steps, flags=()):
+    path = project.folder / "task.yaml"
+    path.write_text(json.dumps({"steps": steps}))
+    return project.run(command=("task", path), prompt=None, flags=flags)
+
+
+def test_the_published_schema_is_current():
+    assert SCHEMA.read_text() == json_schema(), (
+        "run: python -m agent_box.runner.session.schema > docs/events.schema.json"
+    )
+
+
+def test_json_lines_match_the_log_and_the_schema_and_end_with_a_result_after_sigterm(project):
+    project.env["GITHUB_ACTIONS"] = "true"
+    script = error(500, "oops"), bash("echo '##[error]x'; touch a"), bash("touch b; sleep 600")
+    run = project.start(*script, output="jsonl")
+    wait_for_file(project, "b")
+    run.process.terminate()
+    *events, result = run.expect(143, "interrupted").events
+    assert [event["type"] for event in events] == [entry["type"] for entry in project.log(run.session)]
+    assert result["changed_files"] == ["a", "b"] and "##[" not in run.stdout and "##[error]x" in json.dumps(events)
+    validator = jsonschema.Draft202012Validator(json.loads(SCHEMA.read_text()))
+    assert [error.message for event in run.events for error in validator.iter_errors(event)] == []
+    assert not validator.is_valid(result | {"status": "unheard-of"})
+    shown = project.resume(run.session, say("::error::x\n ::stop::y ##[group]z"), output="text").expect(0)
+    assert shown.stdout == ": :error::x\n : :stop::y ## [group]z\n" and project.has("b")
+
+
+def test_the_check_decides_and_leaves_no_changes(project):
+    check = ["--check", "touch report; test -e fixed || { echo '``` still broken'; exit 4; }"]
+    failed = project.run(bash("touch tried"), flags=[*check, "--attempts", 2]).expect(1, "failed")
+    assert (failed.result["check"], failed.result["steps"]) == (4, 3) and not project.has("tried")
+    assert "````\n``` still broken\n````" in failed.server.requests[-1].text
+    fixed = project.resume(failed.session, say("Fixed."), bash("touch fixed")).expect(0)
+    assert fixed.result["check"] == 0 and project.git("status", "--porcelain") == "?? fixed\n?? tried\n"
+    project.replay(fixed.session, "--strict").expect(0)
+
+
+def test_values_flow_between_steps_as_data(project):
+    steps = [
+        {"id": "scan", "run": """python3 -c 'import json; print(json.dumps({"items": [{"name": "$(x)"}] * 9000}))'"""},
+        {"id": "broken", "run": "sleep 9", "timeout": 0.2, "continue_on_error": True},
+        {"id": "skipped", "if": "scan.json.absent", "run": "touch never"},
+        {
+            "id": "ask",
+            "if": "not skipped.failed",
+            "agent": "{{ scan.json.items[-1].name }} {{ broken.error }} {{ note }}",
+        },
+        {"run": 'printf "%s|" "$INPUT_NOTE" "$INPUT_MAX_N" "$A" > out', "env": {"A": "{{ ask.json.pick }}"}},
+    ]
+    inputs = {"note": {}, "max-n": {"type": "integer", "default": 2}}
+    path = project.folder / "task.yaml"
+    path.write_text(json.dumps({"inputs": inputs, "steps": steps}))
+    reply = say('```json\n{"pick": "`b`"}\n```')
+    run = project.run(reply, command=("task", path, "--input", "note=```\n{{ x }}"), prompt=None).expect(0)
+    prompt = run.server.requests[0].messages[-1]["content"]
+    assert prompt.startswith("```\n$(x)\n```") and "timed out" in prompt and "````\n```\n{{ x }}\n````" in prompt
+    assert project.read("out") == "```\n{{ x }}|2|`b`|" and run.result["changed_files"] == ["out"]
+    assert project.replay(run.session).expect(0).result["changed_files"] == ["out"]
+    project.cli("undo", run.session).expect(0)
+    assert not project.has("out")
+
+
+def test_a_failing_step_stops_the_task_and_delivers_nothing(project):
+    run = task(project, [{"run": "touch a"}, {"id": "b", "run": "exit 3"}, {"run": "touch c"}]).expect(1, "failed")
+    assert "task.yaml:1: step b: The command exited with 3" in run.result["error"]
+    assert run.result["changed_files"] == ["a"] and not project.has("a")
+    run = task(project, [{"id": "a", "run": "echo text"}, {"agent": "{{ a.json.x }}"}]).expect(1, "failed")
+    assert "not JSON" in run.result["error"] and not run.server.requests
+
+
+def test_a_replay_runs_a_tasks_commands_and_path_rules_bind_them(project):
+    run = task(project, [{"run": "date +%N > stamp; touch locked"}], flags=["--deny", "edit(locked)"]).expect(0)
+    assert project.has("stamp") and not project.has("locked")
+    assert "stamp" in project.replay(run.session).expect(1, "diverged").result["divergence"]["what"]
+
+
+def test_a_task_comes_from_the_ref_and_needs_no_model_without_an_agent_step(project):
+    project.commit({"ci/task.yaml": "steps: [run: touch base]"})
+    project.write({"ci/task.yaml": "steps: [run: touch pull-request]"})
+    del project.env["LLM_API_KEY"]
+    project.cli("task", "ci/task.yaml", "--policy-ref", "main").expect(0)
+    assert project.has("base") and not project.has("pull-request")
+
+
+def test_the_example_task(project):
+    command = ("task", ROOT / "examples/tasks/fix-tests.yaml", "--input", "tests=test -e fixed")
+    assert project.run(bash("touch fixed"), command=command, prompt=None).expect(0).result["check"] == 0
+    assert not project.run(command=command, prompt=None).expect(0).server.requests
