@@ -157,7 +157,8 @@ class Session:
 
     async def close(self, *, remove: bool = False) -> None:
         """With `remove`, the session is deleted. Without a workspace, it keeps no volumes."""
-        with self._files:
+        with contextlib.ExitStack() as ending:
+            ending.callback(self._close_files)
             try:
                 if self._expiry:
                     self._expiry.cancel()
@@ -173,6 +174,10 @@ class Session:
             from agent_box.runner.manage.collect import collect
 
             collect(self._home, [self.record.store.folder.name])
+
+    def _close_files(self) -> None:
+        with contextlib.suppress(OSError):  # the disk is full; what the store can't take, the log never named
+            self._files.close()
 
     def _start_run(self, plan: Plan) -> Run:
         record = self.record
