@@ -41,8 +41,8 @@ def apply(record: Record, source: Source, home: Home, denied: Callable[[str], bo
 
 def undo(record: Record, locate: Callable[[], Source], home: Home, to: int | None) -> ev.Undone:
     """Goes to the end of step `to`, or to before the last turn. A step that was undone can be gone back to."""
-    answer_open_calls(record)
-    timeline = Timeline(read_log(record.path))
+    events = list(read_log(record.path))
+    timeline = Timeline(events)
     to = timeline.before_last_turn() if to is None else to
     if to is None:
         raise UsageError("There is no turn left to undo; give --to STEP to go back to a step that was undone.")
@@ -53,12 +53,14 @@ def undo(record: Record, locate: Callable[[], Source], home: Home, to: int | Non
     changes = _carry(record.store, [*_reversed(taken_back), *(event.changes for event in made_again)], trees.current)
     shared = _carry(record.store, _reversed(applied), trees.shared)
     if not shared:
+        answer_open_calls(record)  # not before: after a refusal, a resume can still find out what an open call did
         record.emit(undone := ev.Undone(to, changes))
         return undone
     source = locate()
     plan = plan_apply(source, record.store, shared, restoring=True)
     if plan.conflicts:
         raise _edited_since(plan.conflicts)
+    answer_open_calls(record)
     _report_skipped(record, plan.skipped, "undone")
     undone = ev.Undone(to, changes, tuple(c for c in shared if c.path not in plan.skipped), tuple(plan.writes))
     _commit(record, source, home, undone)

@@ -16,6 +16,7 @@ def test_a_killed_call_keeps_its_work_and_the_model_learns_what_is_unknown(proje
     assert "in use" in project.resume("last").expect(2).stderr
     run.process.kill()
     until(lambda: not project.containers())
+    project.cli("undo", "last", "--to", 9).expect(2)
     again = project.resume("last", prompt=None).expect(0)
     unknown, never = again.server.results
     assert "unknown" in unknown and "never started" in never
