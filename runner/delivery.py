@@ -16,7 +16,7 @@ from agent_box.runner.session.stored import InUse, writing
 from agent_box.runner.session.timeline import Timeline
 from agent_box.runner.workspace.apply import plan_apply
 from agent_box.runner.workspace.journal import commit_plan, recover
-from agent_box.runner.workspace.merge import merge_changes
+from agent_box.runner.workspace.merge import merge_changes, merge_entry
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Tree, advance, differences, reverse
@@ -51,7 +51,7 @@ def undo(record: Record, locate: Callable[[], Source], home: Home, to: int | Non
     taken_back, applied, made_again = timeline.way_to(to)
     trees = record.trees
     changes = _carry(record.store, [*_reversed(taken_back), *(event.changes for event in made_again)], trees.current)
-    shared = _carry(record.store, _reversed(applied), trees.shared)
+    shared = _without_markers(record.store, _carry(record.store, _reversed(applied), trees.shared), events)
     if not shared:
         answer_open_calls(record)  # not before: after a refusal, a resume can still find out what an open call did
         record.emit(undone := ev.Undone(to, changes))
@@ -119,6 +119,20 @@ def _carry(store: Store, batches: Iterable[Sequence[Change]], tree: Tree) -> tup
             raise _edited_since(conflicts)
         advance(result, merged)
     return tuple(differences(tree, result))
+
+
+def _without_markers(store: Store, changes: Sequence[Change], events: Sequence[ev.Event]) -> tuple[Change, ...]:
+    """Where the sandbox goes back to a conflict's markers, the working tree goes back to the user's side of it."""
+    targets = {change.path: change.after for change in changes}
+    for event in events:
+        if isinstance(event, ev.FilesChanged) and event.who == "user":
+            edits = {edit.path: edit for edit in event.shared}
+            for path, agents, merged in event.changes:
+                edit = edits.get(path)
+                if edit and merged and targets.get(path) == merged:
+                    conflict = merge_entry(store, edit.before, agents, edit.after).conflict
+                    targets[path] = edit.after if conflict else merged
+    return tuple(Change(c.path, c.before, targets[c.path]) for c in changes if c.before != targets[c.path])
 
 
 def _joined(batches: Iterable[Sequence[Change]]) -> list[list[Change]]:

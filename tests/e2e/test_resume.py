@@ -99,3 +99,15 @@ def test_undo_keeps_later_edits_takes_back_commits_and_can_go_forward_again(proj
     assert "same lines of f" in project.cli("undo", "last", "--to", 0).expect(8).stderr and project.has("a")
     assert "0 to 6" in project.cli("undo", "last", "--to", 7).expect(2).stderr
     assert project.replay(first.session).expect(0).result["steps"] == 6
+
+
+def test_undoing_a_resolved_conflict_gives_the_user_their_own_version_back(project):
+    project.commit({"f": "base\n"})
+    project.run(bash("echo agent > f"), flags=KEEP).expect(0)
+    project.write({"f": "user\n"})
+    project.resume("last", bash("echo both > f"), flags=["--changes", "apply"]).expect(0)
+    project.cli("undo", "last").expect(0)
+    assert project.read("f") == "user\n"
+    project.cli("undo", "last", "--to", 4).expect(0)
+    project.cli("apply", "last").expect(0)
+    assert project.read("f") == "both\n"
