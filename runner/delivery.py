@@ -127,11 +127,12 @@ def _without_markers(store: Store, changes: Sequence[Change], events: Sequence[e
     for event in events:
         if isinstance(event, ev.FilesChanged) and event.who == "user":
             edits = {edit.path: edit for edit in event.shared}
-            for path, agents, merged in event.changes:
-                edit = edits.get(path)
-                if edit and merged and targets.get(path) == merged:
-                    conflict = merge_entry(store, edit.before, agents, edit.after).conflict
-                    targets[path] = edit.after if conflict else merged
+            for merged in event.changes:
+                edit = edits.get(merged.path)
+                if not (edit and merged.after and targets.get(merged.path) == merged.after):
+                    continue
+                if merge_entry(store, edit.before, merged.before, edit.after).conflict:
+                    targets[merged.path] = edit.after
     return tuple(Change(c.path, c.before, targets[c.path]) for c in changes if c.before != targets[c.path])
 
 
