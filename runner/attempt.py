@@ -12,17 +12,16 @@ from agent_box.runner.session.record import Record
 
 
 class Attempt:
-    def __init__(self, record: Record, model: Model, purpose: ev.Purpose) -> None:
-        self._record, self._model, self._purpose = record, model, purpose
+    def __init__(self, record: Record, model: Model, purpose: ev.Purpose, window: int) -> None:
+        self._record, self._model, self._purpose, self._window = record, model, purpose, window
         self.step = record.history.step + 1
         self.chunks: list[Any] = []
         self._assembler = Assembler(model.info, self.step)
 
     async def run(self, request: Request) -> Reply:
         """After a `ModelError` the caller logs `failed`; nothing of the reply enters the history."""
-        self._record.emit(
-            ev.StepStarted(self.step, self._purpose, f"{self._model.info.provider}/{self._model.info.name}")
-        )
+        info = self._model.info
+        self._record.emit(ev.StepStarted(self.step, self._purpose, f"{info.provider}/{info.name}", self._window))
         try:
             async with contextlib.aclosing(self._model.stream(request)) as stream:
                 async for chunk in stream:

@@ -58,7 +58,7 @@ class Steps:
         history = self._record.history
         summarising = self.summarises()
         model = self.summariser if summarising and self.summariser else self.model
-        attempt = Attempt(self._record, model, "summary" if summarising else "reply")
+        attempt = Attempt(self._record, model, "summary" if summarising else "reply", self.window)
         try:
             if summarising:
                 summary_room = self._room(model.info.context_window if self.summariser else self.window)

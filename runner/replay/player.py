@@ -167,6 +167,7 @@ class Player:
         step = self._items.popleft()
         assert isinstance(step, Step), "`spent` has looked"
         self._model.step, self._steps.summary_next = step, step.started.purpose == "summary"
+        self._steps.recorded_window = step.started.window
         self._record.history.step = step.started.step - 1
         return await self._steps.next()
 
@@ -257,9 +258,14 @@ class Player:
 
 
 class _RecordedSteps(Steps):
-    """Compacts where the recording did, and never waits."""
+    """Compacts where the recording did, sizes results as it did, and never waits."""
 
     summary_next = False
+    recorded_window = 0
+
+    @property
+    def window(self) -> int:
+        return self.recorded_window if self.recorded_window > 0 else super().window
 
     def summarises(self) -> bool:
         return self.summary_next

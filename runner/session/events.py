@@ -125,6 +125,7 @@ class StepStarted:
     step: int
     purpose: Purpose = "reply"
     model: str = ""
+    window: int = 0  # the tokens that its results are sized for, which an overflow may have lowered
     type: Literal["step_started"] = "step_started"
 
 

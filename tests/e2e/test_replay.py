@@ -48,3 +48,11 @@ def test_a_hybrid_replay_forks_with_the_recorded_history(project):
     stopped = project.run(bash("rm a") + bash("touch d"), flags=["--deny", "bash(rm *)"], **replay).expect(3, "blocked")
     assert stopped.result["changed_files"] == ["a"] and project.git("status", "--porcelain") == ""
     assert "1 to 4" in project.cli("replay", first.session, "--live-from", 9).expect(2).stderr
+
+
+def test_results_are_sized_as_in_the_recording_after_an_overflow(project):
+    project.run(bash("seq 5000"), OVERFLOW, say("A summary."), bash("seq 3000")).expect(0)
+    again = project.resume("last", bash("seq 3000")).expect(0)
+    cut, whole = again.server.results
+    assert "/outputs" in cut and "/outputs" not in whole
+    project.replay(again.session, "--strict").expect(0, "completed")
