@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_box.policies.errors import PolicyError
 from agent_box.runner.api import Hooks, Session
@@ -15,9 +15,13 @@ from agent_box.runner.cli.flags import Format
 from agent_box.runner.errors import UsageError
 from agent_box.runner.model.types import Model
 from agent_box.runner.session import events as ev
+from agent_box.runner.ui.ending import dollars
 from agent_box.runner.ui.jsonl import JsonLines, write_json
 from agent_box.runner.ui.plain import PlainProgress
 from agent_box.runner.ui.safe import emit
+
+if TYPE_CHECKING:
+    from agent_box.runner.ui.view import View
 
 EXIT_CODES: dict[ev.Status, int] = {
     "completed": 0, "failed": 1, "diverged": 1, "blocked": 3, "limit": 4, "loop": 5,
@@ -30,8 +34,9 @@ class Front:
 
     def __init__(self, output: Format, *, model: Model | None = None, approver: Approver | None = None) -> None:
         self._output = output
-        self._on_screen = output is Format.TEXT and sys.stderr.isatty()
-        self._progress = PlainProgress(sys.stderr, quiet=output is not Format.TEXT, stream=self._on_screen)
+        self.view = _view(approver) if output is Format.TEXT and sys.stderr.isatty() else None
+        self._progress = self.view or PlainProgress(sys.stderr, quiet=output is not Format.TEXT)
+        approver = approver and (self.view or approver)
         lines = [JsonLines(sys.stdout)] if output is Format.JSONL else []
         self.hooks = Hooks(model, approver, [*lines, self._progress], _confirm())
 
@@ -46,9 +51,17 @@ class Front:
     ) -> int:
         """Returns the exit code. A `fresh` session whose input is refused is removed."""
         task = asyncio.create_task(work())
-        with _cancel_on_signals(task) as received:
+        received: list[int] = []
+
+        def stop(number: int) -> None:
+            if received:
+                self.quit(number)
+            received.append(number)
+            task.cancel()
+
+        with on_signals(stop):
             try:
-                with contextlib.suppress(asyncio.CancelledError):
+                with contextlib.suppress(asyncio.CancelledError), self.showing(session):
                     await task
                 ending = (result or session.result)()
             except (UsageError, PolicyError):
@@ -59,36 +72,61 @@ class Front:
         self._report(ending)
         return 128 + received[0] if ending.status == "interrupted" and received else EXIT_CODES[ending.status]
 
+    def showing(self, session: Session) -> contextlib.AbstractContextManager[None]:
+        """Keeps the screen moving while the session works."""
+        return self.view.working(session.record, lambda: status(session)) if self.view else contextlib.nullcontext()
+
+    def quit(self, signal_number: int) -> None:
+        """Safe at any moment: the container ends with our end of its stream."""
+        try:
+            if self.view:
+                self.view.screen.draw()
+        finally:
+            os._exit(128 + signal_number)
+
     def _report(self, result: ev.Result) -> None:
         if self._output is Format.JSON:
             write_json(result.as_json(), sys.stdout)
         elif self._output is Format.JSONL:
             write_json({"type": "result", **result.as_json()}, sys.stdout)
-        elif result.text and not (self._on_screen and sys.stdout.isatty()):
+        elif result.text and not (self.view and sys.stdout.isatty()):
             emit(result.text, sys.stdout)
         self._progress.summary(result)
 
 
+def status(session: Session) -> tuple[str, ...]:
+    """The parts of the status line."""
+    run, cost = session.run, session.record.tally.cost_usd
+    used = f"{session.record.history.tokens / run.steps.window:.0%} of context"
+    info = run.plan.model.info
+    return (
+        f"{run.plan.policy.mode} mode",
+        f"{info.provider}/{info.name}",
+        used,
+        *([] if cost is None else [dollars(cost)]),
+    )
+
+
 @contextlib.contextmanager
-def _cancel_on_signals(task: asyncio.Task[object]) -> Iterator[list[int]]:
+def on_signals(handle: Callable[[int], None]) -> Iterator[None]:
+    """For those that ask a program to stop."""
     loop = asyncio.get_running_loop()
-    received: list[int] = []
-
-    def handle(number: int) -> None:
-        if received:
-            os._exit(128 + number)  # safe at any moment: the container ends with our end of its stream
-        received.append(number)
-        task.cancel()
-
     hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # as under nohup
     numbers = (signal.SIGINT, signal.SIGTERM, *hang_up)
     for number in numbers:
         loop.add_signal_handler(number, handle, number)
     try:
-        yield received
+        yield
     finally:
         for number in numbers:
             loop.remove_signal_handler(number)
+
+
+def _view(approver: Approver | None) -> "View":
+    from agent_box.runner.ui.screen import Screen
+    from agent_box.runner.ui.view import View
+
+    return View(Screen(sys.stderr), approver)
 
 
 def _confirm() -> Callable[[str], bool] | None:

@@ -31,7 +31,7 @@ class TerminalApprover:
             self._console.print(Text.assemble(("Allow?", "bold yellow"), f" {choices}: "), end="")
             line = None
             try:
-                line = await self._read_line()
+                line = await read_line(self._keyboard)
             finally:
                 if line is None:
                     self._console.print()
@@ -67,11 +67,12 @@ class TerminalApprover:
         ]
         self._console.print(Text("\n").join(rows), soft_wrap=True)
 
-    async def _read_line(self) -> str | None:
-        """None at the end of input. It polls, because macOS can't wait on a terminal with kqueue."""
-        while not select.select([self._keyboard], [], [], 0)[0]:
-            await asyncio.sleep(0.02)
-        return os.read(self._keyboard, 65536).decode(errors="replace") or None
+
+async def read_line(keyboard: int) -> str | None:
+    """None at the end of input. It polls, because macOS can't wait on a terminal with kqueue."""
+    while not select.select([keyboard], [], [], 0)[0]:
+        await asyncio.sleep(0.02)
+    return os.read(keyboard, 65536).decode(errors="replace") or None
 
 
 def confirm(text: str) -> bool:

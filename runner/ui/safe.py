@@ -13,6 +13,11 @@ def stripped(text: str) -> str:
     return _SEQUENCE_OR_CONTROL.sub("", text)
 
 
+def without_unfinished(text: str) -> str:
+    """Without an escape sequence at the end whose rest is still to come."""
+    return re.sub(r"\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*\x1b?)\Z", "", text)
+
+
 def spelt_out(text: str) -> str:
     """For approving: nothing is dropped, and whatever could not be seen is written as its escape."""
     return re.sub(r"[^\n\t -~]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text)

@@ -1,0 +1,185 @@
+"""A conversation at a terminal: prompt, turn, prompt."""
+
+import asyncio
+import contextlib
+import signal
+import termios
+import time
+from collections.abc import Awaitable, Iterable
+from dataclasses import astuple, replace
+from typing import Any, TypeVar
+
+from rich.text import Text
+
+from agent_box import __version__
+from agent_box.policies.errors import PolicyError
+from agent_box.runner.api import Session
+from agent_box.runner.cli.front import Front, on_signals, status
+from agent_box.runner.cli.slash import Commands
+from agent_box.runner.errors import Conflict, UsageError, explain_os_error
+from agent_box.runner.home import Home
+from agent_box.runner.model.types import AssistantMessage, UserMessage
+from agent_box.runner.phrases import count, shorten, some
+from agent_box.runner.session import events as ev
+from agent_box.runner.ui.completion import PromptCompleter
+from agent_box.runner.ui.ending import spending, turn_ending
+from agent_box.runner.ui.prompt import Prompt
+from agent_box.runner.ui.rows import said
+from agent_box.runner.ui.safe import on_one_line
+from agent_box.runner.workspace.walk import Walk
+from agent_box.sandbox.errors import SandboxError
+
+T = TypeVar("T")
+_PATIENCE = 2  # seconds in which more Ctrl-Cs count as the same one
+_RECALLED_CHARACTERS = 1200
+
+
+async def converse(session: Session, front: Front, *, fresh: bool) -> int:
+    """Returns the exit code, and closes the session. A `fresh` one in which nothing happened is removed."""
+    conversation = _Conversation(session, front)
+    with on_signals(conversation.stop):
+        try:
+            conversation.greet(fresh)
+            await conversation.run()
+        finally:
+            unused = fresh and not session.record.history.requests
+            await session.close(remove=unused)
+    if not unused:
+        conversation.part()
+    return 128 + conversation.ended_by if conversation.ended_by else 0
+
+
+class _Conversation:
+    def __init__(self, session: Session, front: Front) -> None:
+        assert front.view, "a conversation is only started at a terminal"
+        self._session, self._front, self._view = session, front, front.view
+        self._commands = Commands(session, self._view)
+        self._task: asyncio.Future[Any] | None = None
+        self._stopped_at: float | None = None  # when that task was told to stop
+        self.ended_by = 0  # a signal's number
+
+    def greet(self, fresh: bool) -> None:
+        folder = on_one_line(str(self._session.run.plan.source.folder))
+        self._view.screen.print(
+            Text.assemble(("agent-box", "bold"), (f" {__version__} in ", "dim"), folder),
+            Text("Say what to do. @ names a file, /help lists the commands, Ctrl-D leaves.", "dim"),
+        )
+        if not fresh:
+            self._recall()
+
+    async def run(self) -> None:
+        prompt = Prompt(self._view.screen, Home.find().make() / "history", lambda text: self._session.record.mask(text))
+        offered = {name: (command.summary, command.choices) for name, command in self._commands.table.items()}
+        while not self.ended_by:
+            try:
+                message = await self._stoppable(
+                    prompt.read(PromptCompleter(offered, self._paths), status(self._session))
+                )
+            except _Stopped:
+                self._view.screen.print("")
+                continue
+            except (OSError, termios.error):  # the terminal has gone
+                self.ended_by = signal.SIGHUP
+                return
+            if message is None or (message and not await self._answer(message)):
+                return
+
+    def part(self) -> None:
+        session = self._session
+        self._view.tell(
+            [
+                (f"Session {session.id}: {spending(session.result())}", "dim"),
+                (f"To go on: agent-box resume {session.id}", ""),
+            ]
+        )
+
+    def stop(self, number: int) -> None:
+        """Ctrl-C stops what is going on, and other signals the conversation too. If that hangs, another ends it all."""
+        if self._stopped_at is not None and time.monotonic() - self._stopped_at > _PATIENCE:
+            self._front.quit(number)
+        if number != signal.SIGINT:
+            self.ended_by = number
+        if self._stopped_at is None:
+            self._stopped_at = time.monotonic()
+            if self._task:
+                self._task.cancel()
+
+    async def _stoppable(self, work: Awaitable[T]) -> T:
+        self._task, self._stopped_at = asyncio.ensure_future(work), None
+        await asyncio.wait([self._task])
+        if self._task.cancelled():
+            raise _Stopped
+        result: T = self._task.result()
+        return result
+
+    async def _answer(self, message: str) -> bool:
+        """Returns whether the conversation goes on."""
+        try:
+            if not (parsed := self._commands.parse(message)):
+                await self._turn(message)
+                return True
+            command, argument = parsed
+            if not command.perform:
+                return False
+            with self._front.showing(self._session):
+                await self._stoppable(command.perform(argument))
+        except _Stopped:
+            self._view.tell([("Interrupted.", "yellow")])
+        except (UsageError, PolicyError, Conflict, SandboxError) as error:
+            self._view.tell([(str(error), "red")])
+        except OSError as error:
+            self._view.tell([(explain_os_error(error), "red")])
+        return True
+
+    async def _turn(self, message: str) -> None:
+        session, view = self._session, self._view
+        before = session.result()
+        view.applied.clear()
+        with contextlib.suppress(_Stopped), self._front.showing(session):
+            await self._stoppable(session.turn(message))
+        kept = {change.path for change in session.record.trees.pending()}
+        turn = replace(_since(before, session.result()), changed_files=tuple(sorted(view.applied | kept)))
+        view.tell(turn_ending(turn, view.applied - kept))
+
+    def _recall(self) -> None:
+        """Where a resumed conversation stood."""
+        session, view = self._session, self._view
+        history = session.record.history
+        view.tell(
+            [(f"Resuming session {session.id}, after {count(len(history.requests), 'message')} of yours.", "dim")]
+        )
+        if history.requests:
+            view.screen.gap()
+            view.screen.add(said(history.requests[-1], most=4))
+            last = next(reversed(history.messages), None)
+            if isinstance(last, AssistantMessage) and not last.calls:
+                view.reply(shorten(last.text, _RECALLED_CHARACTERS))
+            elif history.can_shrink or last == UserMessage(history.requests[-1]):
+                view.tell([("That turn was cut short. Say what to do instead, or to go on.", "yellow")])
+        if kept := [change.path for change in session.record.trees.pending()]:
+            view.tell([(f"Not in the working tree: {some(kept, 10)}. See /diff and /apply.", "yellow")])
+
+    def _paths(self) -> Iterable[str]:
+        """The files that the agent has, or will have at the next turn."""
+        plan, record = self._session.run.plan, self._session.record
+        with contextlib.suppress(UsageError, OSError):  # the turn itself will say what is wrong
+            walk = Walk(plan.source.folder, plan.source.git_top, (), plan.policy.hides, ())
+            walk.run(avoid=record.store.folder)
+            return {*walk.files, *record.trees.current}
+        return list(record.trees.current)
+
+
+class _Stopped(Exception):
+    pass
+
+
+def _since(before: ev.Result, now: ev.Result) -> ev.Result:
+    """A result's figures add up over the invocation; these are one turn's."""
+    return replace(
+        now,
+        steps=now.steps - before.steps,
+        usage=ev.Tokens(*(new - old for new, old in zip(astuple(now.usage), astuple(before.usage), strict=True))),
+        cost_usd=None if now.cost_usd is None else now.cost_usd - (before.cost_usd or 0),
+        denials=now.denials[len(before.denials) :],
+        branch=now.branch if now.commit != before.commit or now.status == "completed" else None,
+    )

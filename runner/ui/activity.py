@@ -1,0 +1,58 @@
+"""The rows under the transcript that say what is going on now."""
+
+import time
+
+from rich.text import Text
+
+from agent_box.runner.model.types import CallChunk, ReasoningChunk, TextChunk
+from agent_box.runner.phrases import shorten
+from agent_box.runner.session import events as ev
+from agent_box.runner.ui.rows import one_row, output_rows
+from agent_box.runner.ui.safe import on_one_line
+
+_FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_TAIL_ROWS = 6
+
+
+class Activity:
+    def __init__(self) -> None:
+        self._doing, self._tail = "Working", ""
+        self._since = time.monotonic()
+        self._tool, self._written = "", 0  # the call that the model is writing
+
+    def take(self, event: ev.Event | ev.Live) -> None:
+        match event:
+            case ev.TurnStarted():
+                self._doing = "Preparing the sandbox"
+            case ev.Preparing():
+                self._doing = "Setting up"
+            case ev.StepStarted():
+                self._doing = "Compacting" if event.purpose == "summary" else "Waiting for the model"
+            case ev.Streaming(chunk=ReasoningChunk()):
+                self._doing = "Thinking"
+            case ev.Streaming(chunk=TextChunk()):
+                self._doing = "Writing"
+            case ev.Streaming(chunk=CallChunk(name=name, arguments=arguments)):
+                if name:
+                    self._tool, self._written = on_one_line(shorten(name, 20)), 0
+                self._written += len(arguments)
+                size = f", {self._written / 1000:.1f} kB" if self._written >= 1000 else ""
+                self._doing = f"Writing a call to {self._tool}{size}"
+            case ev.Waiting():
+                self._doing = f"Retrying in {event.seconds} s"
+            case ev.CallStarted() | ev.CommandStarted():
+                self._doing = "Running"
+            case ev.Running():
+                self._tail = event.tail
+            case ev.CallFinished() | ev.CommandFinished() | ev.ModelReplied() | ev.SetUpFinished():
+                self._doing, self._tail = "Working", ""
+
+    def tail(self) -> list[Text]:
+        return output_rows(self._tail, _TAIL_ROWS, counted=False)
+
+    def spinner(self) -> Text:
+        elapsed = time.monotonic() - self._since
+        minutes, seconds = divmod(int(elapsed), 60)
+        clock = f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+        frame = _FRAMES[int(elapsed * 10) % len(_FRAMES)]
+        return one_row((f"{frame} {self._doing}", "cyan"), (f" · {clock} · Ctrl-C to interrupt", "dim"))

@@ -1,0 +1,59 @@
+"""What a run or a turn came to, as lines of text, each with a style for a terminal."""
+
+from collections.abc import Container, Iterable
+
+from agent_box.runner.phrases import count, some
+from agent_box.runner.session import events as ev
+
+Lines = Iterable[tuple[str, str]]
+
+
+def run_ending(result: ev.Result, applied: Container[str]) -> Lines:
+    yield from _outcome(result, applied, f"agent-box diff {result.session}, then agent-box apply {result.session}")
+    if result.status == "interrupted":
+        yield f"Interrupted. To go on: agent-box resume {result.session}", "yellow"
+    yield f"Session {result.session}: {result.status}, {spending(result)}", "dim"
+    if result.error:
+        yield f"agent-box: {result.error}", "red"
+    if result.divergence:
+        yield from ((f"  {line}", "") for line in result.divergence.what.split("\n")[1:])
+
+
+def turn_ending(result: ev.Result, applied: Container[str]) -> Lines:
+    if result.status == "interrupted":
+        yield "Interrupted. Say what to do instead, or to go on.", "yellow"
+    elif result.status == "conflict":
+        yield result.error or "", "red"
+        yield "In this conversation, just say so: your edits reach the agent with your next message.", ""
+    elif result.error:
+        yield result.error, "red"
+    yield from _outcome(result, applied, "/diff to see the changes, /apply to take them, /undo to drop the turn")
+    if result.steps:
+        yield spending(result), "dim"
+
+
+def spending(result: ev.Result) -> str:
+    tokens = f"{result.usage.input_tokens:,} tokens in, {result.usage.output_tokens:,} out"
+    return f"{count(result.steps, 'step')}, {tokens}" + (
+        "" if result.cost_usd is None else f", {dollars(result.cost_usd)}"
+    )
+
+
+def dollars(cost: float) -> str:
+    return f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}"
+
+
+def _outcome(result: ev.Result, applied: Container[str], next_step: str) -> Lines:
+    delivered = [path for path in result.changed_files if path in applied]
+    kept = [path for path in result.changed_files if path not in applied]
+    if delivered:
+        yield f"Changed {count(len(delivered), 'file')}: {some(delivered, 10)}", "green"
+    if result.branch:
+        yield f"Committed to the branch {result.branch}: {some(kept, 10)}", "green"
+    elif kept:
+        yield f"Kept in the session, not applied: {some(kept, 10)}", "yellow"
+        yield f"Next: {next_step}", ""
+    if result.replayed and result.status == "completed":
+        yield "No divergence from the recording.", "green"
+    if result.denials:
+        yield f"Denied: {some([f'{each.tool}({each.target})' for each in result.denials])}", "red"

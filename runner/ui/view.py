@@ -1,0 +1,200 @@
+"""A session's events on a terminal."""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+from collections.abc import Callable, Iterator, Sequence
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from agent_box.runner.approval import Answer, Approver, Question
+from agent_box.runner.model.types import ReasoningChunk, TextChunk
+from agent_box.runner.phrases import count, shorten, some
+from agent_box.runner.session import events as ev
+from agent_box.runner.session.record import Record
+from agent_box.runner.ui.activity import Activity
+from agent_box.runner.ui.changes import show_changes
+from agent_box.runner.ui.ending import Lines, run_ending
+from agent_box.runner.ui.markdown import MarkdownStream
+from agent_box.runner.ui.rows import Hanging, one_row, output_rows, status_line
+from agent_box.runner.ui.safe import on_one_line, stripped
+from agent_box.runner.ui.screen import Screen
+from agent_box.runner.workspace.tree import Change
+
+_FRAME_SECONDS = 0.08
+_RESULT_ROWS = 5
+_TARGET_CHARACTERS = 220
+
+
+class View:
+    """A subscriber, and an approver that clears the screen's live rows for the real one."""
+
+    def __init__(self, screen: Screen, approver: Approver | None = None) -> None:
+        self.screen, self._approver = screen, approver
+        self.applied: set[str] = set()  # in the latest turn
+        self._record: Record | None = None  # while at work
+        self._status: Callable[[], Sequence[str]] = tuple
+        self._activity = Activity()
+        self._words: MarkdownStream | None = None
+        self._reasoning = False
+        self._tool: str | None = None  # that is running
+        self._changes: list[Change] = []  # which go under its result
+        self._previewed: set[str] = set()  # paths whose diff a question has just shown
+
+    def __call__(self, event: ev.Event | ev.Live) -> None:
+        self._activity.take(event)
+        self._take(event)
+        if not self._record:
+            self.screen.draw()
+        elif isinstance(event, ev.CallStarted | ev.CallFinished | ev.TurnFinished):
+            self._draw()
+
+    async def approve(self, question: Question) -> Answer | None:
+        if not self._approver:
+            return None
+        if question.diff is not None:
+            self._previewed.add(question.target)
+        with self.screen.lent():
+            return await self._approver.approve(question)
+
+    @contextlib.contextmanager
+    def working(self, record: Record, status: Callable[[], Sequence[str]]) -> Iterator[None]:
+        self._record, self._status, self._activity = record, status, Activity()
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTSTP, self._suspend)
+        animation = loop.create_task(self._animate())
+        try:
+            yield
+        finally:
+            animation.cancel()
+            loop.remove_signal_handler(signal.SIGTSTP)
+            self._end_words()
+            self._record = None
+            self.screen.draw()
+
+    def summary(self, result: ev.Result) -> None:
+        self.tell(run_ending(result, self.applied))
+
+    def tell(self, lines: Lines) -> None:
+        self.screen.gap()
+        self.screen.print(*(Text(stripped(text), style) for text, style in lines))
+
+    def reply(self, text: str) -> None:
+        """One that is whole already."""
+        self._add_words(text, reasoning=False)
+        self._end_words()
+
+    def _take(self, event: ev.Event | ev.Live) -> None:
+        match event:
+            case ev.Streaming(chunk=TextChunk(text) | ReasoningChunk(text)) if text:
+                self._add_words(text, reasoning=isinstance(event.chunk, ReasoningChunk))
+            case ev.ModelReplied():
+                self._end_words()
+            case ev.StepFailed():
+                self._end_words()
+                if event.retry_in is not None:
+                    wait = f" in {event.retry_in:.1f} s" if event.retry_in else ""
+                    self._note(f"{event.error} Trying again{wait}.")
+            case ev.Notice():
+                self._note(event.text)
+            case ev.Preparing():
+                self.screen.add(Hanging("  ", Text(stripped(event.line).expandtabs(4), "dim")))
+            case ev.SetUpFinished():
+                how = "restored from its cache" if event.cached else "finished"
+                self.screen.add(Text(f"Set-up {how} in {event.seconds:.1f} s.", "dim"))
+            case ev.Compacted():
+                self.screen.gap()
+                self.screen.add(Text("The conversation so far was replaced by a summary.", "dim"))
+            case ev.Decided() if not event.allowed:
+                self._heading(Text("✗ ", "red"), event.tool, event.target)
+                self.screen.add(Hanging("  ", Text(on_one_line(f"Denied: {event.reason}."), "red")))
+            case ev.CallStarted():
+                self._start(event.tool, event.target)
+            case ev.CommandStarted():
+                self._start(event.who, event.command)
+            case ev.CallFinished():
+                self._finish(event.text, event.is_error)
+            case ev.CommandFinished():
+                self._finish(
+                    event.text + (f"\n[exit code {event.exit_code}]" if event.exit_code else ""), event.exit_code != 0
+                )
+            case ev.FilesChanged(who="agent" | "task"):
+                self._changes += (change for change in event.changes if change.path not in self._previewed)
+                if not self._tool:
+                    self._add_changes()
+            case ev.FilesChanged(who="user") if event.shared:
+                self.screen.add(Text(f"Took in your edits: {some([each.path for each in event.shared])}", "dim"))
+            case ev.Applied():
+                self.applied.update(change.path for change in event.changes)
+
+    def _note(self, text: str) -> None:
+        self.screen.add(Hanging(Text("! ", "yellow"), Text(stripped(text), "yellow")))
+
+    def _heading(self, mark: Text, tool: str, target: str) -> None:
+        shown = on_one_line(shorten(target.strip(), _TARGET_CHARACTERS)).expandtabs(1)
+        self.screen.gap()
+        self.screen.add(Hanging(mark, Text.assemble((on_one_line(tool), "bold"), " ", shown)))
+
+    def _start(self, tool: str, target: str) -> None:
+        self._tool = tool
+        self._heading(Text("● ", "cyan"), tool, target)
+
+    def _finish(self, text: str, failed: bool) -> None:
+        if self._tool == "read" and not failed:
+            self.screen.add(*output_rows(count(len(re.findall(r"(?m)^ *\d+\t", text)), "line"), 1))
+        elif self._tool in ("edit", "write") and self._changes and not failed:
+            pass  # the diff says it all
+        elif self._tool or not text.startswith("This call was denied"):
+            rows = output_rows(text, _RESULT_ROWS)
+            if failed and rows:
+                rows[-1].stylize("not dim red", len("  │ "))
+            self.screen.add(*rows)
+        self._add_changes()
+        self._tool = None
+        self._previewed.clear()
+
+    def _add_changes(self) -> None:
+        if record := self._record:
+            self.screen.add(*show_changes(record.store, self._changes, record.mask, brief=True))
+        self._changes = []
+
+    def _add_words(self, text: str, *, reasoning: bool) -> None:
+        if reasoning != self._reasoning:
+            self._end_words()
+        self._words = self._words or MarkdownStream("dim italic" if reasoning else "none")
+        self._reasoning = reasoning
+        self._words.add(text)
+
+    def _end_words(self) -> None:
+        if self._words:
+            self._add_blocks(self._words.finished(ended=True))
+        self._words = None
+
+    def _add_blocks(self, blocks: Sequence[RenderableType]) -> None:
+        for block in blocks:
+            self.screen.gap()
+            self.screen.add(block)
+
+    def _draw(self) -> None:
+        screen = self.screen
+        live = [row for line in self._activity.tail() for row in screen.rows(line)]
+        if self._words:
+            self._add_blocks(self._words.finished())
+            if screen.animated and (preview := self._words.preview(screen.console.height)):
+                screen.gap()
+                live += screen.rows(preview)
+        status = one_row("  ", (status_line(self._status(), screen.console.width - 3), "dim"))
+        screen.draw([*live, "", *screen.rows(self._activity.spinner()), *screen.rows(status)])
+
+    async def _animate(self) -> None:
+        while True:
+            self._draw()
+            await asyncio.sleep(_FRAME_SECONDS)
+
+    def _suspend(self) -> None:
+        """Ctrl-Z: the shell gets its cursor and echo back."""
+        self.screen.draw()
+        os.kill(os.getpid(), signal.SIGSTOP)
