@@ -63,6 +63,7 @@ class Client:
         if not reply.ok or "API-Version" not in reply.headers:
             raise SandboxError(f"{self.address} does not answer as Docker does; point DOCKER_HOST at a Docker engine.")
         self._api._version = reply.headers["API-Version"]  # type: ignore[attr-defined]
+        self.is_podman = "Libpod-API-Version" in reply.headers
 
     def close(self) -> None:
         for adapter in self._api.adapters.values():
@@ -169,10 +170,6 @@ class Client:
                     raise
                 self._api.wait(container, timeout=TIMEOUT, condition="removed")  # it is removing itself
 
-    def volumes(self, filters: Json) -> list[str]:
-        with self._errors():
-            return [each["Name"] for each in self._api.volumes(filters)["Volumes"] or []]
-
     def container_labels(self, filters: Json) -> list[Json]:
         with self._errors():
             return [each["Labels"] for each in self._api.containers(all=True, filters=filters)]
@@ -194,6 +191,11 @@ class Client:
         volumes = usage.get("Volumes") or (usage.get("VolumeUsage") or {}).get("Items") or []
         sizes = {each["Name"]: (each.get("UsageData") or {}).get("Size", -1) for each in volumes}
         return {name: size for name, size in sizes.items() if size >= 0}
+
+    def create_volume(self, name: str, labels: Json) -> None:
+        """One that exists is left as it is."""
+        with self._errors():
+            self._api.create_volume(name, labels=labels)
 
     def remove_volume(self, name: str) -> None:
         with self._errors(ignore=(NOT_FOUND,)):

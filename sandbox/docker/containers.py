@@ -50,14 +50,15 @@ class Containers:
         filters = {"label": [f"{key}={value}" for key, value in self._labels(session).items()]}
         for container in self._client.containers(filters):
             self._client.remove_container(container)
-        for volume in self._client.volumes(filters):
-            self._client.remove_volume(volume)
+        for volume, owner in self._volume_owners().items():
+            if owner == session:
+                self._client.remove_volume(volume)
 
     def volumes(self, *, sizes: bool) -> dict[str, Volumes]:
         filters = {"label": [f"{HOME_LABEL}={self._home}", SESSION_LABEL]}
         names: dict[str, list[str]] = {}
-        for name, labels in self._client.volume_labels(filters).items():
-            names.setdefault(labels[SESSION_LABEL], []).append(name)
+        for name, owner in self._volume_owners().items():
+            names.setdefault(owner, []).append(name)
         mounted = {labels[SESSION_LABEL] for labels in self._client.container_labels(filters)}
         measured: dict[str, int] = {}
         if sizes and names:
@@ -78,6 +79,11 @@ class Containers:
             for container in stale:
                 self._discard(container)
 
+    def _volume_owners(self) -> dict[str, str]:
+        """The session of each of this home's volumes. Asked for two labels, Podman lists volumes that have either."""
+        listed = self._client.volume_labels({"label": f"{HOME_LABEL}={self._home}"})
+        return {name: labels[SESSION_LABEL] for name, labels in listed.items() if SESSION_LABEL in labels}
+
     @contextmanager
     def _start_lock(self, mode: int) -> Iterator[None]:
         """Shared by every start in progress. So to its sole holder, any unstarted container is an orphan."""
@@ -90,6 +96,9 @@ class Containers:
             self._client.remove_container(container)
 
     def _create(self, name: str, spec: ContainerSpec) -> None:
+        if self._client.is_podman:  # which drops the labels of a volume that it makes for a mount
+            for path in VOLUMES:
+                self._client.create_volume(self._mount(spec, path)["Source"], self._labels(spec.session))
         try:
             self._client.create(name, self._config(spec, spec.caps.cpus))
         except Refusal as refusal:

@@ -23,8 +23,10 @@ def base(image, derive):
 
 
 def built(base):
-    filters = ["--filter", f"label=test={base}", "--filter", "label=agent-box.image", "--filter", "dangling=false"]
-    return docker("images", "--format", "{{.Repository}}:{{.Tag}}", *filters).split()
+    def names(label):
+        return set(docker("images", "--format", "{{.Repository}}:{{.Tag}}", "--filter", f"label={label}").split())
+
+    return (names(f"test={base}") & names("agent-box.image")) - {"<none>:<none>"}
 
 
 def test_a_dockerfile_is_built_once_and_completed(project, base):
