@@ -17,7 +17,7 @@ from agent_box.runner.guard.budget import OutOfTime
 from agent_box.runner.home import Home
 from agent_box.runner.manage.expiry import expire_volumes
 from agent_box.runner.model.registry import ModelSettings
-from agent_box.runner.model.types import AssistantMessage, Model
+from agent_box.runner.model.types import Model
 from agent_box.runner.opening import new_record, stored_record
 from agent_box.runner.plan import Plan, make_plan
 from agent_box.runner.run import Run
@@ -82,8 +82,7 @@ class Session:
     async def turn(self, prompt: str | None) -> ev.Result:
         """Answers one message or, with none, goes on with a turn that was cut short."""
         history = self.record.history
-        answered = not history.unanswered and isinstance(next(reversed(history.messages), None), AssistantMessage)
-        if prompt is None and (answered or not history.requests):
+        if prompt is None and (not history.requests or (history.answered and history.turn_completed)):
             raise UsageError(f"Session {self.id} has nothing left to answer; give a prompt.")
         if not any("steps" in layer.limits for layer in self.run.plan.loaded.layers):
             self.run.budget.renew_steps()  # the default guards against a runaway turn, not a long conversation

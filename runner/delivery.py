@@ -16,10 +16,10 @@ from agent_box.runner.session.stored import InUse, writing
 from agent_box.runner.session.timeline import Timeline
 from agent_box.runner.workspace.apply import plan_apply
 from agent_box.runner.workspace.journal import commit_plan, recover
-from agent_box.runner.workspace.merge import merge_changes, merge_entry
+from agent_box.runner.workspace.merge import give_way, merge_changes
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
-from agent_box.runner.workspace.tree import Change, Tree, advance, differences, reverse
+from agent_box.runner.workspace.tree import Change, Entry, Tree, advance, differences, reverse
 
 
 def apply(record: Record, source: Source, home: Home, denied: Callable[[str], bool]) -> None:
@@ -28,6 +28,7 @@ def apply(record: Record, source: Source, home: Home, denied: Callable[[str], bo
     if not pending:
         return
     session = record.history.session
+    require_resolved(record)
     plan = plan_apply(source, record.store, pending, denied=denied)
     if plan.conflicts:
         raise Conflict(
@@ -37,6 +38,14 @@ def apply(record: Record, source: Source, home: Home, denied: Callable[[str], bo
     _report_skipped(record, plan.skipped, "applied")
     if delivered := tuple(change for change in pending if change.path not in plan.skipped):
         _commit(record, source, home, ev.Applied(delivered, tuple(plan.writes)))
+
+
+def require_resolved(record: Record) -> None:
+    if marked := record.trees.unresolved():
+        raise Conflict(
+            f"The agent left conflict markers in {some(marked)}, so nothing was delivered; "
+            f'ask again with: agent-box resume {record.history.session} "Resolve the conflicts."'
+        )
 
 
 def undo(record: Record, locate: Callable[[], Source], home: Home, to: int | None) -> ev.Undone:
@@ -50,8 +59,10 @@ def undo(record: Record, locate: Callable[[], Source], home: Home, to: int | Non
         raise UsageError(f"There is no step {to}; give --to a number from 0 to {timeline.last}.")
     taken_back, applied, made_again = timeline.way_to(to)
     trees = record.trees
-    changes = _carry(record.store, [*_reversed(taken_back), *(event.changes for event in made_again)], trees.current)
-    shared = _without_markers(record.store, _carry(record.store, _reversed(applied), trees.shared), events)
+    shared = _without_markers(_carry(record.store, _reversed(applied), trees.shared), events)
+    advance(users := dict(trees.shared), shared)
+    batches = [*_reversed(taken_back), *(event.changes for event in made_again)]
+    changes = _carry(record.store, batches, trees.current, users)
     if not shared:
         answer_open_calls(record)  # not before: after a refusal, a resume can still find out what an open call did
         record.emit(undone := ev.Undone(to, changes))
@@ -110,30 +121,33 @@ def _reversed(events: Sequence[ev.FilesChanged]) -> list[Sequence[Change]]:
     return [reverse(event.changes) for event in reversed(events)]
 
 
-def _carry(store: Store, batches: Iterable[Sequence[Change]], tree: Tree) -> tuple[Change, ...]:
-    """Makes each batch of changes on `tree`, merging where the user's edits have come in between."""
+def _carry(
+    store: Store, batches: Iterable[Sequence[Change]], tree: Tree, users: Tree | None = None
+) -> tuple[Change, ...]:
+    """Makes each batch of changes on `tree`, merging where the user's edits have come in between.
+
+    A file that can't be merged is a `Conflict`, unless there is a tree of the `users` to take it from.
+    """
     result = dict(tree)
     for batch in _joined(batches):
         merged, conflicts = merge_changes(store, batch, result)
-        if conflicts:
+        if conflicts and users is None:
             raise _edited_since(conflicts)
         advance(result, merged)
+        for path in conflicts:
+            give_way(result, path, users or {})
     return tuple(differences(tree, result))
 
 
-def _without_markers(store: Store, changes: Sequence[Change], events: Sequence[ev.Event]) -> tuple[Change, ...]:
+def _without_markers(changes: Sequence[Change], events: Sequence[ev.Event]) -> tuple[Change, ...]:
     """Where the sandbox goes back to a conflict's markers, the working tree goes back to the user's side of it."""
-    targets = {change.path: change.after for change in changes}
+    users_side: dict[tuple[str, Entry | None], Entry | None] = {}
     for event in events:
-        if isinstance(event, ev.FilesChanged) and event.who == "user":
-            edits = {edit.path: edit for edit in event.shared}
-            for merged in event.changes:
-                edit = edits.get(merged.path)
-                if not (edit and merged.after and targets.get(merged.path) == merged.after):
-                    continue
-                if merge_entry(store, edit.before, merged.before, edit.after).conflict:
-                    targets[merged.path] = edit.after
-    return tuple(Change(c.path, c.before, targets[c.path]) for c in changes if c.before != targets[c.path])
+        if isinstance(event, ev.FilesChanged) and event.conflicts:
+            edits = {edit.path: edit.after for edit in event.shared}
+            users_side |= {(c.path, c.after): edits.get(c.path) for c in event.changes if c.path in event.conflicts}
+    result = (Change(c.path, c.before, users_side.get((c.path, c.after), c.after)) for c in changes)
+    return tuple(change for change in result if change.before != change.after)
 
 
 def _joined(batches: Iterable[Sequence[Change]]) -> list[list[Change]]:

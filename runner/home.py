@@ -16,7 +16,10 @@ class Home:
     @classmethod
     def find(cls) -> "Home":
         named = os.environ.get("AGENT_BOX_HOME")
-        return cls(Path(os.path.abspath(os.path.expanduser(named or platformdirs.user_state_dir("agent-box")))))
+        try:
+            return cls(Path(os.path.abspath(os.path.expanduser(named or platformdirs.user_state_dir("agent-box")))))
+        except RuntimeError:
+            raise UsageError("This user has no home folder; set HOME or AGENT_BOX_HOME.") from None
 
     def make(self, *parts: str) -> Path:
         """A folder in the home, which only this user can read: logs hold source code."""

@@ -8,11 +8,11 @@ from agent_box.runner.phrases import some
 from agent_box.runner.prompt.facts import tell
 from agent_box.runner.session import events as ev
 from agent_box.runner.session.record import Record
+from agent_box.runner.session.trees import CONFLICT_LABELS
 from agent_box.runner.workspace import gitseed
-from agent_box.runner.workspace.merge import merge_changes
-from agent_box.runner.workspace.paths import parents
+from agent_box.runner.workspace.merge import give_way, merge_changes
 from agent_box.runner.workspace.source import Snapshot, Source, snapshot
-from agent_box.runner.workspace.tree import Change, Tree, advance, differences, put
+from agent_box.runner.workspace.tree import Change, Tree, advance, differences
 
 _NAMED_FILES = 30
 
@@ -45,6 +45,9 @@ def take_in(record: Record, found: Found, policy: Policy) -> list[Change]:
             record.emit(
                 ev.Notice(f"Kept out of the sandbox, as untracked files that look like secrets: {some(files.withheld)}")
             )
+    if marked := trees.unresolved():
+        advice = "The user's changes conflict with yours in these files; resolve the conflict markers there"
+        tell(record, f"{advice}: {some(marked, _NAMED_FILES)}")
     rules = ev.IgnoreRulesSet(record.store.put(json.dumps(files.ignore, sort_keys=True).encode()), files.ignore_case)
     if rules != trees.ignore_event:
         record.emit(rules)
@@ -59,7 +62,8 @@ def _replaces(new: ev.GitSet, old: ev.GitSet | None, head: ev.HeadMoved | None) 
     """The sandbox's git follows the user's commits, unless that would lose the agent's own."""
     if old is None or not set(new.hidden) <= set(old.hidden):
         return True
-    moved = any(new.seed[key] != old.seed.get(key) for key in ("head", "branch"))
+    before = asdict(gitseed.GitSeed(**old.seed))
+    moved = any(value != before[key] for key, value in new.seed.items() if key not in ("tags", "shallow"))
     return moved and not (head and head.who == "agent")
 
 
@@ -67,36 +71,27 @@ def _merge_edits(record: Record, working_tree: Tree, policy: Policy) -> list[Cha
     trees = record.trees
     edits = differences(trees.shared, working_tree)
     result = dict(trees.deliverable(change.path for change in edits))
-    merged, conflicts = merge_changes(record.store, edits, result, ("agent", "user"))
+    merged, conflicts = merge_changes(record.store, edits, result, CONFLICT_LABELS)
     advance(result, merged)
     marked = sorted(set(conflicts).intersection(change.path for change in merged if change.before))
     overruled = sorted(set(conflicts).difference(marked))
     for path in overruled:
-        _give_way(result, path, working_tree)
+        give_way(result, path, working_tree)
     if policy.hides_anything:
         result = {path: entry for path, entry in result.items() if not policy.hides(path)}
     changes = differences(trees.current, result)
     if edits or changes:
-        record.emit(ev.FilesChanged(record.history.step, "user", tuple(changes), tuple(edits)))
-    if news := _describe([change.path for change in changes if not policy.hides(change.path)], marked, overruled):
+        record.emit(ev.FilesChanged(record.history.step, "user", tuple(changes), tuple(edits), tuple(marked)))
+    if news := _describe([change.path for change in changes if not policy.hides(change.path)], overruled):
         tell(record, news)
     if overruled:
         record.emit(ev.Notice(f"These could not be merged, so your version replaced the agent's: {some(overruled)}"))
     return changes
 
 
-def _give_way(tree: Tree, path: str, working_tree: Tree) -> None:
-    """Where markers can't show both sides, the user's wins: an apply must never take it away unasked."""
-    if path in working_tree:
-        for other in [*parents(path), *(other for other in tree if other.startswith(path + "/"))]:
-            tree.pop(other, None)
-    put(tree, path, working_tree.get(path))
-
-
-def _describe(changed: list[str], marked: list[str], overruled: list[str]) -> str:
+def _describe(changed: list[str], overruled: list[str]) -> str:
     sentences = {
         "The user has changed these files, so read them again before you edit them": changed,
-        "Their changes conflict with yours in these files; resolve the conflict markers there": marked,
         "Their version replaced yours of these files, which could not be merged": overruled,
     }
     return "\n".join(f"{words}: {some(paths, _NAMED_FILES)}" for words, paths in sentences.items() if paths)

@@ -124,7 +124,7 @@ def choose_model(settings: ModelSettings, config: UserConfig) -> Model:
 def _over(settings: Settings, kept: dict[str, Any]) -> Settings:
     if not kept:
         return settings
-    model = dict(kept.get("model", {}))
+    model = {name: kept.get("model", {}).get(name) for name in asdict(settings.model)}
     if settings.model.model and _provider(settings.model.model) != _provider(model.get("model") or ""):
         model.pop("base_url", None)  # another provider's key must not go there
     model |= {name: value for name, value in asdict(settings.model).items() if value is not None}

@@ -62,8 +62,12 @@ class Run:
     async def turn(self, prompt: str | None) -> ev.TurnFinished:
         """With no prompt, the agent goes on from where it was stopped."""
         async with self.budget.clock():
-            await self.prepare()
-            end = await self.work(prompt, self.plan.settings.check, self.plan.settings.attempts)
+            await self._prepare_for(prompt)
+            check, attempts = self.plan.settings.check, self.plan.settings.attempts
+            if prompt is not None or not self.record.history.answered:
+                end = await self.work(prompt, check, attempts)
+            else:  # it was stopped after its answer
+                end = await self.verify(check, self.repairs(attempts)) if check else ev.TurnFinished("completed")
         return await self.conclude(end)
 
     async def prepare(self) -> None:
@@ -207,6 +211,7 @@ class Run:
     async def _commit_to_branch(self) -> None:
         from agent_box.runner.branch.deliver import to_branch
 
+        delivery.require_resolved(self.record)
         name, previous = self._branch()
         delivering = to_branch(self.box.container, self.record, self.plan.source, self.plan.policy, name, previous)
         if commit := await delivering:
@@ -219,6 +224,14 @@ class Run:
             if commits := await agents_commits(self.box.container, self.record):
                 made = f"The agent made {count(commits, 'commit')}, which arrived only as changes to files"
                 self.record.emit(ev.Notice(f"{made}; --changes branch keeps commits."))
+
+    async def _prepare_for(self, prompt: str | None) -> None:
+        try:
+            await self.prepare()
+        except (SandboxError, asyncio.CancelledError):
+            if prompt and not self.record.history.unanswered:
+                self.record.emit(ev.MessageAdded(prompt, "user"))  # so that a resume can still answer it
+            raise
 
     async def _look(self) -> intake.Found:
         return await whole(asyncio.to_thread(intake.look, self.record, self.plan.source, self.plan.policy))

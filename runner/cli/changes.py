@@ -53,7 +53,11 @@ def apply(session: f.Id, repo: f.AnyRepo = None) -> None:
         policy = load_policy(PolicyRequest(source, mode="read-only"), home, recorded=layers).policy
         delivery.apply(record, source, home, policy.forbids)
         paths = sorted(record.tally.applied)
-    _say(f"Applied {count(len(paths), 'file')} to {source.folder}: {some(paths, 10)}" if paths else "Nothing to apply.")
+    _say(
+        f"Applied {count(len(paths), 'file')} of session {stored.id} to {source.folder}: {some(paths, 10)}"
+        if paths
+        else "Nothing to apply."
+    )
 
 
 def undo(
@@ -71,7 +75,10 @@ def undo(
     home = Home.find()
     with stored_record(home, session) as (record, stored):
         record.subscribers.append(_show_notices)
-        _say(describe_undo(delivery.undo(record, lambda: Source.locate(repo or stored.repo), home, to)))
+        _say(
+            f"{stored.id}: "
+            + describe_undo(delivery.undo(record, lambda: Source.locate(repo or stored.repo), home, to))
+        )
 
 
 def finish_interrupted_applies() -> None:

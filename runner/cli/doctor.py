@@ -28,6 +28,7 @@ _PROBES = {
     "no network": "mapfile routes < /proc/net/route; (( ${#routes[@]} <= 1 ))",
     "writable workspace": ": > /workspace/probe",
 }
+_CAPPED = "grep -qsx '[0-9]*' /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max"
 
 
 def run_doctor(image: str | None, model: str | None, base_url: str | None) -> int:
@@ -70,6 +71,8 @@ async def _probe(container: Container) -> None:
     if failed:
         raise SandboxError(f"A container failed these checks: {', '.join(failed)}; use an engine that enforces them.")
     _say("ok", "sandbox", ", ".join(_PROBES))
+    if (await container.run(_CAPPED, 30, Capture())).exit_code != 0:
+        _say("note", "caps", "The engine does not cap memory or processes; a rootless one needs cgroup v2 for that.")
 
 
 def _say(verdict: str, subject: str, text: str) -> None:

@@ -28,6 +28,9 @@ class Briefing:
         header = ev.HeaderSet(model.provider, model.name, system, tools, dict(model.settings), first)
         if header != old:
             record.emit(header)
+            if (tokens := record.history.header_bytes // BYTES_PER_TOKEN) > model.context_window * 0.6:
+                size = f"about {tokens:,} of the window's {model.context_window:,} tokens"
+                record.emit(ev.Notice(f"The system prompt and tools alone take {size}; check --context-window."))
         return header
 
     def start_turn(self, model: ModelInfo, tools: tuple[ToolSpec, ...], mode: Mode, branch: str | None) -> None:

@@ -21,7 +21,19 @@ def fitted(event: Given, policy: Policy, store: Store) -> Given:
             tree = {path: entry for path, entry in store.get_tree(event.tree).items() if not policy.hides(path)}
             return replace(event, tree=store.put_tree(tree))
         case ev.GitSet() if policy.hides_anything:
-            return ev.GitSet(asdict(replace(GitSeed(**event.seed), head=None, tags={}, shallow=[])), event.hidden)
+            return ev.GitSet(
+                asdict(
+                    replace(
+                        GitSeed(**event.seed),
+                        head=None,
+                        tags={},
+                        shallow=[],
+                        progress=GitSeed().progress,
+                        submodules={},
+                    )
+                ),
+                event.hidden,
+            )
     return event
 
 

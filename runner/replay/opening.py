@@ -61,6 +61,10 @@ def _planner(
     if not turns:
         raise UsageError("That session never got as far as a turn, so there is nothing to replay.")
     steps = {item.started.step: turn for turn in turns for item in turn.items if isinstance(item, recording.Step)}
+    last = [item for item in turns[-1].items if isinstance(item, recording.Step)][-1:]
+    if last and live_from == max(steps) + 1 and not last[0].answers:  # a fork of a turn that was cut short
+        turns[-1].items.append(recording.Step(ev.StepStarted(live_from)))
+        steps[live_from] = turns[-1]
     if live_from is not None and live_from not in steps:
         raise UsageError(f"There is no step {live_from}; give --live-from a number from 1 to {max(steps, default=1)}.")
     plans: dict[int, Plan] = {}

@@ -40,6 +40,10 @@ class Step:
     calls: list[Call] = field(default_factory=list)
     rest: Call = field(default_factory=Call)  # after the last result, such as what the turn's last scan found
 
+    @property
+    def answers(self) -> bool:
+        return isinstance(self.outcome, ev.ModelReplied) and not self.outcome.message.calls
+
 
 @dataclass
 class Command:

@@ -243,6 +243,7 @@ class FilesChanged:
     who: Who
     changes: tuple[Change, ...]
     shared: tuple[Change, ...] = ()  # for the user's edits: how the working tree had changed
+    conflicts: tuple[str, ...] = ()  # and the files in which that left conflict markers
     type: Literal["files_changed"] = "files_changed"
 
 

@@ -17,6 +17,8 @@ class History:
         self.session = ""
         self.header: ev.HeaderSet | None = None
         self.messages: list[Message] = []
+        self.turn_completed = True
+        self._answered = False
         self.step = self.jobs = self.commands = 0
         self.branches: dict[str, str] = {}  # the commit at which this session left each
         self.head: ev.HeadMoved | None = None
@@ -43,12 +45,15 @@ class History:
                 self.facts |= event.facts
                 if event.source == "user":
                     self.requests.append(event.text)
+                self._answered &= bool(event.facts)
+            case ev.TurnFinished():
+                self.turn_completed = event.status == "completed"
             case ev.StepStarted():
-                self.step = event.step
+                self.step, self.turn_completed = event.step, False
             case ev.ModelReplied():
                 self._measure(event.usage.input_tokens)
                 self._add(event.message)
-                self.unanswered = list(event.message.calls)
+                self.unanswered, self._answered = list(event.message.calls), not event.message.calls
             case ev.CommandStarted():
                 self.commands += 1
             case ev.JobStarted():
@@ -81,6 +86,11 @@ class History:
         """The next request's size, as far as possible by the model's own count."""
         counted, guessed = self._measured
         return counted + int((self.guessed_tokens - guessed) * self.density)
+
+    @property
+    def answered(self) -> bool:
+        """Whether the model has had the last word, apart from facts that were stated since."""
+        return self._answered
 
     @property
     def can_shrink(self) -> bool:

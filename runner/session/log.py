@@ -56,9 +56,9 @@ def read_log(path: Path) -> Iterator[Event]:
 
 def parse_log(lines: Iterable[bytes], name: str) -> Iterator[tuple[float, Event]]:
     """Each event with its time. Raises `UsageError`, naming the line, for anything but a torn write."""
-    started = False
+    started, open_calls = False, 0
     for number, line in enumerate(lines, 1):
-        if not line.endswith(b"\n") or line.endswith(TORN):
+        if not line.endswith(b"\n") or line.endswith(TORN) or line.isspace():
             continue
         try:
             fields = json.loads(line)
@@ -67,12 +67,22 @@ def parse_log(lines: Iterable[bytes], name: str) -> Iterator[tuple[float, Event]
             when, event = float(fields.get("time", 0)), parse_event(fields)
             if started == isinstance(event, SessionStarted):
                 raise ValueError("a log starts with its one session_started")
+            open_calls = _open_calls(open_calls, event)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
-            raise UsageError(f"{name}:{number} is damaged; restore that line, or remove the session.") from None
+            raise UsageError(
+                f"{name}:{number} is damaged, or follows a lost line; restore it, or remove the session."
+            ) from None
         started = True
         yield when, event
     if not started:
         raise UsageError(f"{name}:1 is damaged, since the log is empty; remove the session.")
+
+
+def _open_calls(before: int, event: Event) -> int:
+    """Raises ValueError where a line must have been lost, since a provider would refuse that history."""
+    if (event.type == "call_finished" and not before) or (event.type == "step_started" and before):
+        raise ValueError("calls and results don't pair up")
+    return len(event.message.calls) if event.type == "model_replied" else before - (event.type == "call_finished")
 
 
 def parse_event(fields: object) -> Event:

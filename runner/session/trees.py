@@ -1,6 +1,7 @@
 """The checkpoints, derived from the log and the store."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from typing import Self
 
@@ -8,6 +9,8 @@ from agent_box.runner.session import events as ev
 from agent_box.runner.workspace.merge import merge_changes, merge_entry
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Tree, advance, differences, put
+
+CONFLICT_LABELS = ("agent", "user")
 
 
 class Trees:
@@ -19,6 +22,7 @@ class Trees:
         self.current: Tree = {}  # the sandbox's files
         self.shared: Tree = {}  # what the sandbox and the working tree last had in common: the base of merges both ways
         self.step_changes: list[Change] = []
+        self._marked: set[str] = set()
         self.set_up = False  # whether what set-up changes has been logged
         self._by_products: dict[str, list[Change]] = {}  # changes in the sandbox that are not meant for the user
 
@@ -56,6 +60,12 @@ class Trees:
         """The agent's changes that have not reached the working tree."""
         return differences(self.shared, self.deliverable())
 
+    def unresolved(self) -> list[str]:
+        """The files that still hold the markers of a merge with the user's edits."""
+        marker = re.compile(rb"^<{7} %s\r?$" % CONFLICT_LABELS[0].encode(), re.MULTILINE)
+        entries = ((path, self.current.get(path)) for path in sorted(self._marked))
+        return [path for path, entry in entries if entry and marker.search(self._store.get(entry.digest))]
+
     def deliverable(self, paths: Iterable[str] | None = None) -> Tree:
         """The sandbox's files without the by-products in `paths`, or in all. One that the agent built on stays."""
         affected = self._by_products.keys() & paths if paths is not None else self._by_products.keys()
@@ -71,6 +81,7 @@ class Trees:
         if isinstance(event, ev.Undone) or event.who in ("agent", "task"):
             return
         if event.who == "user":  # the user's edit was merged with the file as it would be delivered
+            self._marked.update(event.conflicts)
             for change in event.shared:
                 self._by_products.pop(change.path, None)
             return

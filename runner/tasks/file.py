@@ -128,11 +128,11 @@ class _Checker:
         for key, template in templates.items():
             for text, _ in names(template):
                 self._check_path(number, key, text)
-        for key, command in (("run", step.run), ("check", step.check)):
+        for name, command in (("run", step.run), ("check", step.check)):
             for text, _ in names(command or ""):
                 if (root := re.split(r"[.\[]", text)[0]) in self._inputs or root in self._ids:
                     fix = f'use "${variable(root)}"' if root in self._inputs else "pass it through the step's `env`"
-                    raise self._document.error((*place, key), f"values are never pasted into a command; {fix}.")
+                    raise self._document.error((*place, name), f"values are never pasted into a command; {fix}.")
 
     def _check_kind(self, place: tuple[str, int], step: Step) -> None:
         if bool(step.run) == bool(step.agent):

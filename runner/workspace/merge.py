@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agent_box.runner.workspace.git import git, isolated
 from agent_box.runner.workspace.paths import folders_of, parents
 from agent_box.runner.workspace.store import Store
-from agent_box.runner.workspace.tree import Change, Entry
+from agent_box.runner.workspace.tree import Change, Entry, Tree, put
 
 _LABELS = ("ours", "theirs")
 _SNIFF_BYTES = 8000  # Git calls a file binary if it has a NUL this early.
@@ -92,3 +92,11 @@ def _merge_text(store: Store, sides: Mapping[str, Entry | None], labels: tuple[s
         # The exit code is the number of conflicts, up to 127.
         done = git(scratch, "merge-file", "--stdout", *names, *sides, ok=range(128), env=isolated(scratch))
     return done.stdout, done.returncode > 0
+
+
+def give_way(tree: Tree, path: str, working_tree: Tree) -> None:
+    """Where markers can't show both sides, the user's wins: an apply must never take it away unasked."""
+    if path in working_tree:
+        for other in [*parents(path), *(other for other in tree if other.startswith(path + "/"))]:
+            tree.pop(other, None)
+    put(tree, path, working_tree.get(path))

@@ -111,3 +111,26 @@ def test_undoing_a_resolved_conflict_gives_the_user_their_own_version_back(proje
     project.cli("undo", "last", "--to", 4).expect(0)
     project.cli("apply", "last").expect(0)
     assert project.read("f") == "both\n"
+
+
+def test_markers_are_never_delivered_and_undo_goes_back_past_them(project):
+    project.run(bash("echo agent > README.md"), flags=KEEP).expect(0)
+    project.write({"README.md": "user\n"})
+    for _ in range(2):
+        again = project.resume("last", flags=["--changes", "apply"]).expect(8, "conflict")
+        assert "conflict markers there: README.md" in again.server.requests[0].messages[-2]["content"]
+    project.cli("undo", "last", "--to", 0).expect(0)
+    assert project.resume("last", bash("cat README.md")).expect(0).server.results == ["user"]
+
+
+def test_a_turn_that_never_started_or_was_never_delivered_can_be_resumed(project):
+    project.env["DOCKER_HOST"] = f"unix://{project.folder}/absent.sock"
+    project.run(prompt="the-task").expect(7)
+    del project.env["DOCKER_HOST"]
+    limited = project.resume("last", bash("touch a"), prompt=None, flags=["--max-steps", 1]).expect(4)
+    assert "the-task" in limited.server.requests[0].text
+    fork = project.run(command=("replay", limited.session, "--live-from", 2), prompt=None).expect(0)
+    assert fork.result["changed_files"] == ["a"]
+    project.resume(limited.session, prompt=None, flags=["--check", "false", "--attempts", 1]).expect(1)
+    assert not project.resume(limited.session, prompt=None, flags=["--check", "true"]).expect(0).server.requests
+    assert project.has("a")
