@@ -81,7 +81,7 @@ class _Conversation:
             except (OSError, termios.error):  # the terminal has gone
                 self.ended_by = signal.SIGHUP
                 return
-            if message is None or (message and not await self._answer(message)):
+            if self.ended_by or message is None or (message and not await self._answer(message)):
                 return
 
     def part(self) -> None:

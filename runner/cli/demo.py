@@ -60,21 +60,25 @@ def _conclude(request: Request) -> ScriptedReply:
 
 
 def run_demo(image: str | None, output: Format) -> int:
-    print("This demo's model is scripted. The container, the tools and the merge back are real.", file=sys.stderr)
-    print(f"\n> {PROMPT}\n", file=sys.stderr)
+    front = Front(output, model=script())
+    _tell(front, "This demo's model is scripted. The container, the tools and the merge are real.", "dim")
+    _tell(front, f"> {PROMPT}", "bold")
     with tempfile.TemporaryDirectory(prefix="agent-box-demo-") as folder:
         for name, content in FILES.items():
             Path(folder, name).write_text(content)
-        settings = Settings(repo=Path(folder), mode="auto", image=image)
-        front = Front(output, model=script())
-        session = Session.create(settings, front.hooks)
+        session = Session.create(Settings(repo=Path(folder), mode="auto", image=image), front.hooks)
         code = asyncio.run(front.drive(session, lambda: session.turn(PROMPT), remove=True))
         fixed = Path(folder, "stats.py").read_text().splitlines()
     if code == 0:
-        diff = difflib.unified_diff(FILES["stats.py"].splitlines(), fixed, "stats.py", "stats.py", lineterm="")
-        print("\nWhat reached the working tree:\n", *diff, sep="\n", file=sys.stderr)
-        print(
-            '\nNext: set a provider\'s key and, in your own repo, try: agent-box run "fix the failing test"',
-            file=sys.stderr,
-        )
+        if not front.view:  # which has shown the diff
+            diff = difflib.unified_diff(FILES["stats.py"].splitlines(), fixed, "stats.py", "stats.py", lineterm="")
+            _tell(front, "\n".join(["\nWhat reached the working tree:\n", *diff]))
+        _tell(front, "Next: set a provider's key and, in your own repo, try: agent-box run")
     return code
+
+
+def _tell(front: Front, text: str, style: str = "") -> None:
+    if front.view:
+        front.view.tell([(text, style)])
+    else:
+        print(text, end="\n\n", file=sys.stderr)

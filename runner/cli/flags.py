@@ -29,10 +29,25 @@ class Format(StrEnum):
     JSONL = "jsonl"
 
 
+def examples(*lines: str) -> str:
+    """For the end of a command's help. The backspace keeps the lines from being joined."""
+    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+
+
+def complete_session(incomplete: str) -> list[str]:
+    from agent_box.runner.home import Home
+    from agent_box.runner.session.stored import session_ids
+
+    return [name for name in ("last", *session_ids(Home.find())) if name.startswith(incomplete)]
+
+
 _REPO = Option(metavar="DIR", help="A git repo, a folder inside one, or a plain folder.")
 Repo = Annotated[Path, _REPO]
 AnyRepo = Annotated[Path | None, _REPO]  # for commands that know one already
-Id = Annotated[str, Argument(metavar="ID", help="A session's id, a unique prefix of one, or `last`.")]
+Id = Annotated[
+    str,
+    Argument(metavar="ID", help="A session's id, a unique prefix of one, or `last`.", autocompletion=complete_session),
+]
 Image = Annotated[str | None, Option(metavar="NAME", help="The sandbox's image. Also AGENT_BOX_IMAGE.")]
 ModelName = Annotated[str | None, Option(metavar="PROVIDER/NAME", help="Default: the provider whose key is set.")]
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="The provider's address, ending in /v1 or its like.")]

@@ -38,7 +38,9 @@ class Front:
         self._progress = self.view or PlainProgress(sys.stderr, quiet=output is not Format.TEXT)
         approver = approver and (self.view or approver)
         lines = [JsonLines(sys.stdout)] if output is Format.JSONL else []
-        self.hooks = Hooks(model, approver, [*lines, self._progress], _confirm())
+        self.hooks = Hooks(
+            model, approver, [*lines, self._progress], self._confirm if os.isatty(0) and sys.stderr.isatty() else None
+        )
 
     async def drive(
         self,
@@ -84,6 +86,12 @@ class Front:
         finally:
             os._exit(128 + signal_number)
 
+    def _confirm(self, text: str) -> bool:
+        from agent_box.runner.ui.approval import confirm
+
+        with self.view.screen.lent() if self.view else contextlib.nullcontext():
+            return confirm(text)
+
     def _report(self, result: ev.Result) -> None:
         if self._output is Format.JSON:
             write_json(result.as_json(), sys.stdout)
@@ -127,14 +135,6 @@ def _view(approver: Approver | None) -> "View":
     from agent_box.runner.ui.view import View
 
     return View(Screen(sys.stderr), approver)
-
-
-def _confirm() -> Callable[[str], bool] | None:
-    if not (os.isatty(0) and sys.stderr.isatty()):
-        return None
-    from agent_box.runner.ui.approval import confirm
-
-    return confirm
 
 
 def terminal_approver(*, stdin_used: bool) -> Approver | None:

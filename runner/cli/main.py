@@ -22,6 +22,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     no_args_is_help=True,
+    epilog=f.examples(
+        "agent-box demo                         # needs no key",
+        "agent-box run                          # a conversation",
+        'agent-box run "fix the failing test"   # one task',
+        "agent-box undo last                    # take its changes back",
+        "agent-box run --help                   # flags and more examples",
+    ),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
@@ -44,7 +51,14 @@ def _root(
     finish_interrupted_applies()
 
 
-@app.command()
+@app.command(
+    epilog=f.examples(
+        "agent-box run --mode edit",
+        'agent-box run "fix the failing test" --mode auto --check "pytest -q"',
+        'agent-box run "add type hints" --changes branch --cost-budget 2',
+        "agent-box run - --mode read-only --output json < question.txt",
+    )
+)
 @f.with_run_flags
 def run(
     prompt: Annotated[list[str] | None, typer.Argument(help="The task, or - to read it from standard input.")] = None,
@@ -57,7 +71,7 @@ def run(
     raise typer.Exit(run_prompt(" ".join(prompt) if prompt else None, flags))
 
 
-@app.command()
+@app.command(epilog=f.examples("agent-box resume last", 'agent-box resume last "now add a test" --mode auto'))
 @f.with_run_flags
 def resume(
     session: f.Id,
@@ -71,10 +85,17 @@ def resume(
     raise typer.Exit(run_prompt(" ".join(prompt) if prompt else None, flags, session))
 
 
-@app.command()
+@app.command(
+    epilog=f.examples("agent-box replay last --strict", "agent-box replay last --policy new.yaml --live-from 4")
+)
 @f.with_run_flags
 def replay(
-    recording: Annotated[str, typer.Argument(metavar="ID|BUNDLE", help="A session, or a file from `export`.")],
+    recording: Annotated[
+        str,
+        typer.Argument(
+            metavar="ID|BUNDLE", help="A session, or a file from `export`.", autocompletion=f.complete_session
+        ),
+    ],
     strict: Annotated[bool, typer.Option("--strict", help="Diverge on any difference in output too.")] = False,
     live_from: Annotated[
         int | None, typer.Option(min=1, metavar="STEP", help="Let the model answer from here.")
@@ -88,7 +109,7 @@ def replay(
     raise typer.Exit(run_replay(recording, flags, strict, live_from))
 
 
-@app.command()
+@app.command(epilog=f.examples('agent-box task fix.yaml --input issue="login fails" --mode auto'))
 @f.with_run_flags
 def task(
     file: Annotated[Path, typer.Argument(help="A task file.")],

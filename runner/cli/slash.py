@@ -114,7 +114,10 @@ class Commands:
 
     async def _model(self, name: str) -> None:
         if name:
-            await self._session.switch(model=name)
+            try:
+                await self._session.switch(model=name)
+            except UsageError as error:
+                raise UsageError(str(error).replace("--model", "/model")) from None
         info = self._session.run.plan.model.info
         self._say(
             f"The model is {'now ' * bool(name)}{info.provider}/{info.name}."

@@ -10,8 +10,6 @@ Lines = Iterable[tuple[str, str]]
 
 def run_ending(result: ev.Result, applied: Container[str]) -> Lines:
     yield from _outcome(result, applied, f"agent-box diff {result.session}, then agent-box apply {result.session}")
-    if result.status == "interrupted":
-        yield f"Interrupted. To go on: agent-box resume {result.session}", "yellow"
     yield f"Session {result.session}: {result.status}, {spending(result)}", "dim"
     if result.error:
         yield f"agent-box: {result.error}", "red"
@@ -33,6 +31,8 @@ def turn_ending(result: ev.Result, applied: Container[str]) -> Lines:
 
 
 def spending(result: ev.Result) -> str:
+    if not (result.usage.input_tokens or result.usage.output_tokens or result.cost_usd):
+        return count(result.steps, "step")  # the model counted nothing
     tokens = f"{result.usage.input_tokens:,} tokens in, {result.usage.output_tokens:,} out"
     return f"{count(result.steps, 'step')}, {tokens}" + (
         "" if result.cost_usd is None else f", {dollars(result.cost_usd)}"

@@ -22,6 +22,11 @@ class _Heading(markdown.Heading):
         yield self.text
 
 
+class _Rule(markdown.HorizontalRule):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield Text("─" * min(options.max_width, 40), "dim")
+
+
 class _Code(markdown.CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         code = str(self.text).rstrip()
@@ -43,7 +48,7 @@ class _Table(markdown.TableElement):
 
 class _Block(markdown.Markdown):
     elements: ClassVar[dict[str, type[markdown.MarkdownElement]]] = markdown.Markdown.elements | {
-        "heading_open": _Heading, "fence": _Code, "code_block": _Code, "table_open": _Table,
+        "heading_open": _Heading, "fence": _Code, "code_block": _Code, "table_open": _Table, "hr": _Rule,
     }  # fmt: skip
 
     def __init__(self, source: str, parser: MarkdownIt) -> None:

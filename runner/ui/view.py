@@ -41,6 +41,7 @@ class View:
         self._words: MarkdownStream | None = None
         self._reasoning = False
         self._tool: str | None = None  # that is running
+        self._denied = False  # whether the reason for a refusal has been shown
         self._changes: list[Change] = []  # which go under its result
         self._previewed: set[str] = set()  # paths whose diff a question has just shown
 
@@ -97,6 +98,7 @@ class View:
                 self._end_words()
                 if event.retry_in is not None:
                     wait = f" in {event.retry_in:.1f} s" if event.retry_in else ""
+                    self.screen.gap()
                     self._note(f"{event.error} Trying again{wait}.")
             case ev.Notice():
                 self._note(event.text)
@@ -109,6 +111,7 @@ class View:
                 self.screen.gap()
                 self.screen.add(Text("The conversation so far was replaced by a summary.", "dim"))
             case ev.Decided() if not event.allowed:
+                self._denied = event.tool != "net"
                 self._heading(Text("✗ ", "red"), event.tool, event.target)
                 self.screen.add(Hanging("  ", Text(on_one_line(f"Denied: {event.reason}."), "red")))
             case ev.CallStarted():
@@ -147,13 +150,13 @@ class View:
             self.screen.add(*output_rows(count(len(re.findall(r"(?m)^ *\d+\t", text)), "line"), 1))
         elif self._tool in ("edit", "write") and self._changes and not failed:
             pass  # the diff says it all
-        elif self._tool or not text.startswith("This call was denied"):
+        elif self._tool or not self._denied:
             rows = output_rows(text, _RESULT_ROWS)
             if failed and rows:
                 rows[-1].stylize("not dim red", len("  │ "))
             self.screen.add(*rows)
         self._add_changes()
-        self._tool = None
+        self._tool, self._denied = None, False
         self._previewed.clear()
 
     def _add_changes(self) -> None:
@@ -191,8 +194,8 @@ class View:
 
     async def _animate(self) -> None:
         while True:
+            await asyncio.sleep(_FRAME_SECONDS)  # first, so that quick work flashes no spinner
             self._draw()
-            await asyncio.sleep(_FRAME_SECONDS)
 
     def _suspend(self) -> None:
         """Ctrl-Z: the shell gets its cursor and echo back."""
