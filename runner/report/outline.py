@@ -37,8 +37,13 @@ class Item:
 
     @property
     def marks(self) -> set[str]:
-        """What the filters go by."""
-        return {mark for event in self.events for mark in _marks(event)} | ({"undone"} if self.undone else set())
+        """What the filters go by. The error that tells the model of a denial is no failure."""
+        found, previous = {"undone"} if self.undone else set(), None
+        for event in self.events:
+            if not (isinstance(event, ev.CallFinished) and isinstance(previous, ev.Decided) and _stopped(previous)):
+                found.update(_marks(event))
+            previous = event
+        return found
 
     def every(self, kind: type[T]) -> list[T]:
         return [event for event in self.events if isinstance(event, kind)]
@@ -96,6 +101,11 @@ def _belongs(event: ev.Event, item: Item) -> bool:
     if isinstance(event, ev.FilesChanged) and item.step is not None:
         return event.who == "agent"
     return isinstance(event, _PARTS)
+
+
+def _stopped(decision: ev.Decided) -> bool:
+    """A command goes on without a host."""
+    return not decision.allowed and decision.tool != "net"
 
 
 def _is_empty(event: ev.Event) -> bool:

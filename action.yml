@@ -1,0 +1,128 @@
+name: agent-box
+description: Run a coding agent in a container, under the base branch's policy, and keep a bundle and a report.
+branding: {icon: box, color: blue}
+
+inputs:
+  prompt:
+    description: What the agent should do. Give this or `task`.
+  task:
+    description: A task file in the repo. Like the policy, it is read from the base.
+  inputs:
+    description: The task's inputs, as a JSON object.
+  model:
+    description: PROVIDER/NAME. By default, the provider whose key is in the step's `env`.
+  base-url:
+    description: The provider's address.
+  mode:
+    description: read-only, ask, edit or auto. By default, the policy's.
+  check:
+    description: A command that must pass in the sandbox for the run to complete.
+  attempts:
+    description: Turns in all, while the check fails.
+  changes:
+    description: apply (the default), keep or branch.
+  branch:
+    description: The local branch that gets the changes.
+  image:
+    description: The sandbox's image.
+  args:
+    description: More flags of `agent-box run`, quoted as in a shell. Never put outside text here.
+  repo:
+    description: The checkout's folder.
+    default: .
+  policy-ref:
+    description: A branch or tag of `origin`, or a full commit id. By default, a pull request's base, else the workflow's commit.
+  github-token:
+    description: Used only to fetch the policy's commit.
+    default: ${{ github.token }}
+  artifact-name:
+    description: By default, agent-box-SESSION.
+  retention-days:
+    description: How long to keep the artifact. By default, the repo's setting.
+
+outputs:
+  status:
+    description: The result's status, or `error` if the run gave no result.
+    value: ${{ steps.publish.outputs.status }}
+  exit-code:
+    description: The exit code of agent-box.
+    value: ${{ steps.publish.outputs.exit-code }}
+  session:
+    description: The session's id.
+    value: ${{ steps.publish.outputs.session }}
+  text:
+    description: The model's last reply. It is outside text, so pass it on through `env`.
+    value: ${{ steps.publish.outputs.text }}
+  error:
+    description: Why the run did not complete.
+    value: ${{ steps.publish.outputs.error }}
+  changed:
+    description: Whether the agent changed any file, as true or false.
+    value: ${{ steps.publish.outputs.changed }}
+  changed-files:
+    description: A JSON array of paths.
+    value: ${{ steps.publish.outputs.changed-files }}
+  branch:
+    description: The local branch that holds the changes, if one was made.
+    value: ${{ steps.publish.outputs.branch }}
+  commit:
+    description: That branch's commit.
+    value: ${{ steps.publish.outputs.commit }}
+  cost-usd:
+    description: The cost, if the model's price is known.
+    value: ${{ steps.publish.outputs.cost-usd }}
+  result-file:
+    description: The path of the whole result, as JSON.
+    value: ${{ steps.publish.outputs.result-file }}
+  summary-file:
+    description: The path of the summary, as Markdown that is safe to post.
+    value: ${{ steps.publish.outputs.summary-file }}
+  report-file:
+    description: The path of the HTML report.
+    value: ${{ steps.publish.outputs.report-file }}
+  bundle-file:
+    description: The path of the bundle.
+    value: ${{ steps.publish.outputs.bundle-file }}
+
+runs:
+  using: composite
+  steps:
+    - id: install
+      shell: bash
+      run: bash "$GITHUB_ACTION_PATH/action/install.sh"
+
+    # With exec, a cancellation's signal reaches the script. With -I, no file in the checkout can stand in for a module.
+    - id: run
+      shell: bash
+      run: exec "$ACTION_FOLDER/venv/bin/python" -I "$ACTION_FOLDER/run.py"
+      env:
+        ACTION_FOLDER: ${{ steps.install.outputs.folder }}
+        ACTION_PROMPT: ${{ inputs.prompt }}
+        ACTION_TASK: ${{ inputs.task }}
+        ACTION_INPUTS: ${{ inputs.inputs }}
+        ACTION_MODEL: ${{ inputs.model }}
+        ACTION_BASE_URL: ${{ inputs.base-url }}
+        ACTION_MODE: ${{ inputs.mode }}
+        ACTION_CHECK: ${{ inputs.check }}
+        ACTION_ATTEMPTS: ${{ inputs.attempts }}
+        ACTION_CHANGES: ${{ inputs.changes }}
+        ACTION_BRANCH: ${{ inputs.branch }}
+        ACTION_IMAGE: ${{ inputs.image }}
+        ACTION_ARGS: ${{ inputs.args }}
+        ACTION_REPO: ${{ inputs.repo }}
+        ACTION_POLICY_REF: ${{ inputs.policy-ref }}
+        ACTION_GITHUB_TOKEN: ${{ inputs.github-token }}
+
+    - id: publish
+      if: always() && steps.install.outcome == 'success'
+      shell: bash
+      run: exec "$ACTION_FOLDER/venv/bin/python" -I "$ACTION_FOLDER/publish.py"
+      env:
+        ACTION_FOLDER: ${{ steps.install.outputs.folder }}
+
+    - if: always() && steps.publish.outputs.session != ''
+      uses: actions/upload-artifact@v4
+      with:
+        name: ${{ inputs.artifact-name || format('agent-box-{0}', steps.publish.outputs.session) }}
+        path: ${{ steps.install.outputs.folder }}/artifact
+        retention-days: ${{ inputs.retention-days }}

@@ -1,0 +1,133 @@
+"""What the Action leaves, however its run ended: the artifact's files, the outputs and the job summary."""
+
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from agent_box.runner.home import Home
+from agent_box.runner.phrases import shorten
+from agent_box.runner.ui.safe import on_one_line, stripped
+
+# An output must fit in one environment variable, of 128 KiB, and the summary in a comment, of 65,536 characters.
+TEXT_CHARACTERS = 30_000
+LIST_BYTES = 100_000
+LISTED = 30
+WIDTH = 110
+
+
+def read_outcome(folder: Path) -> dict[str, Any]:
+    path = folder / "outcome.json"
+    known = json.loads(path.read_bytes()) if path.exists() else {}
+    if "status" not in known:
+        known |= {"status": "interrupted", "error": "The run was stopped before it gave a result."}
+    if known.get("session") and not Home.find().log(known["session"]).exists():  # its input was refused
+        del known["session"]
+    return known
+
+
+def keep(command: str, session: str, path: Path) -> str | None:
+    """Returns why the file could not be made."""
+    words = [str(Path(sys.executable).with_name("agent-box")), command, session, "-o", str(path)]
+    done = subprocess.run(words, capture_output=True, errors="replace")
+    return f"There is no {path.name}: {done.stderr.strip()[-1000:]}" if done.returncode else None
+
+
+def summary(result: dict[str, Any], problems: Sequence[str]) -> Iterator[str]:
+    """Outside text appears only inside fences, where it is neither markup, a link nor a mention."""
+    yield f"## agent-box: {result['status'].replace('_', ' ')}"
+    if usage := result.get("usage"):
+        facts = {
+            "Session": result["session"],
+            "Steps": f"{result['steps']:,}",
+            "Tokens in": f"{usage['input_tokens']:,}",
+            "Tokens out": f"{usage['output_tokens']:,}",
+            "Cost": "unknown" if result["cost_usd"] is None else f"${result['cost_usd']:.4f}",
+            "Check": {None: "none", 0: "passed"}.get(result.get("check"), "failed"),
+        }
+        yield "\n".join(f"| {' | '.join(row)} |" for row in (facts, ["---"] * len(facts), facts.values()))
+    sections = {
+        "Error": shorten(result.get("error") or "", 4000),
+        "Reply": shorten(result.get("text") or "", TEXT_CHARACTERS),
+        "Changed files": listed(result.get("changed_files", [])),
+        "Branch": result.get("branch") or "",
+        "Denials": listed(
+            [f"{each['tool']}({each['target']}): {each['reason']}" for each in result.get("denials", [])]
+        ),
+        "Not kept": "\n".join(problems),
+    }
+    yield from (f"### {heading}\n\n{fenced(text)}" for heading, text in sections.items() if text.strip())
+
+
+def listed(lines: Sequence[str]) -> str:
+    more = [f"… and {len(lines) - LISTED:,} more"] if len(lines) > LISTED else []
+    return "\n".join([*(shorten(on_one_line(line), 300) for line in lines[:LISTED]), *more])
+
+
+def fenced(text: str) -> str:
+    """Lines are wrapped, as a fence would not do it. That also bounds a run of backticks, and so the fence."""
+    lines = (
+        textwrap.fill(line, WIDTH, expand_tabs=False, break_on_hyphens=False) for line in stripped(text).split("\n")
+    )
+    body = "\n".join(lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    return f"{fence}text\n{body}\n{fence}"
+
+
+def outputs(result: dict[str, Any]) -> dict[str, object]:
+    files = list(result.get("changed_files", []))
+    while len(json.dumps(files)) > LIST_BYTES:
+        del files[len(files) * 9 // 10 :]
+    plain = ("status", "exit_code", "session", "branch", "commit", "cost_usd")
+    return {name.replace("_", "-"): result.get(name) for name in plain} | {
+        "text": shorten(result.get("text") or "", TEXT_CHARACTERS),
+        "error": shorten(result.get("error") or "", TEXT_CHARACTERS),
+        "changed": json.dumps(bool(result.get("changed_files"))),
+        "changed-files": json.dumps(files),
+    }
+
+
+def assignment(name: str, value: object) -> str:
+    """The delimiter is drawn after the value is known, so the value can't hold it."""
+    delimiter = secrets.token_hex(16)
+    return f"{name}<<{delimiter}\n{'' if value is None else stripped(str(value))}\n{delimiter}\n"
+
+
+def annotate(level: str, message: str) -> None:
+    line = on_one_line(shorten(message, 1000)).replace("%", "%25").replace("##[", "## [")
+    print(f"::{level} title=agent-box::{line}")
+
+
+def append(variable: str, text: str) -> None:
+    with open(os.environ[variable], "a", encoding="utf-8") as file:
+        file.write(text)
+
+
+def main() -> None:
+    folder = Path(os.environ["ACTION_FOLDER"])
+    (artifact := folder / "artifact").mkdir(exist_ok=True)
+    names = {"result": "result.json", "summary": "summary.md", "report": "report.html", "bundle": "session.bundle"}
+    paths = {kind: artifact / name for kind, name in names.items()}
+    result = read_outcome(folder)
+    commands = {"report": paths["report"], "export": paths["bundle"]} if result.get("session") else {}
+    problems = [why for command, path in commands.items() if (why := keep(command, result["session"], path))]
+    markdown = "\n\n".join(summary(result, problems)) + "\n"
+    paths["result"].write_text(json.dumps(result, indent=2) + "\n")
+    paths["summary"].write_text(markdown, encoding="utf-8")
+    values = outputs(result) | {f"{kind}-file": path if path.exists() else None for kind, path in paths.items()}
+    append("GITHUB_OUTPUT", "".join(assignment(name, value) for name, value in values.items()))
+    append("GITHUB_STEP_SUMMARY", markdown)
+    for problem in problems:
+        annotate("warning", problem)
+    if result["status"] != "completed":
+        annotate("error", result.get("error") or f"The run ended as {result['status']}.")
+
+
+if __name__ == "__main__":
+    main()
