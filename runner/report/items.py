@@ -90,7 +90,7 @@ class Rows:
             return "No reply was recorded"
         message = replies[0].message
         if not message.calls:
-            return self._quote.line(message.text.strip()).partition("\\n")[0] or "An empty reply"
+            return self._quote.line(" ".join(message.text.split())) or "An empty reply"
         call = message.calls[0]
         started = (each.target for each in item.every(ev.CallStarted) if each.call_id == call.id)
         target = next(started, None) or next(iter(_arguments(call).values()), "")
@@ -98,11 +98,15 @@ class Rows:
         return join([tag("b", self._quote.line(call.name)), " ", tag("code", self._quote.line(target)), more])
 
     def _body(self, item: Item) -> Iterator[str | None]:
-        calls = {call.id: call for reply in item.every(ev.ModelReplied) for call in reply.message.calls}
-        unseen = dict(calls)
+        unseen = {call.id: call for reply in item.every(ev.ModelReplied) for call in reply.message.calls}
+        in_call = False
         for event in item.events[:_EVENTS_IN_A_STEP]:
-            if isinstance(event, ev.CallStarted | ev.CallFinished) and (call := unseen.pop(event.call_id, None)):
+            call_id = getattr(event, "call_id", "")
+            if isinstance(event, ev.Decided) and not in_call:  # it names no call, but they run in order
+                call_id = next((each.id for each in unseen.values() if each.name == event.tool), "")
+            if call := unseen.pop(call_id, None):
                 yield self._call(call)
+            in_call = (in_call or call is not None) and not isinstance(event, ev.CallFinished)
             if not (isinstance(event, ev.Notice) and event is item.events[0] and len(event.text) < 60):
                 yield from self._event(event)
         if (rest := len(item.events) - _EVENTS_IN_A_STEP) > 0:
@@ -132,7 +136,8 @@ class Rows:
             case ev.CommandStarted():
                 yield tag("pre.call", "$ ", quote.exact(event.command))
             case ev.CallFinished():
-                yield tag("pre.bad" if event.is_error or event.exit_code else "pre", quote.output(event.text) or " ")
+                name = "pre.bad" if event.is_error or event.exit_code else "pre"
+                yield tag(name, quote.output(event.text)) if event.text else tag("p.dim.small", "No output")
             case ev.CommandFinished():
                 yield event.text and tag("pre" if event.exit_code == 0 else "pre.bad", quote.output(event.text))
                 yield tag("p.small", "Stopped" if event.exit_code is None else f"Exit code {event.exit_code}")
