@@ -1,0 +1,120 @@
+"""Every policy, task, config, command and link in the docs and the examples is checked against the product."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+from agent_box.policies.documents import read_document, validate
+from agent_box.runner.cli.main import app
+from agent_box.runner.config.schemas import UserFile
+from agent_box.runner.tasks.file import read_task
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(path for path in ROOT.glob("examples/**/*") if path.suffix in (".yaml", ".yml", ".py", ".md"))
+ORGANISATIONS_KEYS = {"max_mode", "models", "audit_log"}
+USERS_KEYS = set(UserFile.model_fields) - {
+    "version",
+    "extends",
+    "mode",
+    "allow",
+    "ask",
+    "deny",
+    "sandbox",
+    "limits",
+    "mcp",
+    "examples",
+}
+
+
+def name(path):
+    return str(path.relative_to(ROOT))
+
+
+def blocks(language):
+    for page in PAGES:
+        for found in re.finditer(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
+            yield f"{name(page)}:{page.read_text().count(chr(10), 0, found.start()) + 1}", found[1]
+
+
+def documents():
+    files = [(name(path), path.read_text()) for path in EXAMPLES if path.suffix in (".yaml", ".yml")]
+    return [pytest.param(text, id=place) for place, text in (*blocks("yaml"), *files)]
+
+
+def commands():
+    texts = [*blocks("sh"), *blocks("yaml"), *((name(path), path.read_text()) for path in EXAMPLES)]
+    for place, text in texts:
+        for line in re.findall(r"^[\s#$-]*(agent-box [a-z].*)", text.replace("\\\n", " "), re.MULTILINE):
+            yield pytest.param(line, id=f"{place} {line[:40]}")
+
+
+@pytest.mark.parametrize("text", documents())
+def test_yaml_is_what_it_looks_like(text, tmp_path, monkeypatch):
+    data = yaml.safe_load(text)
+    if isinstance(data, list) or "jobs" in data or "script:" in text or "uses:" in text:
+        declared = yaml.safe_load((ROOT / "action.yml").read_text())["inputs"]
+        assert set(action_inputs(data)) <= set(declared)
+    elif "steps" in data:
+        assert read_task(text.encode(), "task").steps
+    elif USERS_KEYS & set(data):
+        assert validate(read_document(text.encode(), "config"), UserFile).config()
+    else:
+        (path := tmp_path / "policy.yaml").write_text(text)
+        monkeypatch.setenv("AGENT_BOX_HOME", str(tmp_path / "state"))
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+        own = bool(ORGANISATIONS_KEYS & set(data))
+        monkeypatch.setenv("AGENT_BOX_SYSTEM_POLICY", str(path) if own else "")
+        flags = [] if own else ["--policy", str(path)]
+        assert app(["policy", "check", "--repo", str(tmp_path), *flags], standalone_mode=False) == 0
+
+
+def action_inputs(value):
+    """The names under `with` of each step that uses our Action."""
+    if isinstance(value, dict) and "agent-box" in str(value.get("uses")):
+        yield from value.get("with", {})
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from action_inputs(part)
+
+
+@pytest.mark.parametrize("line", list(commands()))
+def test_a_command_parses(line):
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    words = []
+    for word in list(lexer)[1:]:
+        if re.fullmatch(r"[|&;<>]+", word):
+            break
+        words.append(word)
+    command = typer.main.get_command(app)
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    context = command.make_context(command.name, words)
+    assert not context.args
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_links_lead_somewhere_and_flags_exist(page):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+    known = typer.main.get_command(app).commands
+    for command, rest in re.findall(r"`agent-box ([a-z]+)([^`]*)`", text):
+        flags = {
+            flag
+            for each in (known[command], *getattr(known[command], "commands", {}).values())
+            for parameter in each.params
+            for flag in parameter.opts
+        }
+        assert set(re.findall(r"(?<!\S)--[a-z-]+", rest)) <= {*flags, "--help"}
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
