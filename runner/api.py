@@ -191,7 +191,7 @@ class Session:
 
     def _finish(self, end: ev.TurnFinished) -> None:
         try:
-            if self.run.box.filled:  # or else a later resume can still find out what an open call did
+            if self.run.box.filled or not self.record.history.running:  # or a resume can still find out what it did
                 answer_open_calls(self.record)
             self.record.emit(end)
         except OSError:  # the disk is full; the log reads as one whose runner was killed, which resume repairs

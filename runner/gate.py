@@ -30,16 +30,19 @@ _UNKNOWN = "The container stopped during this call, so its outcome is unknown. C
 
 
 class Gate:
-    def __init__(self, record: Record, box: Box, rulings: Rulings, tools: Registry, masker: Masker) -> None:
+    def __init__(
+        self, record: Record, box: Box, rulings: Rulings, tools: Registry, masker: Masker, network: NetworkJudge
+    ) -> None:
         self._record, self._box, self._rulings, self._tools, self._masker = record, box, rulings, tools, masker
-        self._notes: list[str] = []  # for the model, with the next result
+        self._notes = network.notes
         self._effects = Effects(record, box, rulings, self._notes)
-        self.network = NetworkJudge(record, rulings, self._notes)
+        self.network = network
         self._noticed: set[str] = set()
         self._edited: str | None = None  # the path that the current call was allowed to change
 
     async def handle(self, call: ToolCall, number: int, budget: int) -> str:
         """Logs and returns the result of the step's call `number`, in at most `budget` bytes."""
+        await self._box.ready()
         step, cap = self._record.history.step, self._rulings.policy.limits.output_file_bytes
         capture = Capture(f"{OUTPUTS}/step{step}-{number}.txt", bounds.capture_room(budget), cap)
         self.network.next_call()
@@ -67,6 +70,7 @@ class Gate:
         """The caller vouches for it, so only path and network rules apply. A check leaves no changes."""
         capture = Capture(started.output, bounds.capture_room(budget), self._rulings.policy.limits.output_file_bytes)
         self.network.next_call()
+        await self._box.ready()
         if self._box.container.death:
             await self._restart()
         self._record.emit(started)
@@ -85,6 +89,7 @@ class Gate:
         self, *, scan: bool = False, approved: Collection[str] = (), may_ask: bool = True, who: ev.Who = "agent"
     ) -> bool:
         """Returns whether anything was rolled back."""
+        await self._box.ready()
         while True:
             try:
                 return await self._effects.checkpoint(scan=scan, approved=approved, may_ask=may_ask, who=who)
@@ -128,11 +133,11 @@ class Gate:
         """The outcome's body, masked, and saved to a managed file if it doesn't fit and has none yet."""
         output = bounds.as_output(outcome.body) if isinstance(outcome.body, str) else outcome.body
         head = self._masker.part(output.head, cut_after=bool(output.tail))
-        masked = output.model_copy(update={"head": head, "tail": self._masker.part(output.tail, cut_before=True)})
+        masked = output._replace(head=head, tail=self._masker.part(output.tail, cut_before=True))
         if not (output.saved or output.tail or outcome.repeatable or bounds.fits(masked, budget)):
             with contextlib.suppress(GuestError, SandboxDied):
                 await self._box.container.write(capture.path, output.head)
-                return masked.model_copy(update={"saved": True})
+                return masked._replace(saved=True)
         return masked
 
     async def _run_command(

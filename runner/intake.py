@@ -1,7 +1,9 @@
 """The way from the working tree to the checkpoints: at the start, and again before every turn."""
 
+import asyncio
 import json
 from dataclasses import asdict, dataclass
+from functools import partial
 
 from agent_box.policies.policy import Policy
 from agent_box.runner.phrases import some
@@ -9,6 +11,7 @@ from agent_box.runner.prompt.facts import tell
 from agent_box.runner.session import events as ev
 from agent_box.runner.session.record import Record
 from agent_box.runner.session.trees import CONFLICT_LABELS
+from agent_box.runner.tasking import beside, whole
 from agent_box.runner.workspace import gitseed
 from agent_box.runner.workspace.merge import give_way, merge_changes
 from agent_box.runner.workspace.source import Snapshot, Source, snapshot
@@ -23,12 +26,15 @@ class Found:
     git: gitseed.GitSeed
 
 
-def look(record: Record, source: Source, policy: Policy) -> Found:
-    """Reads the working tree into the store. It logs nothing, so it can run in a thread."""
-    hides = policy.hides_anything
-    keep, include = record.trees.shared.keys(), policy.sandbox.include
-    files = snapshot(source, record.store, keep=keep, hidden=policy.hides if hides else None, include=include)
-    return Found(files, gitseed.describe(source, synthetic=hides))  # history would give a hidden file away
+async def look(record: Record, source: Source, policy: Policy) -> Found:
+    """Reads the working tree into the store, and logs nothing."""
+    hides, keep, include = policy.hides_anything, record.trees.shared.keys(), policy.sandbox.include
+    reading = partial(
+        snapshot, source, record.store, keep=keep, hidden=policy.hides if hides else None, include=include
+    )
+    describing = partial(gitseed.describe, source, synthetic=hides)  # history would give a hidden file away
+    async with beside(whole(asyncio.to_thread(describing))) as git:
+        return Found(await whole(asyncio.to_thread(reading)), await git)
 
 
 def take_in(record: Record, found: Found, policy: Policy) -> list[Change]:

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
 from agent_box.runner import delivery, intake
 from agent_box.runner.approval import Approver
 from agent_box.runner.box.box import Box
-from agent_box.runner.gate import Gate
 from agent_box.runner.guard.budget import Budget
+from agent_box.runner.guard.network import NetworkJudge
 from agent_box.runner.guard.rulings import Rulings
 from agent_box.runner.home import Home
 from agent_box.runner.loop import run_turn
@@ -23,12 +24,14 @@ from agent_box.runner.session import events as ev
 from agent_box.runner.session.record import Record
 from agent_box.runner.session.repair import answer_open_calls
 from agent_box.runner.steps import Steps
-from agent_box.runner.tasking import whole
+from agent_box.runner.tasking import beside
 from agent_box.runner.tools.bounds import StepBudget
-from agent_box.runner.tools.jobs import Jobs
-from agent_box.runner.tools.registry import Registry, built_in
 from agent_box.sandbox.engine import OUTPUTS, Engine
 from agent_box.sandbox.errors import SandboxError
+
+if TYPE_CHECKING:
+    from agent_box.runner.gate import Gate
+    from agent_box.runner.tools.registry import Registry
 
 ATTEMPTS = 3
 COMMAND_SECONDS = 3600
@@ -50,14 +53,27 @@ class Run:
     ) -> None:
         self.record, self.plan, self._home = record, plan, home
         self.box = Box(engine, record, plan.source, plan.box)
-        self.tools = Registry(built_in(Jobs(record)), plan.policy)
         self.rulings = Rulings(record, plan.policy, approver, save_rules)
-        self.gate = Gate(record, self.box, self.rulings, self.tools, plan.masker)
-        self.box.judge = self.gate.network
+        self.box.judge = self._network = NetworkJudge(record, self.rulings)
         self.steps = Steps(record, plan.model, plan.summariser, plan.settings.max_retries)
         self.budget = Budget(plan.policy.limits, record.tally)
         self.check_env: Mapping[str, str] = {}  # a task's inputs
         self.briefing = Briefing(record, plan.sections)
+
+    # These two bring in pydantic, so they are made when first needed: by then the container is on its way.
+
+    @cached_property
+    def tools(self) -> "Registry":
+        from agent_box.runner.tools.jobs import Jobs
+        from agent_box.runner.tools.registry import Registry, built_in
+
+        return Registry(built_in(Jobs(self.record)), self.plan.policy)
+
+    @cached_property
+    def gate(self) -> "Gate":
+        from agent_box.runner.gate import Gate
+
+        return Gate(self.record, self.box, self.rulings, self.tools, self.plan.masker, self._network)
 
     async def turn(self, prompt: str | None) -> ev.TurnFinished:
         """With no prompt, the agent goes on from where it was stopped."""
@@ -77,15 +93,21 @@ class Run:
             from agent_box.runner.branch.deliver import check_branch
 
             check_branch(self.plan.source, *self._branch())
+        await box.ready()
+        if not record.trees.opened:
+            return await box.start(self._open_workspace())
         if box.filled:
             await self.gate.checkpoint()  # of what background processes did meanwhile
             found = await self._look()
         else:
-            found = await self._look_while_launching()
+            async with beside(box.launch()) as launching:
+                found = await self._look()
+                await launching
             if record.history.running:  # the runner died during a call, whose work is in the volume
                 await box.fill(keep_changes=True)
                 await self.gate.checkpoint(scan=True)
-            answer_open_calls(record)
+        answer_open_calls(record)
+        if not box.filled:
             box.note_if_rebuilt()
         await box.catch_up(intake.take_in(record, found, self.plan.policy))
 
@@ -141,6 +163,7 @@ class Run:
         return ev.TurnFinished("completed")
 
     async def undo(self, to: int | None) -> ev.Undone:
+        await self.box.ready()
         if self.box.filled:
             await self.gate.checkpoint()
         undone = delivery.undo(self.record, lambda: self.plan.source, self._home, to)
@@ -195,7 +218,7 @@ class Run:
     async def close(self) -> None:
         try:
             with contextlib.suppress(SandboxError):  # an engine that can't be reached has lost the container too
-                await self.box.close()
+                await self.box.shut()
         finally:
             await self.close_models()
 
@@ -233,15 +256,8 @@ class Run:
                 self.record.emit(ev.MessageAdded(prompt, "user"))  # so that a resume can still answer it
             raise
 
-    async def _look(self) -> intake.Found:
-        return await whole(asyncio.to_thread(intake.look, self.record, self.plan.source, self.plan.policy))
+    async def _open_workspace(self) -> None:
+        intake.take_in(self.record, await self._look(), self.plan.policy)
 
-    async def _look_while_launching(self) -> intake.Found:
-        launching = asyncio.create_task(self.box.launch())
-        try:
-            found = await self._look()
-            await launching
-        finally:
-            launching.cancel()
-            await asyncio.gather(launching, return_exceptions=True)
-        return found
+    async def _look(self) -> intake.Found:
+        return await intake.look(self.record, self.plan.source, self.plan.policy)

@@ -1,38 +1,35 @@
-"""The shapes that the guest's answers must have."""
+"""The shapes that the guest's answers must have.
 
-from typing import Annotated
+They are checked here and not by pydantic, so that a container can be starting while that is being imported.
+"""
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+import re
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
-
-def _from_latin_1(value: object) -> object:
-    return value.encode("latin-1") if isinstance(value, str) else value
-
-
-Raw = Annotated[bytes, BeforeValidator(_from_latin_1)]
+A = TypeVar("A")
 
 
-class Answer(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+class Done(NamedTuple):
+    pass
 
 
-class Hello(Answer):
+class Hello(NamedTuple):
     missing: list[str]
     filled: str  # what the marker holds
     set_up: str  # likewise
     empty: bool
 
 
-class Output(Answer):
-    head: Raw  # all of it, unless there is a tail
-    tail: Raw
+class Output(NamedTuple):
+    head: bytes  # all of it, unless there is a tail
+    tail: bytes
     size: int
     lines: int | None
     saved: bool  # whether a managed file holds it
     stopped: str  # why the command was stopped for its output: "cap", or the disk's error
 
 
-class Finished(Answer):
+class Finished(NamedTuple):
     output: Output
     exit_code: int | None  # None if the guest stopped it
     timed_out: bool
@@ -41,27 +38,50 @@ class Finished(Answer):
     killed_strays: bool = False  # what earlier commands left running was killed, to make room for this one
 
 
-class Head(Answer):
-    branch: str = Field(max_length=255)
-    commit: str = Field(pattern="^([0-9a-f]{40,64})?$")
+class Head(NamedTuple):
+    branch: str
+    commit: str
 
 
-class Scrubbed(Answer):
+class Scrubbed(NamedTuple):
     paths: list[str]
 
 
-class Page(Answer):
+class Page(NamedTuple):
     text: str
 
 
-class Resolved(Answer):
+class Resolved(NamedTuple):
     path: str
 
 
-class Written(Answer):
+class Written(NamedTuple):
     existed: bool
 
 
-class Edited(Answer):
-    count: int
+class Edited(NamedTuple):
+    replaced: int
     line: int
+
+
+def parse(shape: type[A], value: object) -> A:
+    """Raises ValueError unless `value`, from JSON, has that shape."""
+    answer: A = _convert(shape, value)
+    if isinstance(answer, Head) and not (
+        len(answer.branch) <= 255 and re.fullmatch("([0-9a-f]{40,64})?", answer.commit)
+    ):
+        raise ValueError("not a git HEAD")
+    return answer
+
+
+def _convert(shape: Any, value: object) -> Any:
+    if type(value) is shape or (get_origin(shape) is not list and type(value) in get_args(shape)):
+        return value
+    if shape is bytes and isinstance(value, str):
+        return value.encode("latin-1")
+    if get_origin(shape) is list and isinstance(value, list):
+        return [_convert(get_args(shape)[0], item) for item in value]
+    if hasattr(shape, "_fields") and isinstance(value, dict):
+        fields = shape._field_defaults | value
+        return shape(*(_convert(kind, fields.get(name)) for name, kind in shape.__annotations__.items()))
+    raise ValueError(f"not {shape}")

@@ -6,15 +6,13 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Self, TypeVar
 
-from pydantic import ValidationError
-
 from agent_box.sandbox import answers, boot, environment
 from agent_box.sandbox.channel import Channel, Stream
 from agent_box.sandbox.engine import HOME, OUTPUTS, WORKSPACE, Caps, ContainerSpec, Engine, ImageSpec, Progress
 from agent_box.sandbox.errors import GuestError, MissingPrograms, SandboxDied, SandboxError
 from agent_box.sandbox.guest import frames
 
-A = TypeVar("A", bound=answers.Answer)
+A = TypeVar("A")
 File = tuple[str, str, Iterable[bytes]]  # path, one of frames.KINDS, content
 
 # Written last when a workspace is filled. Without it, files that are absent were lost, not deleted.
@@ -161,7 +159,7 @@ class Container:
 
     async def track(self, tracking: Tracking, files: Mapping[str, tuple[str, str, int]] | None) -> None:
         """Says which files `changes` reports and, with `files`, what to compare them with."""
-        await self._ask("track", answers.Answer, files=files, **vars(tracking))
+        await self._ask("track", answers.Done, files=files, **vars(tracking))
 
     async def put(self, files: Iterable[File], *, tracked: bool = True) -> None:
         """Writes and deletes files in the workspace. `changes` won't report these back."""
@@ -224,8 +222,8 @@ class Container:
 
     async def _answer(self, stream: Stream, shape: type[A]) -> A:
         try:
-            return shape.model_validate(await stream.result())
-        except ValidationError:
+            return answers.parse(shape, await stream.result())
+        except ValueError:
             raise self._channel.fail("its guest gave a malformed answer") from None
 
     @contextlib.asynccontextmanager
@@ -240,10 +238,12 @@ class Container:
                 watchdog.cancel()
 
 
-async def launch(engine: Engine, session: str, spec: ImageSpec, options: Options, progress: Progress) -> Container:
+async def launch(
+    engine: Engine, session: str, spec: ImageSpec, options: Options, progress: Progress, image: str | None = None
+) -> Container:
     """Tries the image as it is, which is quicker than asking what it holds, and adds what turns out to be missing."""
     try:
-        return await Container.start(engine, session, await engine.image(spec, progress), options)
+        return await Container.start(engine, session, image or await engine.image(spec, progress), options)
     except MissingPrograms:
         return await Container.start(engine, session, await engine.image(spec, progress, complete=True), options)
 

@@ -1,14 +1,16 @@
 """A session's sandbox: a container that is started, filled from the checkpoints, and replaced if it dies."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from agent_box.runner.box import git, transfer
+from agent_box.runner.box import git, proven, transfer
 from agent_box.runner.prompt.facts import tell
 from agent_box.runner.session import events as ev
 from agent_box.runner.session.record import Record
-from agent_box.runner.tasking import whole
+from agent_box.runner.tasking import beside, whole
+from agent_box.runner.workspace.gitseed import GitFiles
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.tree import Change, Tree, advance, differences, reverse
 from agent_box.sandbox.container import Container, Options, Tracking, launch
@@ -46,14 +48,64 @@ class Box:
         self._egress: Egress | None = None
         self._made_from: tuple[ev.GitSet | None, ev.IgnoreRulesSet | None] = (None, None)
         self._deaths = 0
+        self._starting: asyncio.Task[None] | None = None
+        self._proven = asyncio.Event()  # set once the image is one that has started like this before
         self._rebuild = bool(spec.set_up and spec.set_up.rebuild)
 
     async def launch(self) -> None:
         """Starts a container. This needs no files, so it can go on while the host reads them."""
         await self.close()
         session, options = self._record.history.session, replace(self._spec.options, read_only=False)
-        self.container = await launch(self._engine, session, self._spec.image, options, self._progress)
+        image = await self._engine.image(self._spec.image, self._progress)
+        proof = proven.marker(await self._engine.image_id(image), options.caps)
+        if proof.exists():
+            # Later, so that the engine gets its request before the caller's own work takes the processor.
+            asyncio.get_running_loop().call_later(0.01, self._proven.set)
+        self.container = await launch(self._engine, session, self._spec.image, options, self._progress, image)
         self.launched = True
+        if self.container.image == image:
+            proven.note(proof)
+
+    async def start(self, opened: Awaitable[object]) -> None:
+        """Starts a new session's sandbox, once `opened` has logged its files.
+
+        Where nothing is likely to go wrong it returns early, so that the rest goes on while the model thinks; `ready`
+        waits for it. Otherwise a failed build or set-up must be found before any token is spent.
+        """
+        logged = asyncio.Event()
+
+        async def work() -> None:
+            await self.launch()
+            await logged.wait()
+            await self.catch_up([])
+
+        self._starting = starting = asyncio.create_task(work())
+        try:
+            await opened
+        except BaseException:
+            await self.shut()
+            raise
+        logged.set()
+        if not self._spec.set_up:
+            async with beside(self._proven.wait()) as proven_image:
+                either: list[asyncio.Future[Any]] = [starting, proven_image]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if starting.done() or self._spec.set_up:
+            await self.ready()
+
+    async def ready(self) -> None:
+        if starting := self._starting:
+            await asyncio.wait([starting])  # a cancelled turn leaves it going, for the next
+            self._starting = None
+            starting.result()
+
+    async def shut(self) -> None:
+        """Closes it for good, even while it is starting."""
+        if starting := self._starting:
+            self._starting = None
+            starting.cancel()
+            await asyncio.gather(starting, return_exceptions=True)
+        await self.close()
 
     async def fill(self, *, keep_changes: bool = False) -> None:
         """Makes the workspace what the log says. With `keep_changes`, `changes` reports what differs instead."""
@@ -142,17 +194,18 @@ class Box:
     async def _reconcile(self, seed: ev.GitSet, keep_changes: bool) -> None:
         hello, tree = self.container.hello, self._record.trees.current
         if hello.empty:
-            await self._put_all(tree)
-        else:
-            await self.container.track(self._tracking(), tree)
-            if not (keep_changes and hello.filled):
-                await self._restore()
+            return await self._put_all(tree, seed)
+        await self.container.track(self._tracking(), tree)
+        if not (keep_changes and hello.filled):
+            await self._restore()
         if hello.filled != git.fingerprint(seed):
             await self._seed(seed)
 
-    async def _put_all(self, tree: Tree) -> None:
-        await self.container.track(self._tracking(), {})
-        await self.container.put(transfer.tree_files(self._record.store, tree))
+    async def _put_all(self, tree: Tree, seed: ev.GitSet) -> None:
+        async with beside(git.gather(seed, self._source, self._record.store)) as history:
+            await self.container.track(self._tracking(), {})
+            await self.container.put(transfer.tree_files(self._record.store, tree))
+            await self._seed(seed, await history)
 
     async def _set_up(self, set_up: "SetUp", seed: ev.GitSet) -> None:
         """Set-up has secrets and the network, so it runs on new volumes, with none of the agent's unapplied work."""
@@ -161,8 +214,7 @@ class Box:
             await self.close()
             await self._engine.remove(record.history.session)
             await self._start(read_only=False)
-        await self._put_all(record.trees.shared)
-        await self._seed(seed)
+        await self._put_all(record.trees.shared, seed)
         image = await self._engine.image_id(self.container.image)
         changes, cached = await set_up.perform(self.container, record, image, record.trees.shared)
         if not record.trees.set_up and not record.history.step:
@@ -193,8 +245,8 @@ class Box:
         if logged and logged.commit and (logged.branch, logged.commit) != (actual.branch, actual.commit):
             await git.move_head(self.container, logged)
 
-    async def _seed(self, seed: ev.GitSet) -> None:
-        await git.seed(self.container, seed, self._source, self._record.store)
+    async def _seed(self, seed: ev.GitSet, made: GitFiles | None = None) -> None:
+        await git.seed(self.container, seed, made or await git.gather(seed, self._source, self._record.store))
         head = await self.container.head()
         self._record.emit(ev.HeadMoved("user", head.branch, head.commit))
 

@@ -7,6 +7,7 @@ import shlex
 from agent_box.runner.box import transfer
 from agent_box.runner.session import events as ev
 from agent_box.runner.session.log import to_json
+from agent_box.runner.tasking import whole
 from agent_box.runner.workspace import gitseed
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
@@ -23,8 +24,11 @@ def fingerprint(git: ev.GitSet) -> str:
     return hashlib.sha256(to_json(git).encode()).hexdigest()
 
 
-async def seed(container: Container, git: ev.GitSet, source: Source | None, store: Store) -> None:
-    made = await asyncio.to_thread(gitseed.materialise, gitseed.GitSeed(**git.seed), source, store, git.files)
+async def gather(git: ev.GitSet, source: Source | None, store: Store) -> gitseed.GitFiles:
+    return await whole(asyncio.to_thread(gitseed.materialise, gitseed.GitSeed(**git.seed), source, store, git.files))
+
+
+async def seed(container: Container, git: ev.GitSet, made: gitseed.GitFiles) -> None:
     await container.put([(folder, "deleted", ()) for folder in made.folders], tracked=False)
     await container.put(transfer.plain_files([*made.files, *made.extras]), tracked=False)
     await run(container, f"(\n{made.script}\n)\nprintf {fingerprint(git)} > {FILLED}", "be made")

@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports its work only when it runs, so that `--help` is quick."""
 
+import gc
 import io
 import sys
 from pathlib import Path
@@ -149,6 +150,9 @@ register_policy_commands(app)
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    gc.set_threshold(50_000)  # imports and trees are many small objects that stay
+    sys.setswitchinterval(0.001)  # or each of the engine's calls, in their threads, waits behind our imports
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]  # its own command line, which imports rich
     try:
         app(prog_name="agent-box")
     except (UsageError, PolicyError) as error:
@@ -159,6 +163,8 @@ def main() -> None:
         _fail(str(error), 7)
     except OSError as error:
         _fail(explain_os_error(error), 2)
+    finally:
+        gc.freeze()  # spares the last collection at exit
 
 
 def _fail(message: str, code: int) -> None:

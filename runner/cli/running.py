@@ -30,7 +30,7 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
     if not (resume or flags.policy or flags.policy_ref or flags.setup) and front.hooks.confirm:
         from agent_box.runner.toolchain.offer import offer_setup
 
-        offer_setup(flags.repo or Path(), front.hooks.confirm)
+        offer_setup(flags.repo or Path(), front.hooks.confirm, flags.image)
     session = Session.resume(resume, settings, front.hooks) if resume else Session.create(settings, front.hooks)
     if conversing:
         from agent_box.runner.cli.conversation import converse

@@ -17,8 +17,9 @@ _MOST_REFUSALS = 50  # logged for one call; a program that tries host after host
 class NetworkJudge:
     """A yes holds for the session. A no holds for the call, so that a program's retries ask nothing."""
 
-    def __init__(self, record: Record, rulings: Rulings, notes: list[str]) -> None:
-        self._record, self._rulings, self._notes = record, rulings, notes
+    def __init__(self, record: Record, rulings: Rulings) -> None:
+        self._record, self._rulings = record, rulings
+        self.notes: list[str] = []  # for the model, with the next result
         self._granted: dict[str, Permit] = {}
         self._refused: dict[str, Permit] = {}
         self._reported: set[str] = set()
@@ -45,7 +46,7 @@ class NetworkJudge:
                     if decision.rule or decided.answer == "no"
                     else f"; the rule allow net({name}) in the policy would permit it"
                 )
-                self._notes.append(f"a connection to {name} was denied: {decided.reason}{fix}")
+                self.notes.append(f"a connection to {name} was denied: {decided.reason}{fix}")
                 return self._refused.setdefault(key, Permit(False, decided.reason + fix))
             named = decision.rule and decision.verdict == "allow" and hosts.names_exactly(decision.rule)
             # A person who approves a name can't see where it leads; one who approves an address can.
@@ -57,7 +58,7 @@ class NetworkJudge:
         if name not in self._reported and len(self._reported) < _MOST_REFUSALS:
             self._reported.add(name)
             self._record.emit(ev.Decided(self._record.history.step, "net", name, "deny", reason))
-            self._notes.append(f"a connection to {name} was denied: {reason}")
+            self.notes.append(f"a connection to {name} was denied: {reason}")
 
 
 def _is_address(host: str) -> bool:

@@ -6,12 +6,13 @@ import time
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import Annotated
-
-from pydantic import Field, TypeAdapter
+from typing import TYPE_CHECKING, Annotated
 
 from agent_box.runner.errors import UsageError
 from agent_box.runner.session.events import FORMAT, Event, SessionStarted
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 # Ends a line whose write was cut short, so that the repair too is an append. Readers skip such a line.
 TORN = b" <torn>\n"
@@ -90,5 +91,7 @@ def parse_event(fields: object) -> Event:
 
 
 @cache
-def _adapter() -> TypeAdapter[Event]:
+def _adapter() -> "TypeAdapter[Event]":
+    from pydantic import Field, TypeAdapter
+
     return TypeAdapter(Annotated[Event, Field(discriminator="type")])

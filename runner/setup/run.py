@@ -57,11 +57,11 @@ class SetUp:
         return changes, cached
 
     async def _make(self, container: Container, record: Record, tree: Tree, entry: Entry) -> list[Change]:
-        egress = Egress(container, _Judge(self.policy, record))
+        egress = Egress(container, judge := _Judge(self.policy, record))
         await egress.start()
         try:
             for command in self.policy.sandbox.setup:
-                await self._run(container, record, command)
+                await self._run(container, record, command, judge.denied)
         finally:
             await egress.close()
         secrets = [value for value in self.secrets.values() if len(value) >= MIN_MASKED]
@@ -78,7 +78,7 @@ class SetUp:
             record.emit(ev.Notice(f"Set-up could not be cached ({error}), so it will run again next time."))
         return changes
 
-    async def _run(self, container: Container, record: Record, command: str) -> None:
+    async def _run(self, container: Container, record: Record, command: str, denied: list[str]) -> None:
         lines = _Lines(record)
         lines.show(f"$ {command}")
         done = await container.run(command, SECONDS, _CAPTURE, env=self.secrets, on_output=lines.take, follow=True)
@@ -88,6 +88,8 @@ class SetUp:
         reasons = what_stopped(done, _CAPTURE, SECONDS) or [f"exit code {done.exit_code}"]
         program = missing_program(done)
         fix = f"add the package with {program} to sandbox.packages" if program else "correct it in sandbox.setup"
+        if denied:
+            fix = f"it was denied {some(denied)}, which may need an allow rule such as net({denied[0]})"
         summary = f"The set-up command `{record.mask(command)}` failed ({'; '.join(reasons)}); {fix}. It ended with:"
         raise SandboxError("\n".join([summary, *list(lines.last)[-_SHOWN_LINES:]]))
 
@@ -121,6 +123,7 @@ class _Judge:
 
     def __init__(self, policy: Policy, record: Record) -> None:
         self._policy, self._record = policy, record
+        self.denied: list[str] = []
         self._logged: set[tuple[str, str]] = set()
 
     async def permit(self, host: str, port: int) -> Permit:
@@ -135,6 +138,7 @@ class _Judge:
 
     def refused(self, host: str, port: int, reason: str) -> None:
         if self._log(host, port, "deny", reason):
+            self.denied.append(hosts.pattern_for(host, port))
             self._record.emit(
                 ev.Notice(f"Set-up was denied a connection to {hosts.pattern_for(host, port)}: {reason}.")
             )

@@ -39,9 +39,7 @@ def capture_room(budget: int) -> int:
 
 def as_output(text: str) -> Output:
     data = text.encode(errors="replace")
-    return Output.model_construct(
-        head=data, tail=b"", size=len(data), lines=len(data.splitlines()), saved=False, stopped=""
-    )
+    return Output(head=data, tail=b"", size=len(data), lines=len(data.splitlines()), saved=False, stopped="")
 
 
 def fits(output: Output, budget: int) -> bool:

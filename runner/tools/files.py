@@ -107,6 +107,8 @@ class Edit(PathTool[EditArguments]):
     async def run(self, arguments: EditArguments, target: str, context: Context) -> Outcome:
         done = await context.container.edit(target, arguments.old_string, arguments.new_string, arguments.replace_all)
         where = (
-            f"at line {done.line}" if done.count == 1 else f"in {done.count:,} places, the first at line {done.line}"
+            f"at line {done.line}"
+            if done.replaced == 1
+            else f"in {done.replaced:,} places, the first at line {done.line}"
         )
         return Outcome(f"Edited {relative(target)} {where}.")

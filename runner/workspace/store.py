@@ -62,6 +62,7 @@ class Store:
         self.folder = folder.resolve()
         self._mutex = threading.RLock()
         self._pending: dict[str, bytes] = {}
+        self._last_tree: dict[str, Tree] = {}
         self._pending_bytes = 0
         with ExitStack() as stack:
             if lock:
@@ -151,9 +152,13 @@ class Store:
     def put_tree(self, tree: Mapping[str, Entry]) -> str:
         records = [f"{path}\0{kind}\0{digest}\0{size}\0" for path, (kind, digest, size) in tree.items()]
         records.sort()
-        return self.put(os.fsencode("".join(records)))
+        digest = self.put(os.fsencode("".join(records)))
+        self._last_tree = {digest: dict(tree)}  # it is read back at once, and parsing a large one takes a while
+        return digest
 
     def get_tree(self, digest: str) -> Tree:
+        if digest in self._last_tree:
+            return self._last_tree.pop(digest)
         fields = os.fsdecode(self.get(digest)).split("\0")[:-1]
         entries = map(Entry, cast(list[Kind], fields[1::4]), fields[2::4], map(int, fields[3::4]))
         return dict(zip(fields[::4], entries, strict=True))

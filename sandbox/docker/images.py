@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from agent_box.sandbox.docker import builds
 from agent_box.sandbox.docker.builds import plain
 from agent_box.sandbox.docker.client import Client, Json
@@ -159,6 +157,8 @@ class Images:
 
     @contextmanager
     def _alone(self, name: str) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
         lock = FileLock(self._state / f"{_digest(name)}.lock")
         try:
             lock.acquire(blocking=False)

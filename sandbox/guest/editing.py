@@ -43,7 +43,7 @@ def edit(stream: Stream, path: str, old: str, new: str, replace_all: bool, previ
         stream.send(diff(before, after))
     else:
         _save(path, after)
-    return {"count": count, "line": line}
+    return {"replaced": count, "line": line}
 
 
 def replace(content: bytes, old: bytes, new: bytes, replace_all: bool) -> tuple[bytes, int, int]:

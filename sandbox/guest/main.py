@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import gc
+import importlib
 import os
 import re
 import signal
-from typing import Any, BinaryIO, Mapping
+from typing import Any, BinaryIO, Callable, Mapping
 
-from . import editing, proxy, reading
+from . import proxy
 from .commands import Commands
 from .head import head, read_small
 from .processes import OomScore, Processes
-from .products import Products
 from .scan import ROOT, make_listable
-from .search import Search
 from .streams import Operation, Server, Stream, Workers
 from .tracker import Tracker
 
@@ -25,11 +25,11 @@ _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 def main(source: BinaryIO) -> None:
     score = OomScore()  # first: the shield closes this file to us too
     sink = _shield()
+    gc.set_threshold(100_000)  # the index is many small objects that stay
     programs = {name: _which(name) for name in ("bash", "git", "rg")}
     workers = Workers(spare=6)
     commands = Commands(Processes(workers, score), programs["bash"])
-    search, tracker = Search(commands, programs["rg"]), Tracker()
-    products = Products(tracker.paths)
+    tracker = Tracker()
 
     def hello(
         _: Stream, env: Mapping[str, str], home_files: Mapping[str, str], markers: Mapping[str, str]
@@ -49,23 +49,28 @@ def main(source: BinaryIO) -> None:
     operations: dict[str, Operation] = {
         "hello": hello,
         "run": commands.run,
-        "read": reading.read,
-        "resolve": editing.resolve,
-        "write": editing.write,
-        "edit": editing.edit,
-        "grep": search.grep,
-        "glob": search.glob,
+        "read": _later("reading", lambda module: module.read),
+        "resolve": _later("editing", lambda module: module.resolve),
+        "write": _later("editing", lambda module: module.write),
+        "edit": _later("editing", lambda module: module.edit),
+        "grep": _later("search", lambda module: module.Search(commands, programs["rg"]).grep),
+        "glob": _later("search", lambda module: module.Search(commands, programs["rg"]).glob),
         "head": head,
         "track": tracker.track,
         "put": tracker.put,
         "changes": tracker.changes,
-        "scrub": products.scrub,
-        "pack": products.pack,
-        "unpack": products.unpack,
+        "scrub": _later("products", lambda module: module.Products(tracker.paths).scrub),
+        "pack": _later("products", lambda module: module.Products(tracker.paths).pack),
+        "unpack": _later("products", lambda module: module.Products(tracker.paths).unpack),
         "proxy": proxy.serve,
     }
     Server(source, sink, workers, operations).serve()
     os._exit(0)  # PID 1 takes every other process with it
+
+
+def _later(name: str, pick: Callable[[Any], Operation]) -> Operation:
+    """An operation whose module is compiled when it is first used, and not while the host waits for a start."""
+    return lambda *args, **arguments: pick(importlib.import_module(f".{name}", __package__))(*args, **arguments)
 
 
 def _shield() -> BinaryIO:

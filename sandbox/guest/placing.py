@@ -22,7 +22,9 @@ class Placer:
         return self._ready
 
     def create(self, path: str, executable: bool) -> int:
-        self._prepare(path.rpartition("/")[0])
+        folder = path.rpartition("/")[0]
+        if folder not in self._ready:
+            self._prepare(folder)
         mode = 0o755 if executable else 0o644
         try:
             return os.open(path, _NEW, mode)

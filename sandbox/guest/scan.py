@@ -61,6 +61,15 @@ class Scanner:
                     raise
         return found
 
+    def watch_known(self) -> None:
+        """In place of a first scan, where the workspace holds nothing but what the host has just put there."""
+        guarded = self._guarded
+        for folder, entries in self._index.folders.items():
+            self._watch.add(folder)
+            if guarded.matches_anywhere or guarded.leads_into(folder) or guarded.covers(folder, True):
+                for path in filter(guarded.covers, entries):
+                    self._watch.add(path)
+
     def _enter(self, path: str, parent_state: int, mode: int) -> list[tuple[str, int]]:
         state = self._state(path, True, parent_state) if path else _PLAIN
         wanted = path in self._index.folders or self._guarded.leads_into(path)

@@ -57,7 +57,7 @@ class Tracker:
 
     def put(self, stream: Stream, tracked: bool) -> None:
         with self._lock:
-            placer, written = Placer(), []
+            placer, written, was_empty = Placer(), [], not os.listdir(".")
             pieces = (piece for payload in stream for piece in frames.unpack_pieces(payload))
             for path, kind, content, last in pieces:
                 if kind == "deleted":
@@ -65,11 +65,17 @@ class Tracker:
                     if tracked:
                         self._index.remove(path)
                     continue
-                known = _place(placer, path, kind, _rest_of_file(content, last, pieces))
+                if last and kind != "link":
+                    known = _place_small(placer, path, kind, content)
+                else:
+                    known = _place(placer, path, kind, _rest_of_file(content, last, pieces))
                 if tracked:
                     self._index.put(path, known)
                     written.append((path, known))
-            if tracked and self._watching:
+            if tracked and was_empty and len(written) == len(self._index.files) and not self._watching:
+                self._scanner.watch_known()
+                self._watching = True
+            elif tracked and self._watching:
                 for folder in placer.folders():
                     self._watch.add(folder)  # an ignored folder may now hold a known file
             for path, known in reversed(written):
@@ -193,6 +199,18 @@ def _place(placer: Placer, path: str, kind: str, content: Iterable[bytes]) -> Kn
             while chunk:
                 chunk = chunk[os.write(fd, chunk) :]
         return digest.known(kind, stamp(os.fstat(fd)))
+    finally:
+        os.close(fd)
+
+
+def _place_small(placer: Placer, path: str, kind: str, content: bytes) -> Known:
+    """Nearly every file takes this way, and a start waits for all of them."""
+    fd = placer.create(path, kind == "executable")
+    try:
+        done = os.write(fd, content)
+        while done < len(content):
+            done += os.write(fd, content[done:])
+        return Known(kind, hashlib.sha256(content).hexdigest(), done, stamp(os.fstat(fd)))
     finally:
         os.close(fd)
 

@@ -72,7 +72,7 @@ def test_a_preview_changes_nothing_and_an_edit_keeps_the_mode(box):
     assert not box.write("top", b"").existed
     box.sh("chmod 750 d/f")
     assert box.preview_edit("d/f", "one", "two", False) == "@@ -1 +1 @@\n-one\n+two"
-    assert box.edit("d/f", "one", "two", False).count == 1
+    assert box.edit("d/f", "one", "two", False).replaced == 1
     assert box.sh("stat -c %a d/f; cat d/f") == "750\ntwo\n"
 
 

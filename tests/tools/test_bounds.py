@@ -14,7 +14,7 @@ def captured(data, budget):
     """As the guest reports it: whole if it is small, else both ends, cut anywhere."""
     keep = bounds.body_room(budget)
     head, tail = (data, b"") if len(data) <= keep else (data[:keep], data[-keep:])
-    return Output.model_construct(head=head, tail=tail, size=len(data), lines=data.count(b"\n"), saved=True, stopped="")
+    return Output(head=head, tail=tail, size=len(data), lines=data.count(b"\n"), saved=True, stopped="")
 
 
 def cases(seed):
