@@ -20,7 +20,7 @@ def variables(read_only: bool, extra: Mapping[str, str]) -> dict[str, str]:
     env = {
         "HOME": HOME,
         "PATH": f"{WORKSPACE}/.venv/bin:{WORKSPACE}/node_modules/.bin:{HOME}/.local/bin:${{PATH}}",
-        "LANG": "C.UTF-8",
+        "LC_CTYPE": "C.UTF-8",  # not LANG, which would have every program load a dozen files
         "TERM": "dumb",
         "PAGER": "cat",
         "GIT_PAGER": "cat",

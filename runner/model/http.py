@@ -53,6 +53,7 @@ class Endpoint:
         self._stall_seconds = stall_seconds or STALL_SECONDS
         self._peer = peer
         self._client: httpx.AsyncClient | None = None
+        self._blank: httpx.Request | None = None
         self._has_answered = False
 
     async def events(self, body: bytes, is_last: Callable[[], bool]) -> AsyncGenerator[str, None]:
@@ -62,7 +63,10 @@ class Endpoint:
         try:
             client = self._client = self._client or self._new_client()
             async with asyncio.timeout(self._stall_seconds):
-                request = client.build_request("POST", self._url.geturl(), content=body)
+                # Parsing the address and merging the headers anew would be a tenth of a step's cost.
+                self._blank = blank = self._blank or client.build_request("POST", self._url.geturl())
+                headers = [pair for pair in blank.headers.raw if pair[0].lower() != b"content-length"]
+                request = httpx.Request("POST", blank.url, headers=headers, content=body, extensions=blank.extensions)
                 response = await client.send(request, stream=True)
             self._has_answered = True
             async with aclosing(response):
