@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import shutil
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 from agent_box.policies.decision import Mode
+from agent_box.runner import delivery
 from agent_box.runner.approval import Approver
 from agent_box.runner.config.saved import save_rules
 from agent_box.runner.errors import Conflict, UsageError, explain_os_error
@@ -27,12 +28,17 @@ from agent_box.runner.session.record import Record, Subscriber
 from agent_box.runner.session.repair import answer_open_calls
 from agent_box.runner.session.trees import agents_changes
 from agent_box.runner.settings import Settings
+from agent_box.runner.tasking import beside
+from agent_box.runner.workspace.patch import patch
 from agent_box.runner.workspace.tree import Change
 from agent_box.sandbox.docker.engine import DockerEngine
 from agent_box.sandbox.errors import SandboxError
 
+if TYPE_CHECKING:
+    from agent_box.runner.tools.definition import Tool
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Hooks:
     """The caller's own parts."""
 
@@ -40,6 +46,7 @@ class Hooks:
     approver: Approver | None = None
     subscribers: Sequence[Subscriber] = ()
     confirm: Callable[[str], bool] | None = None  # asked whether to trust a repo's policy
+    tools: Sequence["Tool[Any]"] = ()
 
 
 class Session:
@@ -54,19 +61,20 @@ class Session:
             subscriber(record.history.started)
         self.run = self._start_run(plan)
         self._files = files.pop_all()
+        self._busy: asyncio.Task[Any] | None = None  # the turn under way
         self._expiry: asyncio.Task[None] | None = None
 
     @classmethod
-    def create(cls, settings: Settings, hooks: Hooks) -> Self:
-        home = Home.find()
+    def create(cls, settings: Settings | None = None, hooks: Hooks | None = None) -> Self:
+        home, settings, hooks = Home.find(), settings or Settings(), hooks or Hooks()
         plan = make_plan(settings, home, hooks.model, hooks.confirm)
         with contextlib.ExitStack() as files:
             return cls(home, files.enter_context(new_record(home, plan.source.folder)), plan, hooks, files)
 
     @classmethod
-    def resume(cls, name: str, settings: Settings, hooks: Hooks) -> Self:
+    def resume(cls, name: str, settings: Settings | None = None, hooks: Hooks | None = None) -> Self:
         """The recorded settings hold wherever `settings` leaves a choice open."""
-        home = Home.find()
+        home, settings, hooks = Home.find(), settings or Settings(), hooks or Hooks()
         with contextlib.ExitStack() as files:
             record, stored = files.enter_context(stored_record(home, name))
             settings = replace(settings, repo=settings.repo or stored.repo)
@@ -88,10 +96,27 @@ class Session:
             self.run.budget.renew_steps()  # the default guards against a runaway turn, not a long conversation
         return await self.perform(prompt or "", lambda: self.run.turn(prompt))
 
+    async def events(self, prompt: str | None) -> AsyncGenerator[ev.Event | ev.Live, None]:
+        """A turn, as its events happen; `result` then has its outcome. Closing the iterator early interrupts it."""
+        queue: asyncio.Queue[ev.Event | ev.Live | None] = asyncio.Queue()
+        subscribers = self.record.subscribers
+        subscribers.append(queue.put_nowait)
+        try:
+            async with beside(self.turn(prompt)) as turn:
+                turn.add_done_callback(lambda _: queue.put_nowait(None))
+                while event := await queue.get():
+                    yield event
+                await turn
+        finally:
+            subscribers.remove(queue.put_nowait)
+
     async def perform(self, title: str, work: Callable[[], Awaitable[ev.TurnFinished]]) -> ev.Result:
         """Logs `work` as a turn. If cancelled, it leaves the log whole, and `result` says `interrupted`."""
+        if self._busy:
+            raise UsageError(f"Session {self.id} is in the middle of a turn; wait for it, or cancel it.")
         self._expiry = self._expiry or asyncio.create_task(expire_volumes(self._home, self._engine))
         try:
+            self._busy = asyncio.current_task()
             self.record.emit(ev.TurnStarted(title))
             end = await work()
         except Conflict as error:
@@ -108,6 +133,8 @@ class Session:
             await self.run.salvage()
             self._finish(ev.TurnFinished("interrupted", "The run was interrupted."))
             raise
+        finally:
+            self._busy = None
         self._finish(end)
         return self.result()
 
@@ -136,6 +163,14 @@ class Session:
         self.record.emit(plan.recorded())
         self.run.adopt(plan)
 
+    def diff(self) -> bytes:
+        """All that the agent has changed in this session, as a patch that `git apply` takes."""
+        return patch(self.record.store, self.changes())
+
+    def apply(self) -> None:
+        """Merges kept changes into the working tree. Raises `Conflict`, and changes nothing, if it can't."""
+        delivery.apply(self.record, self.run.plan.source, self._home, self.run.plan.policy.forbids)
+
     def changes(self) -> list[Change]:
         """All that the agent has changed in this session, applied or not."""
         return agents_changes(self.record.store, list(read_log(self.record.path)))
@@ -146,6 +181,7 @@ class Session:
         self.run = self._start_run(plan)
 
     def result(self) -> ev.Result:
+        """Of all turns since the session was opened; the status is the last one's."""
         tally = self.record.tally
         changed = tally.applied.union(change.path for change in self.record.trees.pending())
         branch, commit = (tally.branched.branch, tally.branched.commit) if tally.branched else (None, None)
@@ -156,6 +192,9 @@ class Session:
 
     async def close(self, *, remove: bool = False) -> None:
         """With `remove`, the session is deleted. Without a workspace, it keeps no volumes."""
+        if turn := self._busy:  # as when a loop over `events` was left early
+            turn.cancel()
+            await asyncio.wait([turn])
         with contextlib.ExitStack() as ending:
             ending.callback(self._close_files)
             try:
@@ -187,7 +226,7 @@ class Session:
         for notice in plan.notices:
             record.emit(ev.Notice(notice))
         save = partial(save_rules, self._home, plan.source)
-        return Run(record, plan, self._engine, self._home, self._hooks.approver, save)
+        return Run(record, plan, self._engine, self._home, self._hooks.approver, save, self._hooks.tools)
 
     def _finish(self, end: ev.TurnFinished) -> None:
         try:

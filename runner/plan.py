@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agent_box.policies.layers import Layer
@@ -84,7 +85,7 @@ def make_plan(
         settings = replace(settings, changes="branch")
     request = replace(policy_request(settings, source), replaying=bool(replaying_in))
     loaded = load_policy(request, home, confirm=confirm, recorded=layers)
-    sections = callers_sections(settings.instructions, settings.system_prompts)
+    sections = callers_sections([*map(Path, settings.instructions)], [*map(Path, settings.system_prompts)])
     sections = sections or tuple(Section(**section) for section in kept.get("sections", ()))
     summariser = None
     if model is None:
@@ -104,7 +105,7 @@ def make_plan(
 def policy_request(settings: Settings, source: Source) -> PolicyRequest:
     return PolicyRequest(
         source,
-        files=settings.policy_files,
+        files=[Path(path) for path in settings.policy_files],
         ref=settings.policy_ref,
         mode=settings.mode,
         allow=settings.allow,

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from agent_box.runner import delivery, intake
 from agent_box.runner.approval import Approver
@@ -31,6 +31,7 @@ from agent_box.sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
     from agent_box.runner.gate import Gate
+    from agent_box.runner.tools.definition import Tool
     from agent_box.runner.tools.registry import Registry
 
 ATTEMPTS = 3
@@ -50,7 +51,9 @@ class Run:
         home: Home,
         approver: Approver | None,
         save_rules: Callable[[Sequence[str]], object],
+        own_tools: Sequence["Tool[Any]"] = (),
     ) -> None:
+        self._own_tools = own_tools
         self.record, self.plan, self._home = record, plan, home
         self.box = Box(engine, record, plan.source, plan.box)
         self.rulings = Rulings(record, plan.policy, approver, save_rules)
@@ -67,7 +70,7 @@ class Run:
         from agent_box.runner.tools.jobs import Jobs
         from agent_box.runner.tools.registry import Registry, built_in
 
-        return Registry(built_in(Jobs(self.record)), self.plan.policy)
+        return Registry([*built_in(Jobs(self.record)), *self._own_tools], self.plan.policy)
 
     @cached_property
     def gate(self) -> "Gate":

@@ -1,10 +1,12 @@
 """What a caller chooses for a run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from agent_box.policies.decision import Mode
+from agent_box.policies.decision import MODES, Mode
+from agent_box.runner.errors import UsageError
 from agent_box.runner.model.registry import ModelSettings
 
 
@@ -12,7 +14,7 @@ from agent_box.runner.model.registry import ModelSettings
 class Settings:
     """Whatever is left open comes from the session's recorded settings, the policy, or the defaults."""
 
-    repo: Path | None = None
+    repo: Path | str | None = None
     mode: Mode | None = None
     model: ModelSettings = field(default_factory=ModelSettings)
     image: str | None = None
@@ -20,18 +22,29 @@ class Settings:
     branch: str | None = None
     check: str | None = None
     attempts: int | None = None
-    setup: tuple[str, ...] = ()
+    setup: Sequence[str] = ()
     rebuild: bool = False
-    policy_files: tuple[Path, ...] = ()
+    policy_files: Sequence[Path | str] = ()
     policy_ref: str | None = None
-    allow: tuple[str, ...] = ()
-    deny: tuple[str, ...] = ()
+    allow: Sequence[str] = ()
+    deny: Sequence[str] = ()
     max_steps: int | None = None
     token_budget: int | None = None
     cost_budget: float | None = None
     time_budget: float | None = None
     max_retries: int | None = None
     summary_model: str | None = None
-    instructions: tuple[Path, ...] = ()
-    system_prompts: tuple[Path, ...] = ()
+    instructions: Sequence[Path | str] = ()
+    system_prompts: Sequence[Path | str] = ()
     fail_on_denial: bool | None = None
+
+    def __post_init__(self) -> None:
+        """A program's mistakes that would otherwise pass for something else, such as a rule for each letter."""
+        for name, choices in (("mode", MODES), ("changes", ("apply", "keep", "branch"))):
+            if getattr(self, name) not in (None, *choices):
+                raise UsageError(f"{getattr(self, name)!r} is no value of `{name}`; choose from {', '.join(choices)}.")
+        for name in ("setup", "policy_files", "allow", "deny", "instructions", "system_prompts"):
+            if isinstance(getattr(self, name), str | Path):
+                raise UsageError(f"`{name}` takes a list; put the value in brackets.")
+        if not isinstance(self.model, ModelSettings):
+            raise UsageError('`model` takes ModelSettings("PROVIDER/NAME"); a model of your own goes in `Hooks`.')

@@ -38,9 +38,8 @@ class Front:
         self._progress = self.view or PlainProgress(sys.stderr, quiet=output is not Format.TEXT)
         approver = approver and (self.view or approver)
         lines = [JsonLines(sys.stdout)] if output is Format.JSONL else []
-        self.hooks = Hooks(
-            model, approver, [*lines, self._progress], self._confirm if os.isatty(0) and sys.stderr.isatty() else None
-        )
+        confirm = self._confirm if os.isatty(0) and sys.stderr.isatty() else None
+        self.hooks = Hooks(model=model, approver=approver, subscribers=[*lines, self._progress], confirm=confirm)
 
     async def drive(
         self,

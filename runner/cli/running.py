@@ -4,7 +4,6 @@ import asyncio
 import os
 import sys
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from agent_box.runner.api import Session
@@ -40,20 +39,10 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
 
 
 def run_task(path: Path, inputs: Sequence[str], flags: RunFlags) -> int:
-    from agent_box.runner.replay.model import ReplayModel
-    from agent_box.runner.tasks.file import load_task
-    from agent_box.runner.tasks.inputs import read_inputs
-    from agent_box.runner.tasks.perform import perform_task
+    from agent_box.runner.tasks.opening import open_task
 
-    settings = settings_from(flags)
-    task = load_task(path, settings.repo or Path(), settings.policy_ref)
-    values = read_inputs(task.inputs, inputs)
-    needs_model = settings.check or any(step.agent for step in task.steps)
-    front = Front(
-        flags.output, model=None if needs_model else ReplayModel(), approver=terminal_approver(stdin_used=False)
-    )
-    session = Session.create(settings, front.hooks)
-    work = partial(session.perform, f"task {path}", lambda: perform_task(session.run, task, values))
+    front = Front(flags.output, approver=terminal_approver(stdin_used=False))
+    session, work = open_task(path, inputs, settings_from(flags), front.hooks)
     return asyncio.run(front.drive(session, work))
 
 

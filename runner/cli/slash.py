@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from agent_box.policies.decision import MODES
-from agent_box.runner import delivery
 from agent_box.runner.api import Session
 from agent_box.runner.errors import UsageError
-from agent_box.runner.home import Home
 from agent_box.runner.phrases import count, shorten, some
 from agent_box.runner.ui.changes import show_changes
 from agent_box.runner.ui.ending import spending
@@ -86,9 +84,8 @@ class Commands:
             self._say(f"Not in the working tree yet: {some(pending, 10)}. /apply puts them there.")
 
     async def _apply(self, _: str) -> None:
-        plan = self._session.run.plan
         self._view.applied.clear()
-        delivery.apply(self._session.record, plan.source, Home.find(), plan.policy.forbids)
+        self._session.apply()
         paths = sorted(self._view.applied)
         self._say(f"Applied {count(len(paths), 'file')}: {some(paths, 10)}" if paths else "Nothing to apply.")
 

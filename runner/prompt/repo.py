@@ -2,10 +2,11 @@
 
 import os
 import posixpath
+from itertools import accumulate
 
 from agent_box.runner.prompt.template import fenced
 from agent_box.runner.workspace.store import Store
-from agent_box.runner.workspace.tree import Entry, Tree
+from agent_box.runner.workspace.tree import Tree
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
 MAX_BYTES = 32 << 10
@@ -24,17 +25,20 @@ def repo_instructions(store: Store, tree: Tree, room: int, folder: str = "") -> 
 
 
 def read_text(store: Store, tree: Tree, path: str, room: int) -> str:
-    entry = _follow(store, tree, path)
+    entry = tree.get(real_path(store, tree, path))
     if entry is None:
         return ""
     text = next(store.chunks(entry.digest))[:room].decode("utf-8-sig", errors="replace").replace("\r\n", "\n").strip()
     return text + (f"\n[Cut here. Read {path} for the rest.]" if entry.size > room else "")
 
 
-def _follow(store: Store, tree: Tree, path: str) -> Entry | None:
+def real_path(store: Store, tree: Tree, path: str) -> str:
+    """With the tree's links followed. One that leads outside gives a path that the tree doesn't hold."""
     for _ in range(_MAX_LINKS):
-        entry = tree.get(path)
-        if entry is None or entry.kind != "link":
-            return entry
-        path = posixpath.normpath(posixpath.join(posixpath.dirname(path), os.fsdecode(store.get(entry.digest))))
-    return None
+        prefixes = accumulate(path.split("/"), posixpath.join)
+        link = next((each for each in prefixes if each in tree and tree[each].kind == "link"), None)
+        if link is None:
+            return path
+        target = posixpath.join(posixpath.dirname(link), os.fsdecode(store.get(tree[link].digest)))
+        path = posixpath.normpath(target + path[len(link) :])
+    return "/"

@@ -35,7 +35,7 @@ def open_replay(
             )
         else:
             stored = Stored.read(home, find(home, name))
-            events, store, repo = stored.events, stored.started.store, settings.repo or stored.repo
+            events, store, repo = stored.events, stored.started.store, Path(settings.repo or stored.repo)
             source = Source.locate(repo) if settings.repo or repo.is_dir() else Source(repo, None)
         turns = recording.turns(events)
         plan_for = _planner(turns, replace(settings, changes="keep"), source, home, hooks, live_from)

@@ -7,6 +7,7 @@ from agent_box.runner.model.types import AssistantMessage, Message, Request, Too
 from agent_box.runner.session import events as ev
 
 BYTES_PER_TOKEN = 4
+NESTED = "There are instructions in "  # starts the name of a fact that lasts only as long as its message
 _MESSAGE_OVERHEAD = 60  # bytes of role, id and braces
 
 
@@ -24,6 +25,7 @@ class History:
         self.head: ev.HeadMoved | None = None
         self.unanswered: list[ToolCall] = []
         self.running: ev.CallStarted | None = None  # the first unanswered call, once it has started
+        self.step_calls: list[ev.CallStarted] = []
         # What outlives a compaction.
         self.requests: list[str] = []
         self.facts: dict[str, str] = {}
@@ -49,7 +51,7 @@ class History:
             case ev.TurnFinished():
                 self.turn_completed = event.status == "completed"
             case ev.StepStarted():
-                self.step, self.turn_completed = event.step, False
+                self.step, self.turn_completed, self.step_calls = event.step, False, []
             case ev.ModelReplied():
                 self._measure(event.usage.input_tokens)
                 self._add(event.message)
@@ -64,11 +66,13 @@ class History:
                 self.head = event
             case ev.CallStarted():
                 self.running = event
+                self.step_calls.append(event)
             case ev.CallFinished():
                 self._finish_call(event)
             case ev.FilesChanged(who="agent"):
                 self.changed |= dict.fromkeys(change.path for change in event.changes)
             case ev.Compacted():
+                self.facts = {name: value for name, value in self.facts.items() if not name.startswith(NESTED)}
                 self.messages, self.message_bytes, self._measured = [], 0, (0, 0)
                 self._add(UserMessage(event.text))
 

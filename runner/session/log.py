@@ -55,8 +55,11 @@ def read_log(path: Path) -> Iterator[Event]:
         yield from (event for _, event in parse_log(lines, str(path)))
 
 
-def parse_log(lines: Iterable[bytes], name: str) -> Iterator[tuple[float, Event]]:
-    """Each event with its time. Raises `UsageError`, naming the line, for anything but a torn write."""
+def parse_log(lines: Iterable[bytes], name: str, *, whole: bool = True) -> Iterator[tuple[float, Event]]:
+    """Each event with its time. Raises `UsageError`, naming the line, for anything but a torn write.
+
+    Unless they are the `whole` log, the lines after the first may be any, in any order.
+    """
     started, open_calls = False, 0
     for number, line in enumerate(lines, 1):
         if not line.endswith(b"\n") or line.endswith(TORN) or line.isspace():
@@ -68,7 +71,7 @@ def parse_log(lines: Iterable[bytes], name: str) -> Iterator[tuple[float, Event]
             when, event = float(fields.get("time", 0)), parse_event(fields)
             if started == isinstance(event, SessionStarted):
                 raise ValueError("a log starts with its one session_started")
-            open_calls = _open_calls(open_calls, event)
+            open_calls = _open_calls(open_calls, event) if whole else 0
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
             raise UsageError(
                 f"{name}:{number} is damaged, or follows a lost line; restore it, or remove the session."

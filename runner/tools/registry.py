@@ -1,6 +1,7 @@
 """Which tools the model sees, and the way from its words to a call that can run."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
 from agent_box.policies.policy import Policy
+from agent_box.runner.errors import UsageError
 from agent_box.runner.model.types import ToolCall, ToolSpec
 from agent_box.runner.phrases import shorten
 from agent_box.runner.tools.definition import Tool
@@ -28,6 +30,8 @@ def built_in(jobs: Jobs) -> list[Tool[Any]]:
 class Registry:
     def __init__(self, tools: Iterable[Tool[Any]], policy: Policy) -> None:
         tools = list(tools)
+        if twice := [name for name, times in Counter(tool.name for tool in tools).items() if times > 1]:
+            raise UsageError(f"There are two tools named {twice[0]}; rename one.")
         self.withheld = {tool.name: tool.effect for tool in tools if not policy.offers(tool.name, tool.effect)}
         self._offered = {tool.name: tool for tool in tools if self.withheld.keys().isdisjoint((tool.name, tool.needs))}
 

@@ -1,4 +1,49 @@
-"""Hand a repo to a coding agent without handing over the machine."""
+"""Hand a repo to a coding agent without handing over the machine.
+
+What `__all__` names here and in `events`, `models` and `testing` is public; all else may change. Each name is imported
+when it is first used, so that the command starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agent_box.policies.errors import PolicyError
+    from agent_box.runner.api import Hooks, Session
+    from agent_box.runner.approval import Answer, Approver, Question
+    from agent_box.runner.errors import Conflict, UsageError
+    from agent_box.runner.model.registry import ModelSettings
+    from agent_box.runner.session.events import Result
+    from agent_box.runner.settings import Settings
+    from agent_box.runner.shortcuts import replay, run, run_task
+    from agent_box.runner.standalone import Sandbox
+    from agent_box.runner.tools.custom import tool
+    from agent_box.sandbox.errors import SandboxError
 
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = [
+    "Answer", "Approver", "Conflict", "Hooks", "ModelSettings", "PolicyError", "Question", "Result", "Sandbox",
+    "SandboxError", "Session", "Settings", "UsageError", "__version__", "replay", "run", "run_task", "tool",
+]  # fmt: skip
+
+_MODULES = {
+    "policies.errors": ("PolicyError",),
+    "runner.api": ("Hooks", "Session"),
+    "runner.approval": ("Answer", "Approver", "Question"),
+    "runner.errors": ("Conflict", "UsageError"),
+    "runner.model.registry": ("ModelSettings",),
+    "runner.session.events": ("Result",),
+    "runner.settings": ("Settings",),
+    "runner.shortcuts": ("replay", "run", "run_task"),
+    "runner.standalone": ("Sandbox",),
+    "runner.tools.custom": ("tool",),
+    "sandbox.errors": ("SandboxError",),
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name):
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

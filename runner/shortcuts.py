@@ -1,0 +1,58 @@
+"""Blocking ways to do one thing with a session."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+
+from agent_box.runner.api import Hooks, Session
+from agent_box.runner.session.events import Result
+from agent_box.runner.settings import Settings
+
+
+def run(prompt: str, settings: Settings | None = None, hooks: Hooks | None = None) -> Result:
+    """One turn in a new session."""
+    session = Session.create(settings, hooks)
+    return _finish(session, lambda: session.turn(prompt))
+
+
+def run_task(
+    path: str | os.PathLike[str],
+    inputs: Mapping[str, str] | None = None,
+    settings: Settings | None = None,
+    hooks: Hooks | None = None,
+) -> Result:
+    """A task file in a new session. Inputs are text, as on the command line."""
+    from agent_box.runner.tasks.opening import open_task
+
+    pairs = [f"{name}={value}" for name, value in (inputs or {}).items()]
+    return _finish(*open_task(Path(path), pairs, settings or Settings(), hooks or Hooks()))
+
+
+def replay(
+    recording: str | os.PathLike[str],
+    settings: Settings | None = None,
+    hooks: Hooks | None = None,
+    *,
+    strict: bool = False,
+    live_from: int | None = None,
+) -> Result:
+    """Replays a session, by its id, or a bundle. `Result.divergence` says where it first differs."""
+    from agent_box.runner.replay.opening import open_replay
+
+    name = os.fspath(recording)
+    session, player = open_replay(name, settings or Settings(), hooks or Hooks(), strict=strict, live_from=live_from)
+
+    async def play() -> Result:
+        await player.play()
+        return player.result()
+
+    return _finish(session, play)
+
+
+def _finish(session: Session, work: Callable[[], Awaitable[Result]]) -> Result:
+    async def whole() -> Result:
+        async with session:
+            return await work()
+
+    return asyncio.run(whole())
