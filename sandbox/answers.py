@@ -38,6 +38,13 @@ class Finished(NamedTuple):
     killed_strays: bool = False  # what earlier commands left running was killed, to make room for this one
 
 
+class Executed(NamedTuple):
+    exit_code: int | None  # None if the guest stopped it
+    timed_out: bool
+    stdout_bytes: int  # the rest of the data is standard error
+    truncated: bool
+
+
 class Head(NamedTuple):
     branch: str
     commit: str

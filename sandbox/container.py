@@ -119,6 +119,37 @@ class Container:
                 on_start()
             return await self._answer(stream, answers.Finished)
 
+    async def execute(
+        self,
+        command: str | list[str],
+        input: bytes | None,
+        cwd: str,
+        env: Mapping[str, str],
+        timeout: float | None,
+        limit: int,
+    ) -> tuple[answers.Executed, bytes, bytes]:
+        """Also gives the last `limit` bytes of standard output, and of standard error."""
+        arguments = {"command": command, "has_input": bool(input), "cwd": cwd, "env": dict(env), "limit": limit}
+        async with self._open("execute", timeout and timeout + _ANSWER_SECONDS, timeout=timeout, **arguments) as stream:
+            if input:
+                await stream.send(input)
+                await stream.end()
+            data = await self._gather(stream, 2 * limit)
+            ended = await self._answer(stream, answers.Executed)
+        return ended, data[: ended.stdout_bytes], data[ended.stdout_bytes :]
+
+    async def load(self, path: str, limit: int) -> bytes:
+        async with self._open("load", _ANSWER_SECONDS, path=path, limit=limit) as stream:
+            data = await self._gather(stream, limit)
+            await stream.result()
+        return data
+
+    async def save(self, path: str, content: bytes) -> None:
+        async with self._open("save", _ANSWER_SECONDS, path=path) as stream:
+            await stream.send(content)
+            await stream.end()
+            await stream.result()
+
     async def read(self, path: str, offset: int, limit: int, column: int, budget: int) -> str:
         arguments = {"path": path, "offset": offset, "limit": limit, "column": column, "budget": budget}
         return (await self._ask("read", answers.Page, **arguments)).text
@@ -219,6 +250,14 @@ class Container:
     async def _ask(self, operation: str, shape: type[A], /, **arguments: object) -> A:
         async with self._open(operation, _ANSWER_SECONDS, **arguments) as stream:
             return await self._answer(stream, shape)
+
+    async def _gather(self, stream: Stream, limit: int) -> bytes:
+        gathered = bytearray()
+        async for data in stream:
+            gathered += data
+            if len(gathered) > limit:
+                raise self._channel.fail("its guest sent more than was asked for")
+        return bytes(gathered)
 
     async def _answer(self, stream: Stream, shape: type[A]) -> A:
         try:

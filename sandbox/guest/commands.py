@@ -84,11 +84,12 @@ class Commands:
         env: Mapping[str, str] | None = None,
         tick: float | None = None,
         started: Callable[[], None] | None = None,
+        fds: Mapping[int, int] | None = None,
     ) -> dict[str, Any]:
         """Gives the output to `take`, which stops the command by returning False."""
         stream.check()
         before = self._count()
-        process, killed_strays = self._start(argv, {**self.env, **(env or {})})
+        process, killed_strays = self._start(argv, {**self.env, **(env or {})}, fds)
         stream.on_cancel(process.wake)
         if started:
             started()
@@ -108,14 +109,16 @@ class Commands:
         timed_out = process.timed_out and exit_code is None
         return {"exit_code": exit_code, "timed_out": timed_out, "killed_strays": killed_strays, **hit}
 
-    def _start(self, argv: Sequence[str], env: Mapping[str, str]) -> tuple[Process, bool]:
+    def _start(
+        self, argv: Sequence[str], env: Mapping[str, str], fds: Mapping[int, int] | None
+    ) -> tuple[Process, bool]:
         """Also says whether what earlier commands left behind, such as a fork bomb, had to be killed first."""
         if not self._crowded():
             with contextlib.suppress(BlockingIOError):
-                return self._processes.start(argv, env), False
+                return self._processes.start(argv, env, fds), False
         killed = self._processes.kill_strays()
         try:
-            return self._processes.start(argv, env), killed
+            return self._processes.start(argv, env, fds), killed
         except BlockingIOError:
             raise Refused("Running commands fill the sandbox's cap on processes, so this one did not start.") from None
 

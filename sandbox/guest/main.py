@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import gc
 import importlib
 import os
@@ -55,6 +56,9 @@ def main(source: BinaryIO) -> None:
         "edit": _later("editing", lambda module: module.edit),
         "grep": _later("search", lambda module: module.Search(commands, programs["rg"]).grep),
         "glob": _later("search", lambda module: module.Search(commands, programs["rg"]).glob),
+        "execute": _later("plain", lambda module: functools.partial(module.execute, commands, programs["bash"])),
+        "load": _later("plain", lambda module: module.load),
+        "save": _later("plain", lambda module: module.save),
         "head": head,
         "track": tracker.track,
         "put": tracker.put,

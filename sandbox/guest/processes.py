@@ -125,7 +125,8 @@ class Processes:
         self._lock = threading.Lock()
         workers.run(self._reap)
 
-    def start(self, argv: Sequence[str], env: Mapping[str, str]) -> Process:
+    def start(self, argv: Sequence[str], env: Mapping[str, str], fds: Mapping[int, int] | None = None) -> Process:
+        """`fds` gives descriptors of ours to stand in for the child's standard streams, by their numbers."""
         elders = _pids()
         output, sink = os.pipe()
         with contextlib.suppress(OSError):  # a larger pipe is only faster
@@ -134,6 +135,7 @@ class Processes:
             (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
             (os.POSIX_SPAWN_DUP2, sink, 1),
             (os.POSIX_SPAWN_DUP2, sink, 2),
+            *((os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in (fds or {}).items()),
         ]
         try:
             with self._lock, self._score.raised():

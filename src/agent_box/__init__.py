@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from agent_box.runner.session.events import Result
     from agent_box.runner.settings import Settings
     from agent_box.runner.shortcuts import replay, run, run_task
-    from agent_box.runner.standalone import Sandbox
+    from agent_box.runner.standalone import CommandResult, Sandbox
     from agent_box.runner.tools.custom import tool
     from agent_box.sandbox.errors import SandboxError
 
 __version__ = "0.1.0"
 __all__ = [
-    "Answer", "Approver", "Conflict", "Hooks", "ModelSettings", "PolicyError", "Question", "Result", "Sandbox",
-    "SandboxError", "Session", "Settings", "UsageError", "__version__", "replay", "run", "run_task", "tool",
+    "Answer", "Approver", "CommandResult", "Conflict", "Hooks", "ModelSettings", "PolicyError", "Question", "Result",
+    "Sandbox", "SandboxError", "Session", "Settings", "UsageError", "__version__", "replay", "run", "run_task", "tool",
 ]  # fmt: skip
 
 _MODULES = {
@@ -35,7 +35,7 @@ _MODULES = {
     "runner.session.events": ("Result",),
     "runner.settings": ("Settings",),
     "runner.shortcuts": ("replay", "run", "run_task"),
-    "runner.standalone": ("Sandbox",),
+    "runner.standalone": ("CommandResult", "Sandbox"),
     "runner.tools.custom": ("tool",),
     "sandbox.errors": ("SandboxError",),
 }
