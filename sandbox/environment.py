@@ -21,6 +21,7 @@ def variables(read_only: bool, extra: Mapping[str, str]) -> dict[str, str]:
         "HOME": HOME,
         "PATH": f"{WORKSPACE}/.venv/bin:{WORKSPACE}/node_modules/.bin:{HOME}/.local/bin:${{PATH}}",
         "LC_CTYPE": "C.UTF-8",  # not LANG, which would have every program load a dozen files
+        "SHELL": "/bin/bash",  # or every shell looks its user up
         "TERM": "dumb",
         "PAGER": "cat",
         "GIT_PAGER": "cat",

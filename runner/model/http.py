@@ -73,13 +73,16 @@ class Endpoint:
                 pieces = response.aiter_bytes()
                 if not response.is_success:
                     words = await self._read_error(pieces)
-                    raise failures.from_response(self._peer, response.status_code, response.headers, words)
+                    failure = failures.from_response(self._peer, response.status_code, response.headers, words)
+                    failure.rate_limited = failure.kind == "transient" and response.status_code in (429, 529)
+                    raise failure
                 async with aclosing(self._split(pieces)) as events:
                     async for event in events:
                         yield event
                         if is_last():
                             break
                 await _drain(pieces)
+            response.stream = httpx.ByteStream(b"")  # it points back at the response, which would keep `body` alive
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise self._explain(error) from None  # the original may quote a secret
 

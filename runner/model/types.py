@@ -115,6 +115,7 @@ class ModelError(Exception):
         self.kind = kind
         self.retry_after = retry_after
         self.window = window  # the real context window, where an overflow names it
+        self.rate_limited = False  # whether other requests to the provider would fare no better
 
 
 @dataclass(frozen=True)

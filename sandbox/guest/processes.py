@@ -16,6 +16,8 @@ from .streams import Workers
 MARKER = "AGENT_BOX_CALL"  # inherited, so it tells whose a daemon is after its parent has gone
 _PIPE_BYTES = 1 << 20
 _F_SETPIPE_SZ = 1031
+_F_GETPIPE_SZ = 1032
+_GATHER_SECONDS = 0.0003  # lets a flood fill the pipe, since many small reads would slow its writer down
 _LATE_OUTPUT_SECONDS = 0.05  # `cmd > >(tee log)` prints just after its shell exits
 
 
@@ -54,12 +56,13 @@ class Process:
         self.timed_out = False
         self._output = output
         self._open = True
+        self._roomy = fcntl.fcntl(output, _F_GETPIPE_SZ) >= _PIPE_BYTES
         self._woken, self._wake = os.pipe()
         self._waking = threading.Lock()
 
     def output(self, timeout: float | None, tick: float | None = None) -> Iterator[bytes]:
         """Output until the process exits, times out or is woken; empty after `tick` seconds of silence."""
-        deadline = time.monotonic() + (timeout or float("inf"))
+        deadline, total = time.monotonic() + (timeout or float("inf")), 0
         poll = select.poll()
         poll.register(self._output, select.POLLIN)
         poll.register(self._woken, select.POLLIN)
@@ -75,6 +78,9 @@ class Process:
             if not self._open and ready:
                 poll.unregister(self._output)
             yield data
+            total += len(data)
+            if total > _PIPE_BYTES and 0 < len(data) < _PIPE_BYTES // 4 and self._roomy:
+                time.sleep(_GATHER_SECONDS)
 
     def last_output(self) -> Iterator[bytes]:
         """What is left in the pipe, without waiting for whoever else still holds it."""
@@ -162,6 +168,10 @@ class Processes:
     def kill(self, process: Process) -> None:
         """Kills all that `process` started, however it detached, and waits until it is gone."""
         _kill_families(lambda pid, session: self._owns(process, pid, session))
+
+    def kill_marked(self, process: Process) -> None:
+        """Kills only what is surely its own: while it ran, other commands may have started daemons."""
+        _kill_families(lambda pid, session: session == process.pid or _marker(pid) == process.marker)
 
     def kill_strays(self) -> bool:
         """Kills what finished commands left behind, and says whether there was any."""
