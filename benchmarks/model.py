@@ -74,6 +74,9 @@ class Model:
         """Each step's seconds, from the end of its reply to the arrival of the next request."""
         return [after.arrived - before.replied for before, after in pairwise(self.exchanges)]
 
+    def answer(self, body: bytes, summary: bool) -> dict[str, Any]:
+        return self.message(summary)
+
     def message(self, summary: bool) -> dict[str, Any]:
         number, call = (0, None) if summary else next(self._calls, (0, None))
         if call is None:
@@ -89,7 +92,7 @@ class _ModelHandler(Handler):
         arrived = time.perf_counter()
         model: Model = self.server.owner
         summary = b'"tools"' not in body  # inside a string, the quotes would be escaped
-        reply = _reply(model.message(summary), len(body) // 4, stream=bool(_STREAM.search(body)))
+        reply = _reply(model.answer(body, summary), len(body) // 4, stream=bool(_STREAM.search(body)))
         # Stamped before the one write, since the caller may be scheduled ahead of whatever follows it.
         model.exchanges.append(Exchange(arrived, time.perf_counter(), summary))
         self.wfile.write(reply)

@@ -190,8 +190,8 @@ class Session:
             tally.tokens, tally.cost_usd, tuple(sorted(changed)), tuple(tally.denials), branch, commit, tally.check,
         )  # fmt: skip
 
-    async def close(self, *, remove: bool = False) -> None:
-        """With `remove`, the session is deleted. Without a workspace, it keeps no volumes."""
+    async def close(self, *, remove: bool = False, volumes: bool = True) -> None:
+        """With `remove`, the session is deleted; without `volumes`, only those are, and a resume rebuilds them."""
         if turn := self._busy:  # as when a loop over `events` was left early
             turn.cancel()
             await asyncio.wait([turn])
@@ -201,7 +201,7 @@ class Session:
                 if self._expiry:
                     self._expiry.cancel()
                 await self.run.close()
-                if remove or not self.record.trees.opened:
+                if remove or not (volumes and self.record.trees.opened):
                     with contextlib.suppress(SandboxError):
                         await self._engine.remove(self.id)
             finally:

@@ -11,7 +11,7 @@ from agent_box.policies.layers import Layer
 from agent_box.policies.policy import Policy
 from agent_box.runner.box.box import BoxSpec
 from agent_box.runner.box.image import image_spec
-from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy
+from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy, own_layers
 from agent_box.runner.config.user import UserConfig
 from agent_box.runner.errors import UsageError
 from agent_box.runner.guard import variables
@@ -100,6 +100,15 @@ def make_plan(
     masker = variables.Masker(variables.model_keys(os.environ, key_names) | secrets | own_secrets)
     box = _box(loaded, source, secrets, _set_up(loaded.policy, own_secrets, home, settings.rebuild))
     return Plan(settings, source, loaded, model, summariser, sections, box, masker, (*loaded.notices, *unset))
+
+
+def check_flags(settings: Settings, home: Home) -> None:
+    """Raises for what would fail in any repo, so that a batch says it once."""
+    request = replace(policy_request(settings, Source(Path.cwd(), None)), ref=None)
+    loaded = load_policy(request, home, recorded=own_layers(request.source))
+    callers_sections([*map(Path, settings.instructions)], [*map(Path, settings.system_prompts)])
+    model = _permitted(choose_model(settings.model, loaded.config), loaded)
+    _check_prices(loaded.policy, model, _summariser(settings, loaded, model))
 
 
 def policy_request(settings: Settings, source: Source) -> PolicyRequest:

@@ -124,6 +124,21 @@ def task(
     raise typer.Exit(run_task(file, inputs or (), flags))
 
 
+@app.command(epilog=f.examples("agent-box batch entries.jsonl --jobs 8 --mode auto --cost-budget 20"))
+@f.with_run_flags
+def batch(
+    file: Annotated[Path, typer.Argument(help='JSON Lines: {"id": "a", "repo": "path", "prompt": "..."}')],
+    jobs: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Sessions at a time.")] = 4,
+    restart: Annotated[bool, typer.Option("--restart", help="Forget what earlier runs of it did.")] = False,
+    *,
+    flags: f.RunFlags,
+) -> None:
+    """Run many sessions, within one budget. Run again, it goes on where it stopped."""
+    from agent_box.runner.cli.batch import run_batch
+
+    raise typer.Exit(run_batch(file, jobs, restart, flags))
+
+
 @app.command()
 def demo(image: f.Image = None, output: f.Output = f.Format.TEXT) -> None:
     """Watch a scripted model fix a small repo. Needs no key."""

@@ -99,7 +99,7 @@ def _read_start(log: BinaryIO, found: Summary) -> bytes:
 def _read_end(log: BinaryIO, first: bytes, found: Summary) -> None:
     """Goes back to the last step. If no turn has ended since, its turn was cut short."""
     known = False
-    for _, event in parse_log(chain([first], lines_backwards(log, len(first))), found.session):
+    for _, event in parse_log(chain([first], lines_backwards(log, len(first))), found.session, whole=False):
         if isinstance(event, ev.StepStarted):
             found.steps = event.step
             return

@@ -2,7 +2,7 @@
 
 import json
 import time
-from typing import Any, TextIO
+from typing import TextIO
 
 from agent_box.runner.session import events as ev
 from agent_box.runner.ui.safe import emit
@@ -22,6 +22,6 @@ class JsonLines:
             write_json(first | vars(event), self._out)
 
 
-def write_json(value: dict[str, Any], out: TextIO) -> None:
+def write_json(value: object, out: TextIO) -> None:
     """Escaped so that neither a terminal nor a CI runner takes any of it for a command."""
     emit(json.dumps(value, default=vars, separators=(",", ":")).replace("\x7f", "\\u007f").replace("##[", "#\\u0023["), out)

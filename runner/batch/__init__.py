@@ -1,0 +1,1 @@
+"""Many sessions from one file, a few at a time."""

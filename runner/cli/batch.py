@@ -1,0 +1,81 @@
+"""`batch`: from a file and flags to results and an exit code."""
+
+import asyncio
+import contextlib
+import os
+import resource
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from agent_box.runner.batch.file import Entry, read_batch
+from agent_box.runner.batch.ledger import open_ledger
+from agent_box.runner.batch.runner import Batch
+from agent_box.runner.cli.flags import Changes, Format, RunFlags
+from agent_box.runner.cli.front import on_signals
+from agent_box.runner.cli.running import settings_from
+from agent_box.runner.errors import UsageError
+from agent_box.runner.home import Home
+from agent_box.runner.plan import check_flags
+from agent_box.runner.ui.batch import BatchProgress
+from agent_box.runner.ui.jsonl import write_json
+from agent_box.runner.ui.safe import emit
+
+_FILES_PER_SESSION = 16
+
+
+def run_batch(path: Path, jobs: int, restart: bool, flags: RunFlags) -> int:
+    if flags.changes is Changes.APPLY or flags.branch:
+        raise UsageError(
+            "Entries may share a repo, so their changes are kept; use --changes keep or branch, with no name."
+        )
+    entries, settings, home = read_batch(path, flags.repo or Path()), settings_from(flags), Home.find()
+    check_flags(settings, home)
+    _allow_open_files(256 + jobs * _FILES_PER_SESSION)
+    progress, results = BatchProgress(len(entries)), []
+
+    def report(result: dict[str, Any]) -> None:
+        emit(progress.line(result), sys.stdout if flags.output is Format.TEXT else sys.stderr)
+        if flags.output is Format.JSONL:
+            write_json({"type": "result", **result}, sys.stdout)
+        elif flags.output is Format.JSON:
+            results.append(result)
+
+    with open_ledger(home, path, restart=restart) as ledger:
+        batch = Batch(settings, ledger, report)
+        with progress.shown(batch):
+            signal = asyncio.run(_run(batch, entries, jobs))
+    if flags.output is Format.JSON:
+        write_json(results, sys.stdout)
+    completed = progress.statuses["completed"] == len(entries)
+    advice = "See each with `agent-box diff SESSION`." if completed else "Run it again to go on with the rest."
+    emit(f"{progress.summary(batch)}. {advice}", sys.stderr)
+    return 128 + signal if signal else int(not completed)
+
+
+async def _run(batch: Batch, entries: list[Entry], jobs: int) -> int | None:
+    """Returns the signal that stopped it, if one did."""
+    # Sessions wait in threads for the engine, or for an image that another is building.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(3 * jobs + 4))
+    task = asyncio.create_task(batch.run(entries, jobs))
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        if received:
+            os._exit(128 + number)  # every container ends with our end of its stream
+        received.append(number)
+        task.cancel()
+
+    with on_signals(stop), contextlib.suppress(asyncio.CancelledError):
+        await task
+    return received[0] if received else None
+
+
+def _allow_open_files(wanted: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        except (ValueError, OSError):
+            raise UsageError(f"So many jobs need {wanted:,} open files; lower --jobs, or raise `ulimit -n`.") from None
