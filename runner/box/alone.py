@@ -16,7 +16,7 @@ from agent_box.policies.layers import DEFAULT, Layer, audit_logs, combine
 from agent_box.policies.policy import Policy
 from agent_box.policies.rules import parse_rule
 from agent_box.policies.schema import SandboxKeys
-from agent_box.runner.config.policy import _organisation
+from agent_box.runner.config.policy import organisation_layers
 from agent_box.runner.home import Home
 from agent_box.runner.session import events as ev
 from agent_box.runner.workspace.source import Source
@@ -45,7 +45,7 @@ def policy_alone(allow: Sequence[str], **sandbox: object) -> list[Layer]:
     except ValidationError as error:
         first = error.errors()[0]
         raise PolicyError(f"{_CALLER}: {first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}") from None
-    return [DEFAULT, *_organisation(Source(Path.cwd(), None)), Layer("flags", _CALLER, rules=rules, sandbox=keys)]
+    return [DEFAULT, *organisation_layers(Source(Path.cwd(), None)), Layer("flags", _CALLER, rules=rules, sandbox=keys)]
 
 
 @contextlib.asynccontextmanager

@@ -40,7 +40,7 @@ def _build(loaded: LoadedPolicy, source: Source, name: str) -> Build:
     from agent_box.sandbox.docker.dockerfile import needs_of
     from agent_box.sandbox.docker.patterns import DockerIgnore, Pattern
 
-    sandbox, repo = loaded.policy.sandbox, loaded._files
+    sandbox, repo = loaded.policy.sandbox, loaded.files
     dockerfile = loaded.read_file(name)
     needs = needs_of(dockerfile.decode("utf-8-sig", "replace"), sandbox.build_args)
     folder = _context_folder(repo, sandbox.build_context or os.path.dirname(name))
@@ -59,9 +59,9 @@ def _build(loaded: LoadedPolicy, source: Source, name: str) -> Build:
 
     found: Iterable[ContextFile] = ()
     if patterns and isinstance(repo, RefFiles):
-        found = _from_commit(repo.top, repo._commit, wanted)
+        found = _from_commit(repo.top, repo.commit, wanted)
     elif patterns:
-        found = _from_disk(source, loaded._home.folder, wanted)
+        found = _from_disk(source, loaded.home.folder, wanted)
     files = tuple(
         ContextFile(file.path.removeprefix(prefix), file.mode, file.data)
         for file in found
@@ -93,11 +93,11 @@ def _ignore_text(repo: RepoFiles, *candidates: Path) -> str:
 
 def _hides(loaded: LoadedPolicy, source: Source) -> Wanted:
     """The session's rules end at its workspace. A file beyond is also judged by the policies of the folders above."""
-    top = loaded._files.top
+    top = loaded.files.top
 
     @cache
     def seen_from(folder: Path) -> Policy:
-        files = copy.copy(loaded._files)
+        files = copy.copy(loaded.files)
         files.folder = folder
         return combine(project_layers(Source(folder, source.git_top), files))
 

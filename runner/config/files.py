@@ -111,10 +111,10 @@ class RefFiles(RepoFiles):
         if source.git_top is None:
             raise PolicyError(f"--policy-ref needs a git repo, and {source.folder} is not in one; use --policy FILE.")
         self._ref = ref
-        self._commit = ""
+        self.commit = ""
         if ref and not ref.startswith(("-", "^")) and "\0" not in ref:
-            self._commit = git_text(self.top, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", ok=(0, 1, 128))
-        if not self._commit.isalnum():
+            self.commit = git_text(self.top, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", ok=(0, 1, 128))
+        if not self.commit.isalnum():
             raise PolicyError(
                 f"--policy-ref: {quoted(ref)} is no commit in {self.top}; check its spelling, or fetch it first."
             )
@@ -125,7 +125,7 @@ class RefFiles(RepoFiles):
     def _entry(self, path: Path) -> list[str]:
         """Mode, type, id and size; nothing if there is no such path."""
         name = str(path.relative_to(self.top))
-        listing = git_text(self.top, "--literal-pathspecs", "ls-tree", "-l", "-z", self._commit, "--", name)
+        listing = git_text(self.top, "--literal-pathspecs", "ls-tree", "-l", "-z", self.commit, "--", name)
         return listing.partition("\t")[0].split()
 
     def _link(self, path: Path) -> str | None:

@@ -75,9 +75,9 @@ class LoadedPolicy:
     config: UserConfig
     notices: tuple[str, ...]
     untrusted: Untrusted | None  # always None from `load_policy`
-    _files: RepoFiles
+    files: RepoFiles
     _source: Source
-    _home: Home
+    home: Home
 
     @property
     def audit_logs(self) -> list[str]:
@@ -86,15 +86,15 @@ class LoadedPolicy:
 
     def read_file(self, path: str | Path) -> bytes:
         """A file that the policy names, relative to the workspace. One that trust is pinned to must be unchanged."""
-        full = self._files.folder / path
+        full = self.files.folder / path
         try:
-            data = self._files.read(full).data
+            data = self.files.read(full).data
         except Unreadable as error:
             raise PolicyError(f"{quoted(str(path))} {error}; name a file in the repo.") from None
-        name = pin_name(full, self._files)
+        name = pin_name(full, self.files)
         pinned = [layer.pins for layer in self.layers if name in layer.pins]
-        if pinned and not isinstance(self._files, RefFiles):
-            known = [*pinned, *trusted_pins(self._home, self._source, "policy")]
+        if pinned and not isinstance(self.files, RefFiles):
+            known = [*pinned, *trusted_pins(self.home, self._source, "policy")]
             if all(pins.get(name) != digest(data) for pins in known):
                 raise PolicyError(
                     f"{quoted(name)} has changed since it was trusted; read it, then run `agent-box trust`."
@@ -136,7 +136,7 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     replaced = {"organisation"} if request.replaying else {"organisation", "saved"}
     replaced |= {"project"} if request.files or request.ref is not None else set()
     kept = [DEFAULT, user] if recorded is None else [layer for layer in recorded if layer.kind not in replaced]
-    layers = [layer for layer in (*kept, *_organisation(source), saved) if layer]
+    layers = [layer for layer in (*kept, *organisation_layers(source), saved) if layer]
     untrusted = None
     if request.files:
         layers += [_given(Path(path), source) for path in request.files]
@@ -209,7 +209,7 @@ def _user(source: Source) -> tuple[Layer | None, UserConfig]:
     return protected(chain.layer, chain.files, source), chain.keys.config()
 
 
-def _organisation(source: Source) -> list[Layer]:
+def organisation_layers(source: Source) -> list[Layer]:
     found = [_optional(SYSTEM_POLICY)]
     if named := os.environ.get("AGENT_BOX_SYSTEM_POLICY"):
         try:

@@ -57,9 +57,10 @@ class Containers:
     def volumes(self, *, sizes: bool) -> dict[str, Volumes]:
         filters = {"label": [f"{HOME_LABEL}={self._home}", SESSION_LABEL]}
         names: dict[str, list[str]] = {}
-        for name, owner in self._volume_owners().items():
-            names.setdefault(owner, []).append(name)
-        mounted = {labels[SESSION_LABEL] for labels in self._client.container_labels(filters)}
+        with self._start_lock(fcntl.LOCK_EX):  # or volumes whose container is being made would seem unmounted
+            for name, owner in self._volume_owners().items():
+                names.setdefault(owner, []).append(name)
+            mounted = {labels[SESSION_LABEL] for labels in self._client.container_labels(filters)}
         measured: dict[str, int] = {}
         if sizes and names:
             with suppress(SandboxError):  # older engines measure for one caller at a time
