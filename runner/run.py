@@ -31,6 +31,8 @@ from agent_box.sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
     from agent_box.runner.gate import Gate
+    from agent_box.runner.mcp.options import Options
+    from agent_box.runner.mcp.tools import Servers
     from agent_box.runner.tools.definition import Tool
     from agent_box.runner.tools.registry import Registry
 
@@ -62,6 +64,12 @@ class Run:
         self.budget = Budget(plan.policy.limits, record.tally)
         self.check_env: Mapping[str, str] = {}  # a task's inputs
         self.briefing = Briefing(record, plan.sections)
+        self._to_start: Options | None = None
+        self._servers: Servers | None = None
+        if plan.policy.mcp:
+            from agent_box.runner.mcp.options import options_for
+
+            self._to_start = options_for(plan.policy)
 
     # These two bring in pydantic, so they are made when first needed: by then the container is on its way.
 
@@ -113,6 +121,18 @@ class Run:
         if not box.filled:
             box.note_if_rebuilt()
         await box.catch_up(intake.take_in(record, found, self.plan.policy))
+
+    async def start_servers(self) -> None:
+        """Adds the tools of the policy's MCP servers, once in a run. Without any, it waits for nothing."""
+        if not self._to_start:
+            return
+        from agent_box.runner.mcp.tools import Servers
+
+        servers = self._servers = self._servers or Servers(self._to_start, self.box, self.record, self.plan.masker)
+        await servers.start(self.rulings.policy, [tool.name for tool in self._own_tools])
+        self._to_start = None
+        self.rulings.policy = self.rulings.policy.with_rules(servers.aliases)
+        self.tools.add(servers.tools, self.rulings.policy)
 
     async def work(self, prompt: str | None, check: str | None, attempts: int | None) -> ev.TurnFinished:
         """Has the agent answer, and again while `check` fails: the check decides, not the model's word."""
@@ -176,7 +196,7 @@ class Run:
 
     def adopt(self, plan: Plan) -> None:
         """Goes on under another mode or model, in the same container."""
-        self.plan, self.rulings.policy = plan, plan.policy
+        self.plan, self.rulings.policy = plan, plan.policy.with_rules(self._servers.aliases if self._servers else ())
         self.steps = Steps(self.record, plan.model, plan.summariser, plan.settings.max_retries)
 
     def blocked(self) -> ev.TurnFinished | None:
@@ -188,6 +208,7 @@ class Run:
 
     async def converse(self, prompt: str | None) -> ev.TurnFinished:
         plan = self.plan
+        await self.start_servers()
         self.briefing.start_turn(self.steps.model.info, self.tools.specs(), plan.policy.mode, plan.source.branch())
         if prompt is not None:
             self.record.emit(ev.MessageAdded(prompt, "user"))
@@ -223,6 +244,8 @@ class Run:
             with contextlib.suppress(SandboxError):  # an engine that can't be reached has lost the container too
                 await self.box.shut()
         finally:
+            if self._servers:
+                await self._servers.stop()
             await self.close_models()
 
     async def close_models(self) -> None:
@@ -254,6 +277,7 @@ class Run:
     async def _prepare_for(self, prompt: str | None) -> None:
         try:
             await self.prepare()
+            await self.start_servers()
         except (SandboxError, asyncio.CancelledError):
             if prompt and not self.record.history.unanswered:
                 self.record.emit(ev.MessageAdded(prompt, "user"))  # so that a resume can still answer it

@@ -72,6 +72,7 @@ class Player:
         self._items = deque(turn.items)
         try:
             while await self._copy_to_next_step():
+                await run.start_servers()
                 if self._goes_live():
                     return await self._go_live()
                 with contextlib.suppress(ModelError):  # as in the recording

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_core import from_json
 
+from agent_box.policies.decision import Effect
 from agent_box.policies.policy import Policy
 from agent_box.runner.errors import UsageError
 from agent_box.runner.model.types import ToolCall, ToolSpec
@@ -27,12 +28,24 @@ def built_in(jobs: Jobs) -> list[Tool[Any]]:
     return [Bash(jobs), JobControl(jobs), Read(), Write(), Edit(), Grep(), Glob()]
 
 
+class Withheld(dict[str, Effect]):
+    """The tools that the policy denies. A denied server is never asked for its own, so its prefix stands for them."""
+
+    def get(self, name: str) -> Effect | None:  # type: ignore[override]
+        return super().get(name) or super().get("".join(name.partition("__")[:2]))
+
+
 class Registry:
     def __init__(self, tools: Iterable[Tool[Any]], policy: Policy) -> None:
-        tools = list(tools)
+        self.withheld = Withheld({f"{name}__": "mcp" for name in policy.mcp if not policy.offers(f"{name}__", "mcp")})
+        self._offered: dict[str, Tool[Any]] = {}
+        self.add(tools, policy)
+
+    def add(self, tools: Iterable[Tool[Any]], policy: Policy) -> None:
+        tools = [*self._offered.values(), *tools]
         if twice := [name for name, times in Counter(tool.name for tool in tools).items() if times > 1]:
             raise UsageError(f"There are two tools named {twice[0]}; rename one.")
-        self.withheld = {tool.name: tool.effect for tool in tools if not policy.offers(tool.name, tool.effect)}
+        self.withheld.update({tool.name: tool.effect for tool in tools if not policy.offers(tool.name, tool.effect)})
         self._offered = {tool.name: tool for tool in tools if self.withheld.keys().isdisjoint((tool.name, tool.needs))}
 
     def specs(self) -> tuple[ToolSpec, ...]:
@@ -44,8 +57,11 @@ class Registry:
             near = difflib.get_close_matches(call.name.lower()[:100], self._offered, 1)
             hint = f" Did you mean {near[0]}?" if near else ""
             raise BadCall(f"There is no tool named {shorten(call.name, 100)!r}.{hint} The tools are: {self.names()}.")
+        fields = _fields(call)
+        if not issubclass(tool.arguments, RootModel):  # to a server, null may differ from nothing
+            fields = {name: value for name, value in fields.items() if value is not None}
         try:
-            return tool, tool.arguments.model_validate(_fields(call))
+            return tool, tool.arguments.model_validate(fields)
         except ValidationError as error:
             raise BadCall(_explain(tool, error)) from None
 
@@ -61,7 +77,7 @@ def _fields(call: ToolCall) -> dict[str, object]:
         raise BadCall(f"The arguments are not valid JSON ({error}). {again}") from None
     if not isinstance(fields, dict | None):
         raise BadCall(f"The arguments are JSON, but not an object. {again}")
-    return {name: value for name, value in (fields or {}).items() if value is not None}
+    return fields or {}
 
 
 def _explain(tool: Tool[Any], error: ValidationError) -> str:

@@ -29,7 +29,8 @@ def main(source: BinaryIO) -> None:
     gc.set_threshold(100_000)  # the index is many small objects that stay
     programs = {name: _which(name) for name in ("bash", "git", "rg")}
     workers = Workers(spare=6)
-    commands = Commands(Processes(workers, score), programs["bash"])
+    processes = Processes(workers, score)
+    commands = Commands(processes, programs["bash"])
     tracker = Tracker()
 
     def hello(
@@ -66,6 +67,7 @@ def main(source: BinaryIO) -> None:
         "scrub": _later("products", lambda module: module.Products(tracker.paths).scrub),
         "pack": _later("products", lambda module: module.Products(tracker.paths).pack),
         "unpack": _later("products", lambda module: module.Products(tracker.paths).unpack),
+        "piped": _later("piped", lambda module: module.Piped(processes, workers, programs["bash"], commands.env).run),
         "proxy": proxy.serve,
     }
     Server(source, sink, workers, operations).serve()

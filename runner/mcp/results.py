@@ -1,0 +1,50 @@
+"""A server's result as text for the model."""
+
+import json
+
+import mcp_types as types
+from pydantic_core import from_json
+
+from agent_box.runner.tools.definition import Outcome
+
+
+def outcome_of(result: types.CallToolResult, cap: int) -> Outcome:
+    parts = [_text(part) for part in result.content]
+    if result.structured_content is not None and not _repeats(result.structured_content, parts):
+        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    if result.is_error:
+        parts.insert(0, "The tool reported an error:")
+    data = "\n".join(parts).encode(errors="replace")
+    notes = (f"the result was cut at the limit of {cap:,} bytes",) if len(data) > cap else ()
+    return Outcome(data[:cap].decode(errors="ignore"), notes, is_error=result.is_error)
+
+
+def _text(part: types.ContentBlock) -> str:
+    match part:
+        case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return text
+        case types.ImageContent() | types.AudioContent():
+            return _placeholder(part.type, part.mime_type, part.data)
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
+            return _placeholder(f"resource {blob.uri}", blob.mime_type, blob.blob)
+        case types.ResourceLink():
+            return f"[a link to the resource {part.name}: {part.uri}]"
+    return f"[{part.type}, not shown]"
+
+
+def _placeholder(what: str, mime_type: str | None, base64: str) -> str:
+    return f"[{what} ({mime_type or 'binary'}, {len(base64.rstrip('=')) * 3 // 4:,} bytes), not shown]"
+
+
+def _repeats(structured: object, texts: list[str]) -> bool:
+    """Most servers send the same value both ways, and SDKs put one that is no object under `result`."""
+    values = [_value(text) for text in texts]
+    forms = (texts, values, *texts, *values)
+    return structured in values or any(structured == {"result": form} for form in forms)
+
+
+def _value(text: str) -> object:
+    try:
+        return from_json(text)
+    except ValueError:
+        return text

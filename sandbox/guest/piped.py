@@ -1,0 +1,82 @@
+"""A long-lived process whose standard input and output are a stream from the host."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import threading
+from string import Template
+from typing import Any, Mapping, Sequence
+
+from . import frames
+from .capture import Capture
+from .processes import Processes
+from .streams import Cancelled, Stream, Workers
+
+_TAIL_BYTES = 1500
+_LAST_WORDS_SECONDS = 1
+
+
+class Piped:
+    def __init__(self, processes: Processes, workers: Workers, bash: str, env: Mapping[str, str]) -> None:
+        self._processes, self._workers, self._bash, self._env = processes, workers, bash, env
+
+    def run(
+        self,
+        stream: Stream,
+        argv: Sequence[str],
+        secrets: Mapping[str, str],
+        env: Mapping[str, str],
+        log: str,
+        cap: int,
+    ) -> dict[str, Any]:
+        """Answers even when cancelled, since the end of its errors may say why it had to be stopped."""
+        usual = {**self._env, **secrets}
+        own = {name: Template(value).safe_substitute(usual) for name, value in env.items()}
+        errors = _Errors(log, cap)
+        with contextlib.ExitStack() as ending:
+            ending.callback(stream.deliver, frames.END, b"")  # frees the thread that feeds it
+            with contextlib.ExitStack() as childs_ends:
+                stdin, feed = os.pipe()
+                childs_ends.callback(os.close, stdin)
+                self._workers.run(lambda: _feed(stream, feed))
+                drain, stderr = os.pipe()
+                childs_ends.callback(os.close, stderr)
+                self._workers.run(lambda: errors.drain(drain))
+                # The shell looks the program up on the PATH that commands have.
+                command = [self._bash, "-c", 'exec -- "$@"', "bash", *argv]
+                process = self._processes.start(command, {**usual, **own}, {0: stdin, 2: stderr})
+            ending.callback(process.close)
+            ending.callback(self._processes.kill_marked, process)
+            stream.on_cancel(process.wake)
+            with contextlib.suppress(Cancelled):
+                for data in itertools.chain(process.output(None), process.last_output()):
+                    stream.send(data)
+            exit_code = process.exit_code
+        errors.ended.wait(_LAST_WORDS_SECONDS)
+        return {"exit_code": exit_code, "errors": errors.tail.decode(errors="replace")}
+
+
+class _Errors:
+    """Past the cap, they are still read, so that the process never waits and its last words are known."""
+
+    def __init__(self, path: str, cap: int) -> None:
+        self._file = Capture(path, 1, cap, eager=True)
+        self.tail = b""
+        self.ended = threading.Event()
+
+    def drain(self, pipe: int) -> None:
+        for data in iter(lambda: os.read(pipe, 1 << 16), b""):
+            self._file.add(data)
+            self.tail = (self.tail + data)[-_TAIL_BYTES:]
+        os.close(pipe)
+        self._file.finish()
+        self.ended.set()
+
+
+def _feed(stream: Stream, pipe: int) -> None:
+    with contextlib.suppress(Cancelled, OSError), open(pipe, "wb") as sink:
+        for data in stream:
+            sink.write(data)
+            sink.flush()
