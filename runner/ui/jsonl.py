@@ -24,4 +24,7 @@ class JsonLines:
 
 def write_json(value: object, out: TextIO) -> None:
     """Escaped so that neither a terminal nor a CI runner takes any of it for a command."""
-    emit(json.dumps(value, default=vars, separators=(",", ":")).replace("\x7f", "\\u007f").replace("##[", "#\\u0023["), out)
+    emit(
+        json.dumps(value, default=vars, separators=(",", ":")).replace("\x7f", "\\u007f").replace("##[", "#\\u0023["),
+        out,
+    )

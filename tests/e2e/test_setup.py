@@ -21,7 +21,8 @@ def test_products_are_cached_whole_until_an_input_changes(project, site):
     setup = [make, "echo home > ~/made; rm gone; touch generated; sleep 600 &"]
     flags = project.policy(sandbox={"setup": setup, "cache_inputs": ["deps.*"]}, allow=[f"net({site.name})"])
     look = bash(
-        "cat deps/l ~/made; date -r deps/a +%Y; stat -c %a deps; ls . deps/empty | paste -s; pgrep -c sleep; echo x > ~/made"
+        "cat deps/l ~/made; date -r deps/a +%Y; stat -c %a deps; ls . deps/empty | paste -s; "
+        "pgrep -c sleep; echo x > ~/made"
     )
     seen = []
     for change, more in [

@@ -50,7 +50,9 @@ def test_slips_with_one_meaning_are_accepted():
 
 
 def test_specs_name_what_the_contract_requires():
-    required = {spec.name: set(spec.parameters["required"]) for spec in Registry(built_in(jobs=None), Policy("ask")).specs()}
+    required = {
+        spec.name: set(spec.parameters["required"]) for spec in Registry(built_in(jobs=None), Policy("ask")).specs()
+    }
     assert required == {
         "job": {"id"},
         "bash": {"command"}, "read": {"path"}, "write": {"path", "content"},
