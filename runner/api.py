@@ -12,6 +12,7 @@ from agent_box.policies.decision import Mode
 from agent_box.runner import delivery
 from agent_box.runner.approval import Approver
 from agent_box.runner.config.saved import save_rules
+from agent_box.runner.engines import open_engine
 from agent_box.runner.errors import Conflict, UsageError, explain_os_error
 from agent_box.runner.guard.audit import audit_logs
 from agent_box.runner.guard.budget import OutOfTime
@@ -31,7 +32,6 @@ from agent_box.runner.settings import Settings
 from agent_box.runner.tasking import beside
 from agent_box.runner.workspace.patch import patch
 from agent_box.runner.workspace.tree import Change
-from agent_box.sandbox.docker.engine import DockerEngine
 from agent_box.sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Session:
     def __init__(self, home: Home, record: Record, plan: Plan, hooks: Hooks, files: contextlib.ExitStack) -> None:
         self.id, self.record = record.history.session, record
         self._home, self._hooks = home, hooks
-        self._engine = DockerEngine(home.folder)
+        self._engine = open_engine(plan.settings.engine, home, plan.loaded.config)
         self._audit = files.enter_context(contextlib.ExitStack())
         for subscriber in hooks.subscribers:
             subscriber(record.history.started)

@@ -30,7 +30,7 @@ from agent_box.sandbox.engine import Caps
 if TYPE_CHECKING:
     from agent_box.runner.setup.run import SetUp
 
-_KEPT = ("changes", "branch", "check", "attempts", "max_retries", "summary_model", "fail_on_denial")
+_KEPT = ("engine", "changes", "branch", "check", "attempts", "max_retries", "summary_model", "fail_on_denial")
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,7 @@ def make_plan(
         settings = replace(settings, changes="branch")
     request = replace(policy_request(settings, source), replaying=bool(replaying_in))
     loaded = load_policy(request, home, confirm=confirm, recorded=layers)
+    settings = replace(settings, engine=settings.engine or loaded.config.engine)
     sections = callers_sections([*map(Path, settings.instructions)], [*map(Path, settings.system_prompts)])
     sections = sections or tuple(Section(**section) for section in kept.get("sections", ()))
     summariser = None

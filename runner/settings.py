@@ -9,6 +9,8 @@ from agent_box.policies.decision import MODES, Mode
 from agent_box.runner.errors import UsageError
 from agent_box.runner.model.registry import ModelSettings
 
+_CHOICES = {"mode": MODES, "changes": ("apply", "keep", "branch"), "engine": ("docker", "kubernetes")}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -18,6 +20,7 @@ class Settings:
     mode: Mode | None = None
     model: ModelSettings = field(default_factory=ModelSettings)
     image: str | None = None
+    engine: Literal["docker", "kubernetes"] | None = None
     changes: Literal["apply", "keep", "branch"] | None = None
     branch: str | None = None
     check: str | None = None
@@ -40,7 +43,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         """A program's mistakes that would otherwise pass for something else, such as a rule for each letter."""
-        for name, choices in (("mode", MODES), ("changes", ("apply", "keep", "branch"))):
+        for name, choices in _CHOICES.items():
             if getattr(self, name) not in (None, *choices):
                 raise UsageError(f"{getattr(self, name)!r} is no value of `{name}`; choose from {', '.join(choices)}.")
         for name in ("setup", "policy_files", "allow", "deny", "instructions", "system_prompts"):

@@ -55,7 +55,11 @@ def commands():
 
 @pytest.mark.parametrize("text", documents())
 def test_yaml_is_what_it_looks_like(text, tmp_path, monkeypatch):
-    data = yaml.safe_load(text)
+    data, *others = yaml.safe_load_all(text)
+    if "apiVersion" in data:  # tests/engines tries what they grant
+        assert all(each["apiVersion"] and each["kind"] and each["metadata"]["name"] for each in (data, *others))
+        return
+    assert not others
     if isinstance(data, list) or "jobs" in data or "script:" in text or "uses:" in text:
         declared = yaml.safe_load((ROOT / "action.yml").read_text())["inputs"]
         assert set(action_inputs(data)) <= set(declared)

@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 
 from agent_box.runner.config.policy import user_config
+from agent_box.runner.config.user import UserConfig
+from agent_box.runner.engines import open_engine
 from agent_box.runner.errors import UsageError
 from agent_box.runner.home import Home
 from agent_box.runner.model.registry import ModelSettings
@@ -16,7 +18,6 @@ from agent_box.runner.plan import choose_model
 from agent_box.runner.ui.safe import stripped
 from agent_box.runner.workspace.git import git_text
 from agent_box.sandbox.container import Capture, Container, Options, launch
-from agent_box.sandbox.docker.engine import DockerEngine
 from agent_box.sandbox.engine import ImageSpec
 from agent_box.sandbox.errors import GuestError, SandboxError
 
@@ -25,14 +26,15 @@ _PROBES = {
     "not root": '[ "$(id -u)" != 0 ]',
     "no capabilities": "[[ $(< /proc/self/status) =~ CapEff:.0{16} ]]",
     "no new privileges": "[[ $(< /proc/self/status) =~ NoNewPrivs:.1 ]]",
-    "no network": "mapfile routes < /proc/net/route; (( ${#routes[@]} <= 1 ))",
     "writable workspace": ": > /workspace/probe",
 }
+_NO_NETWORK = {"no network": "mapfile routes < /proc/net/route; (( ${#routes[@]} <= 1 ))"}
+_NO_TOKEN = {"no service-account token": "[ ! -e /var/run/secrets/kubernetes.io ]"}
 _CAPPED = "grep -qsx '[0-9]*' /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max"
 
 
-def run_doctor(image: str | None, model: str | None, base_url: str | None) -> int:
-    home = Home.find()
+def run_doctor(image: str | None, model: str | None, base_url: str | None, engine: str | None = None) -> int:
+    home, config = Home.find(), user_config()
     try:
         _say("ok", "git", git_text(Path("/"), "--version"))
         _say("ok", "state", f"{home.folder}, with {shutil.disk_usage(home.make()).free / 2**30:,.0f} GiB free")
@@ -40,25 +42,26 @@ def run_doctor(image: str | None, model: str | None, base_url: str | None) -> in
         _say("FAIL", "host", str(error))
         return 2
     try:
-        info = choose_model(ModelSettings(model, base_url), user_config()).info
+        info = choose_model(ModelSettings(model, base_url), config).info
         _say("ok", "model", f"{info.provider}/{info.name} at {info.settings['base_url'].value} (not contacted)")
     except UsageError as error:
         _say("note", "model", str(error))
+    spec = ImageSpec(image or os.environ.get("AGENT_BOX_IMAGE") or None)
     try:
-        asyncio.run(_try_sandbox(home, ImageSpec(image or os.environ.get("AGENT_BOX_IMAGE") or None)))
+        asyncio.run(_try_sandbox(home, spec, engine or config.engine, config))
     except (SandboxError, GuestError) as error:
         _say("FAIL", "sandbox", str(error))
         return 7
     return 0
 
 
-async def _try_sandbox(home: Home, spec: ImageSpec) -> None:
-    engine, session = DockerEngine(home.folder), f"doctor-{secrets.token_hex(4)}"
+async def _try_sandbox(home: Home, spec: ImageSpec, name: str, config: UserConfig) -> None:
+    engine, session = open_engine(name, home, config), f"doctor-{secrets.token_hex(4)}"
     try:
         _say("ok", "engine", await engine.describe())
         container = await launch(engine, session, spec, Options(), lambda line: print(stripped(line), file=sys.stderr))
         _say("ok", "image", container.image)
-        await _probe(container)
+        await (_try_pod(container, config) if name == "kubernetes" else _try_container(container))
         await container.close()
     finally:
         with contextlib.suppress(SandboxError):
@@ -66,13 +69,31 @@ async def _try_sandbox(home: Home, spec: ImageSpec) -> None:
         await engine.aclose()
 
 
-async def _probe(container: Container) -> None:
-    failed = [name for name, probe in _PROBES.items() if (await container.run(probe, 30, Capture())).exit_code != 0]
-    if failed:
-        raise SandboxError(f"A container failed these checks: {', '.join(failed)}; use an engine that enforces them.")
-    _say("ok", "sandbox", ", ".join(_PROBES))
+async def _try_container(container: Container) -> None:
+    await _probe(container, _PROBES | _NO_NETWORK)
     if (await container.run(_CAPPED, 30, Capture())).exit_code != 0:
         _say("note", "caps", "The engine does not cap memory or processes; a rootless one needs cgroup v2 for that.")
+
+
+async def _try_pod(container: Container, config: UserConfig) -> None:
+    await _probe(container, _PROBES | _NO_TOKEN)
+    if config.kubernetes.get("accept_open_network"):
+        _say(
+            "note",
+            "network",
+            "Not tested, since `kubernetes.accept_open_network` is set. "
+            "Unless the cluster enforces NetworkPolicy, a pod has a network and commands can go round `net` rules.",
+        )
+    else:  # or the engine would have refused
+        _say("ok", "network", "the cluster enforces the pod's deny-all NetworkPolicy")
+    _say("note", "caps", "`sandbox.pids` can't be set for one pod; the kubelet's podPidsLimit holds instead.")
+
+
+async def _probe(container: Container, probes: dict[str, str]) -> None:
+    failed = [name for name, probe in probes.items() if (await container.run(probe, 30, Capture())).exit_code != 0]
+    if failed:
+        raise SandboxError(f"A container failed these checks: {', '.join(failed)}; use an engine that enforces them.")
+    _say("ok", "sandbox", ", ".join(probes))
 
 
 def _say(verdict: str, subject: str, text: str) -> None:

@@ -23,6 +23,11 @@ class Changes(StrEnum):
     BRANCH = "branch"
 
 
+class EngineName(StrEnum):
+    DOCKER = "docker"
+    KUBERNETES = "kubernetes"
+
+
 class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
@@ -49,6 +54,7 @@ Id = Annotated[
     Argument(metavar="ID", help="A session's id, a unique prefix of one, or `last`.", autocompletion=complete_session),
 ]
 Image = Annotated[str | None, Option(metavar="NAME", help="The sandbox's image. Also AGENT_BOX_IMAGE.")]
+Engine = Annotated[EngineName | None, Option(help="Where the sandbox runs. Default: your config's, else docker.")]
 ModelName = Annotated[str | None, Option(metavar="PROVIDER/NAME", help="Default: the provider whose key is set.")]
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="The provider's address, ending in /v1 or its like.")]
 Output = Annotated[
@@ -70,6 +76,7 @@ class RunFlags(NamedTuple):
     model: ModelName = None
     base_url: BaseUrl = None
     image: Image = None
+    engine: Engine = None
     changes: Annotated[Changes | None, Option(help="Where changes go. Default: apply, to the working tree.")] = None
     branch: Annotated[str | None, Option(metavar="NAME", help="For --changes branch. Default: agent-box/ID.")] = None
     setup: Annotated[list[str] | None, Option(metavar="COMMAND", help="A set-up command. Repeatable.")] = None

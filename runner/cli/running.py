@@ -68,6 +68,7 @@ def settings_from(flags: RunFlags) -> Settings:
             flags.model, flags.base_url, flags.context_window, flags.max_output_tokens, flags.reasoning
         ),
         image=flags.image,
+        engine=flags.engine.value if flags.engine else None,
         changes=flags.changes.value if flags.changes else None,
         branch=flags.branch,
         check=flags.check,

@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from agent_box.policies.schema import Amount, Count, Keys, PolicyFile, Text, Value, Variable, Version
+from agent_box.policies.schema import Amount, Count, Keys, Memory, PolicyFile, Text, Value, Variable, Version
 from agent_box.policies.spelling import quoted
 from agent_box.runner.config.user import UserConfig
 from agent_box.runner.model.access import is_url
@@ -58,6 +58,14 @@ def _template(text: str) -> str:
     return text
 
 
+def _object_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", text):
+        raise ValueError(f"{quoted(text)} is not a name in Kubernetes; use lower-case letters, digits and `-`.")
+    return text
+
+
+ObjectName = Annotated[Value, AfterValidator(_object_name)]
+Seconds = Annotated[float, Field(ge=1, le=10**8)]
 Template = Annotated[Value, AfterValidator(_template)]
 ModelName = Annotated[Text, AfterValidator(_model_name)]
 Rate = Annotated[float, Field(ge=0, le=10**6)]
@@ -106,6 +114,18 @@ class OverrideKeys(Keys):
         return Override(self.context_window, self.max_output_tokens, price)
 
 
+class KubernetesKeys(Keys):
+    context: Text | None = None
+    namespace: ObjectName | None = None
+    storage_class: ObjectName | None = None
+    storage_size: Memory | None = None
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
+    request_share: Annotated[float, Field(gt=0, le=1)] | None = None
+    start_timeout: Seconds | None = None
+    deadline: Seconds | None = None
+    accept_open_network: bool | None = None
+
+
 class UserFile(PolicyFile):
     model: Text | None = None
     base_url: Text | None = None
@@ -113,6 +133,8 @@ class UserFile(PolicyFile):
     providers: dict[Annotated[str, AfterValidator(_provider_name)], ProviderKeys] = {}  # noqa: RUF012
     model_overrides: dict[ModelName, OverrideKeys] = {}  # noqa: RUF012
     stall_timeout: Amount | None = None
+    engine: Literal["docker", "kubernetes"] | None = None
+    kubernetes: KubernetesKeys | None = None
 
     @field_validator("providers", "model_overrides")
     @classmethod
@@ -133,7 +155,8 @@ class UserFile(PolicyFile):
         providers = tuple(keys.provider(name) for name, keys in self.providers.items())
         overrides = {name: keys.override() for name, keys in self.model_overrides.items()}
         models = ModelConfig(providers, overrides, self.stall_timeout)
-        return UserConfig(self.model, self.base_url, models, self.summary_model)
+        cluster = self.kubernetes.model_dump(exclude_none=True) if self.kubernetes else {}
+        return UserConfig(self.model, self.base_url, models, self.summary_model, self.engine or "docker", cluster)
 
 
 class SavedFile(Keys):

@@ -1,8 +1,10 @@
 """The user's config."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Literal
 
 import platformdirs
 
@@ -17,6 +19,8 @@ class UserConfig:
     base_url: str | None = field(default=None, repr=False)  # it may hold a password
     models: ModelConfig = field(default_factory=ModelConfig)
     summary_model: str | None = None
+    engine: Literal["docker", "kubernetes"] = "docker"
+    kubernetes: Mapping[str, Any] = field(default_factory=dict)  # the fields of a `Cluster` that the file sets
 
 
 def config_path() -> Path:

@@ -5,6 +5,7 @@ import contextlib
 import sys
 from collections.abc import Sequence
 
+from agent_box.runner.engines import Keepers
 from agent_box.runner.home import Home
 from agent_box.runner.manage.collect import collect, store_of
 from agent_box.runner.manage.expiry import VOLUME_DAYS
@@ -12,7 +13,6 @@ from agent_box.runner.manage.pruning import Freed, Old, Pruning, old_sessions, p
 from agent_box.runner.manage.removal import remove_session, unapplied
 from agent_box.runner.session.stored import InUse, find, writing
 from agent_box.runner.ui.safe import emit
-from agent_box.sandbox.docker.engine import DockerEngine
 from agent_box.sandbox.errors import SandboxError
 
 
@@ -28,7 +28,7 @@ def prune(home: Home, older_than: str, *, dry_run: bool, yes: bool) -> None:
 
 async def _remove(home: Home, sessions: Sequence[str]) -> None:
     stores, refusals, failure = set(), [], None
-    async with contextlib.aclosing(DockerEngine(home.folder)) as engine:
+    async with contextlib.aclosing(Keepers(home)) as engine:
         for session in sessions:
             try:
                 with writing(home, session):
@@ -61,7 +61,7 @@ def _may_go(old: Old, dry_run: bool) -> bool:
 
 async def _prune(home: Home, old: list[Old], seconds: float, dry_run: bool) -> None:
     freed, losses = [], {each.session: each.loses for each in old}
-    async with contextlib.aclosing(DockerEngine(home.folder)) as engine:
+    async with contextlib.aclosing(Keepers(home)) as engine:
         pruning = Pruning(home, engine, seconds, dry_run, _note)
         async for each in pruning.run(old):
             freed.append(each)

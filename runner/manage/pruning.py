@@ -7,13 +7,14 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from agent_box.runner.engines import Keeper
 from agent_box.runner.errors import UsageError
 from agent_box.runner.home import Home
 from agent_box.runner.manage.collect import collect, folder_size
 from agent_box.runner.manage.expiry import DAY, expire, stale, unused_for
 from agent_box.runner.manage.removal import remove_session, unapplied
 from agent_box.runner.session.stored import InUse, in_use, session_ids, writing
-from agent_box.sandbox.engine import Engine, Volumes
+from agent_box.sandbox.engine import Volumes
 from agent_box.sandbox.errors import SandboxError
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
@@ -50,7 +51,7 @@ class Pruning:
     """Choosing and removing are apart, so that the user can be asked in between, with no lock held."""
 
     home: Home
-    engine: Engine
+    engine: Keeper
     seconds: float
     dry_run: bool
     note: Callable[[str], None]

@@ -2,12 +2,12 @@
 
 import shutil
 
+from agent_box.runner.engines import Keeper
 from agent_box.runner.errors import UsageError
 from agent_box.runner.home import Home
 from agent_box.runner.phrases import count, some
 from agent_box.runner.session.stored import Stored
 from agent_box.runner.session.trees import Trees
-from agent_box.sandbox.engine import Engine
 from agent_box.sandbox.errors import SandboxError
 
 
@@ -22,7 +22,7 @@ def unapplied(home: Home, session: str) -> str | None:
     return f"changes never applied, to {count(len(paths), 'file')}: {some(paths)}" if paths else None
 
 
-async def remove_session(home: Home, engine: Engine, session: str) -> SandboxError | None:
+async def remove_session(home: Home, engine: Keeper, session: str) -> SandboxError | None:
     """The caller holds the session's lock. Returns why the volumes are left, if they are: a full disk must be
     curable while the engine is down."""
     if (home.folder / "journals" / f"{session}.json").exists():

@@ -1,0 +1,1 @@
+"""The engine seam on Kubernetes, through `kubectl`."""

@@ -1,0 +1,16 @@
+"""Where pods run, and on what terms."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Cluster:
+    context: str | None = None  # None: kubectl's current one
+    namespace: str | None = None  # None: the context's
+    storage_class: str | None = None  # None: the volumes end with the pod
+    storage_size: int = 10 << 30  # in bytes
+    image_pull_policy: str | None = None
+    request_share: float = 0.25  # of the policy's caps, which are the limits
+    start_timeout: float = 120
+    deadline: float = 24 * 3600
+    accept_open_network: bool = False

@@ -1,0 +1,106 @@
+"""Runs in a pod, on the image's Python. A pod's log is public to the namespace, so nothing here prints to it.
+
+A sandbox's PID 1 waits at its door, a socket that only it and the relay's container have mounted. The relay, started
+by an exec, hands its own streams through. PID 1 then removes the door and becomes the guest.
+"""
+
+import array
+import contextlib
+import json
+import os
+import select
+import shutil
+import socket
+import sys
+import time
+
+DOOR, DOORS, DATA = "/run/agent-box", "/doors", "/data"
+READY, MISSING = b"+", b"-"
+IDLE_SECONDS = 30
+PORT = 8080
+
+
+def prepare(passwd: str, group: str) -> None:
+    """Folders that the user owns, which a volume's root is not, and the image's accounts with that user added."""
+    for folder in ("workspace", "outputs", "home"):
+        os.makedirs(f"{DATA}/{folder}", exist_ok=True)
+        os.chmod(f"{DATA}/{folder}", 0o755)
+    for table, entry in (("passwd", passwd), ("group", group)):
+        name, _, number = entry.encode().split(b":")[:3]
+        rows = []
+        with contextlib.suppress(FileNotFoundError), open(f"/etc/{table}", "rb") as old:
+            rows = [line.split(b":") for line in old.read().splitlines() if line]
+        kept = [b":".join(row) for row in rows if row[0] != name and row[2:3] != [number]]
+        with open(f"{DATA}/{table}", "wb") as new:
+            new.write(b"\n".join([*kept, entry.encode(), b""]))
+
+
+def wait(patience: float) -> None:
+    """Exits if no relay comes to the pod, or none has been there for a while, so that no pod outlives its runner."""
+    door = socket.socket(socket.AF_UNIX)
+    door.bind(f"{DOOR}/socket")
+    door.listen(1)
+    deadline, seen = time.monotonic() + patience, os.stat(DOOR).st_mtime
+    while not select.select([door], [], [], 1)[0]:
+        beat = os.stat(DOOR).st_mtime
+        if beat != seen:
+            deadline, seen = time.monotonic() + IDLE_SECONDS, beat
+        if time.monotonic() > deadline:
+            return
+    caller = door.accept()[0]
+    door.close()
+    os.unlink(f"{DOOR}/socket")
+    streams = array.array("i")
+    streams.frombytes(caller.recvmsg(1, socket.CMSG_SPACE(3 * streams.itemsize))[1][0][2])
+    command = json.load(caller.makefile("rb"))
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    found = shutil.which(command[0])
+    os.write(1, READY if found else MISSING)
+    if found:
+        os.execv(found, command)
+
+
+def relay(container: str, command: "list[str]") -> None:
+    """Keeps the exec open for as long as the guest lives. It is in another container, where no command can kill it."""
+    errors, sink = os.pipe()
+    with socket.socket(socket.AF_UNIX) as door:
+        deadline = time.monotonic() + IDLE_SECONDS
+        while door.connect_ex(f"{DOORS}/{container}/socket"):
+            if time.monotonic() > deadline:
+                sys.exit("its container does not answer")
+            time.sleep(0.02)
+        door.sendmsg([b"!"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [0, 1, sink]))])
+        door.sendall(json.dumps(command).encode())
+    os.close(sink)
+    while True:
+        for name in os.listdir(DOORS):
+            os.utime(f"{DOORS}/{name}")
+        if select.select([errors], [], [], 2)[0] and not os.write(2, os.read(errors, 4096)):
+            return
+
+
+def witness(seconds: float) -> None:
+    """The kernel answers for it."""
+    with socket.socket(socket.AF_INET6 if ":" in os.environ["POD_IP"] else socket.AF_INET) as server:
+        server.bind((os.environ["POD_IP"], PORT))
+        server.listen(128)
+        time.sleep(seconds)
+
+
+def probe(address: str, settles_on: str) -> None:
+    """Tries for a few seconds, since a new policy takes a moment to hold, and a new witness to listen."""
+    deadline, outcome = time.monotonic() + 5, ""
+    while outcome != settles_on and time.monotonic() < deadline:
+        time.sleep(0.25 if outcome else 0)
+        try:
+            socket.create_connection((address, PORT), timeout=2).close()
+            outcome = "reached"
+        except OSError:
+            outcome = "blocked"
+    print(outcome)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*json.loads(sys.argv[2]))

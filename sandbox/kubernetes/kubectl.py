@@ -1,0 +1,77 @@
+"""Runs `kubectl`, which knows every way of logging in to a cluster."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+from asyncio.subprocess import PIPE, Process
+from typing import Any
+
+from agent_box.sandbox.errors import SandboxError
+from agent_box.sandbox.kubernetes.cluster import Cluster
+
+Json = dict[str, Any]
+
+_SECONDS = 60
+
+
+class Refusal(SandboxError):
+    def __init__(self, stderr: str) -> None:
+        lines = [line for line in stderr.splitlines() if line.strip() and not line.startswith("Warning:")]
+        self.reason = lines[-1].strip().rstrip(".")[:600] if lines else "it gave no reason"
+        fix = "check `kubernetes.context` and `kubernetes.namespace` in your config, and that the cluster is up"
+        if "forbidden" in self.reason and " cannot " in self.reason:
+            fix = "give this account the role in examples/kubernetes/rbac.yaml"
+        super().__init__(f"kubectl failed ({self.reason}); {fix}.")
+
+
+class Kubectl:
+    def __init__(self, cluster: Cluster) -> None:
+        options = {"context": cluster.context, "namespace": cluster.namespace}
+        self._options = [f"--{name}={value}" for name, value in options.items() if value]
+
+    async def spawn(self, *arguments: str) -> Process:
+        """In a session of its own, since Ctrl-C must leave the channel open for a last checkpoint."""
+        try:
+            return await asyncio.create_subprocess_exec(
+                "kubectl", *self._options, *arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
+            )
+        except OSError as error:
+            raise SandboxError(
+                f"kubectl can't be run ({error.strerror}); put it on PATH, or use --engine docker."
+            ) from None
+
+    async def run(self, *arguments: str, stdin: bytes = b"", seconds: float = _SECONDS) -> str:
+        process = await self.spawn(*arguments)
+        talking = asyncio.ensure_future(process.communicate(stdin))
+        try:
+            await asyncio.wait([talking], timeout=seconds)
+        finally:
+            if late := not talking.done():
+                kill(process)
+            stdout, stderr = await talking
+        if late or process.returncode:
+            raise Refusal(f"no answer in {seconds:g} seconds" if late else stderr.decode(errors="replace"))
+        return stdout.decode(errors="replace")
+
+    async def json(self, *arguments: str, stdin: bytes = b"") -> Json:
+        text = await self.run(*arguments, "--output=json", stdin=stdin)
+        try:
+            return dict(json.loads(text))
+        except ValueError:
+            raise Refusal("its answer is not JSON") from None
+
+    async def items(self, kind: str, *options: str) -> list[Json]:
+        return list((await self.json("get", kind, *options))["items"])
+
+    async def create(self, manifest: Json) -> Json:
+        # The server validates it anyway, and kubectl's own check would first fetch the cluster's whole schema.
+        return await self.json("create", "--validate=false", "--filename=-", stdin=json.dumps(manifest).encode())
+
+
+def kill(process: Process) -> None:
+    """With any log-in plugin that it started, which would hold its pipes open."""
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)

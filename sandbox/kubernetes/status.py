@@ -1,0 +1,89 @@
+"""Reads what the cluster says of a pod, and puts it in words."""
+
+from agent_box.sandbox.errors import MissingPrograms, SandboxError
+from agent_box.sandbox.kubernetes.kubectl import Json
+
+_NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+
+
+def running(pod: Json) -> set[str]:
+    """The names of the containers that can be used."""
+    if ending(pod):
+        return set()
+    return {each["name"] for each in _containers(pod) if "running" in each.get("state", {})}
+
+
+def ending(pod: Json | None) -> str | None:
+    """Why the pod has gone, or is going."""
+    if pod is None:
+        return "its pod was deleted"
+    status = pod.get("status", {})
+    if disrupted := _condition(pod, "DisruptionTarget", "True"):
+        return f"its pod was evicted ({_said(disrupted)})"
+    if "deletionTimestamp" in pod["metadata"]:
+        return "its pod was deleted"
+    if status.get("phase") in ("Failed", "Succeeded"):
+        return f"its pod ended ({_said(status)})" if status.get("reason") else "its pod ended"
+    return None
+
+
+def death(pod: Json | None, container: str) -> str | None:
+    states = [each.get("state", {}) for each in _containers(pod or {}) if each["name"] == container]
+    starved = any(state.get("terminated", {}).get("reason") == "OOMKilled" for state in states)
+    return "it ran out of memory" if starved else ending(pod)
+
+
+def failure(pod: Json, image: str) -> SandboxError | None:
+    """Why a new pod will never start. Waiting may cure anything else."""
+    for container in _containers(pod):
+        state = container.get("state", {})
+        waiting, ended = state.get("waiting", {}), state.get("terminated", {})
+        if waiting.get("reason") in _NO_IMAGE and "QPS exceeded" not in _said(waiting):  # a node that is only busy
+            return SandboxError(
+                f"The cluster can't pull the image {image} ({_said(waiting)}); "
+                "push it to a registry that the cluster can read, or pass another with --image."
+            )
+        if ended.get("exitCode"):
+            if "executable file" in _said(ended):
+                return MissingPrograms(f"The image {image} has no python3.")
+            return SandboxError(f"A pod of {image} did not start ({_said(ended)}); check that it has Python 3.8+.")
+    if reason := ending(pod):
+        return SandboxError(f"The sandbox did not start, since {reason}; try again.")
+    return None
+
+
+def refusal(events: list[Json]) -> SandboxError | None:
+    """Why a Job gets no pod. A full quota is not one, since it frees up as other pods end."""
+    for event in events:
+        if event.get("reason") == "FailedCreate" and "exceeded quota" not in (said := _said(event)):
+            fix = "correct `sandbox.runtime`" if "RuntimeClass" in said else "use a namespace that admits it"
+            return SandboxError(f"The cluster refused the pod ({said}); {fix}.")
+    return None
+
+
+def lateness(pod: Json | None, events: list[Json], seconds: float) -> SandboxError:
+    longer = "raise `kubernetes.start_timeout` in your config"
+    if unscheduled := _condition(pod or {}, "PodScheduled", "False"):
+        return SandboxError(
+            f"No node took the pod in {seconds:g} seconds ({_said(unscheduled)}); "
+            f"lower `sandbox.memory` or `sandbox.cpus`, or {longer}."
+        )
+    waiting = [each["state"]["waiting"] for each in _containers(pod or {}) if "waiting" in each.get("state", {})]
+    reasons = [*waiting[:1], *(event for event in events if event.get("type") == "Warning")]
+    reason = _said(reasons[-1]) if reasons else "the cluster gives no reason"
+    return SandboxError(f"The pod did not start in {seconds:g} seconds ({reason}); mend that, or {longer}.")
+
+
+def _containers(pod: Json) -> list[Json]:
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def _condition(pod: Json, kind: str, value: str) -> Json | None:
+    conditions = pod.get("status", {}).get("conditions", ())
+    return next((each for each in conditions if (each["type"], each["status"]) == (kind, value)), None)
+
+
+def _said(part: Json) -> str:
+    text = ": ".join(part[key] for key in ("reason", "message") if part.get(key))
+    return " ".join(text.split()).rstrip(".")[:600]
