@@ -1,4 +1,4 @@
-"""Runs in a pod, on the image's Python. A pod's log is public to the namespace, so nothing here prints to it.
+"""Runs in a pod, on the image's Python. Others may read a pod's log, so nothing here prints to it.
 
 A sandbox's PID 1 waits at its door, a socket that only it and the relay's container have mounted. The relay, started
 by an exec, hands its own streams through. PID 1 then removes the door and becomes the guest.
@@ -90,15 +90,16 @@ def witness(seconds: float) -> None:
 
 
 def probe(address: str, settles_on: str) -> None:
-    """Tries for a few seconds, since a new policy takes a moment to hold, and a new witness to listen."""
-    deadline, outcome = time.monotonic() + 5, ""
-    while outcome != settles_on and time.monotonic() < deadline:
-        time.sleep(0.25 if outcome else 0)
+    """A new policy takes a moment to hold, and a new witness to listen. Nor is one lost packet a sign of a policy."""
+    began = last_reached = time.monotonic()
+    outcome = ""
+    while outcome != settles_on and (not outcome or time.monotonic() < began + 4):
         try:
-            socket.create_connection((address, PORT), timeout=2).close()
-            outcome = "reached"
+            socket.create_connection((address, PORT), timeout=1).close()
+            outcome, last_reached = "reached", time.monotonic()
         except OSError:
-            outcome = "blocked"
+            outcome = "blocked" if time.monotonic() > last_reached + 3 else ""
+        time.sleep(0 if outcome == settles_on else 0.25)
     print(outcome)
 
 

@@ -48,7 +48,8 @@ def call(function: str, *arguments: object) -> list[str]:
 
 
 def session_job(name: str, owner: Owner, spec: ContainerSpec, cluster: Cluster) -> Json:
-    sandboxes, waiting = (*WRITERS, READER), ("wait", 2 * cluster.start_timeout)  # a witness may have to start first
+    sandboxes = (*WRITERS, READER)
+    waiting = ("wait", cluster.start_timeout + 90)  # a witness may have to start first
     doors = [_mount(f"door-{each}", f"{DOORS}/{each}") for each in (*sandboxes, RELAY)]
     relay = _helper(RELAY, spec, cluster, *waiting) | {"volumeMounts": [*doors, _mount(f"door-{RELAY}", DOOR)]}
     prepare = _helper("prepare", spec, cluster, "prepare", *_ACCOUNT) | {"volumeMounts": [_mount("data", DATA)]}
