@@ -26,6 +26,10 @@ _RESTARTED = (
     "the sandbox's container stopped and was restarted: "
     "/workspace and the home folder are intact, but processes and /tmp are gone"
 )
+_REBUILT = (
+    "the sandbox was lost and rebuilt from checkpoints: the repository's files are as after the last finished call, "
+    "but ignored files, your commits, the home folder, /outputs, processes and /tmp are gone"
+)
 _UNKNOWN = "The container stopped during this call, so its outcome is unknown. Check what it did before you repeat it."
 
 
@@ -171,9 +175,9 @@ class Gate:
             self._record.emit(ev.Notice(f"{path!r} is ignored, so it stays in the sandbox."))
 
     async def _restart(self) -> None:
-        self._notes.append(_RESTARTED)
         self._effects.forget()
         await self._box.restart()
+        self._notes.append(_REBUILT if self._box.take_loss() else _RESTARTED)
 
     def show_output(self, tail: bytes) -> None:
         masked = self._masker.part(tail, cut_before=True, cut_after=True)

@@ -118,8 +118,7 @@ class Run:
                 await box.fill(keep_changes=True)
                 await self.gate.checkpoint(scan=True)
         answer_open_calls(record)
-        if not box.filled:
-            box.note_if_rebuilt()
+        box.note_if_rebuilt()
         await box.catch_up(intake.take_in(record, found, self.plan.policy))
 
     async def start_servers(self) -> None:

@@ -48,6 +48,7 @@ class Box:
         self._egress: Egress | None = None
         self._made_from: tuple[ev.GitSet | None, ev.IgnoreRulesSet | None] = (None, None)
         self._deaths = 0
+        self._lost = False  # whether volumes were found gone, and the model has yet to hear of it
         self._starting: asyncio.Task[None] | None = None
         self._proven = asyncio.Event()  # set once the image is one that has started like this before
         self._rebuild = bool(spec.set_up and spec.set_up.rebuild)
@@ -63,6 +64,7 @@ class Box:
             asyncio.get_running_loop().call_later(0.01, self._proven.set)
         self.container = await launch(self._engine, session, self._spec.image, options, self._progress, image)
         self.launched = True
+        self._note_loss()
         if self.container.image == image:
             proven.note(proof)
 
@@ -117,7 +119,7 @@ class Box:
             else:
                 await self._reconcile(record.trees.git, keep_changes)
             if self._spec.options.read_only:
-                await self._start(read_only=True)
+                await self._take_over(read_only=True)
             self._egress = Egress(self.container, self.judge)
             await self._egress.start()
         except GuestError as error:
@@ -126,9 +128,14 @@ class Box:
         record.emit(ev.SandboxStarted(self.container.image))
 
     def note_if_rebuilt(self) -> None:
-        """Tells the model, between turns, if the container that was just launched found its volume gone."""
-        if self.container.hello.empty and self._record.history.head:
+        """Tells the model, between turns, if a container found its volumes gone."""
+        if self.take_loss():
             tell(self._record, _REBUILT)
+
+    def take_loss(self) -> bool:
+        """Whether volumes were lost since this was last asked. The caller tells the model."""
+        lost, self._lost = self._lost, False
+        return lost
 
     async def catch_up(self, changes: Sequence[Change]) -> None:
         """Brings the sandbox in line with what was logged without it, such as the user's edits or an undo."""
@@ -138,14 +145,16 @@ class Box:
                 await self.fill()
             elif self.container.options.read_only and (changes or self._made_from[0] != trees.git):
                 await self._start(read_only=False)
+                self._note_loss()
                 await self.fill()
             elif not self.container.options.read_only:
                 await self._update(changes)
         except SandboxDied:
             await self.restart(keep_changes=False)
+        self.note_if_rebuilt()
 
     async def restart(self, *, keep_changes: bool = True) -> None:
-        """Replaces a dead container. Its files are in the volume, so nothing of them is lost."""
+        """Replaces a dead container. Its volumes may have gone with it, as a pod's do."""
         self._deaths += 1
         death = self.container.death
         if self._deaths > MAX_RESTARTS:
@@ -155,6 +164,7 @@ class Box:
         self._record.emit(ev.Notice(f"{death} Starting another."))
         try:
             await self._start(read_only=False)
+            self._note_loss()
             await self.fill(keep_changes=keep_changes)
         except SandboxDied:
             await self.restart(keep_changes=keep_changes)
@@ -191,6 +201,15 @@ class Box:
             self._engine, self._record.history.session, self.container.image, options
         )
 
+    async def _take_over(self, *, read_only: bool) -> None:
+        """Starts a container on volumes that were just filled. Were they gone, every file would seem deleted."""
+        await self._start(read_only=read_only)
+        if self.container.hello.empty:
+            raise self.container.abandon("its volumes were lost")
+
+    def _note_loss(self) -> None:
+        self._lost |= bool(self.container.hello.empty and self._record.history.head)
+
     async def _reconcile(self, seed: ev.GitSet, keep_changes: bool) -> None:
         hello, tree = self.container.hello, self._record.trees.current
         if hello.empty:
@@ -221,7 +240,7 @@ class Box:
             record.emit(ev.FilesChanged(0, "setup", tuple(changes)))
         advance(tree := dict(record.trees.shared), changes)
         if not cached:
-            await self._start(read_only=False)  # which ends whatever set-up left running, with its variables
+            await self._take_over(read_only=False)  # which ends whatever set-up left running, with its variables
             await self.container.track(self._tracking(), tree)
         await self.place(differences(tree, record.trees.current))
 

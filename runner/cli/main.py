@@ -148,11 +148,13 @@ def demo(image: f.Image = None, output: f.Output = f.Format.TEXT) -> None:
 
 
 @app.command()
-def doctor(image: f.Image = None, model: f.ModelName = None, base_url: f.BaseUrl = None) -> None:
-    """Check git, Docker, the sandbox and the model's settings."""
+def doctor(
+    image: f.Image = None, engine: f.Engine = None, model: f.ModelName = None, base_url: f.BaseUrl = None
+) -> None:
+    """Check git, the engine, the sandbox and the model's settings."""
     from agent_box.runner.cli.doctor import run_doctor
 
-    raise typer.Exit(run_doctor(image, model, base_url))
+    raise typer.Exit(run_doctor(image, model, base_url, engine.value if engine else None))
 
 
 register_session_commands(app)

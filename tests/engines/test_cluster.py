@@ -4,9 +4,9 @@ import json
 import secrets
 import time
 
-from tests.e2e.helpers import after
+from tests.e2e.helpers import after, until
 from tests.engines.conftest import variable
-from tests.support.model_server import bash, say, stalled
+from tests.support.model_server import bash, say
 from tests.support.project import PATIENCE
 
 
@@ -49,6 +49,7 @@ def test_a_deleted_pod_is_rebuilt_from_checkpoints(cluster):
     script = bash("echo one > a.txt; touch ~/mine"), after(delete, bash("true")), bash("cat a.txt; ls ~"), say("Done.")
     run = cluster.run(*script).expect(0)
     assert run.server.results[-1].strip() == "one" and run.result["changed_files"] == ["a.txt"]
+    assert "rebuilt from checkpoints" in run.server.results[1] and "intact" not in run.server.results[1]
     assert "its pod was deleted" in json.dumps(cluster.log(run.session))
     until_nothing_is_left(cluster)
 
@@ -66,11 +67,14 @@ def test_an_evicted_pod_is_rebuilt_from_checkpoints(cluster):
 
 
 def test_nothing_outlives_a_killed_runner(cluster):
-    run = cluster.start(bash("(sleep 600 >/dev/null 2>&1 &)"), stalled(say("Hm")))
-    assert run.server.stalling.wait(PATIENCE)
+    run = cluster.start(bash("true"), bash("sleep 600"))
+    until(lambda: len(run.server.requests) == 2)
+    pod = cluster.pod()["metadata"]["name"]
+    until(lambda: "sleep" in cluster.kubectl("exec", pod, "-c", "first", "--", "sh", "-c", "cat /proc/*/comm; true"))
     assert {each["kind"] for each in cluster.objects()} == {"Job", "Pod", "NetworkPolicy"}
     run.process.kill()
     until_nothing_is_left(cluster)
+    assert "rebuilt from checkpoints" in cluster.resume("last", say("Done.")).expect(0).server.requests[0].text
 
 
 def test_a_session_starts_only_if_the_cluster_enforces_isolation(cluster):
