@@ -32,6 +32,8 @@ class Tracker:
         self._limits: Mapping[str, int] = {}
         self._watching = False
         self._reported: list[str] = []  # in the last report
+        # A write to a mapped page that is already dirty moves no timestamp, so a scan reads these again.
+        self._written: set[str] = set()
 
     def track(
         self,
@@ -100,6 +102,7 @@ class Tracker:
                 (path, status)
                 for path, status in found.items()
                 if path in (touched or ())
+                or (not watched and path in self._written)
                 or path not in self._index.files
                 or self._index.files[path].stamp != stamp(status)
             ]
@@ -128,12 +131,14 @@ class Tracker:
         self._reported += gone
         for path in gone:
             self._index.remove(path)
+            self._written.discard(path)
             yield path, "deleted", ()
         # Smallest first, so that it is the largest files that don't fit.
         for path, status in sorted(suspects, key=lambda suspect: suspect[1].st_size):
             old = self._index.files.get(path)
             if not self._fits(status.st_size, old):
                 self._reported.append(path)
+                self._written.discard(path)
                 self._index.put(path, Known("oversize", "", 0, stamp(status)))
                 yield path, "oversize", ()
                 continue
@@ -158,6 +163,7 @@ class Tracker:
         # The file may change again meanwhile, so the index holds the digest of what was really sent.
         sent = _Digest()
         self._reported.append(path)
+        self._written.add(path)
         yield path, kind, sent.of(_content(file, status.st_size))
         self._index.put(path, sent.known(kind, sure))
 

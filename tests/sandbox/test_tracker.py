@@ -184,3 +184,23 @@ def test_a_busy_daemon_neither_breaks_a_report_nor_invents_content(box):
     box.sh("while :; do echo 1 > /workspace/t.log; mv t.log f; rm f; ln -s g f; rm f; mkdir f; rmdir f; done &")
     seen = {entry for _ in range(500) for entry in report(box).values()}
     assert seen <= {("file", b"1\n"), ("link", b"g"), ("deleted", b"")}
+
+
+def test_a_scan_finds_a_second_write_to_a_page_that_is_still_mapped(box):
+    script = """
+import mmap, os, time
+page = mmap.mmap(os.open("f", os.O_RDWR), 0)
+for at in range(2):
+    page[at] = ord("B")
+    time.sleep(0.05)
+    open(f"{at}.log", "w").close()
+    while not os.path.exists(f"go{at}.log"):
+        time.sleep(0.01)
+"""
+    track(box)
+    box.put([("f", "file", [b"aa"])])
+    box.sh(f"python3 -IS -c '{script}' >/dev/null 2>&1 & until [ -e 0.log ]; do sleep 0.01; done")
+    assert report(box, scan=True) == {"f": ("file", b"Ba")}
+    box.sh("touch go0.log; until [ -e 1.log ]; do sleep 0.01; done")
+    assert report(box, scan=True) == {"f": ("file", b"BB")}
+    box.sh("touch go1.log")
