@@ -88,12 +88,15 @@ def _entry(fields: dict[str, str], folder: Path, repo: Path) -> Entry:
     for name in ("id", "prompt"):
         if name not in fields:
             raise ValueError(f"{name} is missing or empty; write each entry as {_EXAMPLE}")
-    where = _locate(fields["repo"], folder) if "repo" in fields else repo.absolute()
+    where = _locate(fields["repo"], folder) if "repo" in fields else Path(os.path.realpath(repo))
     policy = _locate(fields["policy"], folder) if "policy" in fields else None
     return Entry(fields["id"], fields["prompt"], where, fields.get("image"), policy, fields.get("check"))
 
 
 def _locate(text: str, folder: Path) -> Path:
-    """From the current folder, as for a flag; failing that, from the batch file's."""
+    """From the current folder, as for a flag; failing that, from the batch file's.
+
+    Resolved, so that an entry's digest is the same from whichever folder the batch is run.
+    """
     path = Path(os.path.expanduser(text))
-    return next((each.absolute() for each in (path, folder / path) if os.path.exists(each)), path)
+    return next((each.resolve() for each in (path, folder / path) if os.path.exists(each)), path)

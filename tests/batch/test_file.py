@@ -56,3 +56,12 @@ def test_a_ledger_of_format_1_opens_and_survives_a_torn_line(tmp_path):
     path.write_text(json.dumps({"format": 2}))
     with path.open("a+b") as file, pytest.raises(UsageError, match="upgrade"):
         Ledger(file)
+
+
+def test_an_entry_is_the_same_from_any_folder(tmp_path, monkeypatch):
+    (tmp_path / "repo").mkdir()
+    (tmp_path / "b.jsonl").write_bytes(GOOD + b'{"id": "b", "prompt": "p", "repo": "repo"}')
+    monkeypatch.chdir(tmp_path)
+    first = read_batch(Path("b.jsonl"), Path())
+    monkeypatch.chdir("repo")
+    assert read_batch(Path("../b.jsonl"), Path("..")) == first
