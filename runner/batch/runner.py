@@ -69,11 +69,13 @@ class Batch:
         except Exception as error:  # a fault of ours in one session is no reason to lose the others
             self._fail(entry, "failed", f"agent-box failed on this entry ({error!r}); please report it.")
         finally:
-            del self.active[entry.id]
+            self.active.pop(entry.id, None)
         await asyncio.sleep(0)  # an entry that fails at once awaits nothing, and a signal must get its turn
 
     def _open(self, entry: Entry, earlier_status: str | None) -> Session:
         base = self._settings
+        if entry.repo and not entry.repo.is_dir():
+            raise UsageError(f"{entry.repo} is not a folder; correct this entry's repo.")
         settings = replace(
             base,
             repo=entry.repo,
@@ -108,6 +110,7 @@ class Batch:
 
     def _finish(self, entry: Entry, session: Session) -> ev.Result:
         result = session.result()
+        del self.active[entry.id]  # or it would count as running and as ended while its container goes
         self._ledger.note(entry, session.id, result.as_json())
         self._report({"id": entry.id, **result.as_json()})
         return result
