@@ -25,7 +25,7 @@ def say(text: str) -> ScriptedReply:
     return ScriptedReply(text)
 
 
-def call(tool: str, text: str = "", **arguments: object) -> ScriptedReply:
+def call(tool: str, text: str = "", /, **arguments: object) -> ScriptedReply:
     """A reply that says `text` and calls `tool`."""
     return ScriptedReply(text, ((tool, json.dumps(arguments, ensure_ascii=False)),))
 

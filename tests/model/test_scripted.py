@@ -43,3 +43,7 @@ def test_the_server_lists_each_result_once():
     with ModelServer() as server:
         ask(model_at(server.url), request, request)
     assert server.results == ["ok"]
+
+
+def test_a_tools_arguments_may_have_any_name():
+    assert call("app__note", text="a", tool="b").calls == (("app__note", '{"text": "a", "tool": "b"}'),)
