@@ -6,12 +6,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 from agent_box.runner.api import Hooks, Session
+from agent_box.runner.errors import UsageError
 from agent_box.runner.session.events import Result
 from agent_box.runner.settings import Settings
 
 
 def run(prompt: str, settings: Settings | None = None, hooks: Hooks | None = None) -> Result:
     """One turn in a new session."""
+    _refuse_in_a_loop()
     session = Session.create(settings, hooks)
     return _finish(session, lambda: session.turn(prompt))
 
@@ -25,6 +27,7 @@ def run_task(
     """A task file in a new session. Inputs are text, as on the command line."""
     from agent_box.runner.tasks.opening import open_task
 
+    _refuse_in_a_loop()
     pairs = [f"{name}={value}" for name, value in (inputs or {}).items()]
     return _finish(*open_task(Path(path), pairs, settings or Settings(), hooks or Hooks()))
 
@@ -40,6 +43,7 @@ def replay(
     """Replays a session, by its id, or a bundle. `Result.divergence` says where it first differs."""
     from agent_box.runner.replay.opening import open_replay
 
+    _refuse_in_a_loop()
     name = os.fspath(recording)
     session, player = open_replay(name, settings or Settings(), hooks or Hooks(), strict=strict, live_from=live_from)
 
@@ -48,6 +52,15 @@ def replay(
         return player.result()
 
     return _finish(session, play)
+
+
+def _refuse_in_a_loop() -> None:
+    """Before a session is opened, which would otherwise stay locked."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return
+    raise UsageError("This call blocks, and an event loop is running; use `Session`, or `asyncio.to_thread`.")
 
 
 def _finish(session: Session, work: Callable[[], Awaitable[Result]]) -> Result:

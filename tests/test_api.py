@@ -98,3 +98,12 @@ def test_a_model_of_ones_own_runs_a_task(here):
     (path := here.folder / "task.yaml").write_text("inputs: {word: }\nsteps: [agent: '{{ word }}']")
     result = agent_box.run_task(path, {"word": "hello"}, Settings(repo=here.repo), Hooks(model=(model := Echo())))
     assert "hello" in result.text and result.cost_usd == 0.5 and model.closed
+
+
+def test_a_blocking_call_in_a_loop_is_refused_before_a_session_is_made(here):
+    async def main():
+        agent_box.run("Go.", Settings(repo=here.repo), Hooks(model=ScriptedModel()))
+
+    with pytest.raises(UsageError, match="event loop"):
+        asyncio.run(main())
+    assert here.cli("sessions", "--output", "json").stdout.strip() == "[]"
