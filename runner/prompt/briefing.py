@@ -20,6 +20,8 @@ from agent_box.runner.workspace.paths import parents
 from agent_box.sandbox.engine import WORKSPACE
 
 _COMMAND_CHARACTERS = 2000
+_BARE_WORD = re.compile(r"""[^\s;&|<>()'"=:]+""")
+_SHELL_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\\.|[^\s;&|<>()'"=:\\])+""")
 _BRANCH = "The user's git branch"
 _CHANGED = "The repository's instructions have changed"
 
@@ -82,12 +84,20 @@ class Briefing:
 
 def _paths_in(call: ev.CallStarted) -> list[str]:
     """A file tool's path, or each word of a command: one that names no folder of the repo comes to nothing."""
-    words = (
-        re.findall(r"""[^\s;&|<>()'"=:]+""", call.target[:_COMMAND_CHARACTERS])
-        if call.tool == "bash"
-        else [call.target]
-    )
+    words = _words(call.target[:_COMMAND_CHARACTERS]) if call.tool == "bash" else [call.target]
     return [posixpath.normpath(word).removeprefix(f"{WORKSPACE}/") for word in words]
+
+
+def _words(command: str) -> list[str]:
+    """Each as it stands, and from the folder of the last `cd`. Quoted text counts whole and in its parts."""
+    words, folder, previous = _BARE_WORD.findall(command), "", ""
+    for found in _SHELL_WORD.findall(command):
+        word = re.sub(r"""['"\\]""", "", found)
+        words += [word, posixpath.join(folder, word)]
+        if previous == "cd":
+            folder = posixpath.normpath(words[-1])
+        previous = word
+    return words
 
 
 def _today() -> str:
