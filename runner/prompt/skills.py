@@ -48,7 +48,8 @@ def _front_matter(text: str) -> dict[str, str]:
 
     found = _FRONT_MATTER.match(text)
     # Descriptions often hold an unquoted colon, which YAML refuses and other agents accept.
-    keys = dict(re.findall(r"^(\w+):[ \t]*(.*(?:\n[ \t]+.*)*)", found[1], re.MULTILINE)) if found else {}
+    keys = dict(re.findall(r"^(\w+):[ \t]*(.*(?:\n+[ \t]+.*)*)", found[1], re.MULTILINE)) if found else {}
+    keys = {key: re.sub(r"""(?s)^[|>][+-]?\s|^(["'])(.*)\1\s*$""", r"\2", value) for key, value in keys.items()}
     with contextlib.suppress(PolicyError):
         texts = read_document(found[1].encode(), "").texts if found else {}
         keys = {str(place[0]): value for place, value in texts.items() if len(place) == 1}
