@@ -15,6 +15,7 @@ from agent_box.runner.cli.flags import Format
 from agent_box.runner.errors import UsageError
 from agent_box.runner.model.types import Model
 from agent_box.runner.session import events as ev
+from agent_box.runner.session.record import Subscriber
 from agent_box.runner.ui.ending import dollars
 from agent_box.runner.ui.jsonl import JsonLines, write_json
 from agent_box.runner.ui.plain import PlainProgress
@@ -39,7 +40,9 @@ class Front:
         approver = approver and (self.view or approver)
         lines = [JsonLines(sys.stdout)] if output is Format.JSONL else []
         confirm = self._confirm if os.isatty(0) and sys.stderr.isatty() else None
-        self.hooks = Hooks(model=model, approver=approver, subscribers=[*lines, self._progress], confirm=confirm)
+        self._early: list[int] = []  # signals that came between the session's first event and its turn
+        subscribers: list[Subscriber] = [*([] if confirm else [self._hold_signals]), *lines, self._progress]
+        self.hooks = Hooks(model=model, approver=approver, subscribers=subscribers, confirm=confirm)
 
     async def drive(
         self,
@@ -61,6 +64,8 @@ class Front:
             task.cancel()
 
         with on_signals(stop):
+            for number in self._early:
+                asyncio.get_running_loop().call_soon(stop, number)  # after the turn's start, which logs the prompt
             try:
                 with contextlib.suppress(asyncio.CancelledError), self.showing(session):
                     await task
@@ -70,7 +75,7 @@ class Front:
                 raise
             finally:
                 await session.close(remove=remove)
-        self._report(ending)
+            self._report(ending)
         return 128 + received[0] if ending.status == "interrupted" and received else EXIT_CODES[ending.status]
 
     def showing(self, session: Session) -> contextlib.AbstractContextManager[None]:
@@ -84,6 +89,12 @@ class Front:
                 self.view.screen.draw()
         finally:
             os._exit(128 + signal_number)
+
+    def _hold_signals(self, event: ev.Event | ev.Live) -> None:
+        """Once a program has been told of a session, it is owed a result."""
+        if isinstance(event, ev.SessionStarted) and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda number, _: self._early.append(number))
 
     def _confirm(self, text: str) -> bool:
         from agent_box.runner.ui.approval import confirm

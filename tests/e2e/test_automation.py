@@ -1,6 +1,7 @@
 """JSON lines, checks and task files."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import jsonschema
@@ -8,6 +9,7 @@ import jsonschema
 from agent_box.runner.session.schema import json_schema
 from tests.e2e.helpers import wait_for_file
 from tests.support.model_server import bash, error, say
+from tests.support.project import COMMAND
 
 ROOT = Path(__file__).parents[2]
 SCHEMA = ROOT / "docs" / "events.schema.json"
@@ -102,3 +104,13 @@ def test_the_example_task(project):
     command = ("task", ROOT / "examples/tasks/fix-tests.yaml", "--input", "tests=test -e fixed")
     assert project.run(bash("touch fixed"), command=command, prompt=None).expect(0).result["check"] == 0
     assert not project.run(command=command, prompt=None).expect(0).server.requests
+
+
+def test_sigterm_at_the_first_event_leaves_a_result_and_the_prompt(project):
+    arguments = project.arguments(project.serve(bash("sleep 600")), output="jsonl")
+    with subprocess.Popen([COMMAND, *arguments], cwd=project.repo, env=project.env, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.terminate()
+        *events, result = map(json.loads, process.stdout)
+    assert (process.returncode, result["status"]) == (143, "interrupted")
+    assert "Do the task." in [event["text"] for event in events if event["type"] == "message_added"]
