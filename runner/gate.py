@@ -12,6 +12,7 @@ from agent_box.runner.guard.variables import Masker
 from agent_box.runner.model.types import ToolCall
 from agent_box.runner.session import events as ev
 from agent_box.runner.session.record import Record
+from agent_box.runner.tasking import whole
 from agent_box.runner.tools import bounds
 from agent_box.runner.tools.definition import Context, Outcome
 from agent_box.runner.tools.files import relative
@@ -78,12 +79,14 @@ class Gate:
         if self._box.container.death:
             await self._restart()
         self._record.emit(started)
-        outcome = await self._run_command(started, capture, follow)
+        try:
+            outcome = await self._run_command(started, capture, follow)
+        finally:  # also when it is cut short, or the next checkpoint would take its changes for the agent's
+            if started.who == "check" and self._box.filled:
+                with contextlib.suppress(SandboxDied):
+                    await whole(self._effects.discard())
         if started.who == "task":
             await self.checkpoint(scan=True, who="task")
-        else:
-            with contextlib.suppress(SandboxDied):
-                await self._effects.discard()
         output = await self._keep(outcome, capture, budget)
         text = self._render(output, outcome, budget, capture)
         self._record.emit(finished := ev.CommandFinished(started.who, outcome.exit_code, text))

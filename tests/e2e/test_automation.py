@@ -53,6 +53,13 @@ def test_the_check_decides_and_leaves_no_changes(project):
     project.replay(fixed.session, "--strict").expect(0)
 
 
+def test_an_interrupted_check_leaves_no_changes(project):
+    run = project.start(bash("touch a"), flags=["--check", "touch report; sleep 600"])
+    wait_for_file(project, "report")
+    run.process.terminate()
+    assert run.expect(143).result["changed_files"] == ["a"]
+
+
 def test_values_flow_between_steps_as_data(project):
     steps = [
         {"id": "scan", "run": """python3 -c 'import json; print(json.dumps({"items": [{"name": "$(x)"}] * 9000}))'"""},
