@@ -84,16 +84,16 @@ class Box:
         self._starting = starting = asyncio.create_task(work())
         try:
             await opened
-        except BaseException:
+            logged.set()
+            if not self._spec.set_up:
+                async with beside(self._proven.wait()) as proven_image:
+                    either: list[asyncio.Future[Any]] = [starting, proven_image]
+                    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if starting.done() or self._spec.set_up:
+                await self.ready()
+        except BaseException:  # an interrupt stops a build or set-up too
             await self.shut()
             raise
-        logged.set()
-        if not self._spec.set_up:
-            async with beside(self._proven.wait()) as proven_image:
-                either: list[asyncio.Future[Any]] = [starting, proven_image]
-                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if starting.done() or self._spec.set_up:
-            await self.ready()
 
     async def ready(self) -> None:
         if starting := self._starting:
@@ -228,7 +228,7 @@ class Box:
 
     async def _set_up(self, set_up: "SetUp", seed: ev.GitSet) -> None:
         """Set-up has secrets and the network, so it runs on new volumes, with none of the agent's unapplied work."""
-        record, self._rebuild = self._record, False
+        record = self._record
         if not self.container.hello.empty or record.history.head:
             await self.close()
             await self._engine.remove(record.history.session)
@@ -236,6 +236,7 @@ class Box:
         await self._put_all(record.trees.shared, seed)
         image = await self._engine.image_id(self.container.image)
         changes, cached = await set_up.perform(self.container, record, image, record.trees.shared)
+        self._rebuild = False
         if not record.trees.set_up and not record.history.step:
             record.emit(ev.FilesChanged(0, "setup", tuple(changes)))
         advance(tree := dict(record.trees.shared), changes)

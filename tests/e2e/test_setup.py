@@ -4,7 +4,7 @@ import json
 
 from tests.e2e.helpers import after, kill_container, logged, until
 from tests.support.images import docker
-from tests.support.model_server import bash, call
+from tests.support.model_server import bash, call, say
 
 LINES = "".join(f"line {n}\n" for n in range(1, 21))
 
@@ -112,3 +112,19 @@ def test_jobs(project):
     again = project.resume("last", serve).expect(0)
     assert "job 4" in again.server.results[-1] and "job" in json.dumps(again.server.requests[0].tools)
     until(lambda: not project.containers())
+
+
+def test_ctrl_c_stops_set_up_and_the_next_message_runs_it_again(project):
+    project.commit({"wait": "600"})
+    setup = "echo began-$((1 + 1)); sleep $(cat wait); echo ready > ~/made"
+    run = project.terminal(bash("cat ~/made"), say("Finished."), prompt=None, mode="auto", flags=["--setup", setup])
+    run.child.expect("> ")
+    run.child.send("go\r")
+    run.child.expect("began-2")
+    run.child.sendintr()
+    run.child.expect("Interrupted")
+    until(lambda: not project.containers())
+    project.write({"wait": "0"})
+    run.child.send("again\r")
+    run.child.expect("Finished")
+    assert run.server.results == ["ready"]
