@@ -111,10 +111,10 @@ class Box:
 
     async def fill(self, *, keep_changes: bool = False) -> None:
         """Makes the workspace what the log says. With `keep_changes`, `changes` reports what differs instead."""
-        record, set_up, hello = self._record, self._spec.set_up, self.container.hello
+        record, set_up = self._record, self._spec.set_up
         assert record.trees.git, "the workspace is opened first"
         try:
-            if set_up and (hello.empty or hello.set_up != set_up.recipe or self._rebuild):
+            if set_up and self._needs_set_up():
                 await self._set_up(set_up, record.trees.git)
             else:
                 await self._reconcile(record.trees.git, keep_changes)
@@ -226,10 +226,15 @@ class Box:
             await self.container.put(transfer.tree_files(self._record.store, tree))
             await self._seed(seed, await history)
 
+    def _needs_set_up(self) -> bool:
+        set_up, hello = self._spec.set_up, self.container.hello
+        return bool(set_up and (hello.empty or hello.set_up != set_up.recipe or self._rebuild))
+
     async def _set_up(self, set_up: "SetUp", seed: ev.GitSet) -> None:
         """Set-up has secrets and the network, so it runs on new volumes, with none of the agent's unapplied work."""
-        record = self._record
-        if not self.container.hello.empty or record.history.head:
+        record, replacing = self._record, not self.container.hello.empty
+        self._lost |= replacing and bool(record.history.step)
+        if replacing or record.history.head:
             await self.close()
             await self._engine.remove(record.history.session)
             await self._start(read_only=False)
@@ -237,8 +242,8 @@ class Box:
         image = await self._engine.image_id(self.container.image)
         changes, cached = await set_up.perform(self.container, record, image, record.trees.shared)
         self._rebuild = False
-        if not record.trees.set_up and not record.history.step:
-            record.emit(ev.FilesChanged(0, "setup", tuple(changes)))
+        if replacing or not record.trees.set_up:  # else the log has its products, as in a replay
+            record.emit(ev.FilesChanged(record.history.step, "setup", record.trees.untouched(changes)))
         advance(tree := dict(record.trees.shared), changes)
         if not cached:
             await self._take_over(read_only=False)  # which ends whatever set-up left running, with its variables

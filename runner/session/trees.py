@@ -7,6 +7,7 @@ from typing import Self
 
 from agent_box.runner.session import events as ev
 from agent_box.runner.workspace.merge import merge_changes, merge_entry
+from agent_box.runner.workspace.paths import parents
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Tree, advance, differences, put
 
@@ -76,6 +77,12 @@ class Trees:
                 if not conflict:
                     put(tree, path, without)
         return tree
+
+    def untouched(self, changes: Iterable[Change]) -> tuple[Change, ...]:
+        """Those of set-up's changes to `shared` that nothing in the sandbox is in the way of."""
+        taken = {change.path for change in differences(self.shared, self.current)} | self._by_products.keys()
+        folders = {parent for path in taken for parent in parents(path)}
+        return tuple(c for c in changes if c.path not in folders and taken.isdisjoint((c.path, *parents(c.path))))
 
     def _note_by_products(self, event: ev.FilesChanged | ev.Undone) -> None:
         if isinstance(event, ev.Undone) or event.who in ("agent", "task"):

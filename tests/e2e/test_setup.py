@@ -128,3 +128,13 @@ def test_ctrl_c_stops_set_up_and_the_next_message_runs_it_again(project):
     run.child.send("again\r")
     run.child.expect("Finished")
     assert run.server.results == ["ready"]
+
+
+def test_set_up_that_is_added_on_resume_keeps_its_products(project):
+    first = project.run(bash("echo agents > both"), flags=["--changes", "keep"]).expect(0)
+    again = project.resume(first.session, bash("cat made both"), flags=["--setup", "echo new | tee made both"]).expect(
+        0
+    )
+    assert again.server.results[-1] == "new\nagents" and again.result["changed_files"] == ["both"]
+    assert "was rebuilt" in again.server.requests[0].text
+    project.replay(first.session, "--strict").expect(0)
