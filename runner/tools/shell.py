@@ -9,7 +9,7 @@ from pydantic import Field
 
 from agent_box.runner.tools.definition import Arguments, Context, Outcome, Tool
 from agent_box.runner.tools.jobs import Job, Jobs, output_path
-from agent_box.sandbox.answers import Finished
+from agent_box.sandbox.answers import Finished, Output
 from agent_box.sandbox.container import Capture
 
 MAX_TIMEOUT = 24 * 3600
@@ -48,13 +48,8 @@ class Bash(Tool[BashArguments]):
             return Outcome(f"Started job {number}. Its output goes to {output_path(number)}")
         container, timeout = context.container, arguments.timeout
         done = await container.run(target, timeout, context.capture, env=context.secrets, on_output=context.on_output)
-        notes, notice = what_stopped(done, context.capture, timeout), None
-        if program := missing_program(done):
-            notes.append(
-                f"{program} is not installed. If you can't install it without root, "
-                "tell the user to add its package to sandbox.packages in .agent-box/policy.yaml"
-            )
-            notice = f"The sandbox has no {program}; sandbox.packages, setup or image in the policy can supply it."
+        advice, notice = _advise(missing_program(done))
+        notes = [*what_stopped(done, context.capture, timeout), *advice]
         if done.exit_code:
             notes.append(f"exit code {done.exit_code}")
         return Outcome(done.output, tuple(notes), done.exit_code != 0, done.exit_code, notice=notice)
@@ -90,7 +85,9 @@ class JobControl(Tool[JobArguments]):
             await asyncio.wait([job.task], timeout=arguments.timeout)
         state, exit_code = _state(job, context.capture)
         tail = await context.container.run(_JOB_TAIL.format(path=path), 30, context.capture)
-        return Outcome(tail.output, (f"job {arguments.id} {state}; all its output is in {path}",), exit_code=exit_code)
+        advice, notice = _advise(_not_found(tail.output) if exit_code else None)
+        notes = (*advice, f"job {arguments.id} {state}; all its output is in {path}")
+        return Outcome(tail.output, notes, exit_code=exit_code, notice=notice)
 
 
 def _state(job: Job | None, capture: Capture) -> tuple[str, int | None]:
@@ -106,8 +103,23 @@ def _state(job: Job | None, capture: Capture) -> tuple[str, int | None]:
 
 
 def missing_program(done: Finished) -> str | None:
-    found = _NOT_FOUND.search((done.output.tail or done.output.head)[-2000:]) if done.exit_code else None
+    return _not_found(done.output) if done.exit_code else None
+
+
+def _not_found(output: Output) -> str | None:
+    found = _NOT_FOUND.search((output.tail or output.head)[-2000:])
     return (found[1] or found[2]).decode() if found else None
+
+
+def _advise(missing: str | None) -> tuple[list[str], str | None]:
+    """What the model is told of a missing program, and what the user is."""
+    if not missing:
+        return [], None
+    note = (
+        f"{missing} is not installed. If you can't install it without root, "
+        "tell the user to add its package to sandbox.packages in .agent-box/policy.yaml"
+    )
+    return [note], f"The sandbox has no {missing}; sandbox.packages, setup or image in the policy can supply it."
 
 
 def what_stopped(done: Finished, capture: Capture, timeout: float) -> list[str]:

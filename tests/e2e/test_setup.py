@@ -83,7 +83,9 @@ def test_a_failed_set_up_and_a_missing_program_name_the_key(project):
     run = project.run(flags=["--setup", "echo last-words; nosuchtool"]).expect(7, "sandbox_error")
     assert all(word in run.result["error"] for word in ("nosuchtool", "last-words", "127", "sandbox.packages"))
     assert not run.server.requests and not list((project.home / "setups").glob("*.products"))
-    run = project.run(bash("nosuchtool x"), bash("nosuchtool y")).expect(0)
+    job = bash("noserver", background=True), call("job", id=1, action="wait")
+    run = project.run(bash("nosuchtool x"), bash("nosuchtool y"), *job).expect(0)
+    assert "sandbox.packages" in run.server.results[-1] and "no noserver" in run.stderr
     assert "sandbox.packages" in run.server.results[0] and run.stderr.count("no nosuchtool") == 1
 
 
