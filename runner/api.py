@@ -90,6 +90,11 @@ class Session:
     async def turn(self, prompt: str | None) -> ev.Result:
         """Answers one message or, with none, goes on with a turn that was cut short."""
         history = self.record.history
+        if prompt is None and history.in_task:
+            raise UsageError(
+                f"Session {self.id} stopped inside a task, whose checks and later steps a resume would skip; "
+                "run the task again, or give a prompt."
+            )
         if prompt is None and (not history.requests or (history.answered and history.turn_completed)):
             raise UsageError(f"Session {self.id} has nothing left to answer; give a prompt.")
         if not any("steps" in layer.limits for layer in self.run.plan.loaded.layers):
@@ -110,14 +115,16 @@ class Session:
         finally:
             subscribers.remove(queue.put_nowait)
 
-    async def perform(self, title: str, work: Callable[[], Awaitable[ev.TurnFinished]]) -> ev.Result:
+    async def perform(
+        self, title: str, work: Callable[[], Awaitable[ev.TurnFinished]], *, task: bool = False
+    ) -> ev.Result:
         """Logs `work` as a turn. If cancelled, it leaves the log whole, and `result` says `interrupted`."""
         if self._busy:
             raise UsageError(f"Session {self.id} is in the middle of a turn; wait for it, or cancel it.")
         self._expiry = self._expiry or asyncio.create_task(expire_volumes(self._home, self._engine))
         try:
             self._busy = asyncio.current_task()
-            self.record.emit(ev.TurnStarted(title))
+            self.record.emit(ev.TurnStarted(title, task))
             end = await work()
         except Conflict as error:
             end = ev.TurnFinished("conflict", str(error))

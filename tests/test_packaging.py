@@ -54,8 +54,9 @@ def test_an_install_is_whole_and_runs(source, tmp_path, origin):
     pip = (sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--no-compile")
     run(*pip, "--target", site, origin(source, tmp_path))
 
+    public = [path.name for path in source.glob("src/agent_box/*.py")]
     expected = {f"{room}/{name}" for room in ROOMS for name in files(source / room)}
-    assert files(site / "agent_box") == expected | {"__init__.py", "py.typed", "Dockerfile.sandbox"}
+    assert files(site / "agent_box") == expected | {*public, "py.typed", "Dockerfile.sandbox"}
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"agent_box", "bin"}
 
     # With -S no .pth file is read, so the dependencies are there but the editable checkout is not.

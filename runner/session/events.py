@@ -94,6 +94,7 @@ class SetUpFinished:
 @dataclass(frozen=True)
 class TurnStarted:
     title: str = ""  # the start of the prompt, for listings
+    task: bool = False  # whether it is a task file's steps, and not one prompt
     type: Literal["turn_started"] = "turn_started"
 
 

@@ -18,7 +18,7 @@ class History:
         self.session = ""
         self.header: ev.HeaderSet | None = None
         self.messages: list[Message] = []
-        self.turn_completed = True
+        self.turn_completed, self.in_task = True, False
         self._answered = False
         self.step = self.jobs = self.commands = 0
         self.branches: dict[str, str] = {}  # the commit at which this session left each
@@ -48,8 +48,11 @@ class History:
                 if event.source == "user":
                     self.requests.append(event.text)
                 self._answered &= bool(event.facts)
+            case ev.TurnStarted():
+                self.in_task = event.task
             case ev.TurnFinished():
                 self.turn_completed = event.status == "completed"
+                self.in_task &= not self.turn_completed
             case ev.StepStarted():
                 self.step, self.turn_completed, self.step_calls = event.step, False, []
             case ev.ModelReplied():

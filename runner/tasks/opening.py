@@ -24,4 +24,4 @@ def open_task(
     if not (hooks.model or settings.check or any(step.agent for step in task.steps)):
         hooks = replace(hooks, model=ReplayModel())  # it is never asked, so no key is needed
     session = Session.create(settings, hooks)
-    return session, partial(session.perform, f"task {path}", lambda: perform_task(session.run, task, values))
+    return session, partial(session.perform, f"task {path}", lambda: perform_task(session.run, task, values), task=True)

@@ -62,7 +62,10 @@ def test_an_interrupted_check_leaves_no_changes(project):
 
 def test_values_flow_between_steps_as_data(project):
     steps = [
-        {"id": "scan", "run": """python3 -c 'import json; print(json.dumps({"items": [{"name": "$(x)"}] * 9000}))'"""},
+        {
+            "id": "scan",
+            "run": """echo [warn] >&2; python3 -c 'import json; print(json.dumps({"items": [{"name": "$(x)"}] * 9000}))'""",
+        },
         {"id": "broken", "run": "sleep 9", "timeout": 0.2, "continue_on_error": True},
         {"id": "skipped", "if": "scan.json.absent", "run": "touch never"},
         {
@@ -89,6 +92,7 @@ def test_a_failing_step_stops_the_task_and_delivers_nothing(project):
     run = task(project, [{"run": "touch a"}, {"id": "b", "run": "exit 3"}, {"run": "touch c"}]).expect(1, "failed")
     assert "task.yaml:1: step b: The command exited with 3" in run.result["error"]
     assert run.result["changed_files"] == ["a"] and not project.has("a")
+    assert "inside a task" in project.resume(run.session, prompt=None).expect(2).stderr
     run = task(project, [{"id": "a", "run": "echo text"}, {"agent": "{{ a.json.x }}"}]).expect(1, "failed")
     assert "not JSON" in run.result["error"] and not run.server.requests
 

@@ -85,6 +85,8 @@ def test_what_a_bundle_widens_needs_trust(project, image, key):
     project.run(bash("touch x"), say("Done."), flags=project.policy(**keys)).expect(0)
     bundle = exported(project)
     move(project)
+    if key == "sandbox.image":
+        del project.env["AGENT_BOX_IMAGE"]  # which, like --image, would replace the bundle's
     refused = sentence(replay(project, bundle, *AUTO).expect(2))
     assert f"({key})" in refused and f"agent-box trust {bundle}" in refused
     assert f"  {key}: " in project.cli("trust", bundle).expect(0).stdout

@@ -29,6 +29,7 @@ def built(base):
     return (names(f"test={base}") & names("agent-box.image")) - {"<none>:<none>"}
 
 
+@pytest.mark.slow
 def test_a_dockerfile_is_built_once_and_completed(project, base):
     recipe = f"\ufeffFROM {base}\r\nRUN dpkg --purge ripgrep\r\nCOPY . /copied\r\n"
     project.commit({"ci/Dockerfile": recipe, "ci/a": "", "ci/.env": "A=1"})

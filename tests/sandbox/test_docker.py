@@ -41,6 +41,7 @@ def test_the_container_is_locked_down(image, tmp_path):
     assert containers(tmp_path, "-a") == volumes(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_only_the_environment_survives_of_an_opinionated_image(image, derive, tmp_path):
     odd = derive(
         image,

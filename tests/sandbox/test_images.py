@@ -30,6 +30,7 @@ def test_a_local_image_is_used_as_it_is(image, tmp_path):
     assert lines == []
 
 
+@pytest.mark.slow
 def test_the_default_image_has_a_toolchain(bare_image, derive, tmp_path):
     base, lines = derive(bare_image, ""), []
     script = (
