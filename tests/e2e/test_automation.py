@@ -61,10 +61,11 @@ def test_an_interrupted_check_leaves_no_changes(project):
 
 
 def test_values_flow_between_steps_as_data(project):
+    scan = 'import json; print(json.dumps({"items": [{"name": "$(x)"}] * 9000}))'
     steps = [
         {
             "id": "scan",
-            "run": """echo [warn] >&2; python3 -c 'import json; print(json.dumps({"items": [{"name": "$(x)"}] * 9000}))'""",
+            "run": f"echo [warn] >&2; python3 -c '{scan}'",
         },
         {"id": "broken", "run": "sleep 9", "timeout": 0.2, "continue_on_error": True},
         {"id": "skipped", "if": "scan.json.absent", "run": "touch never"},
