@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Self, TypeVar
@@ -22,6 +23,7 @@ MAX_DIFF_BYTES = 4 << 20
 _START_SECONDS = 60
 _ANSWER_SECONDS = 300
 _KILL_SECONDS = 30
+_FRESH_SECONDS = 0.005  # after this, a background process may well have changed something
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Container:
     def __init__(self, channel: Channel, image: str, options: Options) -> None:
         self._channel, self.image, self.options = channel, image, options
         self._report_lost = False
+        self._unchanged_at: answers.Head | None = None  # set if the last operation was a command that changed no file
+        self._unchanged_until = 0.0
 
     @classmethod
     async def start(cls, engine: Engine, session: str, image: str, options: Options) -> Self:
@@ -117,7 +121,12 @@ class Container:
                     on_output(tail)
             if on_start and not isinstance(stream.outcome, Exception):
                 on_start()
-            return await self._answer(stream, answers.Finished)
+            done = await self._answer(stream, answers.Finished)
+            if not on_start and (head := (await stream.result()).get("unchanged_at")):
+                with contextlib.suppress(ValueError):
+                    self._unchanged_at = answers.parse(answers.Head, head)
+                    self._unchanged_until = time.monotonic() + _FRESH_SECONDS
+            return done
 
     async def execute(
         self,
@@ -205,6 +214,9 @@ class Container:
 
         If this fails or is cancelled, the next call reports the same files again.
         """
+        head, self._unchanged_at = self._unchanged_at, None
+        if head and time.monotonic() < self._unchanged_until and not (scan or self._report_lost or self.death):
+            return head
         again, self._report_lost = self._report_lost, True
         async with self._open("changes", _ANSWER_SECONDS, scan=scan, again=again) as stream:
             try:
@@ -267,7 +279,7 @@ class Container:
 
     @contextlib.asynccontextmanager
     async def _open(self, operation: str, seconds: float | None, /, **arguments: object) -> AsyncIterator[Stream]:
-        loop = asyncio.get_running_loop()
+        loop, self._unchanged_at = asyncio.get_running_loop(), None
         watchdog = loop.call_later(seconds, self._channel.fail, "its guest stopped answering") if seconds else None
         try:
             async with self._channel.open(operation, **arguments) as stream:

@@ -4,7 +4,7 @@ import asyncio
 import ipaddress
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -54,6 +54,7 @@ class Endpoint:
         self._peer = peer
         self._client: httpx.AsyncClient | None = None
         self._blank: httpx.Request | None = None
+        self._draining: asyncio.Task[None] | None = None
         self._has_answered = False
 
     async def events(self, body: bytes, is_last: Callable[[], bool]) -> AsyncGenerator[str, None]:
@@ -61,6 +62,7 @@ class Endpoint:
         import httpx
 
         try:
+            await self._settle()
             client = self._client = self._client or self._new_client()
             async with asyncio.timeout(self._stall_seconds):
                 # Parsing the address and merging the headers anew would be a tenth of a step's cost.
@@ -69,7 +71,8 @@ class Endpoint:
                 request = httpx.Request("POST", blank.url, headers=headers, content=body, extensions=blank.extensions)
                 response = await client.send(request, stream=True)
             self._has_answered = True
-            async with aclosing(response):
+            async with AsyncExitStack() as closing:
+                closing.push_async_callback(response.aclose)
                 pieces = response.aiter_bytes()
                 if not response.is_success:
                     words = await self._read_error(pieces)
@@ -81,15 +84,22 @@ class Endpoint:
                         yield event
                         if is_last():
                             break
-                await _drain(pieces)
-            response.stream = httpx.ByteStream(b"")  # it points back at the response, which would keep `body` alive
+                # The reply is whole, so its calls can start while the connection is made ready for the next request.
+                self._draining = asyncio.create_task(_drain(response, pieces))
+                closing.pop_all()
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             raise self._explain(error) from None  # the original may quote a secret
 
     async def aclose(self) -> None:
+        await self._settle()
         client, self._client = self._client, None
         if client:
             await client.aclose()
+
+    async def _settle(self) -> None:
+        draining, self._draining = self._draining, None
+        if draining:
+            await asyncio.wait([draining])
 
     def _new_client(self) -> "httpx.AsyncClient":
         import httpx
@@ -175,14 +185,15 @@ def _is_ping(event: str) -> bool:
     return len(event) < 100 and as_dict(parse(event)).get("type") in ("ping", "keepalive")
 
 
-async def _drain(pieces: AsyncIterator[bytes]) -> None:
+async def _drain(response: "httpx.Response", pieces: AsyncIterator[bytes]) -> None:
     """A connection is reused only once its answer has been read to the end."""
     import httpx
 
     with suppress(httpx.HTTPError, OSError):
-        async with asyncio.timeout(DRAIN_SECONDS):
+        async with aclosing(response), asyncio.timeout(DRAIN_SECONDS):
             async for _ in pieces:
                 pass
+    response.stream = httpx.ByteStream(b"")  # it points back at the response, which would keep the request alive
 
 
 def _why_unreachable(error: Exception) -> tuple[str, str]:

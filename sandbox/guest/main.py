@@ -50,7 +50,7 @@ def main(source: BinaryIO) -> None:
 
     operations: dict[str, Operation] = {
         "hello": hello,
-        "run": commands.run,
+        "run": lambda *args, **arguments: {**commands.run(*args, **arguments), **tracker.unchanged()},
         "read": _later("reading", lambda module: module.read),
         "resolve": _later("editing", lambda module: module.resolve),
         "write": _later("editing", lambda module: module.write),

@@ -85,6 +85,15 @@ class Tracker:
                     break
                 self._index.put(path, known._replace(stamp=None))
 
+    def unchanged(self) -> dict[str, Any]:
+        """What `changes` would answer, if it would send no file. This spares most commands a second round trip."""
+        if not self._lock.acquire(blocking=False):
+            return {}
+        try:
+            return {"unchanged_at": head()} if self._watching and self._watch.silent() else {}
+        finally:
+            self._lock.release()
+
     def changes(self, stream: Stream, scan: bool, again: bool) -> dict[str, Any]:
         """Sends each changed file. With `scan`, looks everywhere and not only where the watch points.
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import fcntl
 import os
 import struct
+import termios
 
 _EVENT = struct.Struct("iIII")  # watch, mask, cookie, length of the name
 _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200  # modify, attrib, close after write, moves, create, delete
@@ -27,6 +29,10 @@ class Watch:
             self._paths.setdefault(watch, set()).add(path)
         elif ctypes.get_errno() not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES):
             self.close()  # out of watches: a watch with holes is worse than none
+
+    def silent(self) -> bool:
+        """Whether it is sure that nothing was touched since `touched` was last called."""
+        return self._fd >= 0 and fcntl.ioctl(self._fd, termios.FIONREAD, b"\0" * 4) == b"\0" * 4
 
     def touched(self) -> set[str] | None:
         """The paths touched since the last call, or None if that is not known."""
