@@ -5,9 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
+from typing import Callable, TypeVar
 
 from .scan import ROOT
 
+T = TypeVar("T")
+
+_TRIES = 1000
 _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
@@ -29,13 +33,11 @@ class Placer:
         try:
             return os.open(path, _NEW, mode)
         except FileExistsError:
-            self._clear(path)
-            return os.open(path, _NEW, mode)
+            return self._replace(path, lambda: os.open(path, _NEW, mode))
 
     def link(self, path: str, target: bytes) -> None:
         self._prepare(path.rpartition("/")[0])
-        self._clear(path)
-        os.symlink(target, os.fsencode(path))
+        self._replace(path, lambda: os.symlink(target, os.fsencode(path)))
 
     def delete(self, path: str) -> None:
         """Also removes the folders that this empties."""
@@ -49,6 +51,15 @@ class Placer:
                 os.rmdir(folder)
                 self._ready.discard(folder)
                 folder = folder.rpartition("/")[0]
+
+    def _replace(self, path: str, make: Callable[[], T]) -> T:
+        """A background process may make the path again just after it is cleared."""
+        for _ in range(_TRIES):
+            self._clear(path)
+            with contextlib.suppress(FileExistsError):
+                return make()
+        self._clear(path)
+        return make()
 
     def _prepare(self, folder: str) -> None:
         missing = []

@@ -79,6 +79,7 @@ def test_only_what_is_missing_is_added_and_only_once(image, derive, tmp_path):
 @pytest.mark.parametrize(
     ("manager", "call"), [("apk", "add --no-cache git ripgrep"), ("microdnf", "install -y git ripgrep")]
 )
+@pytest.mark.slow
 def test_a_failed_build_shows_the_command_and_the_end_of_its_output(image, derive, tmp_path, manager, call):
     base = derive(
         image,
@@ -94,6 +95,7 @@ def test_a_failed_build_shows_the_command_and_the_end_of_its_output(image, deriv
     assert obtain(tmp_path, base) == base
 
 
+@pytest.mark.slow
 def test_cancelling_stops_the_build(image, derive, tmp_path):
     base = derive(
         image, "RUN cd /usr/bin && rm rg && printf '#!/bin/sh\\nwhile sleep 0.1; do echo busy; done' >apt-get"
