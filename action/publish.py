@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from agent_box.runner.home import Home
-from agent_box.runner.phrases import shorten
-from agent_box.runner.ui.safe import on_one_line, stripped
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.safe_text import on_one_line, stripped
+from agent_box.runner.util.text import shorten
 
 # An output must fit in one environment variable, of 128 KiB, and the summary in a comment, of 65,536 characters.
 TEXT_CHARACTERS = 30_000

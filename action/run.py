@@ -16,10 +16,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from agent_box.runner.errors import UsageError
-from agent_box.runner.session.log import parse_event
+from agent_box.runner.log.file import parse_event
 from agent_box.runner.ui.plain import PlainProgress
-from agent_box.runner.ui.safe import emit
+from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.safe_text import emit
 
 FLAGS = ("model", "base-url", "mode", "check", "attempts", "changes", "branch", "image")
 FETCH_SECONDS = 600

@@ -13,11 +13,11 @@ from collections.abc import Iterator
 from itertools import count, islice
 from pathlib import Path
 
-from agent_box.runner.home import Home
-from agent_box.runner.manage.listing import summaries
+from agent_box.runner.api.open_log import new_record, stored_record
+from agent_box.runner.archive.listing import summaries
+from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import AssistantMessage, ToolCall, Usage
-from agent_box.runner.opening import new_record, stored_record
-from agent_box.runner.session import events as ev
+from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.tree import Change, Entry
 
 EVENTS, SESSIONS, EVENTS_EACH, FILES, ROUNDS = 10_000, 1_000, 200, 5_000, 5

@@ -11,7 +11,7 @@ import yaml
 from agent_box.policies.documents import read_document, validate
 from agent_box.runner.cli.main import app
 from agent_box.runner.config.schemas import UserFile
-from agent_box.runner.tasks.file import read_task
+from agent_box.runner.workflows.tasks.file import read_task
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -56,7 +56,7 @@ def commands():
 @pytest.mark.parametrize("text", documents())
 def test_yaml_is_what_it_looks_like(text, tmp_path, monkeypatch):
     data, *others = yaml.safe_load_all(text)
-    if "apiVersion" in data:  # tests/engines tries what they grant
+    if "apiVersion" in data:  # tests/sandbox/engines tries what they grant
         assert all(each["apiVersion"] and each["kind"] and each["metadata"]["name"] for each in (data, *others))
         return
     assert not others

@@ -1,1 +1,1 @@
-"""The `agent-box` command."""
+"""The `agent-box` command: its flags, the conversation, and all printing."""

@@ -9,18 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from agent_box.runner.batch.file import Entry, read_batch
-from agent_box.runner.batch.ledger import open_ledger
-from agent_box.runner.batch.runner import Batch
+from agent_box.runner.api.resolve import check_flags
+from agent_box.runner.cli.batch_progress import BatchProgress
+from agent_box.runner.cli.driver import on_signals
 from agent_box.runner.cli.flags import Changes, Format, RunFlags
-from agent_box.runner.cli.front import on_signals
 from agent_box.runner.cli.running import settings_from
-from agent_box.runner.errors import UsageError
-from agent_box.runner.home import Home
-from agent_box.runner.plan import check_flags
-from agent_box.runner.ui.batch import BatchProgress
 from agent_box.runner.ui.jsonl import write_json
-from agent_box.runner.ui.safe import emit
+from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.safe_text import emit
+from agent_box.runner.workflows.batch.file import Entry, read_batch
+from agent_box.runner.workflows.batch.ledger import open_ledger
+from agent_box.runner.workflows.batch.runner import Batch
 
 _FILES_PER_SESSION = 16
 

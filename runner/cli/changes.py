@@ -9,7 +9,7 @@ import typer
 from agent_box.runner.cli import flags as f
 
 if TYPE_CHECKING:
-    from agent_box.runner.session.events import Event, Live
+    from agent_box.runner.log.events import Event, Live
 
 
 def register(app: typer.Typer) -> None:
@@ -22,10 +22,10 @@ def diff(
     pending: Annotated[bool, typer.Option("--pending", help="Only what has not been applied.")] = False,
 ) -> None:
     """Print the agent's changes as a patch that `git apply` takes."""
-    from agent_box.runner.home import Home
-    from agent_box.runner.session.stored import Stored, find
-    from agent_box.runner.session.trees import Trees, agents_changes
+    from agent_box.runner.log.stored import Stored, find
+    from agent_box.runner.log.trees import Trees, agents_changes
     from agent_box.runner.ui.diff import print_patch
+    from agent_box.runner.util.home import Home
 
     home = Home.find()
     stored = Stored.read(home, find(home, session))
@@ -38,11 +38,11 @@ def diff(
 def apply(session: f.Id, repo: f.AnyRepo = None) -> None:
     """Merge a session's kept changes into the working tree."""
     from agent_box.policies.layers import Layer
-    from agent_box.runner import delivery
+    from agent_box.runner.api.open_log import stored_record
     from agent_box.runner.config.policy import PolicyRequest, load_policy
-    from agent_box.runner.home import Home
-    from agent_box.runner.opening import stored_record
-    from agent_box.runner.phrases import count, some
+    from agent_box.runner.sync import delivery
+    from agent_box.runner.util.home import Home
+    from agent_box.runner.util.text import count, some
     from agent_box.runner.workspace.source import Source
 
     home = Home.find()
@@ -66,10 +66,10 @@ def undo(
     repo: f.AnyRepo = None,
 ) -> None:
     """Take the conversation, the workspace and the working tree back to the end of a step."""
-    from agent_box.runner import delivery
-    from agent_box.runner.home import Home
-    from agent_box.runner.opening import stored_record
+    from agent_box.runner.api.open_log import stored_record
+    from agent_box.runner.sync import delivery
     from agent_box.runner.ui.plain import describe_undo
+    from agent_box.runner.util.home import Home
     from agent_box.runner.workspace.source import Source
 
     home = Home.find()
@@ -83,11 +83,11 @@ def undo(
 
 def finish_interrupted_applies() -> None:
     """Before every command, so that a working tree is never left half applied."""
-    from agent_box.runner.home import Home
+    from agent_box.runner.util.home import Home
 
     home = Home.find()
     if os.path.isdir(journals := home.folder / "journals") and os.listdir(journals):
-        from agent_box.runner.delivery import finish_interrupted
+        from agent_box.runner.sync.delivery import finish_interrupted
 
         for line in finish_interrupted(home):
             _say(f"note: {line}")
@@ -99,6 +99,6 @@ def _show_notices(event: "Event | Live") -> None:
 
 
 def _say(text: str) -> None:
-    from agent_box.runner.ui.safe import emit
+    from agent_box.runner.util.safe_text import emit
 
     emit(text, sys.stderr)

@@ -13,19 +13,19 @@ from rich.text import Text
 
 from agent_box import __version__
 from agent_box.policies.errors import PolicyError
-from agent_box.runner.api import Session
-from agent_box.runner.cli.front import Front, on_signals, status
+from agent_box.runner.api.session import Session
+from agent_box.runner.cli.driver import Front, on_signals, status
 from agent_box.runner.cli.slash import Commands
-from agent_box.runner.errors import Conflict, UsageError, explain_os_error
-from agent_box.runner.home import Home
+from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import AssistantMessage, UserMessage
-from agent_box.runner.phrases import count, shorten, some
-from agent_box.runner.session import events as ev
 from agent_box.runner.ui.completion import PromptCompleter
 from agent_box.runner.ui.ending import spending, turn_ending
 from agent_box.runner.ui.prompt import Prompt
 from agent_box.runner.ui.rows import said
-from agent_box.runner.ui.safe import on_one_line
+from agent_box.runner.util.errors import Conflict, UsageError, explain_os_error
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.safe_text import on_one_line
+from agent_box.runner.util.text import count, shorten, some
 from agent_box.runner.workspace.walk import Walk
 from agent_box.sandbox.errors import SandboxError
 

@@ -6,12 +6,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from agent_box.runner.api import Session
+from agent_box.runner.api.session import Session
+from agent_box.runner.cli.driver import Front
 from agent_box.runner.cli.flags import Format
-from agent_box.runner.cli.front import Front
+from agent_box.runner.config.settings import Settings
 from agent_box.runner.model.scripted import ScriptedModel, ScriptedReply, call, say
 from agent_box.runner.model.types import Request, ToolResult
-from agent_box.runner.settings import Settings
 
 PROMPT = "Fix the failing test."
 FILES = {

@@ -8,14 +8,14 @@ import shutil
 import sys
 from pathlib import Path
 
+from agent_box.runner.api.resolve import choose_model
 from agent_box.runner.config.policy import user_config
 from agent_box.runner.config.user import UserConfig
-from agent_box.runner.engines import open_engine
-from agent_box.runner.errors import UsageError
-from agent_box.runner.home import Home
+from agent_box.runner.environment.engines import open_engine
 from agent_box.runner.model.registry import ModelSettings
-from agent_box.runner.plan import choose_model
-from agent_box.runner.ui.safe import stripped
+from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.safe_text import stripped
 from agent_box.runner.workspace.git import git_text
 from agent_box.sandbox.container import Capture, Container, Options, launch
 from agent_box.sandbox.engine import ImageSpec

@@ -19,10 +19,10 @@ def export(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The bundle to write.")],
 ) -> None:
     """Write a session to one file that replays on another machine."""
-    from agent_box.runner.bundle.writing import write_bundle
-    from agent_box.runner.home import Home
-    from agent_box.runner.session.stored import find
-    from agent_box.runner.ui.safe import emit
+    from agent_box.runner.archive.bundle.writing import write_bundle
+    from agent_box.runner.log.stored import find
+    from agent_box.runner.util.home import Home
+    from agent_box.runner.util.safe_text import emit
 
     home = Home.find()
     found = find(home, session)

@@ -40,8 +40,8 @@ def examples(*lines: str) -> str:
 
 
 def complete_session(incomplete: str) -> list[str]:
-    from agent_box.runner.home import Home
-    from agent_box.runner.session.stored import session_ids
+    from agent_box.runner.log.stored import session_ids
+    from agent_box.runner.util.home import Home
 
     return [name for name in ("last", *session_ids(Home.find())) if name.startswith(incomplete)]
 

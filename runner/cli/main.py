@@ -16,7 +16,7 @@ from agent_box.runner.cli.export import register as register_export_command
 from agent_box.runner.cli.policy import register as register_policy_commands
 from agent_box.runner.cli.report import register as register_report_command
 from agent_box.runner.cli.sessions import register as register_session_commands
-from agent_box.runner.errors import Conflict, UsageError, explain_os_error
+from agent_box.runner.util.errors import Conflict, UsageError, explain_os_error
 from agent_box.sandbox.errors import SandboxError
 
 app = typer.Typer(
@@ -185,7 +185,7 @@ def main() -> None:
 
 
 def _fail(message: str, code: int) -> None:
-    from agent_box.runner.ui.safe import emit
+    from agent_box.runner.util.safe_text import emit
 
     emit(f"agent-box: {message}", sys.stderr)
     sys.exit(code)

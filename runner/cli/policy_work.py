@@ -22,10 +22,10 @@ from agent_box.runner.config.policy import (
 )
 from agent_box.runner.config.project import POLICY_PATH, project_layers
 from agent_box.runner.config.starter import check_image, write_starter
+from agent_box.runner.config.toolchain.proposal import Proposal, propose
 from agent_box.runner.config.trust import record_trust, trust_command
-from agent_box.runner.home import Home
-from agent_box.runner.phrases import count
-from agent_box.runner.toolchain.proposal import Proposal, propose
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.text import count
 from agent_box.runner.workspace.source import Source
 
 
@@ -96,8 +96,8 @@ def _trust(home: Home, source: Source, subject: str, layers: list[Layer], below:
 def run_trust_bundle(path: Path, repo: Path) -> None:
     import tempfile
 
-    from agent_box.runner.bundle.reading import read_bundle
-    from agent_box.runner.replay.trust import bundle_widenings, trust_bundle
+    from agent_box.runner.archive.bundle.reading import read_bundle
+    from agent_box.runner.workflows.replay.trust import bundle_widenings, trust_bundle
     from agent_box.runner.workspace.store import Store
 
     source, home = Source.locate(repo), Home.find()

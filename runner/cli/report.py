@@ -19,11 +19,11 @@ def report(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")],
 ) -> None:
     """Write a session as one HTML page that works offline."""
-    from agent_box.runner.errors import UsageError
-    from agent_box.runner.home import Home
-    from agent_box.runner.report.page import render
-    from agent_box.runner.session.stored import Stored, find
-    from agent_box.runner.ui.safe import emit
+    from agent_box.runner.log.stored import Stored, find
+    from agent_box.runner.ui.report.page import render
+    from agent_box.runner.util.errors import UsageError
+    from agent_box.runner.util.home import Home
+    from agent_box.runner.util.safe_text import emit
 
     home = Home.find()
     found = find(home, session)

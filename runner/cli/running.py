@@ -6,12 +6,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from agent_box.runner.api import Session
+from agent_box.runner.api.session import Session
+from agent_box.runner.cli.driver import Front, terminal_approver
 from agent_box.runner.cli.flags import Changes, Format, RunFlags
-from agent_box.runner.cli.front import Front, terminal_approver
-from agent_box.runner.errors import UsageError
+from agent_box.runner.config.settings import Settings
 from agent_box.runner.model.registry import ModelSettings
-from agent_box.runner.settings import Settings
+from agent_box.runner.util.errors import UsageError
 
 MAX_PROMPT_BYTES = 8 << 20
 
@@ -27,7 +27,7 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
     front = Front(flags.output, approver=terminal_approver(stdin_used=prompt == "-"))
     settings = settings_from(flags)
     if not (resume or flags.policy or flags.policy_ref or flags.setup) and front.hooks.confirm:
-        from agent_box.runner.toolchain.offer import offer_setup
+        from agent_box.runner.cli.offer import offer_setup
 
         offer_setup(flags.repo or Path(), front.hooks.confirm, flags.image)
     session = Session.resume(resume, settings, front.hooks) if resume else Session.create(settings, front.hooks)
@@ -39,7 +39,7 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
 
 
 def run_task(path: Path, inputs: Sequence[str], flags: RunFlags) -> int:
-    from agent_box.runner.tasks.opening import open_task
+    from agent_box.runner.workflows.tasks.open_task import open_task
 
     front = Front(flags.output, approver=terminal_approver(stdin_used=False))
     session, work = open_task(path, inputs, settings_from(flags), front.hooks)
@@ -47,7 +47,7 @@ def run_task(path: Path, inputs: Sequence[str], flags: RunFlags) -> int:
 
 
 def run_replay(name: str, flags: RunFlags, strict: bool, live_from: int | None) -> int:
-    from agent_box.runner.replay.opening import open_replay
+    from agent_box.runner.workflows.replay.open_replay import open_replay
 
     if flags.changes not in (None, Changes.KEEP):
         raise UsageError("A replay never touches the working tree; leave out --changes, and `apply` it afterwards.")

@@ -23,10 +23,10 @@ def sessions(
     import shutil
     import time
 
-    from agent_box.runner.home import Home
-    from agent_box.runner.manage.listing import summaries
-    from agent_box.runner.manage.table import table
-    from agent_box.runner.ui.safe import emit
+    from agent_box.runner.archive.listing import summaries
+    from agent_box.runner.ui.session_table import table
+    from agent_box.runner.util.home import Home
+    from agent_box.runner.util.safe_text import emit
 
     found = summaries(Home.find(), repo)
     if output != f.Format.TEXT:
@@ -43,11 +43,11 @@ def show(
     full: Annotated[bool, typer.Option("--full", help="Whole calls and results, reasoning, every decision.")] = False,
 ) -> None:
     """Print a session's transcript, with the step numbers that undo and replay take."""
-    from agent_box.runner.home import Home
-    from agent_box.runner.session.log import parse_log
-    from agent_box.runner.session.stored import find
-    from agent_box.runner.ui.safe import emit
+    from agent_box.runner.log.file import parse_log
+    from agent_box.runner.log.stored import find
     from agent_box.runner.ui.transcript import transcript
+    from agent_box.runner.util.home import Home
+    from agent_box.runner.util.safe_text import emit
 
     home = Home.find()
     path, entries = home.log(find(home, session)), []
@@ -64,8 +64,8 @@ def rm(
     sessions: Annotated[list[str], typer.Argument(metavar="ID...", help="Ids, unique prefixes, or `last`.")],
 ) -> None:
     """Remove sessions, with their containers and volumes."""
-    from agent_box.runner.home import Home
-    from agent_box.runner.manage import commands
+    from agent_box.runner.cli import removal as commands
+    from agent_box.runner.util.home import Home
 
     commands.remove(Home.find(), sessions)
 
@@ -76,7 +76,7 @@ def prune(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Also drop changes that were never applied.")] = False,
 ) -> None:
     """Remove old sessions, and volumes that are unused for 7 days or belong to no session."""
-    from agent_box.runner.home import Home
-    from agent_box.runner.manage import commands
+    from agent_box.runner.cli import removal as commands
+    from agent_box.runner.util.home import Home
 
     commands.prune(Home.find(), older_than, dry_run=dry_run, yes=yes)

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from agent_box.policies.decision import MODES
-from agent_box.runner.api import Session
-from agent_box.runner.errors import UsageError
-from agent_box.runner.phrases import count, shorten, some
+from agent_box.runner.api.session import Session
 from agent_box.runner.ui.changes import show_changes
 from agent_box.runner.ui.ending import spending
 from agent_box.runner.ui.plain import describe_undo
 from agent_box.runner.ui.rows import Hanging
 from agent_box.runner.ui.view import View
+from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.text import count, shorten, some
 
 _MODES = {
     "read-only": "reads and runs commands, but can change nothing",

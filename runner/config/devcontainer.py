@@ -11,8 +11,8 @@ from agent_box.policies.spelling import quoted
 from agent_box.runner.config.files import Missing, RefFiles, RepoFiles, Unreadable
 from agent_box.runner.config.project import named_files, pin_name
 from agent_box.runner.config.trust import digest, trust_command, trusted_pins
-from agent_box.runner.home import Home
-from agent_box.runner.phrases import some
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.text import some
 from agent_box.runner.workspace.source import Source
 
 PATHS = (".devcontainer/devcontainer.json", ".devcontainer.json")

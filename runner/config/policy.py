@@ -21,9 +21,9 @@ from agent_box.runner.config.saved import saved_layer
 from agent_box.runner.config.trust import digest, is_trusted, record_trust, trusted_pins
 from agent_box.runner.config.trust import trust_command as trust_command
 from agent_box.runner.config.user import UserConfig, config_path
-from agent_box.runner.home import Home
-from agent_box.runner.phrases import some
-from agent_box.runner.ui.safe import spelt_out
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.safe_text import spelt_out
+from agent_box.runner.util.text import some
 from agent_box.runner.workspace.source import Source
 
 SYSTEM_POLICY = Path("/etc/agent-box/policy.yaml")

@@ -9,7 +9,7 @@ from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer
 from agent_box.policies.rules import parse_rule
 from agent_box.runner.config.state import read_state, state_file, update_state
-from agent_box.runner.home import Home
+from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
 
 

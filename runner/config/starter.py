@@ -7,8 +7,8 @@ from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.policy import PolicyRequest, Untrusted, inspect_policy
 from agent_box.runner.config.project import POLICY_PATH, project_layers
 from agent_box.runner.config.trust import record_trust
-from agent_box.runner.errors import UsageError
-from agent_box.runner.home import Home
+from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
 
 STARTER = """\

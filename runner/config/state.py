@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from agent_box.runner.errors import UsageError
-from agent_box.runner.home import Home
+from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.home import Home
 
 
 def state_file(home: Home, topic: str, folder: Path, suffix: str) -> Path:

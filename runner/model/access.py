@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
-from agent_box.runner.errors import UsageError
 from agent_box.runner.model.failures import Peer
 from agent_box.runner.model.providers import KEY, PLACEHOLDER, SHARED_KEY_VARIABLE, Provider
+from agent_box.runner.util.errors import UsageError
 
 
 @dataclass(frozen=True)

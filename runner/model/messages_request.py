@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from agent_box.runner.errors import UsageError
 from agent_box.runner.model.defaults import thinking_style
 from agent_box.runner.model.target import Target
 from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolCall, ToolResult, UserMessage
 from agent_box.runner.model.values import as_dict, as_list, as_text, encode
 from agent_box.runner.model.writer import CACHE_MARKER, Writer, text_before_calls, wire_arguments, wire_name
+from agent_box.runner.util.errors import UsageError
 
 LEAST_BUDGET = 1024
 _BUDGETS = {"minimal": LEAST_BUDGET, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_000, "max": 24_000}

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
-from agent_box.runner.errors import UsageError
 from agent_box.runner.model import defaults
 from agent_box.runner.model.access import access
 from agent_box.runner.model.adapter import HttpModel
@@ -23,6 +22,7 @@ from agent_box.runner.model.providers import (
 )
 from agent_box.runner.model.target import Target
 from agent_box.runner.model.types import Model, ModelInfo, Setting
+from agent_box.runner.util.errors import UsageError
 
 _NO_CONFIG = ModelConfig()
 

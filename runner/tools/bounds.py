@@ -3,8 +3,8 @@
 import codecs
 from collections.abc import Sequence
 
-from agent_box.runner.phrases import count
-from agent_box.runner.session.history import BYTES_PER_TOKEN
+from agent_box.runner.log.history import BYTES_PER_TOKEN
+from agent_box.runner.util.text import count
 from agent_box.sandbox.answers import Output
 
 MAX_RESULT_BYTES = 32_000

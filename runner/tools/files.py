@@ -4,8 +4,8 @@ from typing import Annotated, Generic, Self, TypeVar
 
 from pydantic import AfterValidator, Field, model_validator
 
-from agent_box.runner.phrases import count
 from agent_box.runner.tools.definition import Arguments, Context, Outcome, Tool
+from agent_box.runner.util.text import count
 from agent_box.sandbox.engine import WORKSPACE
 
 

@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from agent_box.runner.session import events as ev
-from agent_box.runner.session.record import Record
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.session_log import Record
 from agent_box.runner.tools.definition import Context
 from agent_box.sandbox.answers import Finished
 from agent_box.sandbox.engine import OUTPUTS

@@ -10,14 +10,14 @@ from pydantic_core import from_json
 
 from agent_box.policies.decision import Effect
 from agent_box.policies.policy import Policy
-from agent_box.runner.errors import UsageError
 from agent_box.runner.model.types import ToolCall, ToolSpec
-from agent_box.runner.phrases import shorten
 from agent_box.runner.tools.definition import Tool
 from agent_box.runner.tools.files import Edit, Read, Write
 from agent_box.runner.tools.jobs import Jobs
 from agent_box.runner.tools.search import Glob, Grep
 from agent_box.runner.tools.shell import Bash, JobControl
+from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.text import shorten
 
 
 class BadCall(Exception):

@@ -1,1 +1,1 @@
-"""Subscribers that show events to people and programs."""
+"""Renders a session's events: on a terminal, as plain lines, as JSON and as an HTML report."""

@@ -4,11 +4,11 @@ import time
 
 from rich.text import Text
 
+from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import CallChunk, ReasoningChunk, TextChunk
-from agent_box.runner.phrases import shorten
-from agent_box.runner.session import events as ev
 from agent_box.runner.ui.rows import one_row, output_rows
-from agent_box.runner.ui.safe import on_one_line
+from agent_box.runner.util.safe_text import on_one_line
+from agent_box.runner.util.text import shorten
 
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _TAIL_ROWS = 6

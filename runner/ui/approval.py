@@ -11,8 +11,8 @@ from rich.cells import chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from agent_box.runner.approval import Answer, Question
-from agent_box.runner.ui.safe import on_one_line, spelt_out
+from agent_box.runner.enforcement.approver import Answer, Question
+from agent_box.runner.util.safe_text import on_one_line, spelt_out
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 

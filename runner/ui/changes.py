@@ -8,9 +8,9 @@ from itertools import takewhile
 from rich.console import RenderableType
 from rich.text import Text
 
-from agent_box.runner.phrases import count, shorten, some
 from agent_box.runner.ui.rows import Hanging
-from agent_box.runner.ui.safe import on_one_line, spelt_out
+from agent_box.runner.util.safe_text import on_one_line, spelt_out
+from agent_box.runner.util.text import count, shorten, some
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Entry
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from agent_box.runner.ui.safe import spelt_out
+from agent_box.runner.util.safe_text import spelt_out
 from agent_box.runner.workspace.patch import patch
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change

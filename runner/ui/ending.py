@@ -2,8 +2,8 @@
 
 from collections.abc import Container, Iterable
 
-from agent_box.runner.phrases import count, some
-from agent_box.runner.session import events as ev
+from agent_box.runner.log import events as ev
+from agent_box.runner.util.text import count, some
 
 Lines = Iterable[tuple[str, str]]
 

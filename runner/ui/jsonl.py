@@ -4,8 +4,8 @@ import json
 import time
 from typing import TextIO
 
-from agent_box.runner.session import events as ev
-from agent_box.runner.ui.safe import emit
+from agent_box.runner.log import events as ev
+from agent_box.runner.util.safe_text import emit
 
 
 class JsonLines:

@@ -12,7 +12,7 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
-from agent_box.runner.ui.safe import stripped, without_unfinished
+from agent_box.runner.util.safe_text import stripped, without_unfinished
 
 _PREVIEW_CHARACTERS = 8000
 

@@ -2,10 +2,10 @@
 
 from typing import TextIO
 
-from agent_box.runner.phrases import count, shorten, some
-from agent_box.runner.session import events as ev
+from agent_box.runner.log import events as ev
 from agent_box.runner.ui.ending import run_ending
-from agent_box.runner.ui.safe import emit, on_one_line
+from agent_box.runner.util.safe_text import emit, on_one_line
+from agent_box.runner.util.text import count, shorten, some
 
 _RESULT_LINES = 4
 _WIDTH = 200

@@ -7,8 +7,8 @@ from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.segment import Segment
 from rich.text import Text
 
-from agent_box.runner.phrases import count
-from agent_box.runner.ui.safe import on_one_line, stripped
+from agent_box.runner.util.safe_text import on_one_line, stripped
+from agent_box.runner.util.text import count
 
 _WIDEST = 1000
 

@@ -11,7 +11,7 @@ from rich.console import Console, RenderableType
 from rich.segment import Segment
 from rich.theme import Theme
 
-from agent_box.runner.ui.safe import stripped
+from agent_box.runner.util.safe_text import stripped
 
 _ERASE_ROW, _ERASE_BELOW = "\x1b[2K", "\x1b[J"
 _HIDE_CURSOR, _SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from agent_box.runner.phrases import count, shorten, some
-from agent_box.runner.session import events as ev
-from agent_box.runner.session.timeline import Timeline
-from agent_box.runner.ui.safe import on_one_line, stripped
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.timeline import Timeline
+from agent_box.runner.util.safe_text import on_one_line, stripped
+from agent_box.runner.util.text import count, shorten, some
 from agent_box.runner.workspace.tree import Change
 
 _EDGE_LINES = 4  # kept at each end of a long result

@@ -10,18 +10,18 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.console import RenderableType
 from rich.text import Text
 
-from agent_box.runner.approval import Answer, Approver, Question
+from agent_box.runner.enforcement.approver import Answer, Approver, Question
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.session_log import Record
 from agent_box.runner.model.types import ReasoningChunk, TextChunk
-from agent_box.runner.phrases import count, shorten, some
-from agent_box.runner.session import events as ev
-from agent_box.runner.session.record import Record
 from agent_box.runner.ui.activity import Activity
 from agent_box.runner.ui.changes import show_changes
 from agent_box.runner.ui.ending import Lines, run_ending
 from agent_box.runner.ui.markdown import MarkdownStream
 from agent_box.runner.ui.rows import Hanging, one_row, output_rows, status_line
-from agent_box.runner.ui.safe import on_one_line, stripped
 from agent_box.runner.ui.screen import Screen
+from agent_box.runner.util.safe_text import on_one_line, stripped
+from agent_box.runner.util.text import count, shorten, some
 from agent_box.runner.workspace.tree import Change
 
 _FRAME_SECONDS = 0.08

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import dropwhile
 
-from agent_box.runner.errors import UsageError
+from agent_box.runner.util.errors import UsageError
 from agent_box.runner.workspace.disk import OPAQUE, Disk
 from agent_box.runner.workspace.excludes import Excludes, holds_repo
 from agent_box.runner.workspace.git import git_text

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from agent_box.runner.errors import UsageError
+from agent_box.runner.util.errors import UsageError
 from agent_box.runner.workspace.disk import Disk
 from agent_box.runner.workspace.paths import folders_of, is_safe, parents
 from agent_box.runner.workspace.source import Source

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from agent_box.runner.errors import UsageError
+from agent_box.runner.util.errors import UsageError
 from agent_box.runner.workspace.git import git, isolated
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.store import Store

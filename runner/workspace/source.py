@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from agent_box.runner.errors import UsageError
+from agent_box.runner.util.errors import UsageError
 from agent_box.runner.workspace.git import GitError, git, git_text
 from agent_box.runner.workspace.secrets import has_private_key
 from agent_box.runner.workspace.store import CHUNK_BYTES, SMALL_BYTES, Store

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from agent_box.runner.errors import UsageError
+from agent_box.runner.util.errors import UsageError
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.excludes import Excludes, holds_repo
 from agent_box.runner.workspace.git import git_text

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from agent_box.policies.errors import PolicyError
-    from agent_box.runner.api import Hooks, Session
-    from agent_box.runner.approval import Answer, Approver, Question
-    from agent_box.runner.errors import Conflict, UsageError
+    from agent_box.runner.api.session import Hooks, Session
+    from agent_box.runner.enforcement.approver import Answer, Approver, Question
+    from agent_box.runner.util.errors import Conflict, UsageError
     from agent_box.runner.model.registry import ModelSettings
-    from agent_box.runner.session.events import Result
-    from agent_box.runner.settings import Settings
-    from agent_box.runner.shortcuts import replay, run, run_task
-    from agent_box.runner.standalone import CommandResult, Sandbox
-    from agent_box.runner.tools.custom import tool
+    from agent_box.runner.log.events import Result
+    from agent_box.runner.config.settings import Settings
+    from agent_box.runner.workflows.blocking import replay, run, run_task
+    from agent_box.runner.api.sandbox import CommandResult, Sandbox
+    from agent_box.runner.api.custom_tools import tool
     from agent_box.sandbox.errors import SandboxError
 
 __version__ = "0.1.0"
@@ -28,15 +28,15 @@ __all__ = [
 
 _MODULES = {
     "policies.errors": ("PolicyError",),
-    "runner.api": ("Hooks", "Session"),
-    "runner.approval": ("Answer", "Approver", "Question"),
-    "runner.errors": ("Conflict", "UsageError"),
+    "runner.api.session": ("Hooks", "Session"),
+    "runner.enforcement.approver": ("Answer", "Approver", "Question"),
+    "runner.util.errors": ("Conflict", "UsageError"),
     "runner.model.registry": ("ModelSettings",),
-    "runner.session.events": ("Result",),
-    "runner.settings": ("Settings",),
-    "runner.shortcuts": ("replay", "run", "run_task"),
-    "runner.standalone": ("CommandResult", "Sandbox"),
-    "runner.tools.custom": ("tool",),
+    "runner.log.events": ("Result",),
+    "runner.config.settings": ("Settings",),
+    "runner.workflows.blocking": ("replay", "run", "run_task"),
+    "runner.api.sandbox": ("CommandResult", "Sandbox"),
+    "runner.api.custom_tools": ("tool",),
     "sandbox.errors": ("SandboxError",),
 }
 

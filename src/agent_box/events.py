@@ -1,6 +1,6 @@
 """What a session tells its subscribers. `Event`s are logged, and `Live` ones are not."""
 
-from agent_box.runner.session.events import (
+from agent_box.runner.log.events import (
     Applied,
     Branched,
     CallFinished,

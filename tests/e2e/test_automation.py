@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jsonschema
 
-from agent_box.runner.session.schema import json_schema
+from agent_box.runner.log.schema import json_schema
 from tests.e2e.helpers import wait_for_file
 from tests.support.model_server import bash, error, say
 from tests.support.project import COMMAND
@@ -22,9 +22,7 @@ def task(project, steps, flags=()):
 
 
 def test_the_published_schema_is_current():
-    assert SCHEMA.read_text() == json_schema(), (
-        "run: python -m agent_box.runner.session.schema > docs/events.schema.json"
-    )
+    assert SCHEMA.read_text() == json_schema(), "run: python -m agent_box.runner.log.schema > docs/events.schema.json"
 
 
 def test_json_lines_match_the_log_and_the_schema_and_end_with_a_result_after_sigterm(project):

@@ -14,9 +14,9 @@ from packaging.requirements import Requirement
 
 from agent_box.policies.policy import Policy
 from agent_box.policies.settings import McpServer
-from agent_box.runner.errors import UsageError
-from agent_box.runner.mcp.options import options_for
-from agent_box.runner.mcp.specs import valid_name, valid_schema
+from agent_box.runner.tools.mcp.options import options_for
+from agent_box.runner.tools.mcp.specs import valid_name, valid_schema
+from agent_box.runner.util.errors import UsageError
 from tests.support import images
 from tests.support.model_server import bash, call, say
 
@@ -213,7 +213,8 @@ def test_servers_from_their_makers(image_with_servers, project):
 
 
 def test_the_sdk_is_needed_only_for_a_server(monkeypatch):
-    loaded = "import sys, agent_box.runner.api, agent_box.runner.gate; print([m for m in sys.modules if 'mcp' in m])"
+    core = "agent_box.runner.api.session, agent_box.runner.enforcement.gate"
+    loaded = f"import sys, {core}; print([m for m in sys.modules if 'mcp' in m])"
     assert subprocess.check_output([sys.executable, "-c", loaded], text=True) == "[]\n"
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(UsageError, match=r"agent-box\[mcp\]"):

@@ -3,10 +3,10 @@
 import asyncio
 import json
 
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.file import read_log
+from agent_box.runner.log.history import History
 from agent_box.runner.model.registry import ModelSettings, open_model
-from agent_box.runner.session import events as ev
-from agent_box.runner.session.history import History
-from agent_box.runner.session.log import read_log
 from tests.e2e.helpers import files, logged, sentence
 from tests.support.model_server import OUTPUT_TOKENS, Answer, bash, call, dropped, error, say
 from tests.support.project import KEY

@@ -1,0 +1,179 @@
+"""Gets the next reply from the model, through retries, cut-off replies and compactions. Each request is a step."""
+
+import asyncio
+import math
+import random
+from collections.abc import Awaitable, Callable
+
+from agent_box.runner.agent.attempt import Attempt
+from agent_box.runner.agent.prompt import compaction
+from agent_box.runner.agent.prompt.facts import tell
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.history import BYTES_PER_TOKEN
+from agent_box.runner.log.session_log import Record
+from agent_box.runner.model.assemble import Reply
+from agent_box.runner.model.types import AssistantMessage, Model, ModelError
+from agent_box.runner.util.text import count
+
+MAX_RETRIES = 7
+MAX_RETRY_AFTER = 600
+_MAX_BACKOFF = 30
+_MAX_ASKS_AGAIN = _MAX_OVERFLOWS = 3
+_FULL = 0.8  # of the window; the rest is for the reply, and for the error in our count
+_LEAST_WINDOW = 4096
+_ASK_AGAIN: dict[ev.Failure, tuple[str, str]] = {  # what the user is told, and what the model is
+    "cut_off": (
+        "The reply was cut off at the limit on output",
+        "Your reply was cut off at the output limit, so it was discarded and none of its calls ran. Try again with "
+        "less: think briefly, and write a large file in several calls.",
+    ),
+    "empty": ("The reply was empty", "Your reply was empty. Call a tool, or give your answer."),
+}
+
+
+class Steps:
+    def __init__(
+        self, record: Record, model: Model, summariser: Model | None = None, retries: int | None = None
+    ) -> None:
+        self.model = model
+        self.sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
+        self._record, self.summariser = record, summariser
+        self._max_retries = MAX_RETRIES if retries is None else retries
+        self._learnt_window = math.inf  # from an overflow
+        self._warned_of_truncation = False
+        self.start_turn()
+
+    def start_turn(self) -> None:
+        self._retries = self._asks_again = self._overflows = 0
+        self._wait = 0.0
+        self.must_compact = False
+
+    @property
+    def window(self) -> int:
+        return int(min(self.model.info.context_window, self._learnt_window))
+
+    async def next(self) -> AssistantMessage | None:
+        """Takes one step. None if that gave no reply to act on. Raises `ModelError` to give up."""
+        await self._count_down()
+        history = self._record.history
+        summarising = self.summarises()
+        model = self.summariser if summarising and self.summariser else self.model
+        attempt = Attempt(self._record, model, "summary" if summarising else "reply", self.window)
+        try:
+            if summarising:
+                summary_room = self._room(model.info.context_window if self.summariser else self.window)
+                reply = await attempt.run(compaction.summary_request(history, summary_room, self._history_room()))
+            else:
+                reply = await attempt.run(history.request())
+        except ModelError as error:
+            self._recover(attempt, error)
+            return None
+        if reply.finish.reason == "refusal":
+            words = reply.finish.detail or reply.message.text or "it gave no reason"
+            raise self._give_up(attempt, "refusal", f"The model refused: {words}")
+        if summarising:
+            self._take_summary(attempt, reply)
+            return None
+        return self._take_reply(attempt, reply)
+
+    def summarises(self) -> bool:
+        """Whether the next step is a summary."""
+        history = self._record.history
+        return (self.must_compact or history.tokens > self._full(self.window)) and history.can_shrink
+
+    def _take_reply(self, attempt: Attempt, reply: Reply) -> AssistantMessage | None:
+        message = reply.message
+        cut_off = reply.finish.reason == "length"
+        if cut_off or not (message.calls or message.text.strip()):
+            self._ask_again(attempt, "cut_off" if cut_off else "empty")
+            return None
+        self._check_truncation(reply.usage.input_tokens)
+        self._record.emit(ev.ModelReplied(attempt.step, message, reply.finish.reason, attempt.usage, attempt.chunks))
+        if reply.finish.detail:
+            self._record.emit(ev.Notice(f"The model stopped for a reason that we don't know: {reply.finish.detail}"))
+        self.start_turn()
+        return message
+
+    def _take_summary(self, attempt: Attempt, reply: Reply) -> None:
+        summary = reply.message.text
+        if not summary.strip():
+            return self._ask_again(attempt, "empty", nudge=False)
+        text = compaction.fresh_start(self._record.history, summary, self._history_room())
+        self._record.emit(ev.Compacted(attempt.step, summary, text, attempt.usage, attempt.chunks))
+        self._retries, self._asks_again, self.must_compact = 0, 0, False
+        return None
+
+    def _ask_again(self, attempt: Attempt, kind: ev.Failure, *, nudge: bool = True) -> None:
+        problem, advice = _ASK_AGAIN[kind]
+        self._asks_again += 1
+        if self._asks_again > _MAX_ASKS_AGAIN:
+            fix = "raise --max-output-tokens" if kind == "cut_off" else "try another model"
+            subject = problem if nudge else "The summary that a compaction needs was empty"
+            raise self._give_up(attempt, kind, f"{subject}, {self._asks_again} times in a row; {fix}.")
+        self._record.emit(attempt.failed(f"{problem}.", kind, 0))
+        if nudge:
+            tell(self._record, advice)
+
+    def _recover(self, attempt: Attempt, error: ModelError) -> None:
+        if error.kind == "overflow":
+            return self._shrink(attempt, error)
+        if error.kind == "fatal":
+            raise self._give_up(attempt, "fatal", str(error))
+        if self._retries >= self._max_retries:
+            raise self._give_up(attempt, "transient", f"{error} Gave up after {count(self._retries + 1, 'attempt')}.")
+        if (error.retry_after or 0) > MAX_RETRY_AFTER:
+            raise self._give_up(attempt, "transient", f"{error} It asks for a wait of {error.retry_after:,.0f} s.")
+        backoff = min(0.5 * 2 ** min(self._retries, 10), _MAX_BACKOFF) * random.uniform(0.75, 1)
+        self._retries += 1
+        self._wait = max(backoff, error.retry_after or 0)
+        self._record.emit(attempt.failed(error, "transient", round(self._wait, 2)))
+        return None
+
+    def _shrink(self, attempt: Attempt, error: ModelError) -> None:
+        history = self._record.history
+        self._overflows += 1
+        if self._overflows > _MAX_OVERFLOWS or not history.can_shrink:
+            fix = "shorten the task and instructions, give the true --context-window, or use a model with a larger one"
+            raise self._give_up(attempt, "overflow", f"{error} Compacting can't make it fit; {fix}.")
+        too_many = min(history.tokens, self.window)
+        named = error.window if error.window and error.window < too_many * 2 else None
+        self._learnt_window = min(self.window, named or max(too_many * 0.9, _LEAST_WINDOW))
+        self.must_compact = True
+        self._record.emit(attempt.failed(error, "overflow", 0))
+
+    def _give_up(self, attempt: Attempt, kind: ev.Failure, message: str) -> ModelError:
+        self._record.emit(attempt.failed(message, kind))
+        return ModelError(message)
+
+    def _full(self, window: int) -> int:
+        reply = min(self.model.info.max_output_tokens or 0, window // 2)
+        return min(int(window * _FULL), window - reply)
+
+    def _room(self, window: int) -> int:
+        """Bytes of text for a request. It is halved for each further overflow, since our count must be far off."""
+        room = (
+            self._full(window) * BYTES_PER_TOKEN / self._record.history.density * 0.85
+        )  # JSON's escapes take the rest
+        return int(room) >> max(self._overflows - 1, 0)
+
+    def _history_room(self) -> int:
+        return max(self._room(self.window) - self._record.history.header_bytes, 2000)
+
+    async def _count_down(self) -> None:
+        while self._wait > 0:
+            self._record.show(ev.Waiting(math.ceil(self._wait)))
+            second = self._wait % 1 or 1
+            self._wait -= second
+            await self.sleep(second)
+
+    def _check_truncation(self, counted: int) -> None:
+        guessed = self._record.history.guessed_tokens
+        if counted and counted < guessed / 2 and guessed - counted > 2000 and not self._warned_of_truncation:
+            self._warned_of_truncation = True
+            self._record.emit(
+                ev.Notice(
+                    f"The server counted {counted:,} tokens in a request of about {guessed:,}, so it may be silently "
+                    "truncating the conversation. Enlarge its window (for Ollama, OLLAMA_CONTEXT_LENGTH), and give "
+                    "the size as --context-window."
+                )
+            )

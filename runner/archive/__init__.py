@@ -1,0 +1,1 @@
+"""Stored sessions: listing, exporting and removing them, and freeing what they held."""

@@ -1,0 +1,88 @@
+"""The git history that goes into a bundle, and the search of it for what must stay out."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from agent_box.runner.archive.bundle.leaks import Leaks
+from agent_box.runner.archive.bundle.seeds import OBJECT_FILE, REFS, checked_seed
+from agent_box.runner.log import events as ev
+from agent_box.runner.workspace.git import git, isolated
+from agent_box.runner.workspace.gitseed import GitSeed, materialise
+from agent_box.runner.workspace.source import Source
+from agent_box.runner.workspace.store import CHUNK_BYTES, Store
+
+_BATCH_BYTES = 16 * 1024**2
+_Git = Callable[..., bytes]
+
+
+def with_history(event: ev.GitSet, source: Source | None, store: Store, leaks: Leaks) -> ev.GitSet:
+    """With its `files` in the store. It has none if the repo has lost the commit."""
+    seed = checked_seed(event)
+    files = dict(materialise(seed, source, store, event.files).files) if seed.head else {}
+    if REFS not in files:
+        return event
+    if leaks.has_secrets or leaks.hides_anything:
+        with tempfile.TemporaryDirectory(dir=store.folder / "tmp") as scratch:
+            _search(_scratch_repo(Path(scratch), seed, files), str(seed.head), leaks)
+    return replace(event, files={path: store.put_chunks(_chunks(content))[0] for path, content in files.items()})
+
+
+def _scratch_repo(scratch: Path, seed: GitSeed, files: dict[str, bytes | Path]) -> _Git:
+    """A repo of just these objects, so that what is searched is what is sent."""
+
+    def run(*arguments: str, stdin: bytes = b"") -> bytes:
+        return git(scratch, *arguments, stdin=stdin, env=isolated(scratch)).stdout
+
+    run("init", "--quiet", "--bare", "--template=", f"--object-format={seed.object_format}")
+    for path, content in files.items():
+        if OBJECT_FILE.fullmatch(path):
+            target = scratch / path.removeprefix(".")
+            if isinstance(content, Path):
+                target.symlink_to(content)
+            else:
+                target.write_bytes(content)
+    return run
+
+
+def _search(run: _Git, head: str, leaks: Leaks) -> None:
+    if leaks.hides_anything:
+        names = run("log", "--format=", "--name-only", "-z", "-m", "--root", "--no-renames", head, "--")
+        for path in sorted(set(names.split(b"\0")) - {b""}):
+            leaks.check_path(os.fsdecode(path), "The git history")
+    for batch in _batches(run) if leaks.has_secrets else ():
+        if leaks.variable_in(_contents(run, batch)):
+            name = _holder(run, batch, leaks)
+            leaks.check(_contents(run, [name]), f"The git history, in the object {name.decode()},")
+
+
+def _batches(run: _Git) -> Iterator[list[bytes]]:
+    batch, total = [], 0
+    listing = run("cat-file", "--batch-all-objects", "--unordered", "--batch-check=%(objectname) %(objectsize)")
+    for name, size in map(bytes.split, listing.splitlines()):
+        batch.append(name)
+        if (total := total + int(size)) > _BATCH_BYTES:
+            yield batch
+            batch, total = [], 0
+    yield batch
+
+
+def _holder(run: _Git, names: list[bytes], leaks: Leaks) -> bytes:
+    while half := len(names) // 2:
+        names = names[:half] if leaks.variable_in(_contents(run, names[:half])) else names[half:]
+    return names[0]
+
+
+def _contents(run: _Git, names: list[bytes]) -> bytes:
+    return run("cat-file", "--batch=", stdin=b"".join(name + b"\n" for name in names))
+
+
+def _chunks(content: bytes | Path) -> Iterator[bytes]:
+    if isinstance(content, bytes):
+        yield content
+        return
+    with content.open("rb") as file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk

@@ -1,0 +1,77 @@
+"""What a bundle must not hold: a secret from the environment, or a path that the policy hides."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from agent_box.policies.layers import Layer, combine
+from agent_box.runner.archive.bundle.values import within
+from agent_box.runner.config.policy import user_config
+from agent_box.runner.log import events as ev
+from agent_box.runner.model.registry import key_variables
+from agent_box.runner.util import masking as variables
+from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.text import some
+
+
+class Leaks:
+    """Each check raises `UsageError`, naming the place and the variable, never the value."""
+
+    def __init__(self, events: Sequence[ev.Event], environ: Mapping[str, str]) -> None:
+        runs = [[Layer.from_json(each) for each in run.layers] for run in events if isinstance(run, ev.RunStarted)]
+        self._policy = combine(runs[-1] if runs else [])
+        layers = [layer for run in runs for layer in run]
+        names = {name for each in layers for key in ("pass_env", "setup_env") for name in each.sandbox.get(key, ())}
+        secrets = {name: environ.get(name, "").strip() for name in sorted(names)}
+        secrets |= variables.model_keys(environ, key_variables(user_config().models))
+        self._names = {
+            _bytes(form): name
+            for name, value in secrets.items()
+            if len(value) >= variables.MIN_MASKED
+            for form in _spellings(value)
+        }
+        self._overlap = max(map(len, self._names), default=0)
+        self.has_secrets, self.hides_anything = bool(self._names), self._policy.hides_anything
+
+    def check_path(self, path: str, place: str) -> None:
+        if self.hides_anything and self._policy.hides(path):
+            raise UsageError(
+                f"{place} holds {some([path])}, which the session's policy now hides, so nothing was exported; "
+                "run the task again under that policy, and export the new session."
+            )
+
+    def check_event(self, event: ev.Event, place: str) -> None:
+        if self.has_secrets:
+            # A reply that failed is there only in pieces, which may divide a value.
+            pieces = [chunk[-1] for chunk in getattr(event, "chunks", ()) if isinstance(chunk, list) and chunk]
+            streamed = "".join(piece for piece in pieces if isinstance(piece, str))
+            self.check(_bytes("\0".join([*within(event, str), streamed])), place)
+
+    def checked(self, chunks: Iterable[bytes], place: str) -> Iterator[bytes]:
+        tail = b""
+        for chunk in chunks:
+            if self.has_secrets:
+                self.check(tail := tail[-self._overlap :] + chunk, place)
+            yield chunk
+
+    def check(self, data: bytes, place: str) -> None:
+        if name := self.variable_in(data):
+            raise UsageError(
+                f"{place} holds the value of {name}, so nothing was exported; "
+                f"if that is no secret or has been revoked, export with {name} unset."
+            )
+
+    def variable_in(self, data: bytes) -> str | None:
+        return next((name for value, name in self._names.items() if value in data), None)
+
+
+def _spellings(value: str) -> set[str]:
+    """As it is, with Windows line ends, and as inside a call's JSON arguments."""
+    return {value, value.replace("\n", "\r\n"), json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]}
+
+
+def _bytes(text: str) -> bytes:
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:  # a model can write half of a surrogate pair
+        return text.encode(errors="replace")

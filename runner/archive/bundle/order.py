@@ -1,0 +1,58 @@
+"""The order in which a runner writes events, on which a replay relies."""
+
+import re
+
+from agent_box.runner.archive.bundle.layout import Damage
+from agent_box.runner.log import events as ev
+
+_MAX_STEP = 10**9
+_NAME = re.compile("[0-9a-z-]{1,64}")
+_NEEDS: dict[str, tuple[str, ...]] = {
+    "turn_started": ("run_started",),
+    "git_set": ("workspace_opened",),
+    "files_changed": ("workspace_opened",),
+    "step_started": ("turn_started", "git_set", "header_set"),
+    "call_started": ("model_replied",),
+    "call_finished": ("model_replied",),
+}
+
+
+class Order:
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+        self._steps = {0}
+        self._step = 0
+        self._open: ev.StepStarted | None = None  # the step whose request has no outcome yet
+
+    def take(self, event: ev.Event) -> None:
+        for kind in _NEEDS.get(event.type, ()):
+            if kind not in self._seen:
+                raise Damage(f"{event.type} comes before any {kind}")
+        match event:
+            case ev.SessionStarted():
+                if event.format < 1 or not (_NAME.fullmatch(event.session) and _NAME.fullmatch(event.store)):
+                    raise Damage("its format, session or store is malformed")
+            case ev.WorkspaceOpened() if event.type in self._seen:
+                raise Damage("the workspace is opened twice")
+            case ev.StepStarted():
+                self._start(event)
+            case ev.ModelReplied() | ev.StepFailed() | ev.Compacted():
+                self._end(event)
+            case ev.Undone() if event.to not in self._steps:
+                raise Damage("it goes back to a step that never started")
+        if not 0 <= getattr(event, "step", 0) <= self._step:
+            raise Damage("it belongs to a step that has not started")
+        self._seen.add(event.type)
+
+    def _start(self, event: ev.StepStarted) -> None:
+        if not self._step < event.step <= _MAX_STEP:
+            raise Damage(f"its step's number can't follow {self._step}")
+        self._step, self._open = event.step, event
+        self._steps.add(event.step)
+
+    def _end(self, event: ev.ModelReplied | ev.StepFailed | ev.Compacted) -> None:
+        started, self._open = self._open, None
+        if not started or started.step != event.step:
+            raise Damage(f"{event.type} answers no request")
+        if event.type == ("compacted" if started.purpose == "reply" else "model_replied"):
+            raise Damage(f"{event.type} answers a request for a {started.purpose}")

@@ -1,0 +1,56 @@
+"""Checks how a bundle says to make the sandbox's `.git`."""
+
+import re
+from dataclasses import asdict, fields, replace
+
+from pydantic import TypeAdapter, ValidationError
+
+from agent_box.runner.archive.bundle.layout import Damage
+from agent_box.runner.archive.bundle.values import within
+from agent_box.runner.log import events as ev
+from agent_box.runner.util.text import some
+from agent_box.runner.workspace.gitseed import GitSeed, materialise
+from agent_box.runner.workspace.store import Store
+
+OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
+REF_NAME = re.compile(r"(?!.*\.\.)[^\x00-\x20\x7f~^:?*\[\\\ud800-\udfff]{1,1000}")
+OBJECT_FILE = re.compile(r"\.git/(shallow|objects/pack/pack-[0-9a-f]{40,64}\.(pack|idx))")
+REFS = ".git/packed-refs"
+_NEEDED = (".git/HEAD", REFS)
+_FROM_SEED = (".git/config", ".git/info/exclude")
+_MAX_FILES = 16
+_NOT_TEXT = re.compile(r"[\ud800-\udfff]")
+
+
+def checked_seed(git: ev.GitSet) -> GitSeed:
+    if unknown := git.seed.keys() - {each.name for each in fields(GitSeed)}:
+        raise Damage(f"the git seed has the unknown field {some(sorted(unknown))}")
+    try:
+        seed = TypeAdapter(GitSeed).validate_python(git.seed)
+    except ValidationError:
+        raise Damage("a field of the git seed has the wrong type") from None
+    ids = [*seed.tags.values(), *seed.shallow, *([] if seed.head is None else [seed.head])]
+    names = [*seed.tags, *([] if seed.branch is None else [seed.branch])]
+    if not all(map(OBJECT_ID.fullmatch, ids)) or seed.object_format not in ("sha1", "sha256"):
+        raise Damage("the git seed has a malformed object id")
+    if not all(map(REF_NAME.fullmatch, names)) or any(map(_NOT_TEXT.search, within(seed, str))):
+        raise Damage("the git seed has a malformed name")
+    _check_files(git, seed)
+    return seed
+
+
+def self_contained(git: ev.GitSet, store: Store) -> ev.GitSet:
+    """A git config can name programs to run, so the bundle's own is never used. Nor is the reader's own history."""
+    seed = checked_seed(git)
+    if not git.files:
+        return replace(git, seed=asdict(replace(seed, head=None, tags={}, shallow=[])))
+    made = materialise(seed, None, store).files
+    own = {path: store.put(data) for path, data in made if path in _FROM_SEED and isinstance(data, bytes)}
+    return replace(git, seed=asdict(seed), files=git.files | own)
+
+
+def _check_files(git: ev.GitSet, seed: GitSeed) -> None:
+    if stray := [path for path in git.files if path not in (*_NEEDED, *_FROM_SEED) and not OBJECT_FILE.fullmatch(path)]:
+        raise Damage(f"{some(stray)} is no part of a git history")
+    if git.files and not (seed.head and git.files.keys() >= set(_NEEDED) and len(git.files) <= _MAX_FILES):
+        raise Damage("its git files are not one whole history")

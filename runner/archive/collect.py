@@ -1,0 +1,89 @@
+"""Frees the stored file contents that no session needs any more."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent_box.runner.archive.listing import header, is_newer
+from agent_box.runner.log.stored import session_ids
+from agent_box.runner.util.errors import explain_os_error
+from agent_box.runner.util.home import Home
+from agent_box.runner.workspace.store import Store, delete_store, sole_use
+
+_DIGEST = re.compile(rb"[0-9a-f]{64}")
+_TREE = re.compile(rb"[^\0]+\0[a-z]+\0[0-9a-f]{64}\0")  # how one starts
+
+
+@dataclass
+class Collected:
+    size: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+def store_of(home: Home, session: str) -> str | None:
+    """None if the log's first line doesn't tell."""
+    name = header(home.log(session)).get("store")
+    return home.store(name).name if isinstance(name, str) else None
+
+
+def collect(
+    home: Home, names: Collection[str | None] | None = None, *, without: Collection[str] = (), dry_run: bool = False
+) -> Collected:
+    """Collects the named stores, or all. The sessions in `without` count as gone."""
+    collected = Collected()
+    for folder in sorted(home.folder.glob("stores/*")):
+        if folder.is_dir() and (names is None or folder.name in names):
+            try:
+                with sole_use(folder):
+                    collected.size += _collect(home, folder, without, dry_run)
+            except BlockingIOError:
+                collected.notes.append(f"{folder} is in use, so its space is left for a later `agent-box prune`.")
+            except OSError as error:
+                collected.notes.append(explain_os_error(error))
+    return collected
+
+
+def folder_size(folder: Path) -> int:
+    return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())
+
+
+def _collect(home: Home, folder: Path, without: Collection[str], dry_run: bool) -> int:
+    # A session opens its store before it makes its log, so while the lock is held this list is complete.
+    stores = {session: store_of(home, session) for session in session_ids(home) if session not in without}
+    logs = [home.log(session) for session, name in stores.items() if name in (folder.name, None)]
+    if any(is_newer(header(log)) for log in logs):
+        return 0  # it may name blobs in ways that this version doesn't know
+    if roots := _roots(logs):
+        with Store(folder, lock=False) as store:
+            sizes = store.sizes()
+            dead = sizes.keys() - _with_trees(store, roots & sizes.keys())
+            if len(dead) < len(sizes):
+                if not dry_run:
+                    store.drop(dead)
+                return sum(sizes[digest] for digest in dead)
+    size = folder_size(folder)
+    if not dry_run:
+        delete_store(folder)
+    return size
+
+
+def _roots(logs: Iterable[Path]) -> set[str]:
+    """Every digest that is needed for its own sake.
+
+    Lines are searched, not parsed, so a damaged log keeps what a repair would need.
+    """
+    roots: set[str] = set()
+    for log in logs:
+        with log.open("rb") as lines:
+            roots.update(digest.decode() for line in lines for digest in _DIGEST.findall(line))
+    return roots
+
+
+def _with_trees(store: Store, roots: set[str]) -> set[str]:
+    """Trees are told by their content, so that it doesn't matter which event names one."""
+    live = set(roots)
+    for root in roots:
+        if _TREE.match(next(store.chunks(root), b"")):
+            live.update(digest.decode() for digest in _DIGEST.findall(store.get(root)))
+    return live

@@ -1,0 +1,60 @@
+"""Removes the volumes of sessions that have gone unused. Checkpoints can rebuild the workspace."""
+
+import asyncio
+import contextlib
+import fcntl
+import time
+from collections.abc import Iterable
+
+from agent_box.runner.environment.engines import Keeper
+from agent_box.runner.log.stored import InUse, writing
+from agent_box.runner.util.home import Home
+from agent_box.sandbox.errors import SandboxError
+
+DAY = 24 * 3600
+VOLUME_DAYS = 7
+
+
+async def expire_volumes(home: Home, engine: Keeper) -> None:
+    """At most one pass a day. It never raises. One that is cancelled doesn't count, so the next run goes on."""
+    if not _due(home):
+        return
+    with contextlib.suppress(Exception), (home.folder / "expiry.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if _due(home):
+            with contextlib.suppress(SandboxError):
+                for session in stale(home, await engine.volumes()):
+                    # The engine goes on with a removal whatever happens here, so the session's lock must too.
+                    await asyncio.shield(_expire_quietly(home, engine, session))
+            (home.folder / "expiry.stamp").touch()
+
+
+def stale(home: Home, sessions: Iterable[str]) -> list[str]:
+    return [session for session in sessions if unused_for(home, session, VOLUME_DAYS * DAY)]
+
+
+def unused_for(home: Home, session: str, seconds: float) -> bool:
+    """False if there is no such session."""
+    with contextlib.suppress(OSError):
+        return time.time() - home.log(session).stat().st_mtime >= seconds
+    return False
+
+
+async def expire(home: Home, engine: Keeper, session: str) -> bool:
+    """Whether the volumes were removed: not if the session is in use, or has just been."""
+    with contextlib.suppress(InUse, FileNotFoundError), writing(home, session, wait=0):
+        if stale(home, [session]):
+            await engine.remove(session)
+            return True
+    return False
+
+
+async def _expire_quietly(home: Home, engine: Keeper, session: str) -> None:
+    with contextlib.suppress(Exception):  # one volume that won't go must not keep the rest
+        await expire(home, engine, session)
+
+
+def _due(home: Home) -> bool:
+    with contextlib.suppress(OSError):
+        return abs(time.time() - (home.folder / "expiry.stamp").stat().st_mtime) >= DAY  # clocks get set back
+    return True

@@ -1,0 +1,37 @@
+"""Removes sessions, with their containers and volumes."""
+
+import shutil
+
+from agent_box.runner.environment.engines import Keeper
+from agent_box.runner.log.stored import Stored
+from agent_box.runner.log.trees import Trees
+from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.text import count, some
+from agent_box.sandbox.errors import SandboxError
+
+
+def unapplied(home: Home, session: str) -> str | None:
+    """In words, the work that would be lost with the session."""
+    try:
+        stored = Stored.read(home, session)
+        with stored.open_store() as store:
+            paths = [change.path for change in Trees.of(store, stored.events).pending()]
+    except (UsageError, OSError, ValueError):
+        return "any changes never applied (it can't be read to tell)"
+    return f"changes never applied, to {count(len(paths), 'file')}: {some(paths)}" if paths else None
+
+
+async def remove_session(home: Home, engine: Keeper, session: str) -> SandboxError | None:
+    """The caller holds the session's lock. Returns why the volumes are left, if they are: a full disk must be
+    curable while the engine is down."""
+    if (home.folder / "journals" / f"{session}.json").exists():
+        raise UsageError(f"Session {session} was stopped in the middle of an apply; run this again to finish it first.")
+    failure = None
+    try:
+        await engine.remove(session)
+    except SandboxError as error:
+        failure = error
+    home.log(session).unlink()  # before the lock's file, so that nobody can open the session under a new lock
+    shutil.rmtree(home.session(session), ignore_errors=True)
+    return failure

@@ -1,1 +1,0 @@
-"""Keeps a container and its workspace in step with the log."""

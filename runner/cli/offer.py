@@ -1,0 +1,49 @@
+"""Offers a first run the policy that `init` would write."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from agent_box.runner.config.devcontainer import PATHS
+from agent_box.runner.config.project import POLICY_PATH
+from agent_box.runner.config.state import read_state, state_file, update_state
+from agent_box.runner.config.toolchain.proposal import propose
+from agent_box.runner.config.trust import folders_from_top
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.safe_text import on_one_line
+from agent_box.runner.workspace.source import Source
+
+
+def offer_setup(repo: Path, confirm: Callable[[str], bool], image: str | None = None) -> None:
+    """`confirm` gets lines that are safe to print, and adds its own question. `image` is the run's --image."""
+    if _has_policy(repo) or any(os.path.lexists(repo / name) for name in PATHS):
+        return
+    home = Home.find()
+    declined = state_file(home, "declined", Path(os.path.realpath(repo)), ".txt")
+    if read_state(declined):
+        return
+    proposal = propose(repo, image or os.environ.get("AGENT_BOX_IMAGE") or None)
+    if not proposal.tools:
+        return
+    source = Source.locate(repo)
+    if any(map(_has_policy, folders_from_top(source))):
+        return
+    from agent_box.runner.config.starter import check_image, write_starter
+
+    check_image(proposal.image)
+    lines = [
+        f"This project uses {' and '.join(proposal.tools)}, and has no policy. To run its tests, the sandbox needs:",
+        *(f"  {line}" for line in proposal.lines()),
+        *proposal.notes,
+        f"A yes writes this to {POLICY_PATH}, with a rule against git push, and trusts it. "
+        "After a no, `agent-box init` does the same.",
+    ]
+    if confirm("\n".join(map(on_one_line, lines))):
+        write_starter(source, home, proposal.lines())
+    else:
+        update_state(home, declined, lambda _: f"Set-up is not offered in {str(source.folder)!a}.\n".encode())
+
+
+def _has_policy(folder: Path) -> bool:
+    path = folder / POLICY_PATH
+    return os.path.lexists(path) or os.path.lexists(path.with_suffix(".yml"))

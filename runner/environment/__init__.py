@@ -1,0 +1,1 @@
+"""A session's container: its image, its set-up, and files that follow the log."""

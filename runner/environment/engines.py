@@ -1,0 +1,62 @@
+"""Chooses the engine. Nothing of one is loaded for a run on the other."""
+
+from pathlib import Path
+from typing import Protocol
+
+from agent_box.runner.config.user import UserConfig
+from agent_box.runner.util.home import Home
+from agent_box.sandbox.engine import Engine, Volumes
+
+
+class Keeper(Protocol):
+    """The part of an engine that clearing up needs."""
+
+    async def remove(self, session: str) -> None: ...
+
+    async def volumes(self, *, sizes: bool = False) -> dict[str, Volumes]: ...
+
+
+def open_engine(name: str | None, home: Home, config: UserConfig) -> Engine:
+    if (name or config.engine) == "kubernetes":
+        from agent_box.sandbox.kubernetes.cluster import Cluster
+        from agent_box.sandbox.kubernetes.engine import KubernetesEngine
+
+        return KubernetesEngine(home.folder, _claims(home), Cluster(**config.kubernetes))
+    from agent_box.sandbox.docker.engine import DockerEngine
+
+    return DockerEngine(home.folder)
+
+
+class Keepers:
+    """For `rm` and `prune`: every engine that may keep volumes for this home, and no other, since it may be down."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        on_cluster_only = _claims(home).exists() and not (home.folder / "docker").exists()
+        self._docker = [] if on_cluster_only else [open_engine("docker", home, UserConfig())]
+        self._cluster: list[Engine] = []
+
+    async def remove(self, session: str) -> None:
+        for engine in self._engines(claimed=(_claims(self._home) / session).exists()):
+            await engine.remove(session)
+
+    async def volumes(self, *, sizes: bool = False) -> dict[str, Volumes]:
+        found: dict[str, Volumes] = {}
+        for engine in self._engines(claimed=any(_claims(self._home).glob("[!.]*"))):
+            found |= await engine.volumes(sizes=sizes)
+        return found
+
+    async def aclose(self) -> None:
+        for engine in (*self._docker, *self._cluster):
+            await engine.aclose()
+
+    def _engines(self, *, claimed: bool) -> list[Engine]:
+        if claimed and not self._cluster:
+            from agent_box.runner.config.policy import user_config
+
+            self._cluster = [open_engine("kubernetes", self._home, user_config())]
+        return [*self._docker, *(self._cluster if claimed else ())]
+
+
+def _claims(home: Home) -> Path:
+    return home.folder / "kubernetes"

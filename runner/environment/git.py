@@ -1,0 +1,51 @@
+"""The sandbox's own `.git`: made from the log's seed, and moved back when steps are undone."""
+
+import asyncio
+import hashlib
+import shlex
+
+from agent_box.runner.environment import transfer
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.file import to_json
+from agent_box.runner.util.aio import whole
+from agent_box.runner.workspace import gitseed
+from agent_box.runner.workspace.source import Source
+from agent_box.runner.workspace.store import Store
+from agent_box.sandbox.container import FILLED, Capture, Container
+from agent_box.sandbox.errors import SandboxError
+
+_SECONDS = 1800
+# Without the workspace's own folders on PATH, where a repo could have put a `git`.
+PRELUDE = "set -e\nPATH=${PATH#*/.local/bin:}\n"
+
+
+def fingerprint(git: ev.GitSet) -> str:
+    """What the marker of a filled workspace holds."""
+    return hashlib.sha256(to_json(git).encode()).hexdigest()
+
+
+async def gather(git: ev.GitSet, source: Source | None, store: Store) -> gitseed.GitFiles:
+    return await whole(asyncio.to_thread(gitseed.materialise, gitseed.GitSeed(**git.seed), source, store, git.files))
+
+
+async def seed(container: Container, git: ev.GitSet, made: gitseed.GitFiles) -> None:
+    await container.put([(folder, "deleted", ()) for folder in made.folders], tracked=False)
+    await container.put(transfer.plain_files([*made.files, *made.extras]), tracked=False)
+    await run(container, f"(\n{made.script}\n)\nprintf {fingerprint(git)} > {FILLED}", "be made")
+
+
+async def move_head(container: Container, head: ev.HeadMoved) -> None:
+    """Leaves the files alone. A commit that is no longer there is let be."""
+    commit, branch = shlex.quote(head.commit), shlex.quote(f"refs/heads/{head.branch}")
+    point = (
+        f"git symbolic-ref HEAD {branch}; git update-ref {branch}" if head.branch else "git update-ref --no-deref HEAD"
+    )
+    script = f"git cat-file -e {commit}; {point} {commit}; git reset -q; bash -e {gitseed.PROGRESS}"
+    await container.run(PRELUDE + script, _SECONDS, Capture())
+
+
+async def run(container: Container, script: str, purpose: str) -> None:
+    done = await container.run(PRELUDE + script, _SECONDS, Capture(keep=2000))
+    if done.exit_code != 0:
+        said = (done.output.tail or done.output.head).decode(errors="replace").strip()
+        raise SandboxError(f"The sandbox's git repository could not {purpose} ({said}); try an image with a newer git.")

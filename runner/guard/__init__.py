@@ -1,1 +1,0 @@
-"""Holds a running session to its policy."""

@@ -1,0 +1,1 @@
+"""Doors for other programs, each a thin front end on `Session` or `Sandbox`."""

@@ -1,0 +1,100 @@
+"""The append-only log: one JSON object a line."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from agent_box.runner.log.events import FORMAT, Event, SessionStarted
+from agent_box.runner.util.errors import UsageError
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+# Ends a line whose write was cut short, so that the repair too is an append. Readers skip such a line.
+TORN = b" <torn>\n"
+
+
+def to_json(value: object, **first: object) -> str:
+    """ASCII, so that a file name which isn't UTF-8 survives, and no character can pass for a line end."""
+    return json.dumps(first | vars(value), default=vars, separators=(",", ":"))
+
+
+class LogWriter:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        self._torn = self._ends_mid_line()
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._fd).st_size
+
+    def append(self, event: Event) -> None:
+        line = TORN * self._torn + (to_json(event, type=event.type, time=round(time.time(), 3)) + "\n").encode()
+        try:
+            while line:
+                line = line[os.write(self._fd, line) :]
+            self._torn = False
+        except OSError as error:
+            self._torn = self._ends_mid_line()
+            raise OSError(error.errno, error.strerror, str(self._path)) from None
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+    def _ends_mid_line(self) -> bool:
+        return self.size > 0 and os.pread(self._fd, 1, self.size - 1) != b"\n"
+
+
+def read_log(path: Path) -> Iterator[Event]:
+    with path.open("rb") as lines:
+        yield from (event for _, event in parse_log(lines, str(path)))
+
+
+def parse_log(lines: Iterable[bytes], name: str, *, whole: bool = True) -> Iterator[tuple[float, Event]]:
+    """Each event with its time. Raises `UsageError`, naming the line, for anything but a torn write.
+
+    Unless they are the `whole` log, the lines after the first may be any, in any order.
+    """
+    started, open_calls = False, 0
+    for number, line in enumerate(lines, 1):
+        if not line.endswith(b"\n") or line.endswith(TORN) or line.isspace():
+            continue
+        try:
+            fields = json.loads(line)
+            if not started and fields["format"] > FORMAT:
+                raise UsageError(f"{name} is in format {fields['format']}, from a newer agent-box; upgrade to open it.")
+            when, event = float(fields.get("time", 0)), parse_event(fields)
+            if started == isinstance(event, SessionStarted):
+                raise ValueError("a log starts with its one session_started")
+            open_calls = _open_calls(open_calls, event) if whole else 0
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
+            raise UsageError(
+                f"{name}:{number} is damaged, or follows a lost line; restore it, or remove the session."
+            ) from None
+        started = True
+        yield when, event
+    if not started:
+        raise UsageError(f"{name}:1 is damaged, since the log is empty; remove the session.")
+
+
+def _open_calls(before: int, event: Event) -> int:
+    """Raises ValueError where a line must have been lost, since a provider would refuse that history."""
+    if (event.type == "call_finished" and not before) or (event.type == "step_started" and before):
+        raise ValueError("calls and results don't pair up")
+    return len(event.message.calls) if event.type == "model_replied" else before - (event.type == "call_finished")
+
+
+def parse_event(fields: object) -> Event:
+    return _adapter().validate_python(fields)
+
+
+@cache
+def _adapter() -> "TypeAdapter[Event]":
+    from pydantic import Field, TypeAdapter
+
+    return TypeAdapter(Annotated[Event, Field(discriminator="type")])

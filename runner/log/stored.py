@@ -1,0 +1,116 @@
+"""Finds, locks and reads the sessions in the state folder."""
+
+import contextlib
+import fcntl
+import gc
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.file import parse_log
+from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.text import some
+from agent_box.runner.workspace.store import Store
+
+_LOCK_SECONDS = 0.5  # a listing holds the lock for a moment
+
+
+class InUse(UsageError):
+    pass
+
+
+def session_ids(home: Home) -> list[str]:
+    """The most recently used first."""
+    used = {}
+    with contextlib.suppress(FileNotFoundError), os.scandir(home.folder / "sessions") as folders:
+        for folder in folders:
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                used[folder.name] = os.stat(f"{folder.path}/events.jsonl").st_mtime_ns
+    return sorted(used, key=used.__getitem__, reverse=True)
+
+
+def find(home: Home, name: str) -> str:
+    """The id that `name` stands for: itself, a unique prefix, or `last`."""
+    ids = session_ids(home)
+    matches = ids[:1] if name == "last" else [each for each in ids if name and each.startswith(name.lower())]
+    if len(matches) > 1:
+        raise UsageError(f"{name!r} could be any of the sessions {some(matches)}; give more of the id.")
+    if not matches:
+        raise UsageError(f"There is no session {name!r} in {home.folder}; `agent-box sessions` lists them.")
+    return matches[0]
+
+
+@contextlib.contextmanager
+def writing(home: Home, session: str, *, wait: float = _LOCK_SECONDS) -> Iterator[None]:
+    """Makes this the session's one writer. The kernel lets go of the lock however the process ends."""
+    with (home.session(session) / "lock").open("a") as lock:
+        deadline = time.monotonic() + wait
+        while not _try_lock(lock.fileno(), fcntl.LOCK_EX):
+            if time.monotonic() >= deadline:
+                raise InUse(f"Session {session} is in use by another process; wait for that to end, or stop it.")
+            time.sleep(0.01)
+        yield
+
+
+def in_use(home: Home, session: str) -> bool:
+    with contextlib.suppress(FileNotFoundError), (home.session(session) / "lock").open() as lock:
+        return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+    return False
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A session's log as it was when read. Reading needs no lock."""
+
+    home: Home
+    id: str
+    events: list[ev.Event]
+    times: list[float]  # of each event, in seconds since 1970
+
+    @classmethod
+    def read(cls, home: Home, session: str) -> Self:
+        with home.log(session).open("rb") as lines, _no_collection():
+            entries = list(parse_log(lines, str(home.log(session))))
+        return cls(home, session, [event for _, event in entries], [when for when, _ in entries])
+
+    @property
+    def started(self) -> ev.SessionStarted:
+        assert isinstance(self.events[0], ev.SessionStarted), "the log's reader has checked it"
+        return self.events[0]
+
+    @property
+    def last_run(self) -> ev.RunStarted | None:
+        return next((event for event in reversed(self.events) if isinstance(event, ev.RunStarted)), None)
+
+    @property
+    def repo(self) -> Path:
+        """Where the working tree was when the session last ran."""
+        return Path(self.last_run.repo if self.last_run else self.started.repo)
+
+    def open_store(self) -> Store:
+        return Store(self.home.store(self.started.store))
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """A log is a great many small objects and no cycles, which the collector would go through again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _try_lock(fd: int, kind: int) -> bool:
+    try:
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

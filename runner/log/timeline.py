@@ -1,0 +1,79 @@
+"""Which steps stand, after undoing. Each step follows another, so they form a tree, and one path in it is live."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from agent_box.runner.log import events as ev
+
+_LEADS_TO_A_STEP = (ev.TurnStarted, ev.MessageAdded)
+_PART_OF_A_STEP = (
+    ev.StepStarted,
+    ev.ModelReplied,
+    ev.StepFailed,
+    ev.Compacted,
+    ev.Decided,
+    ev.CallStarted,
+    ev.CallFinished,
+)
+
+
+class Timeline:
+    def __init__(self, events: Iterable[ev.Event]) -> None:
+        self.head = self.last = 0  # the live path's last step, and the highest of all
+        self._events = list(events)
+        self._parents: dict[int, int] = {}
+        self._owned: defaultdict[int, list[int]] = defaultdict(list)  # the places in the log of each step's events
+        self._always: list[int] = []  # of those that no undo takes back, such as the user's edits
+        self._waiting: list[int] = []  # of those since the last step, which belong to the next
+        self._applied: set[int] = set()  # of the changes that are in the working tree
+        for place, event in enumerate(self._events):
+            self._take(place, event)
+
+    def live(self) -> Iterator[ev.Event]:
+        return (self._events[place] for place in sorted([*self._always, *self._path(self.head), *self._waiting]))
+
+    def before_last_turn(self) -> int | None:
+        """The step that the last turn with any effect followed; None if there is no such turn."""
+        if self._changes(self._waiting):
+            return self.head
+        for step in self._steps(self.head):
+            if step and any(isinstance(self._events[place], ev.TurnStarted) for place in self._owned[step]):
+                return self._parents[step]
+        return None
+
+    def way_to(self, step: int) -> tuple[list[ev.FilesChanged], list[ev.FilesChanged], list[ev.FilesChanged]]:
+        """The changes to take back, those of them that were applied, and those to make again; each oldest first."""
+        here, there = {*self._path(self.head), *self._waiting}, set(self._path(step))
+        return self._changes(here - there), self._changes((here - there) & self._applied), self._changes(there - here)
+
+    def _take(self, place: int, event: ev.Event) -> None:
+        if isinstance(event, ev.StepStarted):
+            self._parents[event.step] = self.head
+            self._owned[event.step], self._waiting = self._waiting, []
+            self.head = self.last = event.step
+        if isinstance(event, _LEADS_TO_A_STEP) or (isinstance(event, ev.FilesChanged) and event.who == "task"):
+            self._waiting.append(place)
+        elif isinstance(event, ev.FilesChanged | ev.HeadMoved) and event.who == "agent":
+            (self._owned[self.head] if self.head else self._waiting).append(place)
+        elif isinstance(event, _PART_OF_A_STEP):
+            self._owned[self.head].append(place)
+        elif isinstance(event, ev.Undone):
+            self.head, self._waiting = event.to if event.to in self._parents else 0, []
+            self._applied &= set(self._path(self.head))
+        else:
+            self._always.append(place)
+            if isinstance(event, ev.Applied):
+                self._applied = {*self._path(self.head), *self._waiting}
+
+    def _steps(self, step: int) -> Iterator[int]:
+        """From `step` back to the start. A parent is always lower, which also ends the walk in a forged log."""
+        while step:
+            yield step
+            step = min(self._parents.get(step, 0), step - 1)
+
+    def _path(self, step: int) -> list[int]:
+        return [place for each in self._steps(step) for place in self._owned[each]]
+
+    def _changes(self, places: Iterable[int]) -> list[ev.FilesChanged]:
+        events = (self._events[place] for place in sorted(places))
+        return [event for event in events if isinstance(event, ev.FilesChanged)]

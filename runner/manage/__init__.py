@@ -1,1 +1,0 @@
-"""Looking after stored sessions: listing, removing, and freeing what they held."""

@@ -1,1 +1,0 @@
-"""A session's log, and all that is derived from it."""

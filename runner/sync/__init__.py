@@ -1,0 +1,1 @@
+"""Carries changes between the user's working tree and a session's checkpoints."""

@@ -1,0 +1,182 @@
+"""Rebuilds the agent's commits, and then whatever else it changed, on the user's HEAD."""
+
+import asyncio
+import os
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from agent_box.policies.policy import Policy
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.file import read_log
+from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.timeline import Timeline
+from agent_box.runner.sync.branch.checks import Checks, Overlay
+from agent_box.runner.sync.branch.guest_commits import MAX_COMMITS, Claims, Label, Unreadable
+from agent_box.runner.sync.branch.repo import Repo
+from agent_box.runner.util.aio import whole
+from agent_box.runner.util.errors import Conflict, UsageError
+from agent_box.runner.util.text import shorten, some
+from agent_box.runner.workspace.apply import UNSAFE
+from agent_box.runner.workspace.git import GitError, git, git_text
+from agent_box.runner.workspace.source import Source
+from agent_box.sandbox.container import Container
+from agent_box.sandbox.errors import GuestError, SandboxDied
+
+T = TypeVar("T")
+_Step = tuple[Label, Overlay, bool]  # The last says whether the agent made it empty
+_UNREAD = (Unreadable, GuestError, SandboxDied)
+_MAX_NAME_BYTES = 240  # A file's name, with room for git's `.lock`
+
+
+def check_branch(source: Source, name: str, previous: str | None) -> None:
+    """`previous` is the commit at which this session last left the branch."""
+    top = source.git_top
+    if top is None:
+        raise UsageError(
+            f"{source.folder} is not in a git repo, so it can't get a branch; use --changes apply or keep."
+        )
+    if not _is_branch_name(top, name):
+        raise UsageError(f"{shorten(name, 100)!r} is not a valid name for a branch; give --branch another.")
+    if obstacle := _obstacle(top, name, previous):
+        raise UsageError(f"{obstacle}; give --branch another name.")
+
+
+async def agents_commits(container: Container, record: Record) -> int:
+    """By the sandbox's own word, so only fit for a notice."""
+    head = record.history.head
+    try:
+        return await Claims(container, record).count() if head and head.who == "agent" else 0
+    except _UNREAD:
+        return 0
+
+
+async def to_branch(
+    container: Container, record: Record, source: Source, policy: Policy, name: str, previous: str | None
+) -> str | None:
+    """Returns the branch's commit. With nothing to commit, no branch is made, and an earlier one goes back to HEAD."""
+    events = list(read_log(record.path))
+    with tempfile.TemporaryDirectory(dir=record.store.folder / "tmp") as scratch:
+        repo = await _aside(lambda: Repo(source, record.store, Path(scratch)))
+        checks = await _aside(lambda: Checks(repo, record, policy, events))
+        tip = await _aside(checks.tip)
+        try:
+            steps = await _own_steps(container, record, repo, checks) if tip else []
+        except _UNREAD as error:
+            why = error if isinstance(error, Unreadable) else "the sandbox did not answer"
+            record.emit(ev.Notice(f"The agent's commits arrive as one, because {why}."))
+            steps = []
+        rest = (repo.label(_message(record, events)), tip, False)
+        commit = await _aside(lambda: _write(repo, [*steps, rest], previous))
+    moved = await _aside(lambda: _move(source, name, previous, commit, made=commit != repo.head))
+    _report(record, checks.skipped | dict.fromkeys(repo.refused, UNSAFE), checks.entangled)
+    return moved
+
+
+async def _aside(work: Callable[[], T]) -> T:
+    return await whole(asyncio.to_thread(work))
+
+
+async def _own_steps(container: Container, record: Record, repo: Repo, checks: Checks) -> list[_Step]:
+    claims = Claims(container, record)
+    if not (commits := await claims.commits()):
+        return []
+    start = str(record.trees.git.seed.get("head")) if record.trees.git else ""
+    merged = repo.labels_since(start if re.fullmatch("[0-9a-f]+", start) else None, 10 * MAX_COMMITS)
+    commits = [commit for commit in commits if commit.label not in merged]
+    admitted = await _aside(lambda: checks.admitted({path for commit in commits for path in commit.files}))
+    steps: list[_Step] = []
+    for commit in commits:
+        files = {
+            path: await claims.content(path, *file) if file else None
+            for path, file in commit.files.items()
+            if path in admitted
+        }
+        overlay = await whole(asyncio.to_thread(checks.step, steps[-1][1] if steps else {}, files))
+        steps.append((commit.label, overlay, not commit.files))
+    return steps
+
+
+def _write(repo: Repo, steps: Sequence[_Step], previous: str | None) -> str | None:
+    """A commit of which nothing is left is dropped."""
+    commit, tree, before = repo.head, repo.tree({}), Overlay()
+    for step in steps:
+        label, overlay, empty = step
+        changes = {path: repo.committed(path) for path in before.keys() - overlay.keys()}
+        changes |= dict(overlay.items() - before.items())
+        old, tree, before = tree, repo.tree(changes), overlay
+        if tree == old and not empty:
+            continue
+        unchanged = step is steps[-1] and previous and repo.holds(previous, tree, commit)
+        commit = previous if unchanged else repo.commit(tree, commit, label)
+    return commit
+
+
+def _move(source: Source, name: str, previous: str | None, commit: str | None, *, made: bool) -> str | None:
+    assert source.git_top
+    top, ref = source.git_top, f"refs/heads/{name}"
+    obstacle = _obstacle(top, name, previous)
+    old = previous if ref in _branches(top) else None
+    if not obstacle:
+        if not made and not old:
+            return None
+        try:
+            git(
+                top,
+                "update-ref",
+                "--no-deref",
+                "-m",
+                "agent-box",
+                *((ref, commit) if commit else ("-d", ref)),
+                old or "",
+            )
+            return commit
+        except GitError as error:
+            obstacle = f"The branch {name} could not be moved ({error.cause})"
+    raise Conflict(f"{obstacle}, so it was left alone; the changes are kept, so resume with another --branch.")
+
+
+def _obstacle(top: Path, name: str, previous: str | None) -> str | None:
+    ref, branches = f"refs/heads/{name}", _branches(top)
+    if f"branch {ref}" in git_text(top, "worktree", "list", "--porcelain").split("\n"):
+        return f"The branch {name} is checked out"
+    if branches.get(ref, previous) != previous:
+        return f"The branch {name} " + ("has moved since this session wrote it" if previous else "already exists")
+    for other in branches:
+        if other.startswith(f"{ref}/") or ref.startswith(f"{other}/"):
+            return f"Git can't have a branch {name} beside the branch {other.removeprefix('refs/heads/')}"
+    return None
+
+
+def _branches(top: Path) -> dict[str, str]:
+    lines = git_text(top, "for-each-ref", "--format=%(refname) %(objectname)", "refs/heads").split("\n")
+    return dict(line.split(" ") for line in lines if line)
+
+
+def _is_branch_name(top: Path, name: str) -> bool:
+    if (
+        name in ("HEAD", "@")
+        or name.startswith("-")
+        or not name.isprintable()
+        or len(os.fsencode(name)) > _MAX_NAME_BYTES
+    ):
+        return False
+    return git(top, "check-ref-format", f"refs/heads/{name}", ok=(0, 1)).returncode == 0
+
+
+def _message(record: Record, events: Sequence[ev.Event]) -> str:
+    prompts = (e.text for e in Timeline(events).live() if isinstance(e, ev.MessageAdded) and e.source == "user")
+    words = "".join(c if c.isprintable() else " " for c in next(prompts, "").strip().partition("\n")[0][:500]).split()
+    subject = shorten(" ".join(words), 72) or "Changes by the agent"
+    return f"{subject}\n\nAgent-Box-Session: {record.history.session}\n"
+
+
+def _report(record: Record, skipped: dict[str, str], entangled: set[str]) -> None:
+    for reason in sorted(set(skipped.values())):
+        paths = sorted(path for path, why in skipped.items() if why == reason)
+        record.emit(ev.Notice(f"Not committed ({reason}): {some(paths)}"))
+    if entangled:
+        text = "Committed whole, since the agent's change can't be separated from other changes to the file"
+        record.emit(ev.Notice(f"{text}: {some(sorted(entangled))}"))

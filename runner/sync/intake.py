@@ -1,0 +1,103 @@
+"""The way from the working tree to the checkpoints: at the start, and again before every turn."""
+
+import asyncio
+import json
+from dataclasses import asdict, dataclass
+from functools import partial
+
+from agent_box.policies.policy import Policy
+from agent_box.runner.agent.prompt.facts import tell
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.trees import CONFLICT_LABELS
+from agent_box.runner.util.aio import beside, whole
+from agent_box.runner.util.text import some
+from agent_box.runner.workspace import gitseed
+from agent_box.runner.workspace.merge import give_way, merge_changes
+from agent_box.runner.workspace.source import Snapshot, Source, snapshot
+from agent_box.runner.workspace.tree import Change, Tree, advance, differences
+
+_NAMED_FILES = 30
+
+
+@dataclass(frozen=True)
+class Found:
+    files: Snapshot
+    git: gitseed.GitSeed
+
+
+async def look(record: Record, source: Source, policy: Policy) -> Found:
+    """Reads the working tree into the store, and logs nothing."""
+    hides, keep, include = policy.hides_anything, record.trees.shared.keys(), policy.sandbox.include
+    reading = partial(
+        snapshot, source, record.store, keep=keep, hidden=policy.hides if hides else None, include=include
+    )
+    describing = partial(gitseed.describe, source, synthetic=hides)  # history would give a hidden file away
+    async with beside(whole(asyncio.to_thread(describing))) as git:
+        return Found(await whole(asyncio.to_thread(reading)), await git)
+
+
+def take_in(record: Record, found: Found, policy: Policy) -> list[Change]:
+    """Logs what was found. Returns how that changes the sandbox's files, if it has any yet."""
+    trees, files = record.trees, found.files
+    changes: list[Change] = []
+    if trees.opened:
+        changes = _merge_edits(record, files.tree, policy)
+    else:
+        record.emit(ev.WorkspaceOpened(record.store.put_tree(files.tree)))
+        if files.unmatched_includes:
+            record.emit(ev.Notice(f"Nothing matches these in sandbox.include: {some(files.unmatched_includes)}"))
+        if files.withheld:
+            record.emit(
+                ev.Notice(f"Kept out of the sandbox, as untracked files that look like secrets: {some(files.withheld)}")
+            )
+    if marked := trees.unresolved():
+        advice = "The user's changes conflict with yours in these files; resolve the conflict markers there"
+        tell(record, f"{advice}: {some(marked, _NAMED_FILES)}")
+    rules = ev.IgnoreRulesSet(record.store.put(json.dumps(files.ignore, sort_keys=True).encode()), files.ignore_case)
+    if rules != trees.ignore_event:
+        record.emit(rules)
+    hidden = [rule.pattern for rule in policy.rules if (rule.kind, rule.verdict) == ("read", "deny")]
+    git = ev.GitSet(asdict(found.git), tuple(sorted(hidden)))
+    if _replaces(git, trees.git, record.history.head):
+        record.emit(git)
+    return changes
+
+
+def _replaces(new: ev.GitSet, old: ev.GitSet | None, head: ev.HeadMoved | None) -> bool:
+    """The sandbox's git follows the user's commits, unless that would lose the agent's own."""
+    if old is None or not set(new.hidden) <= set(old.hidden):
+        return True
+    before = asdict(gitseed.GitSeed(**old.seed))
+    moved = any(value != before[key] for key, value in new.seed.items() if key not in ("tags", "shallow"))
+    return moved and not (head and head.who == "agent")
+
+
+def _merge_edits(record: Record, working_tree: Tree, policy: Policy) -> list[Change]:
+    trees = record.trees
+    edits = differences(trees.shared, working_tree)
+    result = dict(trees.deliverable(change.path for change in edits))
+    merged, conflicts = merge_changes(record.store, edits, result, CONFLICT_LABELS)
+    advance(result, merged)
+    marked = sorted(set(conflicts).intersection(change.path for change in merged if change.before))
+    overruled = sorted(set(conflicts).difference(marked))
+    for path in overruled:
+        give_way(result, path, working_tree)
+    if policy.hides_anything:
+        result = {path: entry for path, entry in result.items() if not policy.hides(path)}
+    changes = differences(trees.current, result)
+    if edits or changes:
+        record.emit(ev.FilesChanged(record.history.step, "user", tuple(changes), tuple(edits), tuple(marked)))
+    if news := _describe([change.path for change in changes if not policy.hides(change.path)], overruled):
+        tell(record, news)
+    if overruled:
+        record.emit(ev.Notice(f"These could not be merged, so your version replaced the agent's: {some(overruled)}"))
+    return changes
+
+
+def _describe(changed: list[str], overruled: list[str]) -> str:
+    sentences = {
+        "The user has changed these files, so read them again before you edit them": changed,
+        "Their version replaced yours of these files, which could not be merged": overruled,
+    }
+    return "\n".join(f"{words}: {some(paths, _NAMED_FILES)}" for words, paths in sentences.items() if paths)

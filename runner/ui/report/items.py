@@ -1,0 +1,200 @@
+"""The timeline's rows: one line each, which unfolds."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from agent_box.runner.log import events as ev
+from agent_box.runner.model.types import ToolCall
+from agent_box.runner.ui.report.diffs import Diffs
+from agent_box.runner.ui.report.markup import Html, Quoter, brief, dollars, duration, fold, join, tag
+from agent_box.runner.ui.report.outline import Item
+from agent_box.runner.util.text import count, some
+from agent_box.runner.workspace.tree import Change
+
+MARKS = ("denied", "failed", "retried", "compacted", "changed", "undone", "check", "task")  # the gravest first
+FILES_IN_A_STEP = 50
+_EVENTS_IN_A_STEP = 300
+_ANSWERS = {"yes": "approved", "no": "refused by the user", "unavailable": "nobody was there to approve"}
+_WHO = {
+    "agent": "Changed",
+    "user": "The user changed",
+    "setup": "Set-up or a check changed",
+    "task": "The task changed",
+}
+_LINES = {"+": "span.added", "-": "span.removed", "@": "span.hunk", "…": "span.hunk"}
+
+
+def outcome(decision: ev.Decided) -> str:
+    return _ANSWERS[decision.answer] if decision.answer else "allowed" if decision.allowed else "denied"
+
+
+class Rows:
+    def __init__(self, quote: Quoter, diffs: Diffs, *, unfolded: bool) -> None:
+        self._quote, self._diffs, self._unfolded = quote, diffs, unfolded
+
+    def item(self, item: Item, anchor: str) -> Html:
+        first, marks = item.events[0], [mark for mark in MARKS if mark in item.marks]
+        if isinstance(first, ev.MessageAdded) and first.source == "user":
+            prompt = tag("div.prose", self._quote.output(first.text))
+            return tag("div.item.prompt", prompt, id=anchor, data_marks=" ".join(marks))
+        heading = (
+            tag("span.number", "" if item.step is None else str(item.step)),
+            tag("span.title", self.title(item)),
+            tag("span.marks", *(tag(f"span.badge.{mark}", mark) for mark in marks)),
+            tag("span.figures", _figures(item)),
+        )
+        body = [*self._body(item)]
+        if not any(body):
+            return tag("div.item.plain", tag("div", *heading), id=anchor, data_marks=" ".join(marks))
+        unfolded = self._unfolded and isinstance(first, ev.StepStarted | ev.CommandStarted) and not item.undone
+        return fold("item", heading, *body, id=anchor, data_marks=" ".join(marks), open=unfolded)
+
+    def title(self, item: Item) -> str:
+        match first := item.events[0]:
+            case ev.StepStarted():
+                return self._step_title(item)
+            case ev.CommandStarted():
+                return tag("code", self._quote.line(first.command))
+            case ev.MessageAdded():
+                return "The runner told the model"
+            case ev.SetUpFinished():
+                return f"Set-up {'was restored from its cache' if first.cached else 'ran'} in {duration(first.seconds)}"
+            case ev.Applied():
+                return f"Applied {count(len(first.changes), 'file')} to the working tree"
+            case ev.Branched():
+                return self._quote.line(f"Committed to {first.branch} as {first.commit[:12]}")
+            case ev.Undone():
+                return f"Undo to {f'the end of step {first.to}' if first.to else 'the start'}"
+            case ev.FilesChanged():
+                return f"{_WHO[first.who]} {count(len(first.changes), 'file')}"
+            case ev.Decided():
+                return self._quote.line(f"{first.tool}({first.target})")
+            case ev.Notice():
+                return self._quote.line(f"Note: {first.text}")
+        return first.type.replace("_", " ").capitalize()
+
+    def files(self, changes: Sequence[Change], most: int = FILES_IN_A_STEP, *, unfolded: bool = True) -> Html:
+        shown = changes[: min(most, self._quote.allowance // 10)]
+        rest = len(changes) - len(shown)
+        more = tag("p.dim", f"… and {count(rest, 'more file')}") if rest else None
+        return join([*(self._file(change, unfolded and len(changes) <= 5) for change in shown), more])
+
+    def _step_title(self, item: Item) -> str:
+        if failures := item.every(ev.StepFailed):
+            return self._quote.line(failures[0].error)
+        if item.every(ev.Compacted):
+            return "Compacted the conversation"
+        if not (replies := item.every(ev.ModelReplied)):
+            return "No reply was recorded"
+        message = replies[0].message
+        if not message.calls:
+            return self._quote.line(" ".join(message.text.split())) or "An empty reply"
+        call = message.calls[0]
+        started = (each.target for each in item.every(ev.CallStarted) if each.call_id == call.id)
+        target = next(started, None) or next(iter(_arguments(call).values()), "")
+        more = f" and {len(message.calls) - 1:,} more" if message.calls[1:] else ""
+        return join([tag("b", self._quote.line(call.name)), " ", tag("code", self._quote.line(target)), more])
+
+    def _body(self, item: Item) -> Iterator[str | None]:
+        unseen = {call.id: call for reply in item.every(ev.ModelReplied) for call in reply.message.calls}
+        in_call = False
+        for event in item.events[:_EVENTS_IN_A_STEP]:
+            call_id = getattr(event, "call_id", "")
+            if isinstance(event, ev.Decided) and not in_call:  # it names no call, but they run in order
+                call_id = next((each.id for each in unseen.values() if each.name == event.tool), "")
+            if call := unseen.pop(call_id, None):
+                yield self._call(call)
+            in_call = (in_call or call is not None) and not isinstance(event, ev.CallFinished)
+            if not (isinstance(event, ev.Notice) and event is item.events[0] and len(event.text) < 60):
+                yield from self._event(event)
+        if (rest := len(item.events) - _EVENTS_IN_A_STEP) > 0:
+            yield tag("p.dim", f"… {count(rest, 'more event')} left out of this report")
+        if isinstance(first := item.events[0], ev.StepStarted):
+            usage = item.usage
+            tokens = f"{usage.input_tokens:,} tokens in ({usage.cached_input_tokens:,} cached)"
+            facts = (self._quote.line(first.model), tokens, f"{usage.output_tokens:,} out", dollars(usage.cost_usd))
+            yield tag("p.dim.small", " · ".join(filter(None, facts)))
+
+    def _event(self, event: ev.Event) -> Iterator[str | None]:
+        quote = self._quote
+        match event:
+            case ev.ModelReplied(message=message):
+                if message.reasoning:
+                    yield fold("aside", ["Reasoning"], tag("div.prose.dim", quote.output(message.reasoning)))
+                yield message.text and tag("div.prose", quote.output(message.text))
+            case ev.MessageAdded():
+                yield tag("pre", quote.output(event.text))
+            case ev.StepFailed():
+                again = "" if event.retry_in is None else f" Tried again after {duration(event.retry_in)}."
+                yield tag("p", tag("b.bad", f"Failed ({event.kind}): "), quote.output(event.error), again)
+            case ev.Compacted():
+                yield tag("div.prose", quote.output(event.summary))
+            case ev.Decided():
+                yield self._decision(event)
+            case ev.CommandStarted():
+                yield tag("pre.call", "$ ", quote.exact(event.command))
+            case ev.CallFinished():
+                name = "pre.bad" if event.is_error or event.exit_code else "pre"
+                yield tag(name, quote.output(event.text)) if event.text else tag("p.dim.small", "No output")
+            case ev.CommandFinished():
+                yield event.text and tag("pre" if event.exit_code == 0 else "pre.bad", quote.output(event.text))
+                yield tag("p.small", "Stopped" if event.exit_code is None else f"Exit code {event.exit_code}")
+            case ev.FilesChanged() | ev.Undone():
+                yield self.files(event.changes)
+            case ev.Applied():
+                yield tag("p", quote.exact(some([change.path for change in event.changes], FILES_IN_A_STEP)))
+            case ev.Notice():
+                yield tag("p", quote.output(event.text))
+
+    def _call(self, call: ToolCall) -> Html:
+        arguments = _arguments(call)
+        command = arguments.pop("command", None) if call.name == "bash" else None
+        lines = [f"{call.name}" if command is None else f"$ {command}"]
+        lines += [f"{name}:{chr(10) if chr(10) in value else ' '}{value}" for name, value in arguments.items()]
+        return tag("pre.call", self._quote.exact("\n".join(lines)))
+
+    def _decision(self, event: ev.Decided) -> Html:
+        rule = f" [{event.rule}]" if event.rule and event.rule not in event.reason else ""
+        saved = f"; from now on: {', '.join(event.saved)}" if event.saved else ""
+        why = self._quote.line(f"{event.reason}{rule}{saved}")
+        if event.verdict == "allow" and event.tool != "net":
+            return tag("p.dim.small", "Allowed: ", why)
+        word = tag("b" if event.allowed else "b.refused", outcome(event).capitalize(), ": ")
+        return tag("p", word, tag("code", self._quote.line(f"{event.tool}({event.target})")), " ", why)
+
+    def _file(self, change: Change, unfolded: bool) -> Html:
+        diff = self._diffs[change]
+        heading = (
+            tag("code", self._quote.line(change.path)),
+            tag("span.dim", _kind(change)),
+            tag("span.good", f"+{diff.added:,}") if diff.added else None,
+            tag("span.bad", f"-{diff.removed:,}") if diff.removed else None,
+        )
+        if not diff.hunks:
+            return fold("file", heading, tag("p.dim", diff.note), open=unfolded)
+        runs = groupby(self._quote.exact(diff.hunks).split("\n"), lambda line: _LINES.get(line[:1], "span"))
+        return fold("file", heading, tag("pre.diff", *(tag(name, "\n".join(run)) for name, run in runs)), open=unfolded)
+
+
+def _kind(change: Change) -> str:
+    if not change.after:
+        return "deleted"
+    if not change.before:
+        return "new" if change.after.kind == "file" else f"new {change.after.kind}"
+    return "" if change.before.kind == change.after.kind else f"{change.before.kind} → {change.after.kind}"
+
+
+def _figures(item: Item) -> str:
+    usage = item.usage
+    tokens = f"{brief(usage.input_tokens)} in · {brief(usage.output_tokens)} out" if usage.input_tokens else ""
+    time = duration(item.end - item.start) if item.events[1:] else ""
+    return " · ".join(filter(None, (tokens, dollars(usage.cost_usd), time)))
+
+
+def _arguments(call: ToolCall) -> dict[str, str]:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(given := json.loads(call.arguments), dict):
+            return {k: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for k, v in given.items()}
+    return {"arguments": call.arguments}

@@ -1,0 +1,90 @@
+"""HTML in which every plain string is text: only `tag` makes markup."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from html import escape
+
+from agent_box.runner.archive.bundle.leaks import Leaks
+from agent_box.runner.util.safe_text import on_one_line, spelt_out, stripped
+from agent_box.runner.util.text import shorten
+
+_LINE = 300
+
+
+class Html(str):
+    """Markup that is already safe."""
+
+
+def join(children: Iterable[str | None]) -> Html:
+    return Html("".join(each if isinstance(each, Html) else escape(stripped(each)) for each in children if each))
+
+
+def tag(name: str, *children: str | None, **attributes: str | bool) -> Html:
+    """`name` may carry classes, as in `span.badge.failed`, and is never outside text."""
+    element, *classes = name.split(".")
+    given = {"class": " ".join(classes)} | {key.replace("_", "-"): value for key, value in attributes.items()}
+    written = "".join(
+        f" {key}" if value is True else f' {key}="{escape(stripped(value))}"' for key, value in given.items() if value
+    )
+    return Html(f"<{element}{written}>{join(children)}</{element}>")
+
+
+def fold(name: str, summary: Iterable[str | None], *body: str | None, **attributes: str | bool) -> Html:
+    return tag(f"details.{name}", tag("summary", *summary), tag("div.body", *body), **attributes)
+
+
+class Quoter:
+    """Cuts outside text to size, and withholds any that holds a secret."""
+
+    def __init__(self, leaks: Leaks, allowance: int) -> None:
+        self._leaks, self.allowance = leaks, allowance
+
+    def line(self, text: str) -> str:
+        return on_one_line(shorten(self._cleared(text), _LINE))
+
+    def output(self, text: str) -> str:
+        """Both ends, without colour codes."""
+        return stripped(self._clipped(text))
+
+    def exact(self, text: str) -> str:
+        """For commands and code, where an invisible character matters."""
+        return spelt_out(self._clipped(text))
+
+    def _clipped(self, text: str) -> str:
+        text = self._cleared(text).replace("\r\n", "\n").strip("\n")
+        if len(text) <= self.allowance:
+            return text
+        half = self.allowance // 2
+        head, tail = text[:half], text[-half:]
+        head, tail = head.rpartition("\n")[0] or head, tail.partition("\n")[2] or tail
+        return f"{head}\n… {len(text) - len(head) - len(tail):,} characters left out of this report …\n{tail}"
+
+    def _cleared(self, text: str) -> str:
+        name = self._leaks.has_secrets and self._leaks.variable_in(text.encode(errors="replace"))
+        return f"[withheld: this holds the value of {name}]" if name else text
+
+
+def dollars(cost: float | None) -> str:
+    return "" if cost is None else f"${cost:,.{4 if cost < 1 else 2}f}"
+
+
+def brief(number: int) -> str:
+    if number < 10_000:
+        return f"{number:,}"
+    return f"{number / 1e3:.1f}k" if number < 999_950 else f"{number / 1e6:,.2f}M"
+
+
+def duration(seconds: float) -> str:
+    if not 0 <= seconds < 1e9:
+        return ""
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def date(when: float) -> str:
+    try:
+        return f"{datetime.fromtimestamp(when, UTC):%Y-%m-%d %H:%M} UTC" if when else ""
+    except (ValueError, OverflowError, OSError):
+        return ""

@@ -1,0 +1,118 @@
+"""The top of the page: the totals, the denials, a map of the steps and the filters."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.stored import Stored
+from agent_box.runner.ui.report.items import MARKS, outcome
+from agent_box.runner.ui.report.markup import Html, Quoter, brief, date, dollars, duration, fold, join, tag
+from agent_box.runner.ui.report.outline import Item, Turn, total
+from agent_box.runner.util.text import count
+
+_DENIALS = 100
+_POINTS = 2000
+
+
+def status(turn: Turn | None) -> Html:
+    word = turn.ending.status if turn and turn.ending else "unfinished"
+    return tag("span.badge.changed" if word == "completed" else "span.badge.failed", word.replace("_", " "))
+
+
+def header(stored: Stored, turns: Sequence[Turn], quote: Quoter) -> Html:
+    last = turns[-1] if turns else None
+    title = next((each.title for each in stored.events if isinstance(each, ev.TurnStarted) and each.title), "")
+    models = dict.fromkeys(e.model for e in stored.events if isinstance(e, ev.StepStarted) and e.model)
+    images = dict.fromkeys(e.image for e in stored.events if isinstance(e, ev.SandboxStarted))
+    facts = {
+        "Started": date(stored.times[0]),
+        "Repo": str(stored.repo),
+        "Model": ", ".join(models),
+        "Mode": ", ".join(dict.fromkeys(turn.mode for turn in turns if turn.mode)),
+        "Image": ", ".join(images),
+        "Replay of": stored.started.replays,
+        "Branch": next((e.branch for e in reversed(stored.events) if isinstance(e, ev.Branched)), None),
+    }
+    return tag(
+        "header",
+        tag("p.dim", "agent-box session ", tag("code", quote.line(stored.id)), " ", status(last)),
+        tag("h1", quote.line(" ".join(title.split())) or "A session"),
+        tag("dl", *(tag("div", tag("dt", k), tag("dd", quote.line(v))) for k, v in facts.items() if v)),
+        tag("p.error", quote.output(last.ending.error)) if last and last.ending and last.ending.error else None,
+    )
+
+
+def totals(turns: Sequence[Turn], items: Sequence[Item], files: int) -> Html:
+    usages = [item.usage for item in items]
+    usage = total(usages)
+    unpriced = sum(each.cost_usd is None and each.input_tokens > 0 for each in usages)
+    checks = [e.exit_code for item in items for e in item.every(ev.CommandFinished) if e.who == "check"]
+    steps = [item for item in items if item.step is not None]
+    undone = sum(item.undone for item in steps)
+    in_turns = f"in {count(sum(turn.number > 0 for turn in turns), 'turn')}"
+    tiles = [
+        ("Steps", f"{len(steps):,}", in_turns + (f", {undone:,} undone" if undone else "")),
+        ("Time", duration(sum(max(turn.end - turn.start, 0) for turn in turns)), "within turns"),
+        ("Tokens in", brief(usage.input_tokens), f"{brief(usage.cached_input_tokens)} cached"),
+        ("Tokens out", brief(usage.output_tokens), ""),
+        ("Cost", dollars(usage.cost_usd) or "unknown", f"no price for {count(unpriced, 'step')}" if unpriced else ""),
+        ("Files changed", f"{files:,}", ""),
+    ]
+    if checks:
+        tiles.append(("Last check", "passed" if checks[-1] == 0 else "failed", f"of {count(len(checks), 'run')}"))
+    return tag("div.tiles", *(tag("div", tag("span", a), tag("b", b), tag("span", c)) for a, b, c in tiles))
+
+
+def denials(items: Sequence[Item], anchors: dict[int, str], quote: Quoter) -> Html | None:
+    """Each different denial once, leading to the first time that it happened."""
+    places: defaultdict[tuple[str, str], list[Item]] = defaultdict(list)
+    for item in items:
+        for each in item.every(ev.Decided):
+            if not each.allowed:
+                places[f"{each.tool}({each.target})", f"{outcome(each)}: {each.reason}"].append(item)
+    rows = []
+    for (call, why), where in list(places.items())[:_DENIALS]:
+        code, anchor = tag("code", quote.line(call)), anchors.get(id(where[0]))
+        times = f" ({len(where):,} times)" if where[1:] else ""
+        rows.append(tag("li", tag("a", code, href=f"#{anchor}") if anchor else code, times, " ", quote.line(why)))
+    if len(places) > _DENIALS:
+        rows.append(tag("li.dim", f"… and {len(places) - _DENIALS:,} more"))
+    heading = tag("h2", f"Denials ({sum(map(len, places.values())):,})")
+    return fold("section", [heading], tag("ul", *rows), open=len(rows) <= 8) if rows else None
+
+
+def chart(items: Sequence[Item]) -> Html | None:
+    """The size of each request, in which the growth of the conversation and its compactions show."""
+    sizes = [size for item in items if (size := item.usage.input_tokens) > 0]
+    if len(sizes) < 10:
+        return None
+    stride, peak = -(-len(sizes) // _POINTS), max(sizes)
+    heights = [100 * max(sizes[start : start + stride]) // peak for start in range(0, len(sizes), stride)]
+    shape = tag("path", d="M0 100" + "".join(f"V{100 - height}h1" for height in heights) + "V100z")
+    label = f"Input tokens of each request, first to last; the largest had {peak:,}"
+    drawing = tag("svg", shape, viewBox=f"0 0 {len(heights)} 100", preserveAspectRatio="none", aria_hidden="true")
+    return tag("figure", drawing, tag("figcaption.dim.small", label))
+
+
+def step_map(items: Sequence[Item], anchors: dict[int, str]) -> Html:
+    cells = []
+    for item in items:
+        if id(item) in anchors and isinstance(item.events[0], ev.StepStarted | ev.CommandStarted):
+            marks = [mark for mark in MARKS if mark in item.marks]
+            name = ".".join(["a", *(["undone"] if item.undone else marks[:1])])
+            label = ", ".join(["Command" if item.step is None else f"Step {item.step}", *marks])
+            cells.append(tag(name, href=f"#{anchors[id(item)]}", title=label, tabindex="-1"))
+    return tag("nav.map.dense" if len(cells) > 200 else "nav.map", *cells, aria_label="Steps")
+
+
+def toolbar(items: Sequence[Item]) -> Html:
+    """Hidden until the script runs, since nothing in it works without."""
+    counts = Counter(mark for item in items for mark in item.marks)
+    chips = (
+        tag(f"button.badge.{mark}", f"{mark} {counts[mark]:,}", data_mark=mark, aria_pressed="false")
+        for mark in MARKS
+        if counts[mark]
+    )
+    search = Html('<input id="search" type="search" placeholder="Search, or #step" aria-label="Search, or #step">')
+    buttons = join([tag("button", "Unfold", id="unfold"), tag("button", "Fold", id="fold"), tag("a", "Top", href="#")])
+    return tag("div.toolbar", search, buttons, tag("div.chips", *chips, tag("output.dim", id="count")), hidden=True)

@@ -1,0 +1,54 @@
+"""The host's variables that a policy passes to the sandbox, and the masking of their values."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from agent_box.runner.util.errors import UsageError
+
+MIN_MASKED = 4  # masking a value such as `1` would garble every result
+_MIN_KEY = 12  # local servers take keys such as `none`, which are no secret
+
+
+def passed(
+    names: Collection[str], environ: Mapping[str, str], key_names: Collection[str], setting: str
+) -> dict[str, str]:
+    """The values of those `names` that are set. A model's key is refused under any name."""
+    keys = model_keys(environ, key_names)
+    for name in names:
+        holder = next((holder for holder, key in keys.items() if key in environ.get(name, "")), None)
+        if name in key_names or holder:
+            what = "is a model's key" if name in key_names else f"holds the model's key from {holder}"
+            raise UsageError(f"{name} {what}, which never enters the sandbox; take it out of {setting}.")
+    return {name: environ[name] for name in names if name in environ}
+
+
+def model_keys(environ: Mapping[str, str], key_names: Collection[str]) -> dict[str, str]:
+    return {name: key for name in sorted(key_names) if len(key := environ.get(name, "").strip()) >= _MIN_KEY}
+
+
+class Masker:
+    def __init__(self, values: Mapping[str, str]) -> None:
+        # Line by line too, since `read` and `grep` put something before each line of a value.
+        self._names = {
+            part: name
+            for name, value in values.items()
+            for part in (value, *map(str.strip, value.splitlines()))
+            if len(part) >= MIN_MASKED
+        }
+        self._pattern = re.compile("|".join(map(re.escape, sorted(self._names, key=len, reverse=True))))
+
+    def __call__(self, text: str) -> str:
+        return self._pattern.sub(lambda found: f"[masked:{self._names[found[0]]}]", text) if self._names else text
+
+    def part(self, data: bytes, *, cut_before: bool = False, cut_after: bool = False) -> bytes:
+        """Masks part of an output, and drops what may be half of a value where the part was cut."""
+        if not self._names:
+            return data
+        text = self(data.decode(errors="surrogateescape"))
+        for value in self._names:
+            sizes = range(min(len(value) - 1, len(text)), MIN_MASKED - 1, -1)
+            if cut_before:
+                text = text[next((size for size in sizes if text.startswith(value[-size:])), 0) :]
+            if cut_after:
+                text = text[: len(text) - next((size for size in sizes if text.endswith(value[:size])), 0)]
+        return text.encode(errors="surrogateescape")

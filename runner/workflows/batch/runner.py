@@ -1,0 +1,142 @@
+"""Runs a batch's entries, each in a session of its own, within one budget."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.settings import Limits
+from agent_box.runner.agent.budget import Budget, out_of_time
+from agent_box.runner.api.session import Hooks, Session
+from agent_box.runner.config.settings import Settings
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.totals import Tally
+from agent_box.runner.util.aio import whole
+from agent_box.runner.util.errors import UsageError, explain_os_error
+from agent_box.runner.workflows.batch.file import Entry
+from agent_box.runner.workflows.batch.ledger import Ledger
+from agent_box.runner.workflows.batch.pace import Pace, Paced
+
+# After these the session is gone on with. After any other failure the agent has had its chance, so it starts afresh.
+_CUT_SHORT = (None, "interrupted", "limit", "model_error", "sandbox_error")
+
+
+@dataclass
+class Active:
+    started: float
+    doing: str = "starting"
+    step: int = 0
+
+
+class Batch:
+    def __init__(self, settings: Settings, ledger: Ledger, report: Callable[[dict[str, Any]], None]) -> None:
+        # A session's own limits stay in its log, and would outlast the batch's. The cost has its price checked there.
+        self._settings = replace(settings, token_budget=None, time_budget=None, changes=settings.changes or "keep")
+        self._ledger, self._report, self._seconds = ledger, report, settings.time_budget
+        self._began = time.monotonic()
+        self.tally, self.pace = Tally(), Pace()
+        self.active: dict[str, Active] = {}
+        self._budget = Budget(Limits(1 << 60, settings.token_budget, settings.cost_budget), self.tally)
+
+    async def run(self, entries: Sequence[Entry], jobs: int) -> None:
+        """Reports each entry's result as it comes, also those of the sessions that a cancellation interrupts."""
+        waiting = iter(entries)
+
+        async def work() -> None:
+            for entry in waiting:
+                await self._take(entry)
+
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(min(jobs, len(entries))):
+                workers.create_task(work())
+
+    async def _take(self, entry: Entry) -> None:
+        earlier = self._ledger.result(entry)
+        if earlier.get("status") == "completed":
+            return self._report({"id": entry.id, **earlier, "skipped": True})
+        if spent := self._spent():
+            return self._fail(entry, "limit", f"Not started. {spent.error}")
+        self.active[entry.id] = Active(time.monotonic())
+        try:
+            await self._perform(entry, self._open(entry, earlier.get("status")))
+        except (UsageError, PolicyError) as error:
+            self._fail(entry, "failed", str(error))
+        except OSError as error:
+            self._fail(entry, "sandbox_error", explain_os_error(error))
+        except Exception as error:  # a fault of ours in one session is no reason to lose the others
+            self._fail(entry, "failed", f"agent-box failed on this entry ({error!r}); please report it.")
+        finally:
+            self.active.pop(entry.id, None)
+        await asyncio.sleep(0)  # an entry that fails at once awaits nothing, and a signal must get its turn
+
+    def _open(self, entry: Entry, earlier_status: str | None) -> Session:
+        base = self._settings
+        if entry.repo and not entry.repo.is_dir():
+            raise UsageError(f"{entry.repo} is not a folder; correct this entry's repo.")
+        settings = replace(
+            base,
+            repo=entry.repo,
+            image=entry.image or base.image,
+            check=entry.check or base.check,
+            policy_files=(*base.policy_files, *filter(None, [entry.policy])),
+        )
+        hooks = Hooks(subscribers=[lambda event: self._watch(entry, event)])
+        if (earlier := self._ledger.session(entry)) and earlier_status in _CUT_SHORT:
+            with contextlib.suppress(UsageError):  # it was removed, or is damaged
+                return Session.resume(earlier, settings, hooks)
+        return Session.create(settings, hooks)
+
+    async def _perform(self, entry: Entry, session: Session) -> None:
+        history, run, result = session.record.history, session.run, None
+        try:
+            self._ledger.note(entry, session.id)
+            run.steps.model = Paced(run.steps.model, self.pace)
+            if run.steps.summariser and run.steps.summariser.info.provider == run.steps.model.info.provider:
+                run.steps.summariser = Paced(run.steps.summariser, self.pace)
+            run.budget.share(self._budget, self._seconds, self._began)
+            prompt = None if history.requests else entry.prompt
+            try:
+                await session.perform(entry.prompt, lambda: run.turn(prompt))
+            except asyncio.CancelledError:
+                result = self._finish(entry, session)
+                raise
+            result = self._finish(entry, session)
+        finally:
+            # Checkpoints hold its changes, and hundreds of workspaces would fill the engine's disk.
+            await whole(session.close(volumes=not (result and result.status == "completed")))
+
+    def _finish(self, entry: Entry, session: Session) -> ev.Result:
+        result = session.result()
+        del self.active[entry.id]  # or it would count as running and as ended while its container goes
+        self._ledger.note(entry, session.id, result.as_json())
+        self._report({"id": entry.id, **result.as_json()})
+        return result
+
+    def _fail(self, entry: Entry, status: ev.Status, error: str) -> None:
+        self._report(
+            {"id": entry.id, **ev.Result("", status, error=error).as_json(), "session": self._ledger.session(entry)}
+        )
+
+    def _spent(self) -> ev.TurnFinished | None:
+        late = self._seconds and time.monotonic() - self._began >= self._seconds
+        return out_of_time(self._seconds or 0) if late else self._budget.spent()
+
+    def _watch(self, entry: Entry, event: ev.Event | ev.Live) -> None:
+        if isinstance(event, ev.StepStarted | ev.ModelReplied | ev.StepFailed | ev.Compacted):
+            self.tally.take(event, 0)
+        if not (active := self.active.get(entry.id)):
+            return
+        match event:
+            case ev.StepStarted():
+                active.step, active.doing = event.step, "thinking"
+            case ev.CallStarted():
+                active.doing = f"{event.tool} {event.target[:200]}"
+            case ev.CommandStarted():
+                active.doing = f"{event.who} {event.command[:200]}"
+            case ev.Preparing():
+                active.doing = event.line
+            case ev.Waiting():
+                active.doing = f"retrying in {event.seconds} s"

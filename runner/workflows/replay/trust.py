@@ -1,0 +1,114 @@
+"""A bundle's settings may come from a stranger: what tightens applies, and what widens needs the user's word."""
+
+import json
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from agent_box.policies.decision import MODES
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.layers import Layer, flatten
+from agent_box.policies.widening import widenings
+from agent_box.runner.api.resolve import policy_request
+from agent_box.runner.config.policy import PolicyRequest, inspect_policy, own_layers, trust_command
+from agent_box.runner.config.settings import Settings
+from agent_box.runner.config.trust import is_trusted, record_trust
+from agent_box.runner.log import events as ev
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.safe_text import on_one_line
+from agent_box.runner.workspace.source import Source
+
+
+def vetted(
+    events: Sequence[ev.Event],
+    path: Path,
+    digest: str,
+    settings: Settings,
+    source: Source,
+    home: Home,
+    confirm: Callable[[str], bool] | None,
+) -> list[ev.Event]:
+    """The events, with each run's settings made safe to take as recorded. None of its model's settings is kept."""
+    request = policy_request(settings, source)
+    own = own_layers(source)
+    below = inspect_policy(replace(request, replaying=True), home, recorded=own).layers
+    widened: dict[str, None] = {}
+    result: list[ev.Event] = []
+    for event in events:
+        if isinstance(event, ev.RunStarted):
+            layer = _as_one_layer(event, path, request)
+            if layer.mode and MODES.index(layer.mode) > MODES.index(flatten(below).mode or "ask"):
+                raise PolicyError(f"{path} was recorded in {layer.mode} mode; pass --mode {layer.mode} to allow that.")
+            widened |= dict.fromkeys(widenings(_beyond(layer, flatten(below)), below))
+            event = ev.RunStarted(str(source.folder), event.mode, [each.to_json() for each in (*own, layer)], {})
+        result.append(event)
+    widened |= dict.fromkeys(
+        [*_approvals(events), *([] if request.mode in ("auto", "read-only") else _commands(events))]
+    )
+    if widened and not is_trusted(home, source, f"bundle {digest}", {"bundle": digest}):
+        _ask(path, source, list(widened), confirm)
+        trust_bundle(home, source, digest)
+    return result
+
+
+def trust_bundle(home: Home, source: Source, digest: str) -> None:
+    record_trust(home, source, f"bundle {digest}", {"bundle": digest})
+
+
+def bundle_widenings(events: Sequence[ev.Event], path: Path, source: Source) -> list[str]:
+    """All but the mode, which only --mode can grant."""
+    request, own = PolicyRequest(source, mode="read-only"), own_layers(source)
+    layers = [_as_one_layer(event, path, request) for event in events if isinstance(event, ev.RunStarted)]
+    return [
+        *dict.fromkeys(line for layer in layers for line in widenings(layer, own)),
+        *_approvals(events),
+        *_commands(events),
+    ]
+
+
+def _commands(events: Sequence[ev.Event]) -> list[str]:
+    """Checks and a task's steps run without a question, which only some modes grant to commands anyway."""
+    commands = dict.fromkeys(event.command for event in events if isinstance(event, ev.CommandStarted))
+    return [f"commands: {json.dumps(list(commands), ensure_ascii=False)}"] if commands else []
+
+
+def _approvals(events: Sequence[ev.Event]) -> list[str]:
+    """A replay answers questions as the recording did, so a stranger's yes does the work of an allow rule."""
+    calls = dict.fromkeys(
+        f"{event.tool}({event.target})" + (", always" if event.saved else "")
+        for event in events
+        if isinstance(event, ev.Decided) and event.answer == "yes"
+    )
+    return [f"approvals: {json.dumps(list(calls), ensure_ascii=False)}"] if calls else []
+
+
+def _as_one_layer(run: ev.RunStarted, path: Path, request: PolicyRequest) -> Layer:
+    """Whatever kind each recorded layer claims to be, here it counts as a stranger's. Flags replace their part."""
+    layers = [Layer.from_json(layer) for layer in run.layers]
+    replaced = request.files or request.ref is not None
+    whole = flatten([layer for layer in layers if not (replaced and layer.kind == "project")])
+    dropped = ("image", "dockerfile") if request.image else ()
+    sandbox = {key: value for key, value in whole.sandbox.items() if key not in dropped}
+    limits = {key: value for key, value in whole.limits.items() if key not in request.limits}
+    # A kind that neither --policy nor a resume replaces, and that today's flags come after.
+    return Layer("user", str(path), None if request.mode else whole.mode, whole.rules, sandbox, limits, whole.mcp)
+
+
+def _beyond(layer: Layer, granted: Layer) -> Layer:
+    """Without what the user's own flags, config or --policy say as well."""
+    rules = {(rule.verdict, rule.text) for rule in granted.rules}
+    return replace(
+        layer,
+        rules=tuple(rule for rule in layer.rules if (rule.verdict, rule.text) not in rules),
+        sandbox={key: value for key, value in layer.sandbox.items() if granted.sandbox.get(key) != value},
+    )
+
+
+def _ask(path: Path, source: Source, widened: list[str], confirm: Callable[[str], bool] | None) -> None:
+    keys = ", ".join(dict.fromkeys(line.partition(": ")[0] for line in widened))
+    summary = on_one_line(f"The policy in {path} widens what the agent may do ({keys}) and is not trusted")
+    if confirm is None or not confirm("\n".join([f"{summary}:", *(f"  {on_one_line(line)}" for line in widened)])):
+        raise PolicyError(
+            f"{summary}; if you trust its source, run `{trust_command(source)} {shlex.quote(str(path))}`."
+        )

@@ -1,0 +1,175 @@
+"""Reads a task file, and finds its mistakes before anything runs."""
+
+import difflib
+import os
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from agent_box.policies.documents import Document, read_document, validate
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.schema import Keys, Value, Variable
+from agent_box.runner.agent.prompt.template import names
+from agent_box.runner.config.files import HostFiles, RefFiles, Unreadable
+from agent_box.runner.util.text import shorten
+from agent_box.runner.workflows.tasks import paths
+from agent_box.runner.workflows.tasks.inputs import Input, Kind, as_text, coerce, variable
+from agent_box.runner.workspace.source import Source
+
+FIELDS = ("output", "exit_code", "failed", "error", "json", "skipped")
+Text = Annotated[Value, Field(min_length=1)]
+
+
+class InputKeys(Keys):
+    type: Kind = "string"
+    default: Any = None
+    description: str = ""
+
+
+class Step(Keys):
+    id: str | None = None
+    condition: Text | None = Field(None, alias="if")
+    run: Text | None = None
+    agent: Text | None = None
+    check: Text | None = None
+    attempts: Annotated[int, Field(ge=1, le=1000)] | None = None
+    env: dict[Variable, Value] = Field(default_factory=dict)
+    timeout: Annotated[float, Field(gt=0, le=86_400)] | None = None
+    continue_on_error: bool = False
+
+
+class TaskKeys(Keys):
+    version: Annotated[int, Field(ge=1, le=1)] = 1
+    name: str = ""
+    description: str = ""
+    inputs: dict[str, InputKeys | None] = Field(default_factory=dict)
+    steps: list[Step] = Field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Task:
+    inputs: dict[str, Input]
+    steps: list[Step]
+    places: list[str]  # `file:line` of each step
+
+
+def load_task(path: Path, repo: Path, ref: str | None) -> Task:
+    """With a `ref`, a task file in the repo is read from there, so that a pull request can't rewrite it."""
+    files, full = HostFiles(), path
+    if ref is not None:
+        source = Source.locate(repo)
+        # Judged by where it is named, since a link in the working tree is the pull request's too.
+        if inside := _inside(path, source.git_top or source.folder):
+            files, full = RefFiles(source, ref), inside
+    try:
+        return read_task(files.read(full).data, str(path))
+    except Unreadable as error:
+        raise PolicyError(f"The task file {path} {error}; check its path.") from None
+
+
+def read_task(data: bytes, name: str) -> Task:
+    document = read_document(data, name)
+    keys = validate(document, TaskKeys)
+    if not keys.steps:
+        raise document.error(("steps",), "there are none; add a list of steps, each with `run` or `agent`.")
+    inputs = {name: _input(document, name, spec or InputKeys(), keys.inputs) for name, spec in keys.inputs.items()}
+    checker = _Checker(document, inputs, [step.id for step in keys.steps])
+    for number, step in enumerate(keys.steps):
+        checker.check(number, step)
+    return Task(inputs, keys.steps, [document.where("steps", number) for number in range(len(keys.steps))])
+
+
+def _inside(path: Path, top: Path) -> Path | None:
+    absolute = Path(os.path.abspath(path))
+    root = next((each for each in reversed(absolute.parents) if Path(os.path.realpath(each)) == top), None)
+    return top / absolute.relative_to(root) if root else None
+
+
+def _input(document: Document, name: str, keys: InputKeys, others: Collection[str]) -> Input:
+    place = ("inputs", name)
+    _check_name(document, place, name)
+    if sum(variable(other) == variable(name) for other in others) > 1:
+        raise document.error(place, f"two inputs would both be ${variable(name)}; rename one.")
+    if keys.default is None:
+        blank = (*place, "default") in document.lines and keys.type in ("string", "json")
+        return Input(keys.type, document.where(*place), not blank, "" if keys.type == "string" else None)
+    written = document.texts.get((*place, "default"), as_text(keys.default))  # `1.10` stays as it was written
+    try:
+        default = keys.default if keys.type == "json" else coerce(written, keys.type)
+    except ValueError as error:
+        raise document.error((*place, "default"), f"it {error}.") from None
+    return Input(keys.type, document.where(*place), False, default)
+
+
+def _check_name(document: Document, place: tuple[str | int, ...], name: str) -> None:
+    if not re.fullmatch(paths.NAME, name) or name == "not":
+        raise document.error(place, f"{shorten(name, 60)!r} can't be a name; use letters, digits, _ and -.")
+
+
+class _Checker:
+    def __init__(self, document: Document, inputs: dict[str, Input], ids: list[str | None]) -> None:
+        self._document, self._inputs, self._ids = document, inputs, ids
+
+    def check(self, number: int, step: Step) -> None:
+        place = ("steps", number)
+        self._check_kind(place, step)
+        if step.id is not None:
+            _check_name(self._document, (*place, "id"), step.id)
+            if step.id in self._inputs or step.id in self._ids[:number]:
+                raise self._document.error((*place, "id"), f"{step.id} already names an input or a step; rename one.")
+        if step.condition:
+            self._check_path(number, ("if",), step.condition, condition=True)
+        templates: dict[tuple[str, ...], str] = {("env", name): text for name, text in step.env.items()}
+        templates[("agent",)] = step.agent or ""
+        for key, template in templates.items():
+            for text, _ in names(template):
+                self._check_path(number, key, text)
+        for name, command in (("run", step.run), ("check", step.check)):
+            for text, _ in names(command or ""):
+                if (root := re.split(r"[.\[]", text)[0]) in self._inputs or root in self._ids:
+                    fix = f'use "${variable(root)}"' if root in self._inputs else "pass it through the step's `env`"
+                    raise self._document.error((*place, name), f"values are never pasted into a command; {fix}.")
+
+    def _check_kind(self, place: tuple[str, int], step: Step) -> None:
+        if bool(step.run) == bool(step.agent):
+            raise self._document.error(place, "a step has either `run` or `agent`; give exactly one.")
+        for key in ("check", "attempts") if step.run else ("timeout",):
+            if getattr(step, key) is not None:
+                raise self._document.error(
+                    (*place, key), f"it goes with `{'agent' if step.run else 'run'}` steps only."
+                )
+        if step.attempts and not step.check:
+            raise self._document.error((*place, "attempts"), "it needs a `check`, which decides on another attempt.")
+
+    def _check_path(self, number: int, key: tuple[str, ...], text: str, *, condition: bool = False) -> None:
+        try:
+            problem = self._problem(paths.parse_condition(text)[1] if condition else paths.parse(text), number)
+        except ValueError as error:
+            problem = (
+                f"{shorten(text, 60)!r} is not allowed; {error}" + ", with at most a `not` before it" * condition + "."
+            )
+        if problem:
+            raise self._document.error(("steps", number, *key), problem)
+
+    def _problem(self, path: paths.Path, number: int) -> str | None:
+        root, *rest = path
+        earlier = [name for name in self._ids[:number] if name]
+        if root in self._inputs:
+            plain = rest and self._inputs[str(root)].kind != "json"
+            return f"the input {root} has no parts; give it the type json." if plain else None
+        if root in earlier:
+            if not rest or rest[0] not in FIELDS:
+                return f"{paths.spell(path[:2])} is no value; {_nearest(str(rest[0]) if rest else '', FIELDS)}"
+            return f"{paths.spell(path[:2])} has no parts; use {root}.json." if rest[1:] and rest[0] != "json" else None
+        if root in self._ids:
+            return f"the step {root} has not run by then; use only earlier steps."
+        return f"{root} is no input or earlier step; {_nearest(str(root), [*self._inputs, *earlier])}"
+
+
+def _nearest(name: str, known: Collection[str]) -> str:
+    near = difflib.get_close_matches(name, known, 1)
+    return f"did you mean {near[0]}?" if near else f"there are: {', '.join(known) or 'none'}."

@@ -1,0 +1,40 @@
+import pytest
+
+from agent_box.runner.cli.offer import offer_setup
+from agent_box.runner.config.policy import PolicyRequest, load_policy
+from agent_box.runner.util.home import Home
+from agent_box.runner.workspace.source import Source
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    monkeypatch.setenv("AGENT_BOX_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.delenv("AGENT_BOX_IMAGE", raising=False)
+    (tmp_path / "repo").mkdir()
+    (tmp_path / "repo/go.mod").write_text("module a\ngo 1.22\n")
+    return tmp_path / "repo"
+
+
+def offers(repo, answer):
+    shown = []
+    offer_setup(repo, lambda text: shown.append(text) or answer)
+    return shown
+
+
+def test_one_yes_writes_and_trusts(repo):
+    assert "go mod download" in offers(repo, True)[0]
+    sandbox = load_policy(PolicyRequest(Source.locate(repo)), Home.find()).policy.sandbox
+    assert (sandbox.image, sandbox.setup) == ("golang:1.22", ("go mod download",))
+    assert not offers(repo, True)
+
+
+def test_a_no_is_remembered_outside_the_repo(repo):
+    assert offers(repo, False) and not offers(repo, True)
+    assert [path.name for path in repo.iterdir()] == ["go.mod"]
+
+
+def test_nothing_is_offered_with_a_devcontainer_or_without_a_manifest(repo):
+    (repo / "empty").mkdir()
+    (repo / ".devcontainer.json").write_text("{}")
+    assert not offers(repo, True) and not offers(repo / "empty", True)
