@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from itertools import count, islice
 from pathlib import Path
 
-from agent_box.runner.api.open_log import new_record, stored_record
+from agent_box.runner.api.open_log import new_log, stored_log
 from agent_box.runner.archive.listing import summaries
 from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import AssistantMessage, ToolCall, Usage
@@ -41,15 +41,15 @@ def steps() -> Iterator[ev.Event]:
 
 
 def write_session(home: Home, events: int) -> str:
-    with new_record(home, home.folder) as record:
-        record.emit(ev.RunStarted(str(home.folder), "auto", [], {}))
-        record.emit(ev.TurnStarted("Fix the tests."))
-        record.emit(ev.WorkspaceOpened(record.store.put_tree({f"src/{n}.py": entry(n) for n in range(FILES)})))
-        record.emit(ev.MessageAdded("Fix the tests.", "user"))
+    with new_log(home, home.folder) as log:
+        log.emit(ev.RunStarted(str(home.folder), "auto", [], {}))
+        log.emit(ev.TurnStarted("Fix the tests."))
+        log.emit(ev.WorkspaceOpened(log.store.put_tree({f"src/{n}.py": entry(n) for n in range(FILES)})))
+        log.emit(ev.MessageAdded("Fix the tests.", "user"))
         for event in islice(steps(), events - 6):
-            record.emit(event)
-        record.emit(ev.TurnFinished("completed"))
-    return record.history.session
+            log.emit(event)
+        log.emit(ev.TurnFinished("completed"))
+    return log.history.session
 
 
 def bytes_read() -> int:
@@ -61,7 +61,7 @@ def bytes_read() -> int:
 def measure(what: str, home: Home) -> None:
     start = time.perf_counter()
     if what == "open":
-        with stored_record(home, "last") as (_, stored):
+        with stored_log(home, "last") as (_, stored):
             assert len(stored.events) == EVENTS
         print(time.perf_counter() - start, 0)
     else:

@@ -6,31 +6,31 @@ from dataclasses import replace
 from typing import Any
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.assemble import Assembler, Reply
 from agent_box.runner.model.types import Chunk, Finish, Model, ModelError, Request, Usage
 
 
 class Attempt:
-    def __init__(self, record: Record, model: Model, purpose: ev.Purpose, window: int) -> None:
-        self._record, self._model, self._purpose, self._window = record, model, purpose, window
-        self.step = record.history.step + 1
+    def __init__(self, log: SessionLog, model: Model, purpose: ev.Purpose, window: int) -> None:
+        self._log, self._model, self._purpose, self._window = log, model, purpose, window
+        self.step = log.history.step + 1
         self.chunks: list[Any] = []
         self._assembler = Assembler(model.info, self.step)
 
     async def run(self, request: Request) -> Reply:
         """After a `ModelError` the caller logs `failed`; nothing of the reply enters the history."""
         info = self._model.info
-        self._record.emit(ev.StepStarted(self.step, self._purpose, f"{info.provider}/{info.name}", self._window))
+        self._log.emit(ev.StepStarted(self.step, self._purpose, f"{info.provider}/{info.name}", self._window))
         try:
             async with contextlib.aclosing(self._model.stream(request)) as stream:
                 async for chunk in stream:
                     self._assembler.add(chunk)
                     self.chunks.append(_row(chunk))
                     if self._purpose == "reply":
-                        self._record.show(ev.Streaming(self.step, chunk))
+                        self._log.show(ev.Streaming(self.step, chunk))
         except asyncio.CancelledError:
-            self._record.emit(self.failed("The request was interrupted.", "interrupted"))
+            self._log.emit(self.failed("The request was interrupted.", "interrupted"))
             raise
         return self._assembler.reply()
 

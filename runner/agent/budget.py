@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator
 
 from agent_box.policies.settings import Limits
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.totals import Tally
-from agent_box.runner.util.text import count
+from agent_box.runner.log.totals import Totals
+from agent_box.runner.util.text import plural
 
 
 class OutOfTime(Exception):
@@ -17,28 +17,28 @@ class OutOfTime(Exception):
 
 
 class Budget:
-    def __init__(self, limits: Limits, tally: Tally) -> None:
-        self._limits, self._tally = limits, tally
+    def __init__(self, limits: Limits, totals: Totals) -> None:
+        self._limits, self._totals = limits, totals
         self._seconds = 0.0
         self._shared: Budget | None = None
         self._deadline = math.inf, 0.0  # a shared one, and the time that it allowed
-        self._before = tally.steps, tally.budget_tokens, tally.cost_usd or 0  # such as a replay's recorded steps
+        self._before = totals.steps, totals.budget_tokens, totals.cost_usd or 0  # such as a replay's recorded steps
 
     def share(self, other: "Budget", seconds: float | None, since: float) -> None:
         """Also stops when `other` is spent, or `seconds` after the monotonic time `since`."""
         self._shared, self._deadline = other, (since + (seconds or math.inf), seconds or 0)
 
     def renew_steps(self) -> None:
-        self._before = self._tally.steps, *self._before[1:]
+        self._before = self._totals.steps, *self._before[1:]
 
     def spent(self) -> ev.TurnFinished | None:
-        limits, tally = self._limits, self._tally
+        limits, totals = self._limits, self._totals
         steps, tokens, cost = self._before
-        if tally.steps - steps >= limits.steps:
-            return _reached(count(limits.steps, "step"), "--max-steps")
-        if limits.tokens and tally.budget_tokens - tokens >= limits.tokens:
-            return _reached(count(limits.tokens, "token"), "--token-budget")
-        if limits.cost_usd and (tally.cost_usd or 0) - cost >= limits.cost_usd:
+        if totals.steps - steps >= limits.steps:
+            return _reached(plural(limits.steps, "step"), "--max-steps")
+        if limits.tokens and totals.budget_tokens - tokens >= limits.tokens:
+            return _reached(plural(limits.tokens, "token"), "--token-budget")
+        if limits.cost_usd and (totals.cost_usd or 0) - cost >= limits.cost_usd:
             return _reached(f"${limits.cost_usd:g}", "--cost-budget")
         return self._shared.spent() if self._shared else None
 

@@ -6,7 +6,7 @@ from typing import Protocol
 from agent_box.runner.agent import progress
 from agent_box.runner.agent.prompt.facts import tell
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.types import AssistantMessage, ToolCall
 from agent_box.runner.tools.bounds import StepBudget
 
@@ -33,7 +33,7 @@ class Limit(Protocol):
 
 
 async def run_turn(
-    record: Record, steps: Replies, gate: Calls, budget: Limit, brief: Callable[[], None]
+    log: SessionLog, steps: Replies, gate: Calls, budget: Limit, brief: Callable[[], None]
 ) -> ev.TurnFinished:
     """`brief` tells the model whatever has changed around it."""
     watch = progress.Progress()
@@ -49,10 +49,10 @@ async def run_turn(
         for number, call in enumerate(reply.calls, 1):
             results.append(await gate.handle(call, number, room.next()))
             room.spend(results[-1])
-        match watch.note(reply.calls, results, record.trees.step_changes):
+        match watch.note(reply.calls, results, log.trees.step_changes):
             case "warn":
-                tell(record, progress.WARNING)
-                record.emit(ev.Notice("The agent is repeating itself, and has been warned."))
+                tell(log, progress.WARNING)
+                log.emit(ev.Notice("The agent is repeating itself, and has been warned."))
             case "stop":
                 return ev.TurnFinished("loop", "The agent kept repeating the same calls with the same results.")
     return spent

@@ -10,10 +10,10 @@ from agent_box.runner.agent.prompt import compaction
 from agent_box.runner.agent.prompt.facts import tell
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.history import BYTES_PER_TOKEN
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.assemble import Reply
 from agent_box.runner.model.types import AssistantMessage, Model, ModelError
-from agent_box.runner.util.text import count
+from agent_box.runner.util.text import plural
 
 MAX_RETRIES = 7
 MAX_RETRY_AFTER = 600
@@ -33,11 +33,11 @@ _ASK_AGAIN: dict[ev.Failure, tuple[str, str]] = {  # what the user is told, and 
 
 class Steps:
     def __init__(
-        self, record: Record, model: Model, summariser: Model | None = None, retries: int | None = None
+        self, log: SessionLog, model: Model, summariser: Model | None = None, retries: int | None = None
     ) -> None:
         self.model = model
         self.sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
-        self._record, self.summariser = record, summariser
+        self._log, self.summariser = log, summariser
         self._max_retries = MAX_RETRIES if retries is None else retries
         self._learnt_window = math.inf  # from an overflow
         self._warned_of_truncation = False
@@ -55,10 +55,10 @@ class Steps:
     async def next(self) -> AssistantMessage | None:
         """Takes one step. None if that gave no reply to act on. Raises `ModelError` to give up."""
         await self._count_down()
-        history = self._record.history
+        history = self._log.history
         summarising = self.summarises()
         model = self.summariser if summarising and self.summariser else self.model
-        attempt = Attempt(self._record, model, "summary" if summarising else "reply", self.window)
+        attempt = Attempt(self._log, model, "summary" if summarising else "reply", self.window)
         try:
             if summarising:
                 summary_room = self._room(model.info.context_window if self.summariser else self.window)
@@ -78,7 +78,7 @@ class Steps:
 
     def summarises(self) -> bool:
         """Whether the next step is a summary."""
-        history = self._record.history
+        history = self._log.history
         return (self.must_compact or history.tokens > self._full(self.window)) and history.can_shrink
 
     def _take_reply(self, attempt: Attempt, reply: Reply) -> AssistantMessage | None:
@@ -88,9 +88,9 @@ class Steps:
             self._ask_again(attempt, "cut_off" if cut_off else "empty")
             return None
         self._check_truncation(reply.usage.input_tokens)
-        self._record.emit(ev.ModelReplied(attempt.step, message, reply.finish.reason, attempt.usage, attempt.chunks))
+        self._log.emit(ev.ModelReplied(attempt.step, message, reply.finish.reason, attempt.usage, attempt.chunks))
         if reply.finish.detail:
-            self._record.emit(ev.Notice(f"The model stopped for a reason that we don't know: {reply.finish.detail}"))
+            self._log.emit(ev.Notice(f"The model stopped for a reason that we don't know: {reply.finish.detail}"))
         self.start_turn()
         return message
 
@@ -98,8 +98,8 @@ class Steps:
         summary = reply.message.text
         if not summary.strip():
             return self._ask_again(attempt, "empty", nudge=False)
-        text = compaction.fresh_start(self._record.history, summary, self._history_room())
-        self._record.emit(ev.Compacted(attempt.step, summary, text, attempt.usage, attempt.chunks))
+        text = compaction.fresh_start(self._log.history, summary, self._history_room())
+        self._log.emit(ev.Compacted(attempt.step, summary, text, attempt.usage, attempt.chunks))
         self._retries, self._asks_again, self.must_compact = 0, 0, False
         return None
 
@@ -110,9 +110,9 @@ class Steps:
             fix = "raise --max-output-tokens" if kind == "cut_off" else "try another model"
             subject = problem if nudge else "The summary that a compaction needs was empty"
             raise self._give_up(attempt, kind, f"{subject}, {self._asks_again} times in a row; {fix}.")
-        self._record.emit(attempt.failed(f"{problem}.", kind, 0))
+        self._log.emit(attempt.failed(f"{problem}.", kind, 0))
         if nudge:
-            tell(self._record, advice)
+            tell(self._log, advice)
 
     def _recover(self, attempt: Attempt, error: ModelError) -> None:
         if error.kind == "overflow":
@@ -120,17 +120,17 @@ class Steps:
         if error.kind == "fatal":
             raise self._give_up(attempt, "fatal", str(error))
         if self._retries >= self._max_retries:
-            raise self._give_up(attempt, "transient", f"{error} Gave up after {count(self._retries + 1, 'attempt')}.")
+            raise self._give_up(attempt, "transient", f"{error} Gave up after {plural(self._retries + 1, 'attempt')}.")
         if (error.retry_after or 0) > MAX_RETRY_AFTER:
             raise self._give_up(attempt, "transient", f"{error} It asks for a wait of {error.retry_after:,.0f} s.")
         backoff = min(0.5 * 2 ** min(self._retries, 10), _MAX_BACKOFF) * random.uniform(0.75, 1)
         self._retries += 1
         self._wait = max(backoff, error.retry_after or 0)
-        self._record.emit(attempt.failed(error, "transient", round(self._wait, 2)))
+        self._log.emit(attempt.failed(error, "transient", round(self._wait, 2)))
         return None
 
     def _shrink(self, attempt: Attempt, error: ModelError) -> None:
-        history = self._record.history
+        history = self._log.history
         self._overflows += 1
         if self._overflows > _MAX_OVERFLOWS or not history.can_shrink:
             fix = "shorten the task and instructions, give the true --context-window, or use a model with a larger one"
@@ -139,10 +139,10 @@ class Steps:
         named = error.window if error.window and error.window < too_many * 2 else None
         self._learnt_window = min(self.window, named or max(too_many * 0.9, _LEAST_WINDOW))
         self.must_compact = True
-        self._record.emit(attempt.failed(error, "overflow", 0))
+        self._log.emit(attempt.failed(error, "overflow", 0))
 
     def _give_up(self, attempt: Attempt, kind: ev.Failure, message: str) -> ModelError:
-        self._record.emit(attempt.failed(message, kind))
+        self._log.emit(attempt.failed(message, kind))
         return ModelError(message)
 
     def _full(self, window: int) -> int:
@@ -151,26 +151,24 @@ class Steps:
 
     def _room(self, window: int) -> int:
         """Bytes of text for a request. It is halved for each further overflow, since our count must be far off."""
-        room = (
-            self._full(window) * BYTES_PER_TOKEN / self._record.history.density * 0.85
-        )  # JSON's escapes take the rest
+        room = self._full(window) * BYTES_PER_TOKEN / self._log.history.density * 0.85  # JSON's escapes take the rest
         return int(room) >> max(self._overflows - 1, 0)
 
     def _history_room(self) -> int:
-        return max(self._room(self.window) - self._record.history.header_bytes, 2000)
+        return max(self._room(self.window) - self._log.history.header_bytes, 2000)
 
     async def _count_down(self) -> None:
         while self._wait > 0:
-            self._record.show(ev.Waiting(math.ceil(self._wait)))
+            self._log.show(ev.Waiting(math.ceil(self._wait)))
             second = self._wait % 1 or 1
             self._wait -= second
             await self.sleep(second)
 
     def _check_truncation(self, counted: int) -> None:
-        guessed = self._record.history.guessed_tokens
+        guessed = self._log.history.guessed_tokens
         if counted and counted < guessed / 2 and guessed - counted > 2000 and not self._warned_of_truncation:
             self._warned_of_truncation = True
-            self._record.emit(
+            self._log.emit(
                 ev.Notice(
                     f"The server counted {counted:,} tokens in a request of about {guessed:,}, so it may be silently "
                     "truncating the conversation. Enlarge its window (for Ollama, OLLAMA_CONTEXT_LENGTH), and give "

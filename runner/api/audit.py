@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from agent_box.runner.api.resolve import Plan
+from agent_box.runner.api.resolve import ResolvedSettings
 from agent_box.runner.log import events as ev
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import shorten
@@ -26,18 +26,20 @@ _CONTENT = (
 
 
 @contextlib.contextmanager
-def audit_logs(plan: Plan, session: str) -> Iterator[list["AuditLog"]]:
+def audit_logs(resolved: ResolvedSettings, session: str) -> Iterator[list["AuditLog"]]:
     """Each log that the organisation names, opened, with the run's entry written."""
     with contextlib.ExitStack() as files:
-        paths = plan.loaded.audit_logs
-        logs = [files.enter_context(contextlib.closing(AuditLog(path, session, plan.source.folder))) for path in paths]
+        paths = resolved.loaded.audit_logs
+        logs = [
+            files.enter_context(contextlib.closing(AuditLog(path, session, resolved.source.folder))) for path in paths
+        ]
         for log in logs:
             log.started(
-                commit=plan.source.head(),
-                policy=hashlib.sha256(json.dumps(plan.recorded().layers, sort_keys=True).encode()).hexdigest(),
-                policies=[layer.name for layer in plan.loaded.layers],
-                mode=plan.policy.mode,
-                model=f"{plan.model.info.provider}/{plan.model.info.name}",
+                commit=resolved.source.head(),
+                policy=hashlib.sha256(json.dumps(resolved.recorded().layers, sort_keys=True).encode()).hexdigest(),
+                policies=[layer.name for layer in resolved.loaded.layers],
+                mode=resolved.policy.mode,
+                model=f"{resolved.model.info.provider}/{resolved.model.info.name}",
             )
         yield logs
 

@@ -14,12 +14,12 @@ from agent_box.runner.agent.prompt.system import callers_sections
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy, own_layers
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.config.user import UserConfig
-from agent_box.runner.environment.environment import BoxSpec
+from agent_box.runner.environment.environment import EnvironmentSpec
 from agent_box.runner.environment.image import image_spec
 from agent_box.runner.log import events as ev
 from agent_box.runner.model.registry import ModelSettings, key_variables, open_model
 from agent_box.runner.model.types import Model
-from agent_box.runner.util import masking as variables
+from agent_box.runner.util import masking
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
@@ -34,15 +34,15 @@ _KEPT = ("engine", "changes", "branch", "check", "attempts", "max_retries", "sum
 
 
 @dataclass(frozen=True)
-class Plan:
+class ResolvedSettings:
     settings: Settings
     source: Source
     loaded: LoadedPolicy
     model: Model
     summariser: Model | None
     sections: tuple[Section, ...]
-    box: BoxSpec
-    masker: variables.Masker
+    environment: EnvironmentSpec
+    masker: masking.Masker
     notices: tuple[str, ...]
     stands_in: bool = False  # whether `model` only plays a recording, so that a resume needs the one in `settings`
 
@@ -67,7 +67,7 @@ class Plan:
         return ev.RunStarted(str(self.source.folder), self.policy.mode, layers, settings)
 
 
-def make_plan(
+def resolve_settings(
     settings: Settings,
     home: Home,
     model: Model | None = None,
@@ -75,7 +75,7 @@ def make_plan(
     recorded: ev.RunStarted | None = None,
     *,
     replaying_in: Source | None = None,
-) -> Plan:
+) -> ResolvedSettings:
     """With `recorded`, that run's settings hold wherever `settings` leaves a choice open."""
     source = replaying_in or Source.locate(settings.repo or ".")
     kept = recorded.settings if recorded else {}
@@ -94,13 +94,15 @@ def make_plan(
         summariser = _summariser(settings, loaded, model)
     _check_prices(loaded.policy, model, summariser)
     key_names, sandbox = key_variables(loaded.config.models), loaded.policy.sandbox
-    secrets = variables.passed(sandbox.pass_env, os.environ, key_names, "sandbox.pass_env")
-    own_secrets = variables.passed(sandbox.setup_env, os.environ, key_names, "sandbox.setup_env")
+    secrets = masking.passed(sandbox.pass_env, os.environ, key_names, "sandbox.pass_env")
+    own_secrets = masking.passed(sandbox.setup_env, os.environ, key_names, "sandbox.setup_env")
     names = (*sandbox.pass_env, *sandbox.setup_env)
     unset = [f"The policy passes {name} to the sandbox, but it is not set." for name in names if name not in os.environ]
-    masker = variables.Masker(variables.model_keys(os.environ, key_names) | secrets | own_secrets)
+    masker = masking.Masker(masking.model_keys(os.environ, key_names) | secrets | own_secrets)
     box = _box(loaded, source, secrets, _set_up(loaded.policy, own_secrets, home, settings.rebuild))
-    return Plan(settings, source, loaded, model, summariser, sections, box, masker, (*loaded.notices, *unset))
+    return ResolvedSettings(
+        settings, source, loaded, model, summariser, sections, box, masker, (*loaded.notices, *unset)
+    )
 
 
 def check_flags(settings: Settings, home: Home) -> None:
@@ -180,11 +182,11 @@ def _check_prices(policy: Policy, *models: Model | None) -> None:
             )
 
 
-def _box(loaded: LoadedPolicy, source: Source, secrets: dict[str, str], set_up: "SetUp | None") -> BoxSpec:
+def _box(loaded: LoadedPolicy, source: Source, secrets: dict[str, str], set_up: "SetUp | None") -> EnvironmentSpec:
     policy, sandbox = loaded.policy, loaded.policy.sandbox
     caps = Caps(sandbox.memory, sandbox.cpus, sandbox.pids, sandbox.runtime)
     options = Options(caps, policy.mode == "read-only", egress.variables(os.environ) | sandbox.env)
-    return BoxSpec(image_spec(loaded, source), options, policy.guarded(), secrets, set_up)
+    return EnvironmentSpec(image_spec(loaded, source), options, policy.guarded(), secrets, set_up)
 
 
 def _set_up(policy: Policy, secrets: dict[str, str], home: Home, rebuild: bool) -> "SetUp | None":

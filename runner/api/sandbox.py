@@ -53,10 +53,10 @@ class Sandbox:
         It reaches only the hosts that the `net(...)` rules in `allow` name. `memory` is bytes, or a size such as "4g".
         The organisation's policy binds caps, runtime and hosts. Raises `PolicyError` for a bad rule or value.
         """
-        from agent_box.runner.api.standalone import container_alone, policy_alone
+        from agent_box.runner.api.standalone import standalone_container, standalone_layers
 
-        layers = policy_alone(allow, image=image, env=dict(env or {}), memory=memory, cpus=cpus, pids=pids)
-        async with container_alone(layers) as container:
+        layers = standalone_layers(allow, image=image, env=dict(env or {}), memory=memory, cpus=cpus, pids=pids)
+        async with standalone_container(layers) as container:
             yield cls(container)
 
     async def run(

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Self
 from agent_box.policies.decision import Mode
 from agent_box.runner.agent.budget import OutOfTime
 from agent_box.runner.api.audit import audit_logs
-from agent_box.runner.api.open_log import new_record, stored_record
-from agent_box.runner.api.resolve import Plan, make_plan
-from agent_box.runner.api.runtime import Run
+from agent_box.runner.api.open_log import new_log, stored_log
+from agent_box.runner.api.resolve import ResolvedSettings, resolve_settings
+from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.archive.expiry import expire_volumes
 from agent_box.runner.config.saved import save_rules
 from agent_box.runner.config.settings import Settings
@@ -22,12 +22,12 @@ from agent_box.runner.environment.engines import open_engine
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.file import read_log
 from agent_box.runner.log.repair import answer_open_calls
-from agent_box.runner.log.session_log import Record, Subscriber
+from agent_box.runner.log.session_log import SessionLog, Subscriber
 from agent_box.runner.log.trees import agents_changes
 from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.model.types import Model
 from agent_box.runner.sync import delivery
-from agent_box.runner.util.aio import beside
+from agent_box.runner.util.aio import in_background
 from agent_box.runner.util.errors import Conflict, UsageError, explain_os_error
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.patch import patch
@@ -52,8 +52,10 @@ class Hooks:
 class Session:
     """Opening one raises `UsageError` or `PolicyError` for settings that can't work, and starts nothing."""
 
-    def __init__(self, home: Home, record: Record, plan: Plan, hooks: Hooks, files: contextlib.ExitStack) -> None:
-        self.id, self.record = record.history.session, record
+    def __init__(
+        self, home: Home, record: SessionLog, plan: ResolvedSettings, hooks: Hooks, files: contextlib.ExitStack
+    ) -> None:
+        self.id, self.log = record.history.session, record
         self._home, self._hooks = home, hooks
         self._engine = open_engine(plan.settings.engine, home, plan.loaded.config)
         self._audit = files.enter_context(contextlib.ExitStack())
@@ -67,19 +69,19 @@ class Session:
     @classmethod
     def create(cls, settings: Settings | None = None, hooks: Hooks | None = None) -> Self:
         home, settings, hooks = Home.find(), settings or Settings(), hooks or Hooks()
-        plan = make_plan(settings, home, hooks.model, hooks.confirm)
+        resolved = resolve_settings(settings, home, hooks.model, hooks.confirm)
         with contextlib.ExitStack() as files:
-            return cls(home, files.enter_context(new_record(home, plan.source.folder)), plan, hooks, files)
+            return cls(home, files.enter_context(new_log(home, resolved.source.folder)), resolved, hooks, files)
 
     @classmethod
     def resume(cls, name: str, settings: Settings | None = None, hooks: Hooks | None = None) -> Self:
         """The recorded settings hold wherever `settings` leaves a choice open."""
         home, settings, hooks = Home.find(), settings or Settings(), hooks or Hooks()
         with contextlib.ExitStack() as files:
-            record, stored = files.enter_context(stored_record(home, name))
+            log, stored = files.enter_context(stored_log(home, name))
             settings = replace(settings, repo=settings.repo or stored.repo)
-            plan = make_plan(settings, home, hooks.model, hooks.confirm, stored.last_run)
-            return cls(home, record, plan, hooks, files)
+            resolved = resolve_settings(settings, home, hooks.model, hooks.confirm, stored.last_run)
+            return cls(home, log, resolved, hooks, files)
 
     async def __aenter__(self) -> Self:
         return self
@@ -89,7 +91,7 @@ class Session:
 
     async def turn(self, prompt: str | None) -> ev.Result:
         """Answers one message or, with none, goes on with a turn that was cut short."""
-        history = self.record.history
+        history = self.log.history
         if prompt is None and history.in_task:
             raise UsageError(
                 f"Session {self.id} stopped inside a task, whose checks and later steps a resume would skip; "
@@ -97,17 +99,17 @@ class Session:
             )
         if prompt is None and (not history.requests or (history.answered and history.turn_completed)):
             raise UsageError(f"Session {self.id} has nothing left to answer; give a prompt.")
-        if not any("steps" in layer.limits for layer in self.run.plan.loaded.layers):
+        if not any("steps" in layer.limits for layer in self.run.resolved.loaded.layers):
             self.run.budget.renew_steps()  # the default guards against a runaway turn, not a long conversation
         return await self.perform(prompt or "", lambda: self.run.turn(prompt))
 
     async def events(self, prompt: str | None) -> AsyncGenerator[ev.Event | ev.Live, None]:
         """A turn, as its events happen; `result` then has its outcome. Closing the iterator early interrupts it."""
         queue: asyncio.Queue[ev.Event | ev.Live | None] = asyncio.Queue()
-        subscribers = self.record.subscribers
+        subscribers = self.log.subscribers
         subscribers.append(queue.put_nowait)
         try:
-            async with beside(self.turn(prompt)) as turn:
+            async with in_background(self.turn(prompt)) as turn:
                 turn.add_done_callback(lambda _: queue.put_nowait(None))
                 while event := await queue.get():
                     yield event
@@ -124,7 +126,7 @@ class Session:
         self._expiry = self._expiry or asyncio.create_task(expire_volumes(self._home, self._engine))
         try:
             self._busy = asyncio.current_task()
-            self.record.emit(ev.TurnStarted(title, task))
+            self.log.emit(ev.TurnStarted(title, task))
             end = await work()
         except Conflict as error:
             end = ev.TurnFinished("conflict", str(error))
@@ -147,7 +149,7 @@ class Session:
 
     async def compact(self) -> ev.Result:
         """Replaces the conversation so far by a summary."""
-        if not self.record.history.can_shrink:
+        if not self.log.history.can_shrink:
             raise UsageError("There is nothing to compact yet.")
         return await self.perform("/compact", self.run.compact)
 
@@ -157,44 +159,44 @@ class Session:
 
     async def switch(self, *, mode: Mode | None = None, model: str | None = None) -> None:
         """Changes the mode, or the model (PROVIDER/NAME), for the turns to come."""
-        old = self.run.plan
+        old = self.run.resolved
         chosen = ModelSettings(model) if model else old.settings.model
         settings = Settings(repo=old.source.folder, mode=mode, model=chosen, policy_ref=old.settings.policy_ref)
-        plan = make_plan(
+        resolved = resolve_settings(
             settings, self._home, None if model else self._hooks.model, self._hooks.confirm, old.recorded()
         )
-        if plan.box.options != old.box.options:
-            return await self.replace_run(plan)
-        if plan.model is not old.model:
+        if resolved.environment.options != old.environment.options:
+            return await self.replace_run(resolved)
+        if resolved.model is not old.model:
             await self.run.close_models()
-        self.record.emit(plan.recorded())
-        self.run.adopt(plan)
+        self.log.emit(resolved.recorded())
+        self.run.adopt(resolved)
 
     def diff(self) -> bytes:
         """All that the agent has changed in this session, as a patch that `git apply` takes."""
-        return patch(self.record.store, self.changes())
+        return patch(self.log.store, self.changes())
 
     def apply(self) -> None:
         """Merges kept changes into the working tree. Raises `Conflict`, and changes nothing, if it can't."""
-        delivery.apply(self.record, self.run.plan.source, self._home, self.run.plan.policy.forbids)
+        delivery.apply(self.log, self.run.resolved.source, self._home, self.run.resolved.policy.forbids)
 
     def changes(self) -> list[Change]:
         """All that the agent has changed in this session, applied or not."""
-        return agents_changes(self.record.store, list(read_log(self.record.path)))
+        return agents_changes(self.log.store, list(read_log(self.log.path)))
 
-    async def replace_run(self, plan: Plan) -> None:
+    async def replace_run(self, resolved: ResolvedSettings) -> None:
         """Goes on under other settings, in a new container."""
         await self.run.close()
-        self.run = self._start_run(plan)
+        self.run = self._start_run(resolved)
 
     def result(self) -> ev.Result:
         """Of all turns since the session was opened; the status is the last one's."""
-        tally = self.record.tally
-        changed = tally.applied.union(change.path for change in self.record.trees.pending())
-        branch, commit = (tally.branched.branch, tally.branched.commit) if tally.branched else (None, None)
+        totals = self.log.totals
+        changed = totals.applied.union(change.path for change in self.log.trees.pending())
+        branch, commit = (totals.branched.branch, totals.branched.commit) if totals.branched else (None, None)
         return ev.Result(
-            self.id, tally.end.status, tally.text, tally.steps, tally.end.error,
-            tally.tokens, tally.cost_usd, tuple(sorted(changed)), tuple(tally.denials), branch, commit, tally.check,
+            self.id, totals.end.status, totals.text, totals.steps, totals.end.error,
+            totals.tokens, totals.cost_usd, tuple(sorted(changed)), tuple(totals.denials), branch, commit, totals.check,
         )  # fmt: skip
 
     async def close(self, *, remove: bool = False, volumes: bool = True) -> None:
@@ -208,7 +210,7 @@ class Session:
                 if self._expiry:
                     self._expiry.cancel()
                 await self.run.close()
-                if remove or not (volumes and self.record.trees.opened):
+                if remove or not (volumes and self.log.trees.opened):
                     with contextlib.suppress(SandboxError):
                         await self._engine.remove(self.id)
             finally:
@@ -218,27 +220,29 @@ class Session:
         if remove:
             from agent_box.runner.archive.collect import collect
 
-            collect(self._home, [self.record.store.folder.name])
+            collect(self._home, [self.log.store.folder.name])
 
     def _close_files(self) -> None:
         with contextlib.suppress(OSError):  # the disk is full; what the store can't take, the log never named
             self._files.close()
 
-    def _start_run(self, plan: Plan) -> Run:
-        record = self.record
+    def _start_run(self, resolved: ResolvedSettings) -> Runtime:
+        log = self.log
         self._audit.close()
-        record.subscribers = [*self._audit.enter_context(audit_logs(plan, self.id)), *self._hooks.subscribers]
-        record.mask = plan.masker
-        record.emit(plan.recorded())
-        for notice in plan.notices:
-            record.emit(ev.Notice(notice))
-        save = partial(save_rules, self._home, plan.source)
-        return Run(record, plan, self._engine, self._home, self._hooks.approver, save, self._hooks.tools)
+        log.subscribers = [*self._audit.enter_context(audit_logs(resolved, self.id)), *self._hooks.subscribers]
+        log.mask = resolved.masker
+        log.emit(resolved.recorded())
+        for notice in resolved.notices:
+            log.emit(ev.Notice(notice))
+        save = partial(save_rules, self._home, resolved.source)
+        return Runtime(log, resolved, self._engine, self._home, self._hooks.approver, save, self._hooks.tools)
 
     def _finish(self, end: ev.TurnFinished) -> None:
         try:
-            if self.run.box.filled or not self.record.history.running:  # or a resume can still find out what it did
-                answer_open_calls(self.record)
-            self.record.emit(end)
+            if (
+                self.run.environment.filled or not self.log.history.running
+            ):  # or a resume can still find out what it did
+                answer_open_calls(self.log)
+            self.log.emit(end)
         except OSError:  # the disk is full; the log reads as one whose runner was killed, which resume repairs
-            self.record.tally.end = end
+            self.log.totals.end = end

@@ -33,7 +33,7 @@ _MOST_AUDITED_REFUSALS = 1000
 Audit = Callable[[ev.Event], None]
 
 
-def policy_alone(allow: Sequence[str], **sandbox: object) -> list[Layer]:
+def standalone_layers(allow: Sequence[str], **sandbox: object) -> list[Layer]:
     """The organisation's layers and the caller's. There is no repo, and the user's config is about sessions."""
     rules = tuple(parse_rule(text, "allow", _CALLER) for text in ([allow] if isinstance(allow, str) else allow))
     if other := next((rule for rule in rules if rule.kind != "net"), None):
@@ -49,7 +49,7 @@ def policy_alone(allow: Sequence[str], **sandbox: object) -> list[Layer]:
 
 
 @contextlib.asynccontextmanager
-async def container_alone(layers: Sequence[Layer]) -> AsyncIterator[Container]:
+async def standalone_container(layers: Sequence[Layer]) -> AsyncIterator[Container]:
     policy, name = combine(layers), f"alone-{secrets.token_hex(6)}"
     cleanup = contextlib.AsyncExitStack()
     try:

@@ -6,7 +6,7 @@ import fcntl
 import time
 from collections.abc import Iterable
 
-from agent_box.runner.environment.engines import Keeper
+from agent_box.runner.environment.engines import VolumeAdmin
 from agent_box.runner.log.stored import InUse, writing
 from agent_box.runner.util.home import Home
 from agent_box.sandbox.errors import SandboxError
@@ -15,7 +15,7 @@ DAY = 24 * 3600
 VOLUME_DAYS = 7
 
 
-async def expire_volumes(home: Home, engine: Keeper) -> None:
+async def expire_volumes(home: Home, engine: VolumeAdmin) -> None:
     """At most one pass a day. It never raises. One that is cancelled doesn't count, so the next run goes on."""
     if not _due(home):
         return
@@ -40,7 +40,7 @@ def unused_for(home: Home, session: str, seconds: float) -> bool:
     return False
 
 
-async def expire(home: Home, engine: Keeper, session: str) -> bool:
+async def expire(home: Home, engine: VolumeAdmin, session: str) -> bool:
     """Whether the volumes were removed: not if the session is in use, or has just been."""
     with contextlib.suppress(InUse, FileNotFoundError), writing(home, session, wait=0):
         if stale(home, [session]):
@@ -49,7 +49,7 @@ async def expire(home: Home, engine: Keeper, session: str) -> bool:
     return False
 
 
-async def _expire_quietly(home: Home, engine: Keeper, session: str) -> None:
+async def _expire_quietly(home: Home, engine: VolumeAdmin, session: str) -> None:
     with contextlib.suppress(Exception):  # one volume that won't go must not keep the rest
         await expire(home, engine, session)
 

@@ -10,7 +10,7 @@ from typing import Literal
 from agent_box.runner.archive.collect import collect, folder_size
 from agent_box.runner.archive.expiry import DAY, expire, stale, unused_for
 from agent_box.runner.archive.removal import remove_session, unapplied
-from agent_box.runner.environment.engines import Keeper
+from agent_box.runner.environment.engines import VolumeAdmin
 from agent_box.runner.log.stored import InUse, in_use, session_ids, writing
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
@@ -51,7 +51,7 @@ class Pruning:
     """Choosing and removing are apart, so that the user can be asked in between, with no lock held."""
 
     home: Home
-    engine: Keeper
+    engine: VolumeAdmin
     seconds: float
     dry_run: bool
     note: Callable[[str], None]

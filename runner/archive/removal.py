@@ -2,12 +2,12 @@
 
 import shutil
 
-from agent_box.runner.environment.engines import Keeper
+from agent_box.runner.environment.engines import VolumeAdmin
 from agent_box.runner.log.stored import Stored
 from agent_box.runner.log.trees import Trees
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
-from agent_box.runner.util.text import count, some
+from agent_box.runner.util.text import name_list, plural
 from agent_box.sandbox.errors import SandboxError
 
 
@@ -19,10 +19,10 @@ def unapplied(home: Home, session: str) -> str | None:
             paths = [change.path for change in Trees.of(store, stored.events).pending()]
     except (UsageError, OSError, ValueError):
         return "any changes never applied (it can't be read to tell)"
-    return f"changes never applied, to {count(len(paths), 'file')}: {some(paths)}" if paths else None
+    return f"changes never applied, to {plural(len(paths), 'file')}: {name_list(paths)}" if paths else None
 
 
-async def remove_session(home: Home, engine: Keeper, session: str) -> SandboxError | None:
+async def remove_session(home: Home, engine: VolumeAdmin, session: str) -> SandboxError | None:
     """The caller holds the session's lock. Returns why the volumes are left, if they are: a full disk must be
     curable while the engine is down."""
     if (home.folder / "journals" / f"{session}.json").exists():

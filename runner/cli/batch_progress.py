@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from agent_box.runner.ui.ending import dollars
 from agent_box.runner.util.safe_text import on_one_line
-from agent_box.runner.util.text import count, shorten
+from agent_box.runner.util.text import plural, shorten
 from agent_box.runner.workflows.batch.runner import Batch
 
 if TYPE_CHECKING:
@@ -28,16 +28,16 @@ class BatchProgress:
         self.statuses[result["status"]] += 1
         mark = "✓" if result["status"] == "completed" else "✗"
         facts = [result["status"] + " earlier" * bool(result.get("skipped"))]
-        facts += [f"{count(len(result['changed_files']), 'file')} changed"] if result["session"] else []
+        facts += [f"{plural(len(result['changed_files']), 'file')} changed"] if result["session"] else []
         where = f" (session {result['session']})" if result["session"] else ""
         error = f"\n  {on_one_line(shorten(result['error'], 400))}" if result["error"] else ""
         return f"{mark} {on_one_line(shorten(result['id'], 60))}: {', '.join(facts)}{where}{error}"
 
     def summary(self, batch: Batch) -> str:
         done = ", ".join(f"{number} {status}" for status, number in self.statuses.most_common())
-        tally = batch.tally
-        spent = f"{tally.tokens.input_tokens + tally.tokens.output_tokens:,} tokens"
-        cost = "" if tally.cost_usd is None else f", {dollars(tally.cost_usd)}"
+        totals = batch.totals
+        spent = f"{totals.tokens.input_tokens + totals.tokens.output_tokens:,} tokens"
+        cost = "" if totals.cost_usd is None else f", {dollars(totals.cost_usd)}"
         return f"{self.statuses.total()} of {self._total} ended{f' ({done})' if done else ''}; {spent}{cost}"
 
     @contextlib.contextmanager

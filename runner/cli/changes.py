@@ -38,23 +38,23 @@ def diff(
 def apply(session: f.Id, repo: f.AnyRepo = None) -> None:
     """Merge a session's kept changes into the working tree."""
     from agent_box.policies.layers import Layer
-    from agent_box.runner.api.open_log import stored_record
+    from agent_box.runner.api.open_log import stored_log
     from agent_box.runner.config.policy import PolicyRequest, load_policy
     from agent_box.runner.sync import delivery
     from agent_box.runner.util.home import Home
-    from agent_box.runner.util.text import count, some
+    from agent_box.runner.util.text import name_list, plural
     from agent_box.runner.workspace.source import Source
 
     home = Home.find()
-    with stored_record(home, session) as (record, stored):
-        record.subscribers.append(_show_notices)
+    with stored_log(home, session) as (log, stored):
+        log.subscribers.append(_show_notices)
         source = Source.locate(repo or stored.repo)
         layers = [Layer.from_json(layer) for layer in stored.last_run.layers] if stored.last_run else []
         policy = load_policy(PolicyRequest(source, mode="read-only"), home, recorded=layers).policy
-        delivery.apply(record, source, home, policy.forbids)
-        paths = sorted(record.tally.applied)
+        delivery.apply(log, source, home, policy.forbids)
+        paths = sorted(log.totals.applied)
     _say(
-        f"Applied {count(len(paths), 'file')} of session {stored.id} to {source.folder}: {some(paths, 10)}"
+        f"Applied {plural(len(paths), 'file')} of session {stored.id} to {source.folder}: {name_list(paths, 10)}"
         if paths
         else "Nothing to apply."
     )
@@ -66,19 +66,16 @@ def undo(
     repo: f.AnyRepo = None,
 ) -> None:
     """Take the conversation, the workspace and the working tree back to the end of a step."""
-    from agent_box.runner.api.open_log import stored_record
+    from agent_box.runner.api.open_log import stored_log
     from agent_box.runner.sync import delivery
     from agent_box.runner.ui.plain import describe_undo
     from agent_box.runner.util.home import Home
     from agent_box.runner.workspace.source import Source
 
     home = Home.find()
-    with stored_record(home, session) as (record, stored):
-        record.subscribers.append(_show_notices)
-        _say(
-            f"{stored.id}: "
-            + describe_undo(delivery.undo(record, lambda: Source.locate(repo or stored.repo), home, to))
-        )
+    with stored_log(home, session) as (log, stored):
+        log.subscribers.append(_show_notices)
+        _say(f"{stored.id}: " + describe_undo(delivery.undo(log, lambda: Source.locate(repo or stored.repo), home, to)))
 
 
 def finish_interrupted_applies() -> None:

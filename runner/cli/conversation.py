@@ -14,7 +14,7 @@ from rich.text import Text
 from agent_box import __version__
 from agent_box.policies.errors import PolicyError
 from agent_box.runner.api.session import Session
-from agent_box.runner.cli.driver import Front, on_signals, status
+from agent_box.runner.cli.driver import CliDriver, on_signals, status
 from agent_box.runner.cli.slash import Commands
 from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import AssistantMessage, UserMessage
@@ -25,7 +25,7 @@ from agent_box.runner.ui.rows import said
 from agent_box.runner.util.errors import Conflict, UsageError, explain_os_error
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
-from agent_box.runner.util.text import count, shorten, some
+from agent_box.runner.util.text import name_list, plural, shorten
 from agent_box.runner.workspace.walk import Walk
 from agent_box.sandbox.errors import SandboxError
 
@@ -34,15 +34,15 @@ _PATIENCE = 2  # seconds in which more Ctrl-Cs count as the same one
 _RECALLED_CHARACTERS = 1200
 
 
-async def converse(session: Session, front: Front, *, fresh: bool) -> int:
+async def converse(session: Session, driver: CliDriver, *, fresh: bool) -> int:
     """Returns the exit code, and closes the session. A `fresh` one in which nothing happened is removed."""
-    conversation = _Conversation(session, front)
+    conversation = _Conversation(session, driver)
     with on_signals(conversation.stop):
         try:
             conversation.greet(fresh)
             await conversation.run()
         finally:
-            unused = fresh and not session.record.history.requests
+            unused = fresh and not session.log.history.requests
             await session.close(remove=unused)
     if not unused:
         conversation.part()
@@ -50,16 +50,16 @@ async def converse(session: Session, front: Front, *, fresh: bool) -> int:
 
 
 class _Conversation:
-    def __init__(self, session: Session, front: Front) -> None:
-        assert front.view, "a conversation is only started at a terminal"
-        self._session, self._front, self._view = session, front, front.view
+    def __init__(self, session: Session, driver: CliDriver) -> None:
+        assert driver.view, "a conversation is only started at a terminal"
+        self._session, self._driver, self._view = session, driver, driver.view
         self._commands = Commands(session, self._view)
         self._task: asyncio.Future[Any] | None = None
         self._stopped_at: float | None = None  # when that task was told to stop
         self.ended_by = 0  # a signal's number
 
     def greet(self, fresh: bool) -> None:
-        folder = on_one_line(str(self._session.run.plan.source.folder))
+        folder = on_one_line(str(self._session.run.resolved.source.folder))
         self._view.screen.print(
             Text.assemble(("agent-box", "bold"), (f" {__version__} in ", "dim"), folder),
             Text("Say what to do. @ names a file, /help lists the commands, Ctrl-D leaves.", "dim"),
@@ -68,7 +68,7 @@ class _Conversation:
             self._recall()
 
     async def run(self) -> None:
-        prompt = Prompt(self._view.screen, Home.find().make() / "history", lambda text: self._session.record.mask(text))
+        prompt = Prompt(self._view.screen, Home.find().make() / "history", lambda text: self._session.log.mask(text))
         offered = {name: (command.summary, command.choices) for name, command in self._commands.table.items()}
         while not self.ended_by:
             try:
@@ -96,7 +96,7 @@ class _Conversation:
     def stop(self, number: int) -> None:
         """Ctrl-C stops what is going on, and other signals the conversation too. If that hangs, another ends it all."""
         if self._stopped_at is not None and time.monotonic() - self._stopped_at > _PATIENCE:
-            self._front.quit(number)
+            self._driver.quit(number)
         if number != signal.SIGINT:
             self.ended_by = number
         if self._stopped_at is None:
@@ -121,7 +121,7 @@ class _Conversation:
             command, argument = parsed
             if not command.perform:
                 return False
-            with self._front.showing(self._session):
+            with self._driver.showing(self._session):
                 await self._stoppable(command.perform(argument))
         except _Stopped:
             self._view.tell([("Interrupted.", "yellow")])
@@ -135,18 +135,18 @@ class _Conversation:
         session, view = self._session, self._view
         before = session.result()
         view.applied.clear()
-        with contextlib.suppress(_Stopped), self._front.showing(session):
+        with contextlib.suppress(_Stopped), self._driver.showing(session):
             await self._stoppable(session.turn(message))
-        kept = {change.path for change in session.record.trees.pending()}
+        kept = {change.path for change in session.log.trees.pending()}
         turn = replace(_since(before, session.result()), changed_files=tuple(sorted(view.applied | kept)))
         view.tell(turn_ending(turn, view.applied - kept))
 
     def _recall(self) -> None:
         """Where a resumed conversation stood."""
         session, view = self._session, self._view
-        history = session.record.history
+        history = session.log.history
         view.tell(
-            [(f"Resuming session {session.id}, after {count(len(history.requests), 'message')} of yours.", "dim")]
+            [(f"Resuming session {session.id}, after {plural(len(history.requests), 'message')} of yours.", "dim")]
         )
         if history.requests:
             view.screen.gap()
@@ -156,17 +156,17 @@ class _Conversation:
                 view.reply(shorten(last.text, _RECALLED_CHARACTERS))
             elif history.can_shrink or last == UserMessage(history.requests[-1]):
                 view.tell([("That turn was cut short. Say what to do instead, or to go on.", "yellow")])
-        if kept := [change.path for change in session.record.trees.pending()]:
-            view.tell([(f"Not in the working tree: {some(kept, 10)}. See /diff and /apply.", "yellow")])
+        if kept := [change.path for change in session.log.trees.pending()]:
+            view.tell([(f"Not in the working tree: {name_list(kept, 10)}. See /diff and /apply.", "yellow")])
 
     def _paths(self) -> Iterable[str]:
         """The files that the agent has, or will have at the next turn."""
-        plan, record = self._session.run.plan, self._session.record
+        resolved, log = self._session.run.resolved, self._session.log
         with contextlib.suppress(UsageError, OSError):  # the turn itself will say what is wrong
-            walk = Walk(plan.source.folder, plan.source.git_top, (), plan.policy.hides, ())
-            walk.run(avoid=record.store.folder)
-            return {*walk.files, *record.trees.current}
-        return list(record.trees.current)
+            walk = Walk(resolved.source.folder, resolved.source.git_top, (), resolved.policy.hides, ())
+            walk.run(avoid=log.store.folder)
+            return {*walk.files, *log.trees.current}
+        return list(log.trees.current)
 
 
 class _Stopped(Exception):

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from agent_box.runner.api.session import Session
-from agent_box.runner.cli.driver import Front
+from agent_box.runner.cli.driver import CliDriver
 from agent_box.runner.cli.flags import Format
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.model.scripted import ScriptedModel, ScriptedReply, call, say
@@ -60,25 +60,25 @@ def _conclude(request: Request) -> ScriptedReply:
 
 
 def run_demo(image: str | None, output: Format) -> int:
-    front = Front(output, model=script())
-    _tell(front, "This demo's model is scripted. The container, the tools and the merge are real.", "dim")
-    _tell(front, f"> {PROMPT}", "bold")
+    driver = CliDriver(output, model=script())
+    _tell(driver, "This demo's model is scripted. The container, the tools and the merge are real.", "dim")
+    _tell(driver, f"> {PROMPT}", "bold")
     with tempfile.TemporaryDirectory(prefix="agent-box-demo-") as folder:
         for name, content in FILES.items():
             Path(folder, name).write_text(content)
-        session = Session.create(Settings(repo=Path(folder), mode="auto", image=image), front.hooks)
-        code = asyncio.run(front.drive(session, lambda: session.turn(PROMPT), remove=True))
+        session = Session.create(Settings(repo=Path(folder), mode="auto", image=image), driver.hooks)
+        code = asyncio.run(driver.drive(session, lambda: session.turn(PROMPT), remove=True))
         fixed = Path(folder, "stats.py").read_text().splitlines()
     if code == 0:
-        if not front.view:  # which has shown the diff
+        if not driver.view:  # which has shown the diff
             diff = difflib.unified_diff(FILES["stats.py"].splitlines(), fixed, "stats.py", "stats.py", lineterm="")
-            _tell(front, "\n".join(["\nWhat reached the working tree:\n", *diff]))
-        _tell(front, "Next: set a provider's key and, in your own repo, try: agent-box run")
+            _tell(driver, "\n".join(["\nWhat reached the working tree:\n", *diff]))
+        _tell(driver, "Next: set a provider's key and, in your own repo, try: agent-box run")
     return code
 
 
-def _tell(front: Front, text: str, style: str = "") -> None:
-    if front.view:
-        front.view.tell([(text, style)])
+def _tell(driver: CliDriver, text: str, style: str = "") -> None:
+    if driver.view:
+        driver.view.tell([(text, style)])
     else:
         print(text, end="\n\n", file=sys.stderr)

@@ -30,7 +30,7 @@ EXIT_CODES: dict[ev.Status, int] = {
 }  # fmt: skip
 
 
-class Front:
+class CliDriver:
     """What a command puts around a session."""
 
     def __init__(self, output: Format, *, model: Model | None = None, approver: Approver | None = None) -> None:
@@ -71,7 +71,7 @@ class Front:
                     await task
                 ending = (result or session.result)()
             except (UsageError, PolicyError):
-                remove = remove or (fresh and not session.record.history.step)
+                remove = remove or (fresh and not session.log.history.step)
                 raise
             finally:
                 await session.close(remove=remove)
@@ -80,7 +80,7 @@ class Front:
 
     def showing(self, session: Session) -> contextlib.AbstractContextManager[None]:
         """Keeps the screen moving while the session works."""
-        return self.view.working(session.record, lambda: status(session)) if self.view else contextlib.nullcontext()
+        return self.view.working(session.log, lambda: status(session)) if self.view else contextlib.nullcontext()
 
     def quit(self, signal_number: int) -> None:
         """Safe at any moment: the container ends with our end of its stream."""
@@ -114,11 +114,11 @@ class Front:
 
 def status(session: Session) -> tuple[str, ...]:
     """The parts of the status line."""
-    run, cost = session.run, session.record.tally.cost_usd
-    used = f"{session.record.history.tokens / run.steps.window:.0%} of context"
-    info = run.plan.model.info
+    run, cost = session.run, session.log.totals.cost_usd
+    used = f"{session.log.history.tokens / run.steps.window:.0%} of context"
+    info = run.resolved.model.info
     return (
-        f"{run.plan.policy.mode} mode",
+        f"{run.resolved.policy.mode} mode",
         f"{info.provider}/{info.name}",
         used,
         *([] if cost is None else [dollars(cost)]),

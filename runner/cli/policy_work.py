@@ -25,7 +25,7 @@ from agent_box.runner.config.starter import check_image, write_starter
 from agent_box.runner.config.toolchain.proposal import Proposal, propose
 from agent_box.runner.config.trust import record_trust, trust_command
 from agent_box.runner.util.home import Home
-from agent_box.runner.util.text import count
+from agent_box.runner.util.text import plural
 from agent_box.runner.workspace.source import Source
 
 
@@ -149,11 +149,11 @@ def run_check(loaded: LoadedPolicy) -> int:
             _say(f"{example.origin}: {call} should be {example.expect}, but is {decision.verdict} ({decision.reason}).")
     _say(f"Layers: {', '.join(layer.name for layer in loaded.layers)}")
     outcome = (
-        f"{failed} of {count(len(examples), 'example')} failed"
+        f"{failed} of {plural(len(examples), 'example')} failed"
         if failed
-        else f"{count(len(examples), 'example')} passed"
+        else f"{plural(len(examples), 'example')} passed"
     )
-    _say(f"Mode {loaded.policy.mode}, {count(len(loaded.policy.rules), 'rule')}, {outcome}.")
+    _say(f"Mode {loaded.policy.mode}, {plural(len(loaded.policy.rules), 'rule')}, {outcome}.")
     return 1 if failed else 0
 
 

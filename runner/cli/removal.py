@@ -9,7 +9,7 @@ from agent_box.runner.archive.collect import collect, store_of
 from agent_box.runner.archive.expiry import VOLUME_DAYS
 from agent_box.runner.archive.pruning import Freed, Old, Pruning, old_sessions, parse_age
 from agent_box.runner.archive.removal import remove_session, unapplied
-from agent_box.runner.environment.engines import Keepers
+from agent_box.runner.environment.engines import AllEngines
 from agent_box.runner.log.stored import InUse, find, writing
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import emit
@@ -28,7 +28,7 @@ def prune(home: Home, older_than: str, *, dry_run: bool, yes: bool) -> None:
 
 async def _remove(home: Home, sessions: Sequence[str]) -> None:
     stores, refusals, failure = set(), [], None
-    async with contextlib.aclosing(Keepers(home)) as engine:
+    async with contextlib.aclosing(AllEngines(home)) as engine:
         for session in sessions:
             try:
                 with writing(home, session):
@@ -61,7 +61,7 @@ def _may_go(old: Old, dry_run: bool) -> bool:
 
 async def _prune(home: Home, old: list[Old], seconds: float, dry_run: bool) -> None:
     freed, losses = [], {each.session: each.loses for each in old}
-    async with contextlib.aclosing(Keepers(home)) as engine:
+    async with contextlib.aclosing(AllEngines(home)) as engine:
         pruning = Pruning(home, engine, seconds, dry_run, _note)
         async for each in pruning.run(old):
             freed.append(each)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agent_box.runner.api.session import Session
-from agent_box.runner.cli.driver import Front, terminal_approver
+from agent_box.runner.cli.driver import CliDriver, terminal_approver
 from agent_box.runner.cli.flags import Changes, Format, RunFlags
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.model.registry import ModelSettings
@@ -24,26 +24,26 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
             "A conversation needs a terminal and text output; give a prompt, or - to read it from standard input."
         )
     text = None if prompt is None else _read_prompt(prompt)
-    front = Front(flags.output, approver=terminal_approver(stdin_used=prompt == "-"))
+    driver = CliDriver(flags.output, approver=terminal_approver(stdin_used=prompt == "-"))
     settings = settings_from(flags)
-    if not (resume or flags.policy or flags.policy_ref or flags.setup) and front.hooks.confirm:
+    if not (resume or flags.policy or flags.policy_ref or flags.setup) and driver.hooks.confirm:
         from agent_box.runner.cli.offer import offer_setup
 
-        offer_setup(flags.repo or Path(), front.hooks.confirm, flags.image)
-    session = Session.resume(resume, settings, front.hooks) if resume else Session.create(settings, front.hooks)
+        offer_setup(flags.repo or Path(), driver.hooks.confirm, flags.image)
+    session = Session.resume(resume, settings, driver.hooks) if resume else Session.create(settings, driver.hooks)
     if conversing:
         from agent_box.runner.cli.conversation import converse
 
-        return asyncio.run(converse(session, front, fresh=not resume))
-    return asyncio.run(front.drive(session, lambda: session.turn(text), fresh=not resume))
+        return asyncio.run(converse(session, driver, fresh=not resume))
+    return asyncio.run(driver.drive(session, lambda: session.turn(text), fresh=not resume))
 
 
 def run_task(path: Path, inputs: Sequence[str], flags: RunFlags) -> int:
     from agent_box.runner.workflows.tasks.open_task import open_task
 
-    front = Front(flags.output, approver=terminal_approver(stdin_used=False))
-    session, work = open_task(path, inputs, settings_from(flags), front.hooks)
-    return asyncio.run(front.drive(session, work))
+    driver = CliDriver(flags.output, approver=terminal_approver(stdin_used=False))
+    session, work = open_task(path, inputs, settings_from(flags), driver.hooks)
+    return asyncio.run(driver.drive(session, work))
 
 
 def run_replay(name: str, flags: RunFlags, strict: bool, live_from: int | None) -> int:
@@ -51,9 +51,9 @@ def run_replay(name: str, flags: RunFlags, strict: bool, live_from: int | None) 
 
     if flags.changes not in (None, Changes.KEEP):
         raise UsageError("A replay never touches the working tree; leave out --changes, and `apply` it afterwards.")
-    front = Front(flags.output)
-    session, player = open_replay(name, settings_from(flags), front.hooks, strict=strict, live_from=live_from)
-    return asyncio.run(front.drive(session, player.play, result=player.result))
+    driver = CliDriver(flags.output)
+    session, player = open_replay(name, settings_from(flags), driver.hooks, strict=strict, live_from=live_from)
+    return asyncio.run(driver.drive(session, player.play, result=player.result))
 
 
 def settings_from(flags: RunFlags) -> Settings:

@@ -64,10 +64,10 @@ def rm(
     sessions: Annotated[list[str], typer.Argument(metavar="ID...", help="Ids, unique prefixes, or `last`.")],
 ) -> None:
     """Remove sessions, with their containers and volumes."""
-    from agent_box.runner.cli import removal as commands
+    from agent_box.runner.cli import removal
     from agent_box.runner.util.home import Home
 
-    commands.remove(Home.find(), sessions)
+    removal.remove(Home.find(), sessions)
 
 
 def prune(
@@ -76,7 +76,7 @@ def prune(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Also drop changes that were never applied.")] = False,
 ) -> None:
     """Remove old sessions, and volumes that are unused for 7 days or belong to no session."""
-    from agent_box.runner.cli import removal as commands
+    from agent_box.runner.cli import removal
     from agent_box.runner.util.home import Home
 
-    commands.prune(Home.find(), older_than, dry_run=dry_run, yes=yes)
+    removal.prune(Home.find(), older_than, dry_run=dry_run, yes=yes)

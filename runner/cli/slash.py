@@ -15,7 +15,7 @@ from agent_box.runner.ui.plain import describe_undo
 from agent_box.runner.ui.rows import Hanging
 from agent_box.runner.ui.view import View
 from agent_box.runner.util.errors import UsageError
-from agent_box.runner.util.text import count, shorten, some
+from agent_box.runner.util.text import name_list, plural, shorten
 
 _MODES = {
     "read-only": "reads and runs commands, but can change nothing",
@@ -74,20 +74,20 @@ class Commands:
         self._list(_KEYS, 24)
 
     async def _diff(self, _: str) -> None:
-        record, screen = self._session.record, self._view.screen
+        log, screen = self._session.log, self._view.screen
         if not (changes := self._session.changes()):
             self._say("The agent has changed nothing.")
         for change in changes:
             screen.gap()
-            screen.add(*show_changes(record.store, [change], record.mask, brief=False))
-        if pending := [change.path for change in record.trees.pending()]:
-            self._say(f"Not in the working tree yet: {some(pending, 10)}. /apply puts them there.")
+            screen.add(*show_changes(log.store, [change], log.mask, brief=False))
+        if pending := [change.path for change in log.trees.pending()]:
+            self._say(f"Not in the working tree yet: {name_list(pending, 10)}. /apply puts them there.")
 
     async def _apply(self, _: str) -> None:
         self._view.applied.clear()
         self._session.apply()
         paths = sorted(self._view.applied)
-        self._say(f"Applied {count(len(paths), 'file')}: {some(paths, 10)}" if paths else "Nothing to apply.")
+        self._say(f"Applied {plural(len(paths), 'file')}: {name_list(paths, 10)}" if paths else "Nothing to apply.")
 
     async def _undo(self, step: str) -> None:
         if step and not re.fullmatch(r"[0-9]{1,9}", step):
@@ -99,14 +99,14 @@ class Commands:
 
     async def _mode(self, name: str) -> None:
         if not name:
-            now = self._session.run.plan.policy.mode
+            now = self._session.run.resolved.policy.mode
             return self._list(
                 {mode + " (now)" * (mode == now): f"The agent {does}" for mode, does in _MODES.items()}, 17
             )
         if not (mode := next((each for each in MODES if each == name.lower()), None)):
-            raise UsageError(f"There is no mode {shorten(name, 40)!r}; choose from {some(MODES)}.")
+            raise UsageError(f"There is no mode {shorten(name, 40)!r}; choose from {name_list(MODES)}.")
         await self._session.switch(mode=mode)
-        mode = self._session.run.plan.policy.mode
+        mode = self._session.run.resolved.policy.mode
         return self._say(f"The mode is now {mode}: the agent {_MODES[mode]}.")
 
     async def _model(self, name: str) -> None:
@@ -115,21 +115,21 @@ class Commands:
                 await self._session.switch(model=name)
             except UsageError as error:
                 raise UsageError(str(error).replace("--model", "/model")) from None
-        info = self._session.run.plan.model.info
+        info = self._session.run.resolved.model.info
         self._say(
             f"The model is {'now ' * bool(name)}{info.provider}/{info.name}."
             + " /model PROVIDER/NAME changes it." * (not name)
         )
 
     async def _compact(self, _: str) -> None:
-        before = self._session.record.history.tokens
+        before = self._session.log.history.tokens
         if error := (await self._session.compact()).error:
             raise UsageError(error)
-        self._say(f"The context went from about {before:,} tokens to {self._session.record.history.tokens:,}.")
+        self._say(f"The context went from about {before:,} tokens to {self._session.log.history.tokens:,}.")
 
     async def _cost(self, _: str) -> None:
         session = self._session
-        result, tokens, window = session.result(), session.record.history.tokens, session.run.steps.window
+        result, tokens, window = session.result(), session.log.history.tokens, session.run.steps.window
         unpriced = "; this model has no known price" if result.steps and result.cost_usd is None else ""
         rows = {
             "This run": spending(result) + unpriced,

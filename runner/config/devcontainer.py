@@ -12,7 +12,7 @@ from agent_box.runner.config.files import Missing, RefFiles, RepoFiles, Unreadab
 from agent_box.runner.config.project import named_files, pin_name
 from agent_box.runner.config.trust import digest, trust_command, trusted_pins
 from agent_box.runner.util.home import Home
-from agent_box.runner.util.text import some
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.source import Source
 
 PATHS = (".devcontainer/devcontainer.json", ".devcontainer.json")
@@ -58,7 +58,7 @@ def trusted_devcontainer(source: Source, files: RepoFiles, home: Home) -> Devcon
     if vouched or layer.pins in trusted:
         return Devcontainer(layer, notices)
     changed = sorted(each for each in {*layer.pins, *trusted[0]} if layer.pins.get(each) != trusted[0].get(each))
-    return Devcontainer(None, (f"{name} was skipped, since {some(changed)} changed after it was trusted; {fix}",))
+    return Devcontainer(None, (f"{name} was skipped, since {name_list(changed)} changed after it was trusted; {fix}",))
 
 
 def read_devcontainer(path: Path, files: RepoFiles) -> tuple[Layer, tuple[str, ...]]:
@@ -79,10 +79,10 @@ def read_devcontainer(path: Path, files: RepoFiles) -> tuple[Layer, tuple[str, .
     contents = {path: data} | {each: file.data for each, file in named_files(layer, files).items()}
     notices = []
     if found.ignored:
-        notices.append(f"{name}: these keys are ignored: {some(found.ignored, 40)}.")
+        notices.append(f"{name}: these keys are ignored: {name_list(found.ignored, 40)}.")
     if found.unread:
         notices.append(
-            f"{name}: the host's variables are not read ({some(found.unread)}); "
+            f"{name}: the host's variables are not read ({name_list(found.unread)}); "
             "name those that the sandbox needs in the policy's sandbox.pass_env or setup_env."
         )
     pins = {pin_name(each, files): digest(content) for each, content in contents.items()}

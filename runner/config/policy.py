@@ -23,7 +23,7 @@ from agent_box.runner.config.trust import trust_command as trust_command
 from agent_box.runner.config.user import UserConfig, config_path
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import spelt_out
-from agent_box.runner.util.text import some
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.source import Source
 
 SYSTEM_POLICY = Path("/etc/agent-box/policy.yaml")
@@ -60,7 +60,7 @@ class Untrusted:
 
     def summary(self) -> str:
         keys = ", ".join(dict.fromkeys(line.partition(": ")[0] for line in self.widenings))
-        state = f"is no longer trusted, since {some(self.changed)} changed" if self.changed else "is not trusted"
+        state = f"is no longer trusted, since {name_list(self.changed)} changed" if self.changed else "is not trusted"
         return one_line(f"{' with '.join(self.names)} widens what the agent may do ({keys}) and {state}")
 
     def details(self) -> str:

@@ -10,28 +10,28 @@ from agent_box.policies.policy import Policy
 from agent_box.policies.rules import parse_rule
 from agent_box.runner.enforcement.approver import Approver, Question
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 
 
-class Rulings:
+class Approvals:
     def __init__(
-        self, record: Record, policy: Policy, approver: Approver | None, save: Callable[[Sequence[str]], object]
+        self, log: SessionLog, policy: Policy, approver: Approver | None, save: Callable[[Sequence[str]], object]
     ) -> None:
         self.policy, self.approver = policy, approver
-        self._record, self.save = record, save
+        self._log, self.save = log, save
         self._asking = asyncio.Lock()  # a background process may want a host while a call is being asked about
 
     async def settle(self, decision: Decision, question: Question) -> ev.Decided:
-        step = self._record.history.step
+        step = self._log.history.step
         rule = decision.rule.text if decision.rule else None
         decided = ev.Decided(step, question.tool, question.target, decision.verdict, decision.reason, rule)
         if decision.verdict == "ask":
             decided = await self._ask(decided, replace(question, reason=decision.reason, always=decision.always))
-        self._record.emit(decided)
+        self._log.emit(decided)
         return decided
 
     async def _ask(self, decided: ev.Decided, question: Question) -> ev.Decided:
-        answer, mask = None, self._record.mask
+        answer, mask = None, self._log.mask
         if self.approver:
             async with self._asking:
                 shown = replace(question, target=mask(question.target), diff=question.diff and mask(question.diff))

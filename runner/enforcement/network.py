@@ -5,10 +5,10 @@ import ipaddress
 from collections import defaultdict
 
 from agent_box.policies import hosts
-from agent_box.runner.enforcement.approvals import Rulings
+from agent_box.runner.enforcement.approvals import Approvals
 from agent_box.runner.enforcement.approver import Question
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.sandbox.egress.proxy import Permit
 
 _MOST_REFUSALS = 50  # logged for one call; a program that tries host after host must not flood the log or the user
@@ -17,8 +17,8 @@ _MOST_REFUSALS = 50  # logged for one call; a program that tries host after host
 class NetworkJudge:
     """A yes holds for the session. A no holds for the call, so that a program's retries ask nothing."""
 
-    def __init__(self, record: Record, rulings: Rulings) -> None:
-        self._record, self._rulings = record, rulings
+    def __init__(self, log: SessionLog, approvals: Approvals) -> None:
+        self._log, self._approvals = log, approvals
         self.notes: list[str] = []  # for the model, with the next result
         self._granted: dict[str, Permit] = {}
         self._refused: dict[str, Permit] = {}
@@ -33,13 +33,13 @@ class NetworkJudge:
         name = hosts.pattern_for(host, port)
         async with self._deciding[name]:
             # Rules can tell port 80 from 443 though `name` doesn't, so a remembered answer never outranks one.
-            decision = self._rulings.policy.decide_host(host, port)
+            decision = self._approvals.policy.decide_host(host, port)
             key = f"{name} {decision.reason}"
             if known := self._granted.get(key) or self._refused.get(key):
                 return known
             if decision.verdict != "allow" and len(self._refused) >= _MOST_REFUSALS:
                 return Permit(False, "this call has asked for too many unlisted hosts")
-            decided = await self._rulings.settle(decision, Question("net", name))
+            decided = await self._approvals.settle(decision, Question("net", name))
             if not decided.allowed:
                 fix = (
                     ""
@@ -57,7 +57,7 @@ class NetworkJudge:
         name = hosts.pattern_for(host, port)
         if name not in self._reported and len(self._reported) < _MOST_REFUSALS:
             self._reported.add(name)
-            self._record.emit(ev.Decided(self._record.history.step, "net", name, "deny", reason))
+            self._log.emit(ev.Decided(self._log.history.step, "net", name, "deny", reason))
             self.notes.append(f"a connection to {name} was denied: {reason}")
 
 

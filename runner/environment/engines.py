@@ -8,7 +8,7 @@ from agent_box.runner.util.home import Home
 from agent_box.sandbox.engine import Engine, Volumes
 
 
-class Keeper(Protocol):
+class VolumeAdmin(Protocol):
     """The part of an engine that clearing up needs."""
 
     async def remove(self, session: str) -> None: ...
@@ -27,7 +27,7 @@ def open_engine(name: str | None, home: Home, config: UserConfig) -> Engine:
     return DockerEngine(home.folder)
 
 
-class Keepers:
+class AllEngines:
     """For `rm` and `prune`: every engine that may keep volumes for this home, and no other, since it may be down."""
 
     def __init__(self, home: Home) -> None:

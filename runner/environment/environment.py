@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from agent_box.runner.agent.prompt.facts import tell
-from agent_box.runner.environment import git, transfer
-from agent_box.runner.environment import known_images as proven
+from agent_box.runner.environment import git, known_images, transfer
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import Record
-from agent_box.runner.util.aio import beside, whole
+from agent_box.runner.log.session_log import SessionLog
+from agent_box.runner.util.aio import in_background, uninterrupted
 from agent_box.runner.workspace.gitseed import GitFiles
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.tree import Change, Tree, advance, differences, reverse
@@ -30,7 +29,7 @@ _REBUILT = (
 
 
 @dataclass(frozen=True)
-class BoxSpec:
+class EnvironmentSpec:
     image: ImageSpec = field(default_factory=ImageSpec)
     options: Options = field(default_factory=Options)
     guarded: Sequence[str] = ()
@@ -38,12 +37,12 @@ class BoxSpec:
     set_up: "SetUp | None" = None
 
 
-class Box:
+class Environment:
     container: Container
     judge: Judge  # who decides on connections; set before `fill`
 
-    def __init__(self, engine: Engine, record: Record, source: Source | None, spec: BoxSpec) -> None:
-        self._engine, self._record, self._source, self._spec = engine, record, source, spec
+    def __init__(self, engine: Engine, log: SessionLog, source: Source | None, spec: EnvironmentSpec) -> None:
+        self._engine, self._log, self._source, self._spec = engine, log, source, spec
         self.secrets = spec.secrets
         self.launched = self.filled = False
         self._egress: Egress | None = None
@@ -57,9 +56,9 @@ class Box:
     async def launch(self) -> None:
         """Starts a container. This needs no files, so it can go on while the host reads them."""
         await self.close()
-        session, options = self._record.history.session, replace(self._spec.options, read_only=False)
+        session, options = self._log.history.session, replace(self._spec.options, read_only=False)
         image = await self._engine.image(self._spec.image, self._progress)
-        proof = proven.marker(await self._engine.image_id(image), options.caps)
+        proof = known_images.marker(await self._engine.image_id(image), options.caps)
         if proof.exists():
             # Later, so that the engine gets its request before the caller's own work takes the processor.
             asyncio.get_running_loop().call_later(0.01, self._proven.set)
@@ -67,7 +66,7 @@ class Box:
         self.launched = True
         self._note_loss()
         if self.container.image == image:
-            proven.note(proof)
+            known_images.note(proof)
 
     async def start(self, opened: Awaitable[object]) -> None:
         """Starts a new session's sandbox, once `opened` has logged its files.
@@ -87,7 +86,7 @@ class Box:
             await opened
             logged.set()
             if not self._spec.set_up:
-                async with beside(self._proven.wait()) as proven_image:
+                async with in_background(self._proven.wait()) as proven_image:
                     either: list[asyncio.Future[Any]] = [starting, proven_image]
                     await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if starting.done() or self._spec.set_up:
@@ -112,26 +111,26 @@ class Box:
 
     async def fill(self, *, keep_changes: bool = False) -> None:
         """Makes the workspace what the log says. With `keep_changes`, `changes` reports what differs instead."""
-        record, set_up = self._record, self._spec.set_up
-        assert record.trees.git, "the workspace is opened first"
+        log, set_up = self._log, self._spec.set_up
+        assert log.trees.git, "the workspace is opened first"
         try:
             if set_up and self._needs_set_up():
-                await self._set_up(set_up, record.trees.git)
+                await self._set_up(set_up, log.trees.git)
             else:
-                await self._reconcile(record.trees.git, keep_changes)
+                await self._reconcile(log.trees.git, keep_changes)
             if self._spec.options.read_only:
                 await self._take_over(read_only=True)
             self._egress = Egress(self.container, self.judge)
             await self._egress.start()
         except GuestError as error:
             raise _cannot("be filled", error) from None
-        self.filled, self._made_from = True, (record.trees.git, record.trees.ignore_event)
-        record.emit(ev.SandboxStarted(self.container.image))
+        self.filled, self._made_from = True, (log.trees.git, log.trees.ignore_event)
+        log.emit(ev.SandboxStarted(self.container.image))
 
     def note_if_rebuilt(self) -> None:
         """Tells the model, between turns, if a container found its volumes gone."""
         if self.take_loss():
-            tell(self._record, _REBUILT)
+            tell(self._log, _REBUILT)
 
     def take_loss(self) -> bool:
         """Whether volumes were lost since this was last asked. The caller tells the model."""
@@ -140,7 +139,7 @@ class Box:
 
     async def catch_up(self, changes: Sequence[Change]) -> None:
         """Brings the sandbox in line with what was logged without it, such as the user's edits or an undo."""
-        trees = self._record.trees
+        trees = self._log.trees
         try:
             if not self.filled:
                 await self.fill()
@@ -162,7 +161,7 @@ class Box:
             raise SandboxError(
                 f"{death} That makes {self._deaths} times, so the run was given up; check the engine's memory and logs."
             )
-        self._record.emit(ev.Notice(f"{death} Starting another."))
+        self._log.emit(ev.Notice(f"{death} Starting another."))
         try:
             await self._start(read_only=False)
             self._note_loss()
@@ -175,7 +174,7 @@ class Box:
         if self.container.options.read_only:
             return
         try:
-            await transfer.receive(self.container, self._record.store, self._record.trees.current, report, scan=scan)
+            await transfer.receive(self.container, self._log.store, self._log.trees.current, report, scan=scan)
         except GuestError as error:
             raise _cannot("be read", error) from None
 
@@ -183,7 +182,7 @@ class Box:
         if not changes:
             return
         try:
-            await whole(self.container.put(transfer.changed_files(self._record.store, changes)))
+            await uninterrupted(self.container.put(transfer.changed_files(self._log.store, changes)))
         except GuestError as error:
             raise _cannot("be written", error) from None
 
@@ -198,9 +197,7 @@ class Box:
     async def _start(self, *, read_only: bool) -> None:
         await self.close()
         options = replace(self._spec.options, read_only=read_only)
-        self.container = await Container.start(
-            self._engine, self._record.history.session, self.container.image, options
-        )
+        self.container = await Container.start(self._engine, self._log.history.session, self.container.image, options)
 
     async def _take_over(self, *, read_only: bool) -> None:
         """Starts a container on volumes that were just filled. Were they gone, every file would seem deleted."""
@@ -209,10 +206,10 @@ class Box:
             raise self.container.abandon("its volumes were lost")
 
     def _note_loss(self) -> None:
-        self._lost |= bool(self.container.hello.empty and self._record.history.head)
+        self._lost |= bool(self.container.hello.empty and self._log.history.head)
 
     async def _reconcile(self, seed: ev.GitSet, keep_changes: bool) -> None:
-        hello, tree = self.container.hello, self._record.trees.current
+        hello, tree = self.container.hello, self._log.trees.current
         if hello.empty:
             return await self._put_all(tree, seed)
         await self.container.track(self._tracking(), tree)
@@ -222,9 +219,9 @@ class Box:
             await self._seed(seed)
 
     async def _put_all(self, tree: Tree, seed: ev.GitSet) -> None:
-        async with beside(git.gather(seed, self._source, self._record.store)) as history:
+        async with in_background(git.gather(seed, self._source, self._log.store)) as history:
             await self.container.track(self._tracking(), {})
-            await self.container.put(transfer.tree_files(self._record.store, tree))
+            await self.container.put(transfer.tree_files(self._log.store, tree))
             await self._seed(seed, await history)
 
     def _needs_set_up(self) -> bool:
@@ -233,26 +230,26 @@ class Box:
 
     async def _set_up(self, set_up: "SetUp", seed: ev.GitSet) -> None:
         """Set-up has secrets and the network, so it runs on new volumes, with none of the agent's unapplied work."""
-        record, replacing = self._record, not self.container.hello.empty
-        self._lost |= replacing and bool(record.history.step)
-        if replacing or record.history.head:
+        log, replacing = self._log, not self.container.hello.empty
+        self._lost |= replacing and bool(log.history.step)
+        if replacing or log.history.head:
             await self.close()
-            await self._engine.remove(record.history.session)
+            await self._engine.remove(log.history.session)
             await self._start(read_only=False)
-        await self._put_all(record.trees.shared, seed)
+        await self._put_all(log.trees.shared, seed)
         image = await self._engine.image_id(self.container.image)
-        changes, cached = await set_up.perform(self.container, record, image, record.trees.shared)
+        changes, cached = await set_up.perform(self.container, log, image, log.trees.shared)
         self._rebuild = False
-        if replacing or not record.trees.set_up:  # else the log has its products, as in a replay
-            record.emit(ev.FilesChanged(record.history.step, "setup", record.trees.untouched(changes)))
-        advance(tree := dict(record.trees.shared), changes)
+        if replacing or not log.trees.set_up:  # else the log has its products, as in a replay
+            log.emit(ev.FilesChanged(log.history.step, "setup", log.trees.untouched(changes)))
+        advance(tree := dict(log.trees.shared), changes)
         if not cached:
             await self._take_over(read_only=False)  # which ends whatever set-up left running, with its variables
             await self.container.track(self._tracking(), tree)
-        await self.place(differences(tree, record.trees.current))
+        await self.place(differences(tree, log.trees.current))
 
     async def _update(self, changes: Sequence[Change]) -> None:
-        trees = self._record.trees
+        trees = self._log.trees
         (seeded, rules), self._made_from = self._made_from, (trees.git, trees.ignore_event)
         if rules != trees.ignore_event:
             await self.container.track(self._tracking(), None)
@@ -267,22 +264,22 @@ class Box:
         await self._restore_head()
 
     async def _restore_head(self) -> None:
-        logged, actual = self._record.history.head, await self.container.head()
+        logged, actual = self._log.history.head, await self.container.head()
         if logged and logged.commit and (logged.branch, logged.commit) != (actual.branch, actual.commit):
             await git.move_head(self.container, logged)
 
     async def _seed(self, seed: ev.GitSet, made: GitFiles | None = None) -> None:
-        await git.seed(self.container, seed, made or await git.gather(seed, self._source, self._record.store))
+        await git.seed(self.container, seed, made or await git.gather(seed, self._source, self._log.store))
         head = await self.container.head()
-        self._record.emit(ev.HeadMoved("user", head.branch, head.commit))
+        self._log.emit(ev.HeadMoved("user", head.branch, head.commit))
 
     def _tracking(self) -> Tracking:
-        trees = self._record.trees
+        trees = self._log.trees
         ignore_case = bool(trees.ignore_event and trees.ignore_event.ignore_case)
         return Tracking(trees.ignore_rules(), ignore_case, self._spec.guarded, transfer.LIMITS)
 
     def _progress(self, line: str) -> None:
-        self._record.show(ev.Preparing(line))
+        self._log.show(ev.Preparing(line))
 
 
 def _cannot(what: str, error: GuestError) -> SandboxError:

@@ -7,7 +7,7 @@ import shlex
 from agent_box.runner.environment import transfer
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.file import to_json
-from agent_box.runner.util.aio import whole
+from agent_box.runner.util.aio import uninterrupted
 from agent_box.runner.workspace import gitseed
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
@@ -25,7 +25,9 @@ def fingerprint(git: ev.GitSet) -> str:
 
 
 async def gather(git: ev.GitSet, source: Source | None, store: Store) -> gitseed.GitFiles:
-    return await whole(asyncio.to_thread(gitseed.materialise, gitseed.GitSeed(**git.seed), source, store, git.files))
+    return await uninterrupted(
+        asyncio.to_thread(gitseed.materialise, gitseed.GitSeed(**git.seed), source, store, git.files)
+    )
 
 
 async def seed(container: Container, git: ev.GitSet, made: gitseed.GitFiles) -> None:

@@ -1,7 +1,7 @@
 """Gives every call a result after a turn was cut short, as providers demand. It only appends."""
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 
 NEVER_STARTED = "This call never started, because the turn was interrupted."
 OUTCOME_UNKNOWN = (
@@ -10,8 +10,8 @@ OUTCOME_UNKNOWN = (
 )
 
 
-def answer_open_calls(record: Record) -> None:
-    history = record.history
+def answer_open_calls(log: SessionLog) -> None:
+    history = log.history
     while history.unanswered:
         text = OUTCOME_UNKNOWN if history.running else NEVER_STARTED
-        record.emit(ev.CallFinished(history.step, history.unanswered[0].id, text, is_error=True, interrupted=True))
+        log.emit(ev.CallFinished(history.step, history.unanswered[0].id, text, is_error=True, interrupted=True))

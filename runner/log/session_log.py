@@ -8,14 +8,14 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.file import LogWriter, read_log
 from agent_box.runner.log.history import History
 from agent_box.runner.log.timeline import Timeline
-from agent_box.runner.log.totals import Tally
+from agent_box.runner.log.totals import Totals
 from agent_box.runner.log.trees import Trees
 from agent_box.runner.workspace.store import Store
 
 Subscriber = Callable[[ev.Event | ev.Live], None]
 
 
-class Record:
+class SessionLog:
     def __init__(self, log: Path, store: Store, past: Sequence[ev.Event] = ()) -> None:
         self.path, self.store = log, store
         self.subscribers: list[Subscriber] = []
@@ -23,7 +23,7 @@ class Record:
         self.rewrite: Callable[[ev.Event], ev.Event | None] | None = None  # lets a replay keep to its recording
         self.history = _history(past) if past else History()
         self.trees = Trees.of(store, past)
-        self.tally = Tally()
+        self.totals = Totals()
         self._log = LogWriter(log)
 
     @property
@@ -41,7 +41,7 @@ class Record:
             self.history = _history(list(read_log(self.path)))
         self.history.take(event)
         self.trees.take(event)
-        self.tally.take(event, self.history.guessed_tokens)
+        self.totals.take(event, self.history.guessed_tokens)
         self.show(event)
 
     def show(self, event: ev.Event | ev.Live) -> None:

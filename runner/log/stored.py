@@ -14,7 +14,7 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.file import parse_log
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
-from agent_box.runner.util.text import some
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.store import Store
 
 _LOCK_SECONDS = 0.5  # a listing holds the lock for a moment
@@ -39,7 +39,7 @@ def find(home: Home, name: str) -> str:
     ids = session_ids(home)
     matches = ids[:1] if name == "last" else [each for each in ids if name and each.startswith(name.lower())]
     if len(matches) > 1:
-        raise UsageError(f"{name!r} could be any of the sessions {some(matches)}; give more of the id.")
+        raise UsageError(f"{name!r} could be any of the sessions {name_list(matches)}; give more of the id.")
     if not matches:
         raise UsageError(f"There is no session {name!r} in {home.folder}; `agent-box sessions` lists them.")
     return matches[0]

@@ -7,7 +7,7 @@ from agent_box.runner.workspace.tree import Entry
 _STOPPED = 124  # as from timeout(1)
 
 
-class Tally:
+class Totals:
     def __init__(self) -> None:
         self.budget_tokens = 0  # with our own guess for each reply that came without a count
         self.steps = 0

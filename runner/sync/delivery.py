@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.file import TORN, LogWriter, parse_event, read_log, to_json
 from agent_box.runner.log.repair import answer_open_calls
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.stored import InUse, writing
 from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.util.errors import Conflict, UsageError
 from agent_box.runner.util.home import Home
-from agent_box.runner.util.text import some
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.apply import plan_apply
 from agent_box.runner.workspace.journal import commit_plan, recover
 from agent_box.runner.workspace.merge import give_way, merge_changes
@@ -22,35 +22,35 @@ from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Entry, Tree, advance, differences, reverse
 
 
-def apply(record: Record, source: Source, home: Home, denied: Callable[[str], bool]) -> None:
+def apply(log: SessionLog, source: Source, home: Home, denied: Callable[[str], bool]) -> None:
     """Merges the agent's changes into the working tree, whole or not at all."""
-    pending = record.trees.pending()
+    pending = log.trees.pending()
     if not pending:
         return
-    session = record.history.session
-    require_resolved(record)
-    plan = plan_apply(source, record.store, pending, denied=denied)
+    session = log.history.session
+    require_resolved(log)
+    plan = plan_apply(source, log.store, pending, denied=denied)
     if plan.conflicts:
         raise Conflict(
-            f"You and the agent changed the same lines of {some(plan.conflicts)}, so nothing was applied; "
+            f"You and the agent changed the same lines of {name_list(plan.conflicts)}, so nothing was applied; "
             f'let the agent merge them with: agent-box resume {session} "Resolve the conflicts."'
         )
-    _report_skipped(record, plan.skipped, "applied")
+    _report_skipped(log, plan.skipped, "applied")
     if delivered := tuple(change for change in pending if change.path not in plan.skipped):
-        _commit(record, source, home, ev.Applied(delivered, tuple(plan.writes)))
+        _commit(log, source, home, ev.Applied(delivered, tuple(plan.writes)))
 
 
-def require_resolved(record: Record) -> None:
-    if marked := record.trees.unresolved():
+def require_resolved(log: SessionLog) -> None:
+    if marked := log.trees.unresolved():
         raise Conflict(
-            f"The agent left conflict markers in {some(marked)}, so nothing was delivered; "
-            f'ask again with: agent-box resume {record.history.session} "Resolve the conflicts."'
+            f"The agent left conflict markers in {name_list(marked)}, so nothing was delivered; "
+            f'ask again with: agent-box resume {log.history.session} "Resolve the conflicts."'
         )
 
 
-def undo(record: Record, locate: Callable[[], Source], home: Home, to: int | None) -> ev.Undone:
+def undo(log: SessionLog, locate: Callable[[], Source], home: Home, to: int | None) -> ev.Undone:
     """Goes to the end of step `to`, or to before the last turn. A step that was undone can be gone back to."""
-    events = list(read_log(record.path))
+    events = list(read_log(log.path))
     timeline = Timeline(events)
     to = timeline.before_last_turn() if to is None else to
     if to is None:
@@ -58,23 +58,23 @@ def undo(record: Record, locate: Callable[[], Source], home: Home, to: int | Non
     if not 0 <= to <= timeline.last:
         raise UsageError(f"There is no step {to}; give --to a number from 0 to {timeline.last}.")
     taken_back, applied, made_again = timeline.way_to(to)
-    trees = record.trees
-    shared = _without_markers(_carry(record.store, _reversed(applied), trees.shared), events)
+    trees = log.trees
+    shared = _without_markers(_carry(log.store, _reversed(applied), trees.shared), events)
     advance(users := dict(trees.shared), shared)
     batches = [*_reversed(taken_back), *(event.changes for event in made_again)]
-    changes = _carry(record.store, batches, trees.current, users)
+    changes = _carry(log.store, batches, trees.current, users)
     if not shared:
-        answer_open_calls(record)  # not before: after a refusal, a resume can still find out what an open call did
-        record.emit(undone := ev.Undone(to, changes))
+        answer_open_calls(log)  # not before: after a refusal, a resume can still find out what an open call did
+        log.emit(undone := ev.Undone(to, changes))
         return undone
     source = locate()
-    plan = plan_apply(source, record.store, shared, restoring=True)
+    plan = plan_apply(source, log.store, shared, restoring=True)
     if plan.conflicts:
         raise _edited_since(plan.conflicts)
-    answer_open_calls(record)
-    _report_skipped(record, plan.skipped, "undone")
+    answer_open_calls(log)
+    _report_skipped(log, plan.skipped, "undone")
     undone = ev.Undone(to, changes, tuple(c for c in shared if c.path not in plan.skipped), tuple(plan.writes))
-    _commit(record, source, home, undone)
+    _commit(log, source, home, undone)
     return undone
 
 
@@ -92,10 +92,10 @@ def _finish(home: Home, session: str) -> list[str]:
     journal = home.journal(session)
     existed, note = journal.exists(), recover(journal)
     if note:
-        with home.log(session).open("rb") as log:
-            log.seek(note["log_size"])
+        with home.log(session).open("rb") as file:
+            file.seek(note["log_size"])
             logged = any(
-                line.endswith(b"\n") and not line.endswith(TORN) and note["type"].encode() in line[:40] for line in log
+                line.endswith(b"\n") and not line.endswith(TORN) and note["type"].encode() in line[:40] for line in file
             )
         if not logged:
             with contextlib.closing(LogWriter(home.log(session))) as writer:
@@ -106,14 +106,14 @@ def _finish(home: Home, session: str) -> list[str]:
     ] * existed
 
 
-def _commit(record: Record, source: Source, home: Home, event: ev.Applied | ev.Undone) -> None:
-    journal = home.journal(record.history.session)
-    note = {"event": to_json(event), "type": event.type, "log_size": record.size}
+def _commit(log: SessionLog, source: Source, home: Home, event: ev.Applied | ev.Undone) -> None:
+    journal = home.journal(log.history.session)
+    note = {"event": to_json(event), "type": event.type, "log_size": log.size}
     try:
-        commit_plan(source, record.store, event.writes, journal, note)
+        commit_plan(source, log.store, event.writes, journal, note)
     except UsageError as error:
         raise Conflict(str(error)) from None
-    record.emit(event)
+    log.emit(event)
     journal.unlink(missing_ok=True)
 
 
@@ -163,12 +163,12 @@ def _joined(batches: Iterable[Sequence[Change]]) -> list[list[Change]]:
 
 def _edited_since(paths: Sequence[str]) -> Conflict:
     return Conflict(
-        f"You have since changed the same lines of {some(paths)}, so nothing was undone; revert those first."
+        f"You have since changed the same lines of {name_list(paths)}, so nothing was undone; revert those first."
     )
 
 
-def _report_skipped(record: Record, skipped: dict[str, str], verb: str) -> None:
+def _report_skipped(log: SessionLog, skipped: dict[str, str], verb: str) -> None:
     for reason in sorted(set(skipped.values())):
-        record.emit(
-            ev.Notice(f"Not {verb} ({reason}): {some([path for path, why in skipped.items() if why == reason])}")
+        log.emit(
+            ev.Notice(f"Not {verb} ({reason}): {name_list([path for path, why in skipped.items() if why == reason])}")
         )

@@ -8,10 +8,10 @@ from functools import partial
 from agent_box.policies.policy import Policy
 from agent_box.runner.agent.prompt.facts import tell
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.trees import CONFLICT_LABELS
-from agent_box.runner.util.aio import beside, whole
-from agent_box.runner.util.text import some
+from agent_box.runner.util.aio import in_background, uninterrupted
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace import gitseed
 from agent_box.runner.workspace.merge import give_way, merge_changes
 from agent_box.runner.workspace.source import Snapshot, Source, snapshot
@@ -26,41 +26,41 @@ class Found:
     git: gitseed.GitSeed
 
 
-async def look(record: Record, source: Source, policy: Policy) -> Found:
+async def look(log: SessionLog, source: Source, policy: Policy) -> Found:
     """Reads the working tree into the store, and logs nothing."""
-    hides, keep, include = policy.hides_anything, record.trees.shared.keys(), policy.sandbox.include
-    reading = partial(
-        snapshot, source, record.store, keep=keep, hidden=policy.hides if hides else None, include=include
-    )
+    hides, keep, include = policy.hides_anything, log.trees.shared.keys(), policy.sandbox.include
+    reading = partial(snapshot, source, log.store, keep=keep, hidden=policy.hides if hides else None, include=include)
     describing = partial(gitseed.describe, source, synthetic=hides)  # history would give a hidden file away
-    async with beside(whole(asyncio.to_thread(describing))) as git:
-        return Found(await whole(asyncio.to_thread(reading)), await git)
+    async with in_background(uninterrupted(asyncio.to_thread(describing))) as git:
+        return Found(await uninterrupted(asyncio.to_thread(reading)), await git)
 
 
-def take_in(record: Record, found: Found, policy: Policy) -> list[Change]:
+def take_in(log: SessionLog, found: Found, policy: Policy) -> list[Change]:
     """Logs what was found. Returns how that changes the sandbox's files, if it has any yet."""
-    trees, files = record.trees, found.files
+    trees, files = log.trees, found.files
     changes: list[Change] = []
     if trees.opened:
-        changes = _merge_edits(record, files.tree, policy)
+        changes = _merge_edits(log, files.tree, policy)
     else:
-        record.emit(ev.WorkspaceOpened(record.store.put_tree(files.tree)))
+        log.emit(ev.WorkspaceOpened(log.store.put_tree(files.tree)))
         if files.unmatched_includes:
-            record.emit(ev.Notice(f"Nothing matches these in sandbox.include: {some(files.unmatched_includes)}"))
+            log.emit(ev.Notice(f"Nothing matches these in sandbox.include: {name_list(files.unmatched_includes)}"))
         if files.withheld:
-            record.emit(
-                ev.Notice(f"Kept out of the sandbox, as untracked files that look like secrets: {some(files.withheld)}")
+            log.emit(
+                ev.Notice(
+                    f"Kept out of the sandbox, as untracked files that look like secrets: {name_list(files.withheld)}"
+                )
             )
     if marked := trees.unresolved():
         advice = "The user's changes conflict with yours in these files; resolve the conflict markers there"
-        tell(record, f"{advice}: {some(marked, _NAMED_FILES)}")
-    rules = ev.IgnoreRulesSet(record.store.put(json.dumps(files.ignore, sort_keys=True).encode()), files.ignore_case)
+        tell(log, f"{advice}: {name_list(marked, _NAMED_FILES)}")
+    rules = ev.IgnoreRulesSet(log.store.put(json.dumps(files.ignore, sort_keys=True).encode()), files.ignore_case)
     if rules != trees.ignore_event:
-        record.emit(rules)
+        log.emit(rules)
     hidden = [rule.pattern for rule in policy.rules if (rule.kind, rule.verdict) == ("read", "deny")]
     git = ev.GitSet(asdict(found.git), tuple(sorted(hidden)))
-    if _replaces(git, trees.git, record.history.head):
-        record.emit(git)
+    if _replaces(git, trees.git, log.history.head):
+        log.emit(git)
     return changes
 
 
@@ -73,11 +73,11 @@ def _replaces(new: ev.GitSet, old: ev.GitSet | None, head: ev.HeadMoved | None) 
     return moved and not (head and head.who == "agent")
 
 
-def _merge_edits(record: Record, working_tree: Tree, policy: Policy) -> list[Change]:
-    trees = record.trees
+def _merge_edits(log: SessionLog, working_tree: Tree, policy: Policy) -> list[Change]:
+    trees = log.trees
     edits = differences(trees.shared, working_tree)
     result = dict(trees.deliverable(change.path for change in edits))
-    merged, conflicts = merge_changes(record.store, edits, result, CONFLICT_LABELS)
+    merged, conflicts = merge_changes(log.store, edits, result, CONFLICT_LABELS)
     advance(result, merged)
     marked = sorted(set(conflicts).intersection(change.path for change in merged if change.before))
     overruled = sorted(set(conflicts).difference(marked))
@@ -87,11 +87,11 @@ def _merge_edits(record: Record, working_tree: Tree, policy: Policy) -> list[Cha
         result = {path: entry for path, entry in result.items() if not policy.hides(path)}
     changes = differences(trees.current, result)
     if edits or changes:
-        record.emit(ev.FilesChanged(record.history.step, "user", tuple(changes), tuple(edits), tuple(marked)))
+        log.emit(ev.FilesChanged(log.history.step, "user", tuple(changes), tuple(edits), tuple(marked)))
     if news := _describe([change.path for change in changes if not policy.hides(change.path)], overruled):
-        tell(record, news)
+        tell(log, news)
     if overruled:
-        record.emit(ev.Notice(f"These could not be merged, so your version replaced the agent's: {some(overruled)}"))
+        log.emit(ev.Notice(f"These could not be merged, so your version replaced the agent's: {name_list(overruled)}"))
     return changes
 
 
@@ -100,4 +100,4 @@ def _describe(changed: list[str], overruled: list[str]) -> str:
         "The user has changed these files, so read them again before you edit them": changed,
         "Their version replaced yours of these files, which could not be merged": overruled,
     }
-    return "\n".join(f"{words}: {some(paths, _NAMED_FILES)}" for words, paths in sentences.items() if paths)
+    return "\n".join(f"{words}: {name_list(paths, _NAMED_FILES)}" for words, paths in sentences.items() if paths)

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Sequence
 
 from agent_box.runner.log.history import BYTES_PER_TOKEN
-from agent_box.runner.util.text import count
+from agent_box.runner.util.text import plural
 from agent_box.sandbox.answers import Output
 
 MAX_RESULT_BYTES = 32_000
@@ -61,7 +61,7 @@ def render(output: Output, notes: Sequence[str], budget: int, path: str | None) 
 def _preview(output: Output, room: int, path: str | None) -> str:
     if room < _MIN_BODY_BYTES:
         return f"[{output.size:,} bytes, in {path}]" if path else "[No room here; repeat this call alone.]"
-    size = f"{output.size:,} bytes" + (f" in {count(output.lines, 'line')}" if output.lines else "")
+    size = f"{output.size:,} bytes" + (f" in {plural(output.lines, 'line')}" if output.lines else "")
     where = f"All of it is in {path} (use read or grep)" if path else "The rest could not be saved"
     title, gap = f"[The output is {size}. {where}. Its start and end follow.]", "[...]"
     room -= len(title.encode()) + len(gap) + 3

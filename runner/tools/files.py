@@ -5,7 +5,7 @@ from typing import Annotated, Generic, Self, TypeVar
 from pydantic import AfterValidator, Field, model_validator
 
 from agent_box.runner.tools.definition import Arguments, Context, Outcome, Tool
-from agent_box.runner.util.text import count
+from agent_box.runner.util.text import plural
 from agent_box.sandbox.engine import WORKSPACE
 
 
@@ -73,7 +73,7 @@ class Write(PathTool[WriteArguments]):
         content = arguments.content.encode()
         written = await context.container.write(target, content)
         return Outcome(
-            f"{'Replaced' if written.existed else 'Created'} {relative(target)} ({count(len(content), 'byte')})."
+            f"{'Replaced' if written.existed else 'Created'} {relative(target)} ({plural(len(content), 'byte')})."
         )
 
 

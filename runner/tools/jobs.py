@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.tools.definition import Context
 from agent_box.sandbox.answers import Finished
 from agent_box.sandbox.engine import OUTPUTS
@@ -26,15 +26,15 @@ def output_path(number: int) -> str:
 
 
 class Jobs:
-    def __init__(self, record: Record) -> None:
-        self._record = record
+    def __init__(self, log: SessionLog) -> None:
+        self._log = log
         self._jobs: dict[int, Job] = {}
 
     async def start(self, command: str, context: Context) -> int:
         """Returns the job's number once it is running. Numbers are counted through the session, as replays need."""
         if sum(not job.task.done() for job in self._jobs.values()) >= MAX_RUNNING:
             raise GuestError(f"{MAX_RUNNING} jobs are running already; kill one first.")
-        number = self._record.history.jobs + 1
+        number = self._log.history.jobs + 1
         capture = replace(context.capture, path=output_path(number), eager=True)
         running: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         run = context.container.run(
@@ -43,7 +43,7 @@ class Jobs:
         task = asyncio.create_task(run)
         task.add_done_callback(lambda done: done.cancelled() or done.exception())  # told when the model asks
         self._jobs[number] = Job(task)
-        self._record.emit(ev.JobStarted(number))
+        self._log.emit(ev.JobStarted(number))
         either: list[asyncio.Future[Any]] = [running, task]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not running.done():
@@ -52,7 +52,7 @@ class Jobs:
 
     def find(self, number: int) -> Job | None:
         """None for a job of an earlier container. Raises `GuestError` for one that never was."""
-        last = self._record.history.jobs
+        last = self._log.history.jobs
         if not 1 <= number <= last:
             known = f"The jobs are 1 to {last}." if last else "Start one with bash and background=true."
             raise GuestError(f"There is no job {number}. {known}")

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from agent_box.runner.ui.rows import Hanging
 from agent_box.runner.util.safe_text import on_one_line, spelt_out
-from agent_box.runner.util.text import count, shorten, some
+from agent_box.runner.util.text import name_list, plural, shorten
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Entry
 
@@ -41,7 +41,7 @@ def show_changes(
         if change.after or not brief:
             yield from _numbered(rows, brief)
     if rest := [change.path for change in changes[len(shown) :]]:
-        yield Hanging("  ", Text(f"… and {count(len(rest), 'more file')}: {some(rest)}", "dim"))
+        yield Hanging("  ", Text(f"… and {plural(len(rest), 'more file')}: {name_list(rest)}", "dim"))
 
 
 def compare(before: list[str], after: list[str]) -> Iterator[Row]:
@@ -74,7 +74,7 @@ def _numbered(rows: list[Row], brief: bool) -> Iterator[RenderableType]:
             margin, Text(spelt_out(shorten(line, _BRIEF_CHARACTERS) if brief else line).expandtabs(4), _STYLES[sign])
         )
     if len(shown) < len(rows):
-        yield Text(f"    … {count(len(rows) - len(shown), 'more line')}", "dim")
+        yield Text(f"    … {plural(len(rows) - len(shown), 'more line')}", "dim")
 
 
 def _lines(store: Store, entry: Entry | None, mask: Callable[[str], str]) -> list[str] | None:

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.util.text import count, some
+from agent_box.runner.util.text import name_list, plural
 
 Lines = Iterable[tuple[str, str]]
 
@@ -32,9 +32,9 @@ def turn_ending(result: ev.Result, applied: Container[str]) -> Lines:
 
 def spending(result: ev.Result) -> str:
     if not (result.usage.input_tokens or result.usage.output_tokens or result.cost_usd):
-        return count(result.steps, "step")  # the model counted nothing
+        return plural(result.steps, "step")  # the model counted nothing
     tokens = f"{result.usage.input_tokens:,} tokens in, {result.usage.output_tokens:,} out"
-    return f"{count(result.steps, 'step')}, {tokens}" + (
+    return f"{plural(result.steps, 'step')}, {tokens}" + (
         "" if result.cost_usd is None else f", {dollars(result.cost_usd)}"
     )
 
@@ -47,13 +47,13 @@ def _outcome(result: ev.Result, applied: Container[str], next_step: str) -> Line
     delivered = [path for path in result.changed_files if path in applied]
     kept = [path for path in result.changed_files if path not in applied]
     if delivered:
-        yield f"Changed {count(len(delivered), 'file')}: {some(delivered, 10)}", "green"
+        yield f"Changed {plural(len(delivered), 'file')}: {name_list(delivered, 10)}", "green"
     if result.branch:
-        yield f"Committed to the branch {result.branch}: {some(kept, 10)}", "green"
+        yield f"Committed to the branch {result.branch}: {name_list(kept, 10)}", "green"
     elif kept:
-        yield f"Kept in the session, not applied: {some(kept, 10)}", "yellow"
+        yield f"Kept in the session, not applied: {name_list(kept, 10)}", "yellow"
         yield f"Next: {next_step}", ""
     if result.replayed and result.status == "completed":
         yield "No divergence from the recording.", "green"
     if result.denials:
-        yield f"Denied: {some([f'{each.tool}({each.target})' for each in result.denials])}", "red"
+        yield f"Denied: {name_list([f'{each.tool}({each.target})' for each in result.denials])}", "red"

@@ -5,7 +5,7 @@ from typing import TextIO
 from agent_box.runner.log import events as ev
 from agent_box.runner.ui.ending import run_ending
 from agent_box.runner.util.safe_text import emit, on_one_line
-from agent_box.runner.util.text import count, shorten, some
+from agent_box.runner.util.text import name_list, plural, shorten
 
 _RESULT_LINES = 4
 _WIDTH = 200
@@ -61,7 +61,7 @@ class PlainProgress:
 
     def _result(self, lines: list[str]) -> None:
         if len(lines) > _RESULT_LINES + 1:
-            lines = [f"… {count(len(lines) - _RESULT_LINES, 'more line')}", *lines[-_RESULT_LINES:]]
+            lines = [f"… {plural(len(lines) - _RESULT_LINES, 'more line')}", *lines[-_RESULT_LINES:]]
         for line in lines:
             self._row(f"  │ {line.expandtabs(4)}")
 
@@ -75,5 +75,5 @@ class PlainProgress:
 def describe_undo(undone: ev.Undone) -> str:
     where = f"the end of step {undone.to}" if undone.to else "the start"
     restored = [change.path for change in undone.writes]
-    tree = f"Restored in the working tree: {some(restored, 10)}" if restored else "The working tree is as it was."
-    return f"The session is back at {where}, with {count(len(undone.changes), 'file')} changed. {tree}"
+    tree = f"Restored in the working tree: {name_list(restored, 10)}" if restored else "The working tree is as it was."
+    return f"The session is back at {where}, with {plural(len(undone.changes), 'file')} changed. {tree}"

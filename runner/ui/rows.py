@@ -8,7 +8,7 @@ from rich.segment import Segment
 from rich.text import Text
 
 from agent_box.runner.util.safe_text import on_one_line, stripped
-from agent_box.runner.util.text import count
+from agent_box.runner.util.text import plural
 
 _WIDEST = 1000
 
@@ -35,7 +35,7 @@ def output_rows(text: str, most: int, *, counted: bool = True, style: str = "dim
     """The end of a program's output. Of a progress bar, which rewrites its line, only the last state is left."""
     lines = text.rstrip().split("\n") if text.strip() else []
     if len(lines) > most + counted:
-        lines = [*[f"… {count(len(lines) - most, 'more line')}"] * counted, *lines[-most:]]
+        lines = [*[f"… {plural(len(lines) - most, 'more line')}"] * counted, *lines[-most:]]
     latest = (stripped(line.rstrip("\r").rpartition("\r")[2])[:_WIDEST].expandtabs(4) for line in lines)
     return [one_row(("  │ ", "dim"), (line, style)) for line in latest]
 
@@ -45,7 +45,7 @@ def said(message: str, most: int = 12) -> RenderableType:
     lines = stripped(message).expandtabs(4).split("\n")
     text = Text("\n".join(line[:_WIDEST] for line in lines[:most]), "bold")
     if len(lines) > most:
-        text.append(f"\n… {count(len(lines) - most, 'more line')}", "not bold dim")
+        text.append(f"\n… {plural(len(lines) - most, 'more line')}", "not bold dim")
     return Hanging(Text("> ", "bold cyan"), text)
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.util.safe_text import on_one_line, stripped
-from agent_box.runner.util.text import count, shorten, some
+from agent_box.runner.util.text import name_list, plural, shorten
 from agent_box.runner.workspace.tree import Change
 
 _EDGE_LINES = 4  # kept at each end of a long result
@@ -110,14 +110,14 @@ class _Writer:
     def _result(self, text: str) -> Iterator[str]:
         lines = [*_block("    │ ", text)]
         if not self._full and len(lines) > 2 * _EDGE_LINES + 1:
-            left_out = count(len(lines) - 2 * _EDGE_LINES, "more line")
+            left_out = plural(len(lines) - 2 * _EDGE_LINES, "more line")
             lines[_EDGE_LINES:-_EDGE_LINES] = [f"    … {left_out} (--full shows them)"]
         return (line if self._full else shorten(line, _WIDTH) for line in lines)
 
     def _files(self, label: str, changes: Sequence[Change]) -> Iterator[str]:
         names = [c.path + (" (new)" if not c.before else "" if c.after else " (deleted)") for c in changes]
         if names:
-            yield on_one_line(f"  {label}: {some(names, len(names) if self._full else _FILES)}")
+            yield on_one_line(f"  {label}: {name_list(names, len(names) if self._full else _FILES)}")
 
     def _row(self, text: str) -> str:
         return on_one_line(text if self._full else shorten(text, _WIDTH))

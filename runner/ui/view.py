@@ -12,7 +12,7 @@ from rich.text import Text
 
 from agent_box.runner.enforcement.approver import Answer, Approver, Question
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.types import ReasoningChunk, TextChunk
 from agent_box.runner.ui.activity import Activity
 from agent_box.runner.ui.changes import show_changes
@@ -21,7 +21,7 @@ from agent_box.runner.ui.markdown import MarkdownStream
 from agent_box.runner.ui.rows import Hanging, one_row, output_rows, status_line
 from agent_box.runner.ui.screen import Screen
 from agent_box.runner.util.safe_text import on_one_line, stripped
-from agent_box.runner.util.text import count, shorten, some
+from agent_box.runner.util.text import name_list, plural, shorten
 from agent_box.runner.workspace.tree import Change
 
 _FRAME_SECONDS = 0.08
@@ -35,7 +35,7 @@ class View:
     def __init__(self, screen: Screen, approver: Approver | None = None) -> None:
         self.screen, self._approver = screen, approver
         self.applied: set[str] = set()  # in the latest turn
-        self._record: Record | None = None  # while at work
+        self._log: SessionLog | None = None  # while at work
         self._status: Callable[[], Sequence[str]] = tuple
         self._activity = Activity()
         self._words: MarkdownStream | None = None
@@ -48,7 +48,7 @@ class View:
     def __call__(self, event: ev.Event | ev.Live) -> None:
         self._activity.take(event)
         self._take(event)
-        if not self._record:
+        if not self._log:
             self.screen.draw()
         elif isinstance(event, ev.CallStarted | ev.CallFinished | ev.TurnFinished):
             self._draw()
@@ -62,8 +62,8 @@ class View:
             return await self._approver.approve(question)
 
     @contextlib.contextmanager
-    def working(self, record: Record, status: Callable[[], Sequence[str]]) -> Iterator[None]:
-        self._record, self._status, self._activity = record, status, Activity()
+    def working(self, log: SessionLog, status: Callable[[], Sequence[str]]) -> Iterator[None]:
+        self._log, self._status, self._activity = log, status, Activity()
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTSTP, self._suspend)
         animation = loop.create_task(self._animate())
@@ -73,7 +73,7 @@ class View:
             animation.cancel()
             loop.remove_signal_handler(signal.SIGTSTP)
             self._end_words()
-            self._record = None
+            self._log = None
             self.screen.draw()
 
     def summary(self, result: ev.Result) -> None:
@@ -129,7 +129,7 @@ class View:
                 if not self._tool:
                     self._add_changes()
             case ev.FilesChanged(who="user") if event.shared:
-                self.screen.add(Text(f"Took in your edits: {some([each.path for each in event.shared])}", "dim"))
+                self.screen.add(Text(f"Took in your edits: {name_list([each.path for each in event.shared])}", "dim"))
             case ev.Applied():
                 self.applied.update(change.path for change in event.changes)
 
@@ -147,7 +147,7 @@ class View:
 
     def _finish(self, text: str, failed: bool) -> None:
         if self._tool == "read" and not failed:
-            self.screen.add(*output_rows(count(len(re.findall(r"(?m)^ *\d+\t", text)), "line"), 1))
+            self.screen.add(*output_rows(plural(len(re.findall(r"(?m)^ *\d+\t", text)), "line"), 1))
         elif self._tool in ("edit", "write") and self._changes and not failed:
             pass  # the diff says it all
         elif self._tool or not self._denied:
@@ -160,8 +160,8 @@ class View:
         self._previewed.clear()
 
     def _add_changes(self) -> None:
-        if record := self._record:
-            self.screen.add(*show_changes(record.store, self._changes, record.mask, brief=True))
+        if log := self._log:
+            self.screen.add(*show_changes(log.store, self._changes, log.mask, brief=True))
         self._changes = []
 
     def _add_words(self, text: str, *, reasoning: bool) -> None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def whole(work: Awaitable[T]) -> T:
+async def uninterrupted(work: Awaitable[T]) -> T:
     """Finishes short work that must not stop half-way; a cancellation takes effect just after it."""
     task = asyncio.ensure_future(work)
     try:
@@ -20,7 +20,7 @@ async def whole(work: Awaitable[T]) -> T:
 
 
 @contextlib.asynccontextmanager
-async def beside(work: Awaitable[T]) -> AsyncIterator[asyncio.Future[T]]:
+async def in_background(work: Awaitable[T]) -> AsyncIterator[asyncio.Future[T]]:
     """Runs `work` while the block does. If the block leaves without its result, it is cancelled and waited for."""
     task = asyncio.ensure_future(work)
     try:

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from itertools import islice
 
 
-def some(names: Collection[str], most: int = 5) -> str:
+def name_list(names: Collection[str], most: int = 5) -> str:
     """`a, b, c and 4 more`, on one line whatever the names hold."""
     shown = ", ".join(shorten(name if name.isprintable() else repr(name), 200) for name in islice(names, most))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
-def count(number: int, noun: str) -> str:
+def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 

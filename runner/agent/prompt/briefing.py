@@ -13,9 +13,9 @@ from agent_box.runner.agent.prompt.skills import skills
 from agent_box.runner.agent.prompt.system import system_prompt
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.history import BYTES_PER_TOKEN, NESTED
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.types import ModelInfo, ToolSpec
-from agent_box.runner.util.text import some
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.paths import parents
 from agent_box.sandbox.engine import WORKSPACE
 
@@ -27,59 +27,59 @@ _CHANGED = "The repository's instructions have changed"
 
 
 class Briefing:
-    def __init__(self, record: Record, sections: Sequence[Section]) -> None:
-        self._record, self._sections = record, sections
+    def __init__(self, log: SessionLog, sections: Sequence[Section]) -> None:
+        self._log, self._sections = log, sections
         self._room, self._warned = 0, False
 
     def set_header(self, model: ModelInfo, tools: tuple[ToolSpec, ...]) -> ev.HeaderSet:
-        record, old = self._record, self._record.history.header
+        log, old = self._log, self._log.history.header
         first = old.instructions if old else self._instructions(model)  # a change is told as a fact
-        system = record.mask(system_prompt(self._sections, [tool.name for tool in tools], first))
+        system = log.mask(system_prompt(self._sections, [tool.name for tool in tools], first))
         header = ev.HeaderSet(model.provider, model.name, system, tools, dict(model.settings), first)
         if header != old:
-            record.emit(header)
-            if (tokens := record.history.header_bytes // BYTES_PER_TOKEN) > model.context_window * 0.6:
+            log.emit(header)
+            if (tokens := log.history.header_bytes // BYTES_PER_TOKEN) > model.context_window * 0.6:
                 size = f"about {tokens:,} of the window's {model.context_window:,} tokens"
-                record.emit(ev.Notice(f"The system prompt and tools alone take {size}; check --context-window."))
+                log.emit(ev.Notice(f"The system prompt and tools alone take {size}; check --context-window."))
         return header
 
     def start_turn(self, model: ModelInfo, tools: tuple[ToolSpec, ...], mode: Mode, branch: str | None) -> None:
-        record, header, instructions = self._record, self.set_header(model, tools), self._instructions(model)
+        log, header, instructions = self._log, self.set_header(model, tools), self._instructions(model)
         first, system = header.instructions, header.system
         facts = {"Date": _today(), "Mode": MODES[mode]}
-        if branch or _BRANCH in record.history.facts:
+        if branch or _BRANCH in log.history.facts:
             facts[_BRANCH] = branch or "none"
-        if first in system and (instructions != first or _CHANGED in record.history.facts):
+        if first in system and (instructions != first or _CHANGED in log.history.facts):
             facts[_CHANGED] = instructions or "there are none now"
-        state_facts(record, facts)
+        state_facts(log, facts)
 
     def before_step(self) -> None:
-        state_facts(self._record, {"Date": _today()})
+        state_facts(self._log, {"Date": _today()})
         self._bring_nested_instructions()
 
     def _bring_nested_instructions(self) -> None:
         """Those of each folder that the last step worked in, unless the history already holds them."""
-        record, history = self._record, self._record.history
-        paths = [change.path for change in record.trees.step_changes]
+        log, history = self._log, self._log.history
+        paths = [change.path for change in log.trees.step_changes]
         paths += [path for call in history.step_calls for path in _paths_in(call)]
         room = self._room // 2
         for folder in sorted({folder for path in paths for folder in (*parents(path), path)} - {"", "."}):
             if NESTED + folder in history.facts or room <= 0 or not folder.isprintable():
                 continue
-            if text := repo_instructions(record.store, record.trees.current, room, folder):
-                tell(record, text, {NESTED + folder: "read them again before you work there"})
+            if text := repo_instructions(log.store, log.trees.current, room, folder):
+                tell(log, text, {NESTED + folder: "read them again before you work there"})
                 room -= len(text.encode())
 
     def _instructions(self, model: ModelInfo) -> str:
-        record, self._room = self._record, model.context_window * BYTES_PER_TOKEN // 8
-        listing, faulty = skills(record.store, record.trees.current, min(self._room // 2, MAX_BYTES))
+        log, self._room = self._log, model.context_window * BYTES_PER_TOKEN // 8
+        listing, faulty = skills(log.store, log.trees.current, min(self._room // 2, MAX_BYTES))
         if faulty and not self._warned:
             self._warned = True
-            record.emit(
-                ev.Notice(f"Not offered as skills, for lack of a `description` between --- lines: {some(faulty)}")
+            log.emit(
+                ev.Notice(f"Not offered as skills, for lack of a `description` between --- lines: {name_list(faulty)}")
             )
-        parts = (repo_instructions(record.store, record.trees.current, self._room), listing)
-        return record.mask("\n\n".join(filter(None, parts)))
+        parts = (repo_instructions(log.store, log.trees.current, self._room), listing)
+        return log.mask("\n\n".join(filter(None, parts)))
 
 
 def _paths_in(call: ev.CallStarted) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from agent_box.policies.decision import Mode
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 
 MODES: dict[Mode, str] = {
     "read-only": "read-only: the workspace can't be changed, so investigate and report",
@@ -14,13 +14,13 @@ MODES: dict[Mode, str] = {
 }
 
 
-def tell(record: Record, text: str, facts: Mapping[str, str] | None = None) -> None:
-    record.emit(ev.MessageAdded(in_context(text), "context", dict(facts or {})))
+def tell(log: SessionLog, text: str, facts: Mapping[str, str] | None = None) -> None:
+    log.emit(ev.MessageAdded(in_context(text), "context", dict(facts or {})))
 
 
-def state_facts(record: Record, facts: Mapping[str, str]) -> None:
-    if new := {name: value for name, value in facts.items() if record.history.facts.get(name) != value}:
-        tell(record, listing(new), new)
+def state_facts(log: SessionLog, facts: Mapping[str, str]) -> None:
+    if new := {name: value for name, value in facts.items() if log.history.facts.get(name) != value}:
+        tell(log, listing(new), new)
 
 
 def listing(facts: Mapping[str, str]) -> str:

@@ -13,7 +13,7 @@ from agent_box.runner.archive.bundle.order import Order
 from agent_box.runner.archive.bundle.values import within
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.trees import Trees
-from agent_box.runner.util.text import some
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.paths import MAX_PATH_BYTES, is_safe, parents
 from agent_box.runner.workspace.store import Store
@@ -63,21 +63,21 @@ class Checker:
     def _blob(self, digest: str, what: str, most: int = MAX_BYTES) -> int:
         if digest not in self._blobs:
             if not DIGEST.fullmatch(digest):
-                raise Damage(f"{some([what])} has a malformed digest")
+                raise Damage(f"{name_list([what])} has a malformed digest")
             self._blobs[digest] = self._fetch(digest, what)
         if self._blobs[digest] > most:
-            raise Damage(f"{some([what])} is larger than {most:,} bytes")
+            raise Damage(f"{name_list([what])} is larger than {most:,} bytes")
         return self._blobs[digest]
 
     def _file(self, path: str, *entries: Entry | None) -> None:
         if not is_safe(path):
-            raise Damage(f"the path {some([repr(path)])} is not one inside a workspace")
+            raise Damage(f"the path {name_list([repr(path)])} is not one inside a workspace")
         self._on_path(path)
         for kind, digest, size in filter(None, entries):
             if self._blob(digest, path, MAX_PATH_BYTES if kind == "link" else limits.MAX_FILE_BYTES) != size:
-                raise Damage(f"{some([path])} is not of the size that is stated")
+                raise Damage(f"{name_list([path])} is not of the size that is stated")
             if kind == "link" and (not size or b"\0" in self._store.get(digest)):
-                raise Damage(f"the link {some([path])} has no possible target")
+                raise Damage(f"the link {name_list([path])} has no possible target")
 
     def _tree(self, digest: str) -> list[str]:
         self._blob(digest, "the list of files", MAX_TREE_BYTES)
@@ -122,6 +122,6 @@ class Checker:
                 self._folders.subtract(parents(path))
         for path in added:
             if self._folders[path] or any(parent in current for parent in parents(path)):
-                raise Damage(f"{some([path])} would make a file and a folder share a name")
+                raise Damage(f"{name_list([path])} would make a file and a folder share a name")
         if len(current) > limits.MAX_FILES or self._bytes > limits.MAX_WORKSPACE_BYTES:
             raise Damage("its checkpoint is larger than a workspace may be")

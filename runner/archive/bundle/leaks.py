@@ -9,9 +9,9 @@ from agent_box.runner.archive.bundle.values import within
 from agent_box.runner.config.policy import user_config
 from agent_box.runner.log import events as ev
 from agent_box.runner.model.registry import key_variables
-from agent_box.runner.util import masking as variables
+from agent_box.runner.util import masking
 from agent_box.runner.util.errors import UsageError
-from agent_box.runner.util.text import some
+from agent_box.runner.util.text import name_list
 
 
 class Leaks:
@@ -23,11 +23,11 @@ class Leaks:
         layers = [layer for run in runs for layer in run]
         names = {name for each in layers for key in ("pass_env", "setup_env") for name in each.sandbox.get(key, ())}
         secrets = {name: environ.get(name, "").strip() for name in sorted(names)}
-        secrets |= variables.model_keys(environ, key_variables(user_config().models))
+        secrets |= masking.model_keys(environ, key_variables(user_config().models))
         self._names = {
             _bytes(form): name
             for name, value in secrets.items()
-            if len(value) >= variables.MIN_MASKED
+            if len(value) >= masking.MIN_MASKED
             for form in _spellings(value)
         }
         self._overlap = max(map(len, self._names), default=0)
@@ -36,7 +36,7 @@ class Leaks:
     def check_path(self, path: str, place: str) -> None:
         if self.hides_anything and self._policy.hides(path):
             raise UsageError(
-                f"{place} holds {some([path])}, which the session's policy now hides, so nothing was exported; "
+                f"{place} holds {name_list([path])}, which the session's policy now hides, so nothing was exported; "
                 "run the task again under that policy, and export the new session."
             )
 

@@ -19,7 +19,7 @@ from agent_box.runner.archive.bundle.seeds import self_contained
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.file import TORN, parse_event
 from agent_box.runner.util.errors import UsageError
-from agent_box.runner.util.text import some
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.store import CHUNK_BYTES, Store
 
 # OSError is here because a damaged offset makes a seek fail.
@@ -122,7 +122,7 @@ class _Archive:
 
     def refuse_unread(self) -> None:
         if self._unread:
-            raise self.damaged(some(self._unread), "the log does not name that member")
+            raise self.damaged(name_list(self._unread), "the log does not name that member")
 
     def damaged(self, place: str, problem: str) -> UsageError:
         return UsageError(f"{self.name} is damaged at {place} ({problem}); get another copy, or export it again.")

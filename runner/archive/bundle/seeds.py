@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from agent_box.runner.archive.bundle.layout import Damage
 from agent_box.runner.archive.bundle.values import within
 from agent_box.runner.log import events as ev
-from agent_box.runner.util.text import some
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.gitseed import GitSeed, materialise
 from agent_box.runner.workspace.store import Store
 
@@ -24,7 +24,7 @@ _NOT_TEXT = re.compile(r"[\ud800-\udfff]")
 
 def checked_seed(git: ev.GitSet) -> GitSeed:
     if unknown := git.seed.keys() - {each.name for each in fields(GitSeed)}:
-        raise Damage(f"the git seed has the unknown field {some(sorted(unknown))}")
+        raise Damage(f"the git seed has the unknown field {name_list(sorted(unknown))}")
     try:
         seed = TypeAdapter(GitSeed).validate_python(git.seed)
     except ValidationError:
@@ -51,6 +51,6 @@ def self_contained(git: ev.GitSet, store: Store) -> ev.GitSet:
 
 def _check_files(git: ev.GitSet, seed: GitSeed) -> None:
     if stray := [path for path in git.files if path not in (*_NEEDED, *_FROM_SEED) and not OBJECT_FILE.fullmatch(path)]:
-        raise Damage(f"{some(stray)} is no part of a git history")
+        raise Damage(f"{name_list(stray)} is no part of a git history")
     if git.files and not (seed.head and git.files.keys() >= set(_NEEDED) and len(git.files) <= _MAX_FILES):
         raise Damage("its git files are not one whole history")

@@ -21,7 +21,7 @@ from agent_box.runner.log.file import to_json
 from agent_box.runner.log.stored import Stored
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
-from agent_box.runner.util.text import some
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 
@@ -84,14 +84,14 @@ class _Export:
 
     def _write_blob(self, digest: str, what: str) -> int:
         hashed, size = hashlib.sha256(), 0
-        place = f"{self._place}, in {some([what])},"
+        place = f"{self._place}, in {name_list([what])},"
         opened = self._archive.open(layout.BLOBS + digest, "w", force_zip64=what.endswith(".pack"))
         with opened as member, contextlib.suppress(FileNotFoundError):
             for chunk in self._leaks.checked(self._store.chunks(digest), place):
                 hashed.update(chunk)
                 size += member.write(chunk)
         if hashed.hexdigest() != digest:
-            raise layout.Damage(f"the content of {some([what])} is missing from {self._store.folder}, or altered")
+            raise layout.Damage(f"the content of {name_list([what])} is missing from {self._store.folder}, or altered")
         return size
 
     @contextlib.contextmanager

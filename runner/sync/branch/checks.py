@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.log.trees import agents_changes
 from agent_box.runner.sync.branch.repo import Repo
@@ -26,9 +26,9 @@ Overlay = dict[str, Entry | None]  # How a commit's files differ from HEAD's
 
 
 class Checks:
-    def __init__(self, repo: Repo, record: Record, policy: Policy, events: Sequence[ev.Event]) -> None:
-        self._repo, self._store, self._policy, trees = repo, record.store, policy, record.trees
-        changes = agents_changes(record.store, events)
+    def __init__(self, repo: Repo, log: SessionLog, policy: Policy, events: Sequence[ev.Event]) -> None:
+        self._repo, self._store, self._policy, trees = repo, log.store, policy, log.trees
+        changes = agents_changes(log.store, events)
         self._final = {change.path: change.after for change in changes}
         self._base = dict(trees.current)  # The sandbox's files, but for the agent's work
         advance(self._base, reverse(changes))

@@ -11,14 +11,14 @@ from typing import TypeVar
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.file import read_log
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.sync.branch.checks import Checks, Overlay
-from agent_box.runner.sync.branch.guest_commits import MAX_COMMITS, Claims, Label, Unreadable
+from agent_box.runner.sync.branch.guest_commits import MAX_COMMITS, GuestCommits, Label, Unreadable
 from agent_box.runner.sync.branch.repo import Repo
-from agent_box.runner.util.aio import whole
+from agent_box.runner.util.aio import uninterrupted
 from agent_box.runner.util.errors import Conflict, UsageError
-from agent_box.runner.util.text import shorten, some
+from agent_box.runner.util.text import name_list, shorten
 from agent_box.runner.workspace.apply import UNSAFE
 from agent_box.runner.workspace.git import GitError, git, git_text
 from agent_box.runner.workspace.source import Source
@@ -44,46 +44,46 @@ def check_branch(source: Source, name: str, previous: str | None) -> None:
         raise UsageError(f"{obstacle}; give --branch another name.")
 
 
-async def agents_commits(container: Container, record: Record) -> int:
+async def agents_commits(container: Container, log: SessionLog) -> int:
     """By the sandbox's own word, so only fit for a notice."""
-    head = record.history.head
+    head = log.history.head
     try:
-        return await Claims(container, record).count() if head and head.who == "agent" else 0
+        return await GuestCommits(container, log).count() if head and head.who == "agent" else 0
     except _UNREAD:
         return 0
 
 
 async def to_branch(
-    container: Container, record: Record, source: Source, policy: Policy, name: str, previous: str | None
+    container: Container, log: SessionLog, source: Source, policy: Policy, name: str, previous: str | None
 ) -> str | None:
     """Returns the branch's commit. With nothing to commit, no branch is made, and an earlier one goes back to HEAD."""
-    events = list(read_log(record.path))
-    with tempfile.TemporaryDirectory(dir=record.store.folder / "tmp") as scratch:
-        repo = await _aside(lambda: Repo(source, record.store, Path(scratch)))
-        checks = await _aside(lambda: Checks(repo, record, policy, events))
+    events = list(read_log(log.path))
+    with tempfile.TemporaryDirectory(dir=log.store.folder / "tmp") as scratch:
+        repo = await _aside(lambda: Repo(source, log.store, Path(scratch)))
+        checks = await _aside(lambda: Checks(repo, log, policy, events))
         tip = await _aside(checks.tip)
         try:
-            steps = await _own_steps(container, record, repo, checks) if tip else []
+            steps = await _own_steps(container, log, repo, checks) if tip else []
         except _UNREAD as error:
             why = error if isinstance(error, Unreadable) else "the sandbox did not answer"
-            record.emit(ev.Notice(f"The agent's commits arrive as one, because {why}."))
+            log.emit(ev.Notice(f"The agent's commits arrive as one, because {why}."))
             steps = []
-        rest = (repo.label(_message(record, events)), tip, False)
+        rest = (repo.label(_message(log, events)), tip, False)
         commit = await _aside(lambda: _write(repo, [*steps, rest], previous))
     moved = await _aside(lambda: _move(source, name, previous, commit, made=commit != repo.head))
-    _report(record, checks.skipped | dict.fromkeys(repo.refused, UNSAFE), checks.entangled)
+    _report(log, checks.skipped | dict.fromkeys(repo.refused, UNSAFE), checks.entangled)
     return moved
 
 
 async def _aside(work: Callable[[], T]) -> T:
-    return await whole(asyncio.to_thread(work))
+    return await uninterrupted(asyncio.to_thread(work))
 
 
-async def _own_steps(container: Container, record: Record, repo: Repo, checks: Checks) -> list[_Step]:
-    claims = Claims(container, record)
+async def _own_steps(container: Container, log: SessionLog, repo: Repo, checks: Checks) -> list[_Step]:
+    claims = GuestCommits(container, log)
     if not (commits := await claims.commits()):
         return []
-    start = str(record.trees.git.seed.get("head")) if record.trees.git else ""
+    start = str(log.trees.git.seed.get("head")) if log.trees.git else ""
     merged = repo.labels_since(start if re.fullmatch("[0-9a-f]+", start) else None, 10 * MAX_COMMITS)
     commits = [commit for commit in commits if commit.label not in merged]
     admitted = await _aside(lambda: checks.admitted({path for commit in commits for path in commit.files}))
@@ -94,7 +94,7 @@ async def _own_steps(container: Container, record: Record, repo: Repo, checks: C
             for path, file in commit.files.items()
             if path in admitted
         }
-        overlay = await whole(asyncio.to_thread(checks.step, steps[-1][1] if steps else {}, files))
+        overlay = await uninterrupted(asyncio.to_thread(checks.step, steps[-1][1] if steps else {}, files))
         steps.append((commit.label, overlay, not commit.files))
     return steps
 
@@ -166,17 +166,17 @@ def _is_branch_name(top: Path, name: str) -> bool:
     return git(top, "check-ref-format", f"refs/heads/{name}", ok=(0, 1)).returncode == 0
 
 
-def _message(record: Record, events: Sequence[ev.Event]) -> str:
+def _message(log: SessionLog, events: Sequence[ev.Event]) -> str:
     prompts = (e.text for e in Timeline(events).live() if isinstance(e, ev.MessageAdded) and e.source == "user")
     words = "".join(c if c.isprintable() else " " for c in next(prompts, "").strip().partition("\n")[0][:500]).split()
     subject = shorten(" ".join(words), 72) or "Changes by the agent"
-    return f"{subject}\n\nAgent-Box-Session: {record.history.session}\n"
+    return f"{subject}\n\nAgent-Box-Session: {log.history.session}\n"
 
 
-def _report(record: Record, skipped: dict[str, str], entangled: set[str]) -> None:
+def _report(log: SessionLog, skipped: dict[str, str], entangled: set[str]) -> None:
     for reason in sorted(set(skipped.values())):
         paths = sorted(path for path, why in skipped.items() if why == reason)
-        record.emit(ev.Notice(f"Not committed ({reason}): {some(paths)}"))
+        log.emit(ev.Notice(f"Not committed ({reason}): {name_list(paths)}"))
     if entangled:
         text = "Committed whole, since the agent's change can't be separated from other changes to the file"
-        record.emit(ev.Notice(f"{text}: {some(sorted(entangled))}"))
+        log.emit(ev.Notice(f"{text}: {name_list(sorted(entangled))}"))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from agent_box.runner.environment.git import PRELUDE
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.file import read_log
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.git import shell_word
 from agent_box.runner.workspace.tree import Entry, Kind
@@ -41,16 +41,16 @@ class Label:
 
 
 @dataclass(frozen=True)
-class Claim:
+class GuestCommit:
     label: Label
     files: dict[str, tuple[Kind, str] | None]  # Kind and object, where it differs from its first parent
 
 
-class Claims:
-    def __init__(self, container: Container, record: Record) -> None:
-        self._container, self._record = container, record
+class GuestCommits:
+    def __init__(self, container: Container, log: SessionLog) -> None:
+        self._container, self._log = container, log
         self._allowance = limits.MAX_WORKSPACE_BYTES
-        moves = [event for event in read_log(record.path) if isinstance(event, ev.HeadMoved)]
+        moves = [event for event in read_log(log.path) if isinstance(event, ev.HeadMoved)]
         start = next((move.commit for move in reversed(moves) if move.who == "user"), "")
         self.moved = bool(re.fullmatch(_ID, start) and moves[-1].commit != start)
         # The other side of the user's unfinished merge is not the agent's work.
@@ -62,7 +62,7 @@ class Claims:
             raise Unreadable("git gave no count of them")
         return int(said)
 
-    async def commits(self) -> list[Claim]:
+    async def commits(self) -> list[GuestCommit]:
         """Parents first."""
         if not (count := await self.count()):
             return []
@@ -72,7 +72,7 @@ class Claims:
         fields = (await self._text(f"git log {options} {self._range}")).split("\0")[:-1]
         if len(fields) != 5 * count:
             raise Unreadable("git's list of them was malformed")
-        claims = {fields[at]: Claim(self._label(*fields[at + 1 : at + 5]), {}) for at in range(0, len(fields), 5)}
+        claims = {fields[at]: GuestCommit(self._label(*fields[at + 1 : at + 5]), {}) for at in range(0, len(fields), 5)}
         pairs = f'git rev-list --parents {self._range} | while read -r own first _; do echo "$own" $first; done'
         _add_files(claims, await self._text(f"{pairs} | git diff-tree --stdin -r -z --root --no-renames --no-abbrev"))
         return list(claims.values())
@@ -80,7 +80,7 @@ class Claims:
     async def content(self, path: str, kind: Kind, name: str) -> Entry:
         """Fetches a file as a checkout would write it. The host does the hashing."""
         how = "blob" if kind == "link" else f"--filters --path={shell_word(path)}"
-        writer = self._record.store.writer()
+        writer = self._log.store.writer()
         try:
             await self._fetch(f"git cat-file {how} {name}", min(limits.MAX_FILE_BYTES, self._allowance), writer.write)
             entry = Entry(kind, *writer.finish())
@@ -91,7 +91,7 @@ class Claims:
 
     def _label(self, name: str, email: str, date: str, message: str) -> Label:
         name, email, message = (
-            _CONTROL.sub("", self._record.mask(os.fsencode(text).decode(errors="replace")))
+            _CONTROL.sub("", self._log.mask(os.fsencode(text).decode(errors="replace")))
             for text in (name, email, message)
         )
         date = date if re.fullmatch(r"[0-9]{1,10} [+-](0[0-9]|1[0-4])[0-5][0-9]", date) else ""
@@ -120,7 +120,7 @@ class Claims:
         raise Unreadable("they are past the size limits")
 
 
-def _add_files(claims: dict[str, Claim], listing: str) -> None:
+def _add_files(claims: dict[str, GuestCommit], listing: str) -> None:
     claim, words = None, iter(listing.split("\0")[:-1])
     for word in words:
         if word in claims:

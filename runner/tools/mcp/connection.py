@@ -14,9 +14,9 @@ from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
 from agent_box import __version__
-from agent_box.runner.util.aio import beside, whole
+from agent_box.runner.util.aio import in_background, uninterrupted
 from agent_box.runner.util.masking import Masker
-from agent_box.runner.util.text import count, shorten
+from agent_box.runner.util.text import plural, shorten
 from agent_box.sandbox.channel import Stream
 from agent_box.sandbox.container import Container
 from agent_box.sandbox.errors import GuestError, SandboxDied
@@ -57,7 +57,7 @@ class Connection:
             await self.stop()
             raise
         except TimeoutError:
-            self._fail(f"timed out: it did not answer within {count(seconds, 'second')}")
+            self._fail(f"timed out: it did not answer within {plural(seconds, 'second')}")
         except MCPError as error:
             if not self.trouble:
                 raise Refusal(error.message) from None
@@ -71,7 +71,7 @@ class Connection:
     async def stop(self) -> None:
         """Returns once its processes are gone."""
         self._stopping.set()
-        await whole(self._serving)
+        await uninterrupted(self._serving)
 
     def report(self) -> str:
         return f"{self.trouble}." + self.last_words()
@@ -102,8 +102,8 @@ class Connection:
             async with (
                 # Validating results would run the server's own patterns on the host.
                 ClientSession(incoming, outgoing, client_info=client, validate_tool_results=False) as session,
-                beside(_write(from_session, stream)),
-                beside(self._read(stream, to_session)),
+                in_background(_write(from_session, stream)),
+                in_background(self._read(stream, to_session)),
             ):
                 if not self._session.done():
                     self._session.set_result(session)

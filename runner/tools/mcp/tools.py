@@ -11,9 +11,9 @@ from pydantic import RootModel
 
 from agent_box.policies.decision import Rule
 from agent_box.policies.policy import Policy
-from agent_box.runner.environment.environment import Box
+from agent_box.runner.environment.environment import Environment
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import Record
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.types import ToolSpec
 from agent_box.runner.tools.definition import Context, Outcome, Tool
 from agent_box.runner.tools.mcp.connection import Fault
@@ -21,7 +21,7 @@ from agent_box.runner.tools.mcp.options import Options
 from agent_box.runner.tools.mcp.server import Server
 from agent_box.runner.tools.mcp.specs import valid_name, valid_schema
 from agent_box.runner.util.masking import Masker
-from agent_box.runner.util.text import shorten, some
+from agent_box.runner.util.text import name_list, shorten
 
 MAX_TOOLS = 100  # with the built-in ones, under the 128 that some providers take
 MAX_DESCRIPTION = 2000
@@ -48,9 +48,9 @@ class ServerTool(Tool[AnyArguments]):
 
 
 class Servers:
-    def __init__(self, options: Options, box: Box, record: Record, masker: Masker) -> None:
-        self._box, self._record, self._masker = box, record, masker
-        self._servers = [Server(name, options, box.secrets, masker) for name in options.servers]
+    def __init__(self, options: Options, environment: Environment, log: SessionLog, masker: Masker) -> None:
+        self._environment, self._log, self._masker = environment, log, masker
+        self._servers = [Server(name, options, environment.secrets, masker) for name in options.servers]
         self.tools: list[ServerTool] = []
         self.aliases: list[Rule] = []  # so that a rule on a tool's own name still holds after it is renamed
         for logger in map(logging.getLogger, ("mcp", "client")):
@@ -58,18 +58,18 @@ class Servers:
                 logger.addHandler(logging.NullHandler())
 
     async def start(self, policy: Policy, taken: Collection[str]) -> None:
-        await self._box.ready()
-        self._record.show(ev.Preparing(f"Starting MCP servers: {some([each.name for each in self._servers])}"))
+        await self._environment.ready()
+        self._log.show(ev.Preparing(f"Starting MCP servers: {name_list([each.name for each in self._servers])}"))
         while True:
-            starts = [server.start(self._box.container) for server in self._servers]
+            starts = [server.start(self._environment.container) for server in self._servers]
             found = await asyncio.gather(*starts, return_exceptions=True)
-            if not self._box.container.death:
+            if not self._environment.container.death:
                 break
-            await self._box.restart()
+            await self._environment.restart()
         listed: dict[str, tuple[Server, types.Tool]] = {}
         for server, tools in zip(self._servers, found, strict=True):
             if isinstance(tools, Fault):
-                self._record.emit(ev.Notice(f"Going on without the MCP server {server.name}, which {tools}"))
+                self._log.emit(ev.Notice(f"Going on without the MCP server {server.name}, which {tools}"))
             elif isinstance(tools, BaseException):
                 raise tools
             else:
@@ -98,6 +98,6 @@ class Servers:
             description = shorten(self._masker(tool.description or tool.title or tool.name), MAX_DESCRIPTION)
             self.tools.append(ServerTool(server, tool.name, ToolSpec(name, description, schema or {})))
         if unfit:
-            self._record.emit(ev.Notice(f"Not offered, for a schema that is too large or too deep: {some(unfit)}."))
+            self._log.emit(ev.Notice(f"Not offered, for a schema that is too large or too deep: {name_list(unfit)}."))
         if extra:
-            self._record.emit(ev.Notice(f"Past {MAX_TOOLS} MCP tools, so not offered: {some(extra)}; deny some."))
+            self._log.emit(ev.Notice(f"Past {MAX_TOOLS} MCP tools, so not offered: {name_list(extra)}; deny some."))

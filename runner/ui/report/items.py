@@ -10,7 +10,7 @@ from agent_box.runner.model.types import ToolCall
 from agent_box.runner.ui.report.diffs import Diffs
 from agent_box.runner.ui.report.markup import Html, Quoter, brief, dollars, duration, fold, join, tag
 from agent_box.runner.ui.report.outline import Item
-from agent_box.runner.util.text import count, some
+from agent_box.runner.util.text import name_list, plural
 from agent_box.runner.workspace.tree import Change
 
 MARKS = ("denied", "failed", "retried", "compacted", "changed", "undone", "check", "task")  # the gravest first
@@ -62,13 +62,13 @@ class Rows:
             case ev.SetUpFinished():
                 return f"Set-up {'was restored from its cache' if first.cached else 'ran'} in {duration(first.seconds)}"
             case ev.Applied():
-                return f"Applied {count(len(first.changes), 'file')} to the working tree"
+                return f"Applied {plural(len(first.changes), 'file')} to the working tree"
             case ev.Branched():
                 return self._quote.line(f"Committed to {first.branch} as {first.commit[:12]}")
             case ev.Undone():
                 return f"Undo to {f'the end of step {first.to}' if first.to else 'the start'}"
             case ev.FilesChanged():
-                return f"{_WHO[first.who]} {count(len(first.changes), 'file')}"
+                return f"{_WHO[first.who]} {plural(len(first.changes), 'file')}"
             case ev.Decided():
                 return self._quote.line(f"{first.tool}({first.target})")
             case ev.Notice():
@@ -78,7 +78,7 @@ class Rows:
     def files(self, changes: Sequence[Change], most: int = FILES_IN_A_STEP, *, unfolded: bool = True) -> Html:
         shown = changes[: min(most, self._quote.allowance // 10)]
         rest = len(changes) - len(shown)
-        more = tag("p.dim", f"… and {count(rest, 'more file')}") if rest else None
+        more = tag("p.dim", f"… and {plural(rest, 'more file')}") if rest else None
         return join([*(self._file(change, unfolded and len(changes) <= 5) for change in shown), more])
 
     def _step_title(self, item: Item) -> str:
@@ -110,7 +110,7 @@ class Rows:
             if not (isinstance(event, ev.Notice) and event is item.events[0] and len(event.text) < 60):
                 yield from self._event(event)
         if (rest := len(item.events) - _EVENTS_IN_A_STEP) > 0:
-            yield tag("p.dim", f"… {count(rest, 'more event')} left out of this report")
+            yield tag("p.dim", f"… {plural(rest, 'more event')} left out of this report")
         if isinstance(first := item.events[0], ev.StepStarted):
             usage = item.usage
             tokens = f"{usage.input_tokens:,} tokens in ({usage.cached_input_tokens:,} cached)"
@@ -144,7 +144,7 @@ class Rows:
             case ev.FilesChanged() | ev.Undone():
                 yield self.files(event.changes)
             case ev.Applied():
-                yield tag("p", quote.exact(some([change.path for change in event.changes], FILES_IN_A_STEP)))
+                yield tag("p", quote.exact(name_list([change.path for change in event.changes], FILES_IN_A_STEP)))
             case ev.Notice():
                 yield tag("p", quote.output(event.text))
 

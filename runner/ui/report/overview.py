@@ -8,7 +8,7 @@ from agent_box.runner.log.stored import Stored
 from agent_box.runner.ui.report.items import MARKS, outcome
 from agent_box.runner.ui.report.markup import Html, Quoter, brief, date, dollars, duration, fold, join, tag
 from agent_box.runner.ui.report.outline import Item, Turn, total
-from agent_box.runner.util.text import count
+from agent_box.runner.util.text import plural
 
 _DENIALS = 100
 _POINTS = 2000
@@ -49,17 +49,17 @@ def totals(turns: Sequence[Turn], items: Sequence[Item], files: int) -> Html:
     checks = [e.exit_code for item in items for e in item.every(ev.CommandFinished) if e.who == "check"]
     steps = [item for item in items if item.step is not None]
     undone = sum(item.undone for item in steps)
-    in_turns = f"in {count(sum(turn.number > 0 for turn in turns), 'turn')}"
+    in_turns = f"in {plural(sum(turn.number > 0 for turn in turns), 'turn')}"
     tiles = [
         ("Steps", f"{len(steps):,}", in_turns + (f", {undone:,} undone" if undone else "")),
         ("Time", duration(sum(max(turn.end - turn.start, 0) for turn in turns)), "within turns"),
         ("Tokens in", brief(usage.input_tokens), f"{brief(usage.cached_input_tokens)} cached"),
         ("Tokens out", brief(usage.output_tokens), ""),
-        ("Cost", dollars(usage.cost_usd) or "unknown", f"no price for {count(unpriced, 'step')}" if unpriced else ""),
+        ("Cost", dollars(usage.cost_usd) or "unknown", f"no price for {plural(unpriced, 'step')}" if unpriced else ""),
         ("Files changed", f"{files:,}", ""),
     ]
     if checks:
-        tiles.append(("Last check", "passed" if checks[-1] == 0 else "failed", f"of {count(len(checks), 'run')}"))
+        tiles.append(("Last check", "passed" if checks[-1] == 0 else "failed", f"of {plural(len(checks), 'run')}"))
     return tag("div.tiles", *(tag("div", tag("span", a), tag("b", b), tag("span", c)) for a, b, c in tiles))
 
 

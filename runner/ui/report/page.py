@@ -16,7 +16,7 @@ from agent_box.runner.ui.report.diffs import Diffs
 from agent_box.runner.ui.report.items import FILES_IN_A_STEP, Rows
 from agent_box.runner.ui.report.markup import Html, Quoter, brief, date, dollars, duration, fold, tag
 from agent_box.runner.ui.report.outline import Item, Turn, outline, total
-from agent_box.runner.util.text import count
+from agent_box.runner.util.text import plural
 from agent_box.runner.workspace.tree import Change
 
 MAX_BYTES = 10 << 20
@@ -88,7 +88,7 @@ class _Page:
         if changes := self._changes:
             listed = self._rows.files(changes, _FILES, unfolded=len(items) <= _UNFOLDED_ROWS)
             yield fold(
-                "section", [tag("h2", f"Changes ({count(len(changes), 'file')})")], listed, open=len(changes) < 13
+                "section", [tag("h2", f"Changes ({plural(len(changes), 'file')})")], listed, open=len(changes) < 13
             )
         yield overview.denials(items, self._anchors, quote)
         yield tag("section", tag("h2", "Timeline"), overview.chart(items), overview.step_map(items, self._anchors))
@@ -119,7 +119,7 @@ def _turn_heading(turn: Turn) -> Html:
     steps: list[Item] = [item for item in turn.items if item.step is not None]
     usage = total(item.usage for item in steps)
     tokens = f"{brief(usage.input_tokens)} in · {brief(usage.output_tokens)} out"
-    facts = (date(turn.start), turn.mode, count(len(steps), "step"), tokens, dollars(usage.cost_usd))
+    facts = (date(turn.start), turn.mode, plural(len(steps), "step"), tokens, dollars(usage.cost_usd))
     return tag(
         "h3",
         f"Turn {turn.number} ",

@@ -13,8 +13,8 @@ from agent_box.runner.agent.budget import Budget, out_of_time
 from agent_box.runner.api.session import Hooks, Session
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.totals import Tally
-from agent_box.runner.util.aio import whole
+from agent_box.runner.log.totals import Totals
+from agent_box.runner.util.aio import uninterrupted
 from agent_box.runner.util.errors import UsageError, explain_os_error
 from agent_box.runner.workflows.batch.file import Entry
 from agent_box.runner.workflows.batch.ledger import Ledger
@@ -37,9 +37,9 @@ class Batch:
         self._settings = replace(settings, token_budget=None, time_budget=None, changes=settings.changes or "keep")
         self._ledger, self._report, self._seconds = ledger, report, settings.time_budget
         self._began = time.monotonic()
-        self.tally, self.pace = Tally(), Pace()
+        self.totals, self.pace = Totals(), Pace()
         self.active: dict[str, Active] = {}
-        self._budget = Budget(Limits(1 << 60, settings.token_budget, settings.cost_budget), self.tally)
+        self._budget = Budget(Limits(1 << 60, settings.token_budget, settings.cost_budget), self.totals)
 
     async def run(self, entries: Sequence[Entry], jobs: int) -> None:
         """Reports each entry's result as it comes, also those of the sessions that a cancellation interrupts."""
@@ -90,7 +90,7 @@ class Batch:
         return Session.create(settings, hooks)
 
     async def _perform(self, entry: Entry, session: Session) -> None:
-        history, run, result = session.record.history, session.run, None
+        history, run, result = session.log.history, session.run, None
         try:
             self._ledger.note(entry, session.id)
             run.steps.model = Paced(run.steps.model, self.pace)
@@ -106,7 +106,7 @@ class Batch:
             result = self._finish(entry, session)
         finally:
             # Checkpoints hold its changes, and hundreds of workspaces would fill the engine's disk.
-            await whole(session.close(volumes=not (result and result.status == "completed")))
+            await uninterrupted(session.close(volumes=not (result and result.status == "completed")))
 
     def _finish(self, entry: Entry, session: Session) -> ev.Result:
         result = session.result()
@@ -126,7 +126,7 @@ class Batch:
 
     def _watch(self, entry: Entry, event: ev.Event | ev.Live) -> None:
         if isinstance(event, ev.StepStarted | ev.ModelReplied | ev.StepFailed | ev.Compacted):
-            self.tally.take(event, 0)
+            self.totals.take(event, 0)
         if not (active := self.active.get(entry.id)):
             return
         match event:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.util.text import shorten, some
+from agent_box.runner.util.text import name_list, shorten
 from agent_box.runner.workflows.replay.recording import Call
 from agent_box.runner.workspace.patch import patch
 from agent_box.runner.workspace.store import Store
@@ -60,7 +60,9 @@ def describe_files(store: Store, changes: Sequence[Change]) -> str:
     """`changes` lead from the recorded files to the replayed ones."""
     small = [c for c in changes if all(entry.size <= _SHOWN_FILE_BYTES for entry in (c.before, c.after) if entry)]
     lines = patch(store, small[:5], binary=False).decode(errors="replace").splitlines()
-    return _with_lines(f"These files differ from the recording: {some([change.path for change in changes])}.", lines)
+    return _with_lines(
+        f"These files differ from the recording: {name_list([change.path for change in changes])}.", lines
+    )
 
 
 def _refusals(call: Call) -> dict[tuple[str, str], ev.Decided]:

@@ -4,13 +4,13 @@ from dataclasses import asdict, replace
 
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
-from agent_box.runner.workflows.replay.recording import Given
+from agent_box.runner.workflows.replay.recording import Input
 from agent_box.runner.workspace.gitseed import GitSeed
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change
 
 
-def fitted(event: Given, policy: Policy, store: Store) -> Given:
+def fitted(event: Input, policy: Policy, store: Store) -> Input:
     """A replay applies nothing, and a path that its policy hides stays out even if the recording saw it."""
     match event:
         case ev.Undone():

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from agent_box.runner.api.open_log import new_record
-from agent_box.runner.api.resolve import Plan, make_plan
+from agent_box.runner.api.open_log import new_log
+from agent_box.runner.api.resolve import ResolvedSettings, resolve_settings
 from agent_box.runner.api.session import Hooks, Session
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.log import events as ev
@@ -40,8 +40,8 @@ def open_replay(
         turns = recording.turns(events)
         plan_for = _planner(turns, replace(settings, changes="keep"), source, home, hooks, live_from)
         original = next(event.session for event in events if isinstance(event, ev.SessionStarted))
-        record = files.enter_context(new_record(home, source.folder, store=store, replays=original))
-        session = Session(home, record, plan_for(turns[0]), hooks, files)
+        log = files.enter_context(new_log(home, source.folder, store=store, replays=original))
+        session = Session(home, log, plan_for(turns[0]), hooks, files)
     return session, Player(session, turns, plan_for, strict, live_from)
 
 
@@ -56,7 +56,7 @@ def _from_bundle(
 
 def _planner(
     turns: list[recording.Turn], settings: Settings, source: Source, home: Home, hooks: Hooks, live_from: int | None
-) -> Callable[[recording.Turn], Plan]:
+) -> Callable[[recording.Turn], ResolvedSettings]:
     """Every run's plan is made now, so that a mistake in the flags is found before anything starts."""
     if not turns:
         raise UsageError("That session never got as far as a turn, so there is nothing to replay.")
@@ -67,11 +67,11 @@ def _planner(
         steps[live_from] = turns[-1]
     if live_from is not None and live_from not in steps:
         raise UsageError(f"There is no step {live_from}; give --live-from a number from 1 to {max(steps, default=1)}.")
-    plans: dict[int, Plan] = {}
+    plans: dict[int, ResolvedSettings] = {}
     for turn in turns:
         if id(turn.run) not in plans:
             live = live_from is not None and steps[live_from].run is turn.run
             model = hooks.model if live else ReplayModel()
-            plan = make_plan(settings, home, model, hooks.confirm, turn.run, replaying_in=source)
-            plans[id(turn.run)] = plan if live else replace(plan, stands_in=True)
+            resolved = resolve_settings(settings, home, model, hooks.confirm, turn.run, replaying_in=source)
+            plans[id(turn.run)] = resolved if live else replace(resolved, stands_in=True)
     return lambda turn: plans[id(turn.run)]

@@ -10,7 +10,7 @@ from functools import partial
 from agent_box.runner.agent.budget import Budget
 from agent_box.runner.agent.loop import run_turn
 from agent_box.runner.agent.steps import Steps
-from agent_box.runner.api.resolve import Plan
+from agent_box.runner.api.resolve import ResolvedSettings
 from agent_box.runner.api.session import Session
 from agent_box.runner.enforcement.approver import Answer, Question
 from agent_box.runner.log import events as ev
@@ -21,7 +21,7 @@ from agent_box.runner.util.text import shorten
 from agent_box.runner.workflows.replay import compare
 from agent_box.runner.workflows.replay.inputs import fitted, visible
 from agent_box.runner.workflows.replay.model import ReplayModel
-from agent_box.runner.workflows.replay.recording import Call, Command, Given, Step, Turn
+from agent_box.runner.workflows.replay.recording import Call, Command, Input, Step, Turn
 from agent_box.runner.workspace.tree import Change, Entry, differences
 
 
@@ -37,21 +37,21 @@ class Player:
         self,
         session: Session,
         turns: Sequence[Turn],
-        plan_for: Callable[[Turn], Plan],
+        plan_for: Callable[[Turn], ResolvedSettings],
         strict: bool,
         live_from: int | None,
     ) -> None:
-        self._session, self._record, self._turns, self._plan_for = session, session.record, turns, plan_for
+        self._session, self._log, self._turns, self._plan_for = session, session.log, turns, plan_for
         self._strict, self._live_from = strict, live_from
         self._model = ReplayModel()
-        self._steps = _RecordedSteps(self._record, self._model)
-        self._items: deque[Given | Step | Command] = deque()
+        self._steps = _RecordedSteps(self._log, self._model)
+        self._items: deque[Input | Step | Command] = deque()
         self._recorded, self._real = Call(), Call()
         self._answers: dict[tuple[str, str], ev.Decided] = {}
         self._expected: dict[str, Entry | None] = {}  # each path that either side has changed, as recorded
         self._budget: Budget | None = None  # once the model is live
         self._divergence: ev.Divergence | None = None
-        self._record.rewrite = self._observe
+        self._log.rewrite = self._observe
 
     async def play(self) -> None:
         recorded_run = self._turns[0].run
@@ -68,7 +68,7 @@ class Player:
 
     async def _play_turn(self, turn: Turn) -> ev.TurnFinished:
         run, end = self._session.run, ev.TurnFinished("completed")
-        run.rulings.approver, run.rulings.save = self, lambda _: None
+        run.approvals.approver, run.approvals.save = self, lambda _: None
         self._items = deque(turn.items)
         try:
             while await self._copy_to_next_step():
@@ -76,7 +76,7 @@ class Player:
                 if self._goes_live():
                     return await self._go_live()
                 with contextlib.suppress(ModelError):  # as in the recording
-                    await run_turn(self._record, self, self, self, lambda: None)
+                    await run_turn(self._log, self, self, self, lambda: None)
                 await self._settle_step()
         except _Stop as stop:
             end = stop.end
@@ -104,20 +104,20 @@ class Player:
         self._compare_files()
 
     async def _copy_given(self) -> None:
-        record, run = self._record, self._session.run
+        log, run = self._log, self._session.run
         before = None
         while self._items and not isinstance(event := self._items[0], Step | Command):
             self._items.popleft()
             if before is None and not isinstance(event, ev.MessageAdded | ev.HeaderSet):
-                before = dict(record.trees.current)
-            record.append(fitted(event, run.plan.policy, record.store))
+                before = dict(log.trees.current)
+            log.append(fitted(event, run.resolved.policy, log.store))
             if isinstance(event, ev.HeaderSet):
                 self._model.act_as(event)
-        if record.trees.git and not run.box.filled:
-            await run.box.launch()
-            await run.box.fill()
-        elif record.trees.git and before is not None:
-            await run.box.catch_up(differences(before, record.trees.current))
+        if log.trees.git and not run.environment.filled:
+            await run.environment.launch()
+            await run.environment.fill()
+        elif log.trees.git and before is not None:
+            await run.environment.catch_up(differences(before, log.trees.current))
 
     async def _settle_step(self) -> None:
         """At the end of a turn, where the recording's last scan may have found more."""
@@ -133,17 +133,17 @@ class Player:
         return bool(step and self._live_from and step.started.step >= self._live_from)
 
     async def _go_live(self) -> ev.TurnFinished:
-        run, record = self._session.run, self._record
-        self._budget, run.rulings.approver = Budget(run.plan.policy.limits, record.tally), None
-        header, info, tools = record.history.header, run.plan.model.info, run.tools.specs()
-        settings = run.plan.settings
+        run, log = self._session.run, self._log
+        self._budget, run.approvals.approver = Budget(run.resolved.policy.limits, log.totals), None
+        header, info, tools = log.history.header, run.resolved.model.info, run.tools.specs()
+        settings = run.resolved.settings
         if settings.instructions or settings.system_prompts or not header or _names(header.tools) != _names(tools):
             run.briefing.set_header(info, tools)
         else:
-            record.emit(replace(header, provider=info.provider, model=info.name, settings=dict(info.settings)))
+            log.emit(replace(header, provider=info.provider, model=info.name, settings=dict(info.settings)))
         try:
             async with self._budget.clock():
-                end = await run_turn(record, run.steps, self, self._budget, lambda: None)
+                end = await run_turn(log, run.steps, self, self._budget, lambda: None)
         except ModelError as error:
             end = ev.TurnFinished("model_error", str(error))
         await run.gate.checkpoint(scan=True)
@@ -169,7 +169,7 @@ class Player:
         assert isinstance(step, Step), "`spent` has looked"
         self._model.step, self._steps.summary_next = step, step.started.purpose == "summary"
         self._steps.recorded_window = step.started.window
-        self._record.history.step = step.started.step - 1
+        self._log.history.step = step.started.step - 1
         return await self._steps.next()
 
     # The loop's gate.
@@ -192,25 +192,25 @@ class Player:
         if what := what or compare.compare_results(recorded, self._real, strict=self._strict):
             raise self._diverged(what)
         self._expect(recorded.changes)
-        if not self._record.history.unanswered:
+        if not self._log.history.unanswered:
             self._compare_files()
         return recorded.finished.text
 
     async def _copy_call(self, recorded: Call) -> str:
         """A call that was cut short can't be repeated to the same point, so its effects are taken as they were."""
-        record = self._record
+        log = self._log
         if not recorded.finished:
-            answer_open_calls(record)
+            answer_open_calls(log)
             raise _Stop(ev.TurnFinished("completed"))
         await self._copy_changes(recorded.changes)
-        record.append(recorded.finished)
+        log.append(recorded.finished)
         return recorded.finished.text
 
     async def _copy_changes(self, recorded: list[Change]) -> None:
         run = self._session.run
-        if changes := visible(recorded, run.plan.policy):
-            self._record.append(ev.FilesChanged(self._record.history.step, "agent", changes))
-            await run.box.place(changes)
+        if changes := visible(recorded, run.resolved.policy):
+            self._log.append(ev.FilesChanged(self._log.history.step, "agent", changes))
+            await run.environment.place(changes)
             self._expect(changes)
 
     # The approver.
@@ -245,16 +245,16 @@ class Player:
         return event
 
     def _expect(self, changes: Sequence[Change]) -> None:
-        self._expected |= {c.path: c.after for c in changes if not self._session.run.plan.policy.hides(c.path)}
+        self._expected |= {c.path: c.after for c in changes if not self._session.run.resolved.policy.hides(c.path)}
 
     def _compare_files(self) -> None:
-        current, expected, self._expected = self._record.trees.current, self._expected, {}
+        current, expected, self._expected = self._log.trees.current, self._expected, {}
         changes = [Change(path, entry, current.get(path)) for path, entry in sorted(expected.items())]
         if changes := [change for change in changes if change.before != change.after]:
-            raise self._diverged(self._record.mask(compare.describe_files(self._record.store, changes)))
+            raise self._diverged(self._log.mask(compare.describe_files(self._log.store, changes)))
 
     def _diverged(self, what: str) -> _Stop:
-        self._divergence = ev.Divergence(self._record.history.step, what)
+        self._divergence = ev.Divergence(self._log.history.step, what)
         return _Stop(ev.TurnFinished("diverged", f"Step {self._divergence.step} differs. " + what.partition("\n")[0]))
 
 

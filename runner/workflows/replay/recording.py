@@ -7,7 +7,7 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.workspace.tree import Change
 
 # What came from outside the loop, and so is copied, not made again.
-Given = (
+Input = (
     ev.WorkspaceOpened | ev.GitSet | ev.IgnoreRulesSet | ev.HeaderSet | ev.MessageAdded | ev.FilesChanged | ev.Undone
 )
 
@@ -58,12 +58,12 @@ class Command:
 class Turn:
     title: str
     run: ev.RunStarted
-    items: list[Given | Step | Command]
+    items: list[Input | Step | Command]
 
 
 def turns(events: Iterable[ev.Event]) -> list[Turn]:
     found: list[Turn] = []
-    items: list[Given | Step | Command] = []
+    items: list[Input | Step | Command] = []
     run = step = command = None
     for event in events:
         if isinstance(event, ev.RunStarted):
@@ -79,7 +79,7 @@ def turns(events: Iterable[ev.Event]) -> list[Turn]:
             command.effects.take(event)
         elif isinstance(event, ev.StepStarted):
             items.append(step := Step(event))
-        elif isinstance(event, Given) and not (isinstance(event, ev.FilesChanged) and event.who == "agent" and step):
+        elif isinstance(event, Input) and not (isinstance(event, ev.FilesChanged) and event.who == "agent" and step):
             items.append(event)
         elif step and isinstance(event, ev.ModelReplied | ev.StepFailed | ev.Compacted):
             step.outcome = event

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from agent_box.runner.agent.prompt.template import fenced, fill
-from agent_box.runner.api.runtime import Run
+from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.log import events as ev
 from agent_box.runner.workflows.tasks import paths
 from agent_box.runner.workflows.tasks.file import Step, Task
@@ -23,7 +23,7 @@ class _BadValue(Exception):
     pass
 
 
-async def perform_task(run: Run, task: Task, inputs: Mapping[str, Any]) -> ev.TurnFinished:
+async def perform_task(run: Runtime, task: Task, inputs: Mapping[str, Any]) -> ev.TurnFinished:
     values = dict(inputs)
     env = {variable(name): as_text(value) for name, value in inputs.items()}
     async with run.budget.clock():
@@ -35,8 +35,8 @@ async def perform_task(run: Run, task: Task, inputs: Mapping[str, Any]) -> ev.Tu
             if end and end.status != "completed":
                 if not step.continue_on_error or end.status == "limit":
                     return ev.TurnFinished(end.status, f"{place}: {f'step {step.id}: ' if step.id else ''}{end.error}")
-                run.record.tally.blocked_on = None
-        run.check_env, settings = env, run.plan.settings
+                run.log.totals.blocked_on = None
+        run.check_env, settings = env, run.resolved.settings
         end = ev.TurnFinished("completed")
         if settings.check:
             end = await run.verify(settings.check, run.repairs(settings.attempts))
@@ -55,7 +55,7 @@ def _wanted(step: Step, values: Mapping[str, Any]) -> bool:
 
 
 async def _step(
-    run: Run, step: Step, values: Mapping[str, Any], env: Mapping[str, str]
+    run: Runtime, step: Step, values: Mapping[str, Any], env: Mapping[str, str]
 ) -> tuple[ev.TurnFinished, dict[str, Any]]:
     try:
         run.check_env = env = {**env, **{name: _variable(name, text, values) for name, text in step.env.items()}}
@@ -67,7 +67,7 @@ async def _step(
 
 
 async def _command(
-    run: Run, command: str, step: Step, env: Mapping[str, str]
+    run: Runtime, command: str, step: Step, env: Mapping[str, str]
 ) -> tuple[ev.TurnFinished, dict[str, Any]]:
     whole = bytearray()  # the result is bounded for the model's sake, but JSON is needed whole
 
@@ -79,18 +79,18 @@ async def _command(
     last = done.text.rpartition("\n")[2]
     how = f"was stopped: {last.strip('[]')}" if done.exit_code is None else f"exited with {done.exit_code}"
     end = ev.TurnFinished("completed") if done.exit_code == 0 else ev.TurnFinished("failed", f"The command {how}.")
-    text = run.record.mask(whole.decode(errors="replace")) if len(whole) <= MAX_JSON_BYTES else ""
+    text = run.log.mask(whole.decode(errors="replace")) if len(whole) <= MAX_JSON_BYTES else ""
     return _yields(run.blocked() or end, done.text if whole or done.exit_code is None else "", done.exit_code, text)
 
 
-async def _agent(run: Run, step: Step, prompt: str) -> tuple[ev.TurnFinished, dict[str, Any]]:
-    tally = run.record.tally
-    tally.text, earlier_check, tally.check = "", tally.check, None
+async def _agent(run: Runtime, step: Step, prompt: str) -> tuple[ev.TurnFinished, dict[str, Any]]:
+    totals = run.log.totals
+    totals.text, earlier_check, totals.check = "", totals.check, None
     end = await run.work(prompt, step.check, step.attempts)
     end = (end.status == "completed" and run.blocked()) or end
-    exit_code = int(end.status != "completed") if tally.check is None else tally.check
-    tally.check = earlier_check if tally.check is None else tally.check
-    return _yields(end, tally.text, exit_code, _unfenced(tally.text))
+    exit_code = int(end.status != "completed") if totals.check is None else totals.check
+    totals.check = earlier_check if totals.check is None else totals.check
+    return _yields(end, totals.text, exit_code, _unfenced(totals.text))
 
 
 def _yields(

@@ -2,7 +2,7 @@ import os
 import time
 from pathlib import Path
 
-from agent_box.runner.api.open_log import new_record
+from agent_box.runner.api.open_log import new_log
 from agent_box.runner.log import events as ev
 from agent_box.runner.workspace.tree import Entry
 
@@ -11,7 +11,7 @@ TURN = (ev.TurnStarted("Fix it"), ev.StepStarted(1), ev.TurnFinished("completed"
 
 def make(home, *events, files=(), repo="/nowhere/repo", days=0):
     """A session whose workspace holds the contents in `files`, last used `days` ago."""
-    with new_record(home, Path(repo)) as record:
+    with new_log(home, Path(repo)) as record:
         tree = {f"f{n}": Entry("file", record.store.put(data), len(data)) for n, data in enumerate(files)}
         for event in (ev.WorkspaceOpened(record.store.put_tree(tree)), *events):
             record.emit(event)

@@ -5,7 +5,7 @@ import pytest
 
 from agent_box.runner.archive.expiry import expire_volumes
 from agent_box.runner.archive.pruning import parse_age
-from agent_box.runner.cli import removal as commands
+from agent_box.runner.cli import removal
 from agent_box.runner.log.stored import in_use, writing
 from agent_box.runner.util.errors import UsageError
 from agent_box.sandbox.docker.engine import DockerEngine
@@ -63,10 +63,10 @@ def test_without_an_engine_expiry_is_silent_and_rm_says_what_is_left(home, tmp_p
     session = make(home, days=8)
     asyncio.run(expire_volumes(home, DockerEngine(home.folder)))
     with pytest.raises(UsageError, match="no session 'typo'"):
-        commands.remove(home, [session, "typo"])
+        removal.remove(home, [session, "typo"])
     assert home.log(session).exists()
     with pytest.raises(SandboxError, match="agent-box prune"):
-        commands.remove(home, [session, "last"])
+        removal.remove(home, [session, "last"])
     assert not home.session(session).exists()
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from agent_box.runner.api.open_log import new_record
+from agent_box.runner.api.open_log import new_log
 from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import AssistantMessage, Usage
 from agent_box.runner.sync import delivery
@@ -17,7 +17,7 @@ from agent_box.runner.workspace.tree import Change, Entry
 def test_undo_reaches_any_steps_conversation_and_files(tmp_path, seed):
     rng, home, source = random.Random(seed), Home(tmp_path / "home"), Source(tmp_path / "repo", None)
     source.folder.mkdir()
-    with new_record(home, source.folder) as record:
+    with new_log(home, source.folder) as record:
         record.emit(ev.WorkspaceOpened(record.store.put_tree({})))
         states = {0: ([], {})}
         for _ in range(25):

@@ -55,7 +55,8 @@ def test_the_examples_in_help_are_valid_commands():
 
 def test_the_terminals_libraries_load_only_at_a_terminal():
     code = (
-        "import sys; from agent_box.runner.cli import main, running, front, flags; front.Front(flags.Format.TEXT); "
+        "import sys; from agent_box.runner.cli import main, running, driver, flags;"
+        "driver.CliDriver(flags.Format.TEXT); "
         "print(*{'rich', 'prompt_toolkit'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout == b"\n"

@@ -7,7 +7,7 @@ from typing import get_args
 
 import pytest
 
-from agent_box.runner.api.open_log import stored_record
+from agent_box.runner.api.open_log import stored_log
 from agent_box.runner.archive.bundle.leaks import Leaks
 from agent_box.runner.archive.bundle.reading import read_bundle
 from agent_box.runner.archive.bundle.writing import write_bundle
@@ -31,7 +31,7 @@ def stored(alone, parts):
 
 
 def test_the_fixtures_log_opens_whole_as_a_stored_session(stored, parts):
-    with stored_record(*stored) as (record, session):
+    with stored_log(*stored) as (record, session):
         assert [event.type for event in session.events] == [event["type"] for event in parts.events]
         assert record.history.requests == ["Fix add.", "Join them."]
         assert record.store.get(record.trees.current["both"].digest).endswith(b"return a + b\n")
