@@ -49,7 +49,7 @@ def write_session(home: Home, events: int) -> str:
         for event in islice(steps(), events - 6):
             log.emit(event)
         log.emit(ev.TurnFinished("completed"))
-    return log.history.session
+    return log.session
 
 
 def bytes_read() -> int:
@@ -61,8 +61,8 @@ def bytes_read() -> int:
 def measure(what: str, home: Home) -> None:
     start = time.perf_counter()
     if what == "open":
-        with stored_log(home, "last") as (_, stored):
-            assert len(stored.events) == EVENTS
+        with stored_log(home, "last") as log:
+            assert log.position.step and log.position.turn_completed
         print(time.perf_counter() - start, 0)
     else:
         assert [each.status for each in summaries(home)] == ["completed"] * SESSIONS

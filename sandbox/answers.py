@@ -10,10 +10,12 @@ A = TypeVar("A")
 
 
 class Done(NamedTuple):
-    pass
+    """An answer with nothing in it."""
 
 
 class Hello(NamedTuple):
+    """What a new container has, and lacks."""
+
     missing: list[str]
     filled: str  # what the marker holds
     set_up: str  # likewise
@@ -21,6 +23,8 @@ class Hello(NamedTuple):
 
 
 class Output(NamedTuple):
+    """The two ends of a command's output, and its size."""
+
     head: bytes  # all of it, unless there is a tail
     tail: bytes
     size: int
@@ -30,6 +34,8 @@ class Output(NamedTuple):
 
 
 class Finished(NamedTuple):
+    """How a command ended, with its output."""
+
     output: Output
     exit_code: int | None  # None if the guest stopped it
     timed_out: bool
@@ -39,6 +45,8 @@ class Finished(NamedTuple):
 
 
 class Executed(NamedTuple):
+    """How a program ended whose two streams were kept apart."""
+
     exit_code: int | None  # None if the guest stopped it
     timed_out: bool
     stdout_bytes: int  # the rest of the data is standard error
@@ -46,33 +54,46 @@ class Executed(NamedTuple):
 
 
 class Head(NamedTuple):
+    """Where git's HEAD points. Either part may be empty."""
+
     branch: str
     commit: str
 
 
 class Scrubbed(NamedTuple):
+    """The files that were deleted for holding a secret."""
+
     paths: list[str]
 
 
 class Page(NamedTuple):
+    """Part of a file, as the model is shown it."""
+
     text: str
+    lines: int = 0  # how many of the file's lines it holds
 
 
 class Resolved(NamedTuple):
+    """An absolute path, with its links followed."""
+
     path: str
 
 
 class Written(NamedTuple):
+    """Whether a write replaced a file."""
+
     existed: bool
 
 
 class Edited(NamedTuple):
+    """How many places an edit changed, and the line of the first."""
+
     replaced: int
     line: int
 
 
 def parse(shape: type[A], value: object) -> A:
-    """Raises ValueError unless `value`, from JSON, has that shape."""
+    """Makes an answer of that shape from JSON. Raises ValueError if `value` does not have it."""
     answer: A = _convert(shape, value)
     if isinstance(answer, Head) and not (
         len(answer.branch) <= 255 and re.fullmatch("([0-9a-f]{40,64})?", answer.commit)

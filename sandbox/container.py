@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Self, TypeVar
@@ -23,7 +22,6 @@ MAX_DIFF_BYTES = 4 << 20
 _START_SECONDS = 60
 _ANSWER_SECONDS = 300
 _KILL_SECONDS = 30
-_FRESH_SECONDS = 0.005  # after this, a background process may well have changed something
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,8 @@ class Capture:
 
 @dataclass(frozen=True)
 class Options:
+    """What a container is started with, besides its image."""
+
     caps: Caps = field(default_factory=Caps)
     read_only: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
@@ -54,18 +54,23 @@ class Tracking:
 
 
 class Container:
-    """Methods raise `GuestError` if the guest refuses, and `SandboxDied` if the container is gone."""
+    """A running container, with a method for each operation of its guest.
+
+    Methods raise `GuestError` if the guest refuses, and `SandboxDied` if the container is gone.
+    """
 
     hello: answers.Hello
 
     def __init__(self, channel: Channel, image: str, options: Options) -> None:
-        self._channel, self.image, self.options = channel, image, options
+        self._channel = channel
+        self.image = image
+        self.options = options
         self._report_lost = False
         self._unchanged_at: answers.Head | None = None  # set if the last operation was a command that changed no file
-        self._unchanged_until = 0.0
 
     @classmethod
     async def start(cls, engine: Engine, session: str, image: str, options: Options) -> Self:
+        """Starts a container on the session's volumes, and greets its guest."""
         connection = await engine.start(ContainerSpec(session, image, boot.COMMAND, options.caps, options.read_only))
         self = cls(Channel(connection), image, options)
         try:
@@ -85,13 +90,15 @@ class Container:
 
     @property
     def death(self) -> SandboxDied | None:
+        """Why the container is gone; None while it runs."""
         return self._channel.death
 
     async def close(self) -> None:
+        """Ends the container."""
         await self._channel.close()
 
     def stream(self, operation: str, /, **arguments: object) -> contextlib.AbstractAsyncContextManager[Stream]:
-        """An operation with no time limit. Leaving the block cancels it."""
+        """Opens an operation with no time limit. Leaving the block cancels it."""
         return self._open(operation, None, **arguments)
 
     def abandon(self, reason: str) -> SandboxDied:
@@ -108,13 +115,19 @@ class Container:
         on_output: Callable[[bytes], None] | None = None,
         follow: bool = False,
         on_start: Callable[[], None] | None = None,
+        stdout: Capture | None = None,
     ) -> answers.Finished:
-        """`on_output` is shown the end of the output so far, a few times a second; with `follow`, all of it in turn.
+        """Runs a line of bash. With `stdout`, that stream is also captured by itself.
 
+        `on_output` is shown the end of the output so far, a few times a second; with `follow`, all of it in turn.
         `on_start` needs an eager capture, and excludes `on_output`.
         """
-        live = ("all" if follow else "tail") if on_output else ""
+        live = ""
+        if on_output:
+            live = "all" if follow else "tail"
         arguments = {"command": command, "timeout": timeout, "capture": asdict(capture), "env": dict(env or {})}
+        if stdout:
+            arguments["stdout"] = asdict(stdout)
         async with self._open("run", timeout and timeout + _KILL_SECONDS, live=live, **arguments) as stream:
             async for tail in stream:
                 if on_output:
@@ -125,7 +138,6 @@ class Container:
             if not on_start and (head := (await stream.result()).get("unchanged_at")):
                 with contextlib.suppress(ValueError):
                     self._unchanged_at = answers.parse(answers.Head, head)
-                    self._unchanged_until = time.monotonic() + _FRESH_SECONDS
             return done
 
     async def execute(
@@ -137,7 +149,7 @@ class Container:
         timeout: float | None,
         limit: int,
     ) -> tuple[answers.Executed, bytes, bytes]:
-        """Also gives the last `limit` bytes of standard output, and of standard error."""
+        """Runs a program with input. Returns how it ended, and the last `limit` bytes of each of its two streams."""
         arguments = {"command": command, "has_input": bool(input), "cwd": cwd, "env": dict(env), "limit": limit}
         async with self._open("execute", timeout and timeout + _ANSWER_SECONDS, timeout=timeout, **arguments) as stream:
             if input:
@@ -148,42 +160,49 @@ class Container:
         return ended, data[: ended.stdout_bytes], data[ended.stdout_bytes :]
 
     async def load(self, path: str, limit: int) -> bytes:
+        """Returns a file's bytes. One of more than `limit` is refused."""
         async with self._open("load", _ANSWER_SECONDS, path=path, limit=limit) as stream:
             data = await self._gather(stream, limit)
             await stream.result()
         return data
 
     async def save(self, path: str, content: bytes) -> None:
+        """Makes or replaces a file."""
         async with self._open("save", _ANSWER_SECONDS, path=path) as stream:
             await stream.send(content)
             await stream.end()
             await stream.result()
 
-    async def read(self, path: str, offset: int, limit: int, column: int, budget: int) -> str:
+    async def read(self, path: str, offset: int, limit: int, column: int, budget: int) -> answers.Page:
+        """Returns a page of a file's numbered lines, in at most `budget` bytes."""
         arguments = {"path": path, "offset": offset, "limit": limit, "column": column, "budget": budget}
-        return (await self._ask("read", answers.Page, **arguments)).text
+        return await self._ask("read", answers.Page, **arguments)
 
     async def resolve(self, path: str) -> str:
-        """The absolute path that `path` leads to, with links followed."""
+        """Returns the absolute path that `path` leads to, with links followed."""
         return (await self._ask("resolve", answers.Resolved, path=path)).path
 
     async def write(self, path: str, content: bytes) -> answers.Written:
+        """Makes or replaces a file for the model, with any missing folders."""
         async with self._open("write", _ANSWER_SECONDS, path=path, preview=False) as stream:
             await stream.send(content)
             await stream.end()
             return await self._answer(stream, answers.Written)
 
     async def preview_write(self, path: str, content: bytes) -> str:
+        """Returns the diff that `write` would make."""
         async with self._open("write", _ANSWER_SECONDS, path=path, preview=True) as stream:
             await stream.send(content)
             await stream.end()
             return await _diff(stream)
 
     async def edit(self, path: str, old: str, new: str, replace_all: bool) -> answers.Edited:
+        """Replaces text in a file."""
         arguments = {"path": path, "old": old, "new": new, "replace_all": replace_all}
         return await self._ask("edit", answers.Edited, preview=False, **arguments)
 
     async def preview_edit(self, path: str, old: str, new: str, replace_all: bool) -> str:
+        """Returns the diff that `edit` would make."""
         arguments = {"path": path, "old": old, "new": new, "replace_all": replace_all}
         async with self._open("edit", _ANSWER_SECONDS, preview=True, **arguments) as stream:
             return await _diff(stream)
@@ -191,10 +210,12 @@ class Container:
     async def grep(
         self, pattern: str, path: str, glob: str | None, ignore_case: bool, capture: Capture
     ) -> answers.Finished:
+        """Searches files for a regular expression."""
         arguments = {"pattern": pattern, "path": path, "glob": glob, "ignore_case": ignore_case}
         return await self._ask("grep", answers.Finished, capture=asdict(capture), **arguments)
 
     async def glob(self, pattern: str, path: str, capture: Capture) -> answers.Finished:
+        """Lists the files whose names match."""
         return await self._ask("glob", answers.Finished, pattern=pattern, path=path, capture=asdict(capture))
 
     async def track(self, tracking: Tracking, files: Mapping[str, tuple[str, str, int]] | None) -> None:
@@ -209,15 +230,20 @@ class Container:
             await stream.end()
             await stream.result()
 
-    async def changes(self, take: Callable[[str, str, bytes, bool], None], *, scan: bool) -> answers.Head:
+    async def changes(
+        self, take: Callable[[str, str, bytes, bool], None], *, scan: bool, after_command: bool = False
+    ) -> answers.Head:
         """Gives `take` each piece of each changed file. It raises ValueError for one that can't be right.
 
-        If this fails or is cancelled, the next call reports the same files again.
+        `after_command` says that `run` has just returned. If its answer said that nothing had changed, that spares a
+        round trip. If this fails or is cancelled, the next call reports the same files again.
         """
-        head, self._unchanged_at = self._unchanged_at, None
-        if head and time.monotonic() < self._unchanged_until and not (scan or self._report_lost or self.death):
+        head = self._unchanged_at
+        self._unchanged_at = None
+        if after_command and head and not (scan or self._report_lost or self.death):
             return head
-        again, self._report_lost = self._report_lost, True
+        again = self._report_lost
+        self._report_lost = True
         async with self._open("changes", _ANSWER_SECONDS, scan=scan, again=again) as stream:
             try:
                 async for payload in stream:
@@ -242,6 +268,7 @@ class Container:
             await stream.result()
 
     async def unpack(self, changed: Sequence[str], archive: Iterable[bytes]) -> None:
+        """Restores an archive that `pack` made."""
         async with self._open("unpack", None, changed=changed) as stream:
             for data in archive:
                 await stream.send(data)
@@ -249,7 +276,7 @@ class Container:
             await stream.result()
 
     async def head(self) -> answers.Head:
-        """Where git's HEAD points, which `changes` also returns."""
+        """Returns where git's HEAD points, as `changes` also does."""
         return await self._ask("head", answers.Head)
 
     async def _greet(self, options: Options) -> None:
@@ -279,7 +306,8 @@ class Container:
 
     @contextlib.asynccontextmanager
     async def _open(self, operation: str, seconds: float | None, /, **arguments: object) -> AsyncIterator[Stream]:
-        loop, self._unchanged_at = asyncio.get_running_loop(), None
+        self._unchanged_at = None
+        loop = asyncio.get_running_loop()
         watchdog = loop.call_later(seconds, self._channel.fail, "its guest stopped answering") if seconds else None
         try:
             async with self._channel.open(operation, **arguments) as stream:
@@ -292,7 +320,10 @@ class Container:
 async def launch(
     engine: Engine, session: str, spec: ImageSpec, options: Options, progress: Progress, image: str | None = None
 ) -> Container:
-    """Tries the image as it is, which is quicker than asking what it holds, and adds what turns out to be missing."""
+    """Starts a container, and adds to its image whatever turns out to be missing.
+
+    Trying the image as it is takes less time than asking what it holds.
+    """
     try:
         return await Container.start(engine, session, image or await engine.image(spec, progress), options)
     except MissingPrograms:

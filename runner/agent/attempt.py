@@ -12,14 +12,19 @@ from agent_box.runner.model.types import Chunk, Finish, Model, ModelError, Reque
 
 
 class Attempt:
+    """One step: a request, and the reply as it arrives."""
+
     def __init__(self, log: SessionLog, model: Model, purpose: ev.Purpose, window: int) -> None:
-        self._log, self._model, self._purpose, self._window = log, model, purpose, window
-        self.step = log.history.step + 1
+        self._log = log
+        self._model = model
+        self._purpose = purpose
+        self._window = window
+        self.step = log.position.step + 1
         self.chunks: list[Any] = []
         self._assembler = Assembler(model.info, self.step)
 
     async def run(self, request: Request) -> Reply:
-        """After a `ModelError` the caller logs `failed`; nothing of the reply enters the history."""
+        """Streams the request, and returns the whole reply. After a `ModelError`, the caller logs `failed`."""
         info = self._model.info
         self._log.emit(ev.StepStarted(self.step, self._purpose, f"{info.provider}/{info.name}", self._window))
         try:
@@ -36,14 +41,17 @@ class Attempt:
 
     @property
     def usage(self) -> Usage:
-        usage, price = self._assembler.usage, self._model.info.price
+        """The tokens counted so far, priced if the price is known."""
+        usage = self._assembler.usage
+        price = self._model.info.price
         return replace(usage, cost_usd=price(usage)) if price and usage.cost_usd is None else usage
 
     def failed(self, error: str | ModelError, kind: ev.Failure, retry_in: float | None = None) -> ev.StepFailed:
+        """Returns the event that says why nothing of this step enters the history."""
         return ev.StepFailed(self.step, str(error), kind, self.usage, self.chunks, retry_in)
 
 
 def _row(chunk: Chunk) -> list[Any]:
-    """A chunk as a short list, since a reply has one for every few characters. The message holds what is `native`."""
+    """Writes a chunk as a short list, since a reply has one for every few characters. `native` is in the message."""
     fields = [chunk.reason, chunk.detail] if isinstance(chunk, Finish) else list(vars(chunk).values())[:-1]
     return [chunk.kind, *fields]

@@ -20,7 +20,7 @@ _NOISE = re.compile(r"/outputs/step[\d-]+|\b\d+\.\d+ ?(?:ms|s|secs?|seconds)\b|\
 
 
 class Progress:
-    """One turn's steps."""
+    """Watches one turn's steps for a cycle."""
 
     def __init__(self) -> None:
         self._steps: deque[int] = deque(maxlen=_LONGEST_CYCLE * _STOP_AT)
@@ -29,6 +29,7 @@ class Progress:
     def note(
         self, calls: Sequence[ToolCall], results: Sequence[str], changes: Sequence[Change]
     ) -> Literal["warn", "stop"] | None:
+        """Takes a step, and says whether to warn the agent or to stop it."""
         seen = (*map(_meaning, calls), *(_NOISE.sub("", text) for text in results), *changes)
         self._steps.append(hash(seen))
         rounds = max(self._rounds(length) for length in range(1, _LONGEST_CYCLE + 1))

@@ -3,12 +3,12 @@
 import asyncio
 import math
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from agent_box.runner.agent.attempt import Attempt
 from agent_box.runner.agent.prompt import compaction
-from agent_box.runner.agent.prompt.facts import tell
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.context import tell
 from agent_box.runner.log.history import BYTES_PER_TOKEN
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.assemble import Reply
@@ -20,6 +20,7 @@ MAX_RETRY_AFTER = 600
 _MAX_BACKOFF = 30
 _MAX_ASKS_AGAIN = _MAX_OVERFLOWS = 3
 _FULL = 0.8  # of the window; the rest is for the reply, and for the error in our count
+_UNESCAPED = 0.85  # of a request's bytes; JSON's escapes take the rest
 _LEAST_WINDOW = 4096
 _ASK_AGAIN: dict[ev.Failure, tuple[str, str]] = {  # what the user is told, and what the model is
     "cut_off": (
@@ -32,36 +33,55 @@ _ASK_AGAIN: dict[ev.Failure, tuple[str, str]] = {  # what the user is told, and 
 
 
 class Steps:
+    """Asks one model for replies. It lasts as long as the choice of that model, and so does what it learns of it."""
+
     def __init__(
         self, log: SessionLog, model: Model, summariser: Model | None = None, retries: int | None = None
     ) -> None:
-        self.model = model
-        self.sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
-        self._log, self.summariser = log, summariser
+        self._log = log
+        self._model = model
+        self._summariser = summariser
         self._max_retries = MAX_RETRIES if retries is None else retries
         self._learnt_window = math.inf  # from an overflow
         self._warned_of_truncation = False
         self.start_turn()
 
     def start_turn(self) -> None:
-        self._retries = self._asks_again = self._overflows = 0
+        """Forgets the failures so far, which count only while they follow each other."""
+        self._retries = 0
+        self._asks_again = 0
+        self._overflows = 0
         self._wait = 0.0
-        self.must_compact = False
+        self._must_compact = False
+
+    async def compact(self, spent: Callable[[], ev.TurnFinished | None]) -> ev.TurnFinished:
+        """Replaces the history by a summary now, unless `spent` says that a limit has been reached."""
+        self.start_turn()
+        self._must_compact = True
+        try:
+            while self._must_compact and self._summarises():
+                if limit := spent():
+                    return limit
+                await self.next()
+        except ModelError as error:
+            return ev.TurnFinished("model_error", str(error))
+        return ev.TurnFinished("completed")
 
     @property
     def window(self) -> int:
-        return int(min(self.model.info.context_window, self._learnt_window))
+        """The model's window in tokens, or less if an overflow has shown it to be."""
+        return int(min(self._model.info.context_window, self._learnt_window))
 
     async def next(self) -> AssistantMessage | None:
-        """Takes one step. None if that gave no reply to act on. Raises `ModelError` to give up."""
+        """Takes one step, and returns its reply. None if there is none to act on. Raises `ModelError` to give up."""
         await self._count_down()
         history = self._log.history
-        summarising = self.summarises()
-        model = self.summariser if summarising and self.summariser else self.model
+        summarising = self._summarises()
+        model = self._summariser if summarising and self._summariser else self._model
         attempt = Attempt(self._log, model, "summary" if summarising else "reply", self.window)
         try:
             if summarising:
-                summary_room = self._room(model.info.context_window if self.summariser else self.window)
+                summary_room = self._room(model.info.context_window if self._summariser else self.window)
                 reply = await attempt.run(compaction.summary_request(history, summary_room, self._history_room()))
             else:
                 reply = await attempt.run(history.request())
@@ -76,10 +96,10 @@ class Steps:
             return None
         return self._take_reply(attempt, reply)
 
-    def summarises(self) -> bool:
+    def _summarises(self) -> bool:
         """Whether the next step is a summary."""
         history = self._log.history
-        return (self.must_compact or history.tokens > self._full(self.window)) and history.can_shrink
+        return (self._must_compact or history.tokens > self._full(self.window)) and history.can_shrink
 
     def _take_reply(self, attempt: Attempt, reply: Reply) -> AssistantMessage | None:
         message = reply.message
@@ -100,7 +120,9 @@ class Steps:
             return self._ask_again(attempt, "empty", nudge=False)
         text = compaction.fresh_start(self._log.history, summary, self._history_room())
         self._log.emit(ev.Compacted(attempt.step, summary, text, attempt.usage, attempt.chunks))
-        self._retries, self._asks_again, self.must_compact = 0, 0, False
+        self._retries = 0
+        self._asks_again = 0
+        self._must_compact = False
         return None
 
     def _ask_again(self, attempt: Attempt, kind: ev.Failure, *, nudge: bool = True) -> None:
@@ -138,7 +160,7 @@ class Steps:
         too_many = min(history.tokens, self.window)
         named = error.window if error.window and error.window < too_many * 2 else None
         self._learnt_window = min(self.window, named or max(too_many * 0.9, _LEAST_WINDOW))
-        self.must_compact = True
+        self._must_compact = True
         self._log.emit(attempt.failed(error, "overflow", 0))
 
     def _give_up(self, attempt: Attempt, kind: ev.Failure, message: str) -> ModelError:
@@ -146,12 +168,12 @@ class Steps:
         return ModelError(message)
 
     def _full(self, window: int) -> int:
-        reply = min(self.model.info.max_output_tokens or 0, window // 2)
+        reply = min(self._model.info.max_output_tokens or 0, window // 2)
         return min(int(window * _FULL), window - reply)
 
     def _room(self, window: int) -> int:
-        """Bytes of text for a request. It is halved for each further overflow, since our count must be far off."""
-        room = self._full(window) * BYTES_PER_TOKEN / self._log.history.density * 0.85  # JSON's escapes take the rest
+        """Returns the bytes of text for a request. Each further overflow halves it, since our count must be far off."""
+        room = self._full(window) * BYTES_PER_TOKEN / self._log.history.density * _UNESCAPED
         return int(room) >> max(self._overflows - 1, 0)
 
     def _history_room(self) -> int:
@@ -162,7 +184,7 @@ class Steps:
             self._log.show(ev.Waiting(math.ceil(self._wait)))
             second = self._wait % 1 or 1
             self._wait -= second
-            await self.sleep(second)
+            await asyncio.sleep(second)
 
     def _check_truncation(self, counted: int) -> None:
         guessed = self._log.history.guessed_tokens

@@ -1,13 +1,12 @@
 """The organisation's audit log: who ran what under which policy, and each decision. It holds no file's content."""
 
-import contextlib
 import getpass
 import hashlib
 import json
 import os
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -25,76 +24,92 @@ _CONTENT = (
 )
 
 
-@contextlib.contextmanager
-def audit_logs(resolved: ResolvedSettings, session: str) -> Iterator[list["AuditLog"]]:
-    """Each log that the organisation names, opened, with the run's entry written."""
-    with contextlib.ExitStack() as files:
-        paths = resolved.loaded.audit_logs
-        logs = [
-            files.enter_context(contextlib.closing(AuditLog(path, session, resolved.source.folder))) for path in paths
-        ]
-        for log in logs:
-            log.started(
+class AuditTrail:
+    """A subscriber that writes a session's entries to each of the organisation's audit logs.
+
+    Each entry is one write to a file opened for appending, so sessions can share the file.
+    """
+
+    def __init__(self, session: str) -> None:
+        self._session = session
+        self._files: dict[str, int] = {}
+        self._who: dict[str, str] = {}
+
+    def open(self, paths: Iterable[str], repo: Path | str) -> None:
+        """Writes to these logs too from now on. Raises `UsageError` if one can't be written."""
+        for path in paths:
+            if path not in self._files:
+                self._files[path] = _open(path)
+            self._who = {"user": _user(), "machine": socket.gethostname(), "repo": str(repo)}
+
+    def run_started(self, resolved: ResolvedSettings) -> None:
+        """Opens the logs that the settings name, and says who goes on under which policy, mode and model."""
+        self.open(resolved.loaded.audit_logs, resolved.repo)
+        if self._files:
+            self.started(
                 commit=resolved.source.head(),
-                policy=hashlib.sha256(json.dumps(resolved.recorded().layers, sort_keys=True).encode()).hexdigest(),
+                policy=hashlib.sha256(json.dumps(resolved.as_event().layers, sort_keys=True).encode()).hexdigest(),
                 policies=[layer.name for layer in resolved.loaded.layers],
                 mode=resolved.policy.mode,
-                model=f"{resolved.model.info.provider}/{resolved.model.info.name}",
+                model=resolved.models.name,
             )
-        yield logs
 
-
-class AuditLog:
-    """A subscriber. Each entry is one write to a file opened for appending, so sessions can share the file."""
-
-    def __init__(self, path: str, session: str, repo: Path) -> None:
-        self._path, self._session, self._repo = Path(path).expanduser(), session, repo
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o660)
-        except OSError as error:
-            raise UsageError(
-                f"Your organisation's audit log {path} can't be written ({error.strerror}); ask whoever manages it."
-            ) from None
+    def started(self, **facts: object) -> None:
+        """Writes a `run` entry."""
+        self._write("run", **self._who, **facts)
 
     def __call__(self, event: ev.Event | ev.Live) -> None:
+        if not self._files:
+            return
         match event:
             case ev.SandboxStarted():
                 self._write("sandbox", image=event.image)
             case ev.Decided():
-                target = _without_content(event.target) if event.tool == "bash" else event.target
-                fields = {
-                    "verdict": event.verdict,
-                    "answer": event.answer,
-                    "allowed": event.allowed,
-                    "rule": event.rule,
-                }
                 self._write(
                     "host" if event.tool == "net" else "decision",
                     step=event.step,
+                    call_id=event.call_id,
                     tool=event.tool,
-                    target=target,
-                    **fields,
+                    target=_without_content(event.target) if event.tool == "bash" else event.target,
+                    verdict=event.verdict,
+                    answer=event.answer,
+                    allowed=event.allowed,
+                    rule=event.rule,
                 )
             case ev.Applied():
-                self._write("applied", paths=[change.path for change in event.changes])
+                self._write("applied", paths=[change.path for change in event.changes], **self._who)
+            case ev.Undone():
+                self._write("undone", to=event.to, paths=[change.path for change in event.writes], **self._who)
+            case ev.Branched():
+                self._write("branched", branch=event.branch, commit=event.commit, **self._who)
             case ev.TurnFinished():
                 self._write("turn", status=event.status)
 
-    def started(self, **facts: object) -> None:
-        self._write("run", user=_user(), machine=socket.gethostname(), repo=str(self._repo), **facts)
-
     def close(self) -> None:
-        os.close(self._fd)
+        """Closes the logs."""
+        while self._files:
+            os.close(self._files.popitem()[1])
 
     def _write(self, kind: str, /, **fields: object) -> None:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         entry = {"format": FORMAT, "time": time, "session": self._session, "type": kind, **fields}
-        os.write(self._fd, json.dumps(entry).encode() + b"\n")
+        for file in self._files.values():
+            os.write(file, json.dumps(entry).encode() + b"\n")
+
+
+def _open(name: str) -> int:
+    path = Path(name).expanduser()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o660)
+    except OSError as error:
+        raise UsageError(
+            f"Your organisation's audit log {name} can't be written ({error.strerror}); ask whoever manages it."
+        ) from None
 
 
 def _without_content(command: str) -> str:
-    """Without the parts in which a command carries text: here-documents, quoted strings, and what is echoed."""
+    """Cuts out the parts in which a command carries text: here-documents, quoted strings, and what is echoed."""
     for pattern in _CONTENT:
         command = re.sub(pattern, r"\1…", command, flags=re.DOTALL)
     return shorten(command, _TARGET_CHARACTERS)

@@ -17,6 +17,8 @@ _NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]*(_[A-Za-z0-9-]+)*__[A-Za-z0-9_-]+")
 
 
 class FunctionTool(Tool[A]):
+    """A tool made from a caller's async function."""
+
     effect = "mcp"  # so that policy files, which know no program's tools, can name it as they do a server's
 
     def __init__(self, name: str, function: Callable[[A, Sandbox], Awaitable[str]]) -> None:
@@ -28,7 +30,9 @@ class FunctionTool(Tool[A]):
             raise UsageError(f"{name} must be written as `async def f(arguments: YourPydanticModel, sandbox)`.")
         if not _NAME.fullmatch(name) or len(name) > 64:
             raise UsageError(f"{name!r} can't name a tool; use up to 64 letters, digits, _ and -.")
-        self.name, self.description, self._function = name, inspect.getdoc(function) or "", function
+        self.name = name
+        self.description = inspect.getdoc(function) or ""
+        self._function = function
         self.arguments = typing.cast(type[A], arguments)
 
     async def target(self, arguments: A, context: Context) -> str:

@@ -18,7 +18,7 @@ _KILLED = 137  # as a shell reports SIGKILL
 
 @dataclass(frozen=True)
 class CommandResult:
-    """Output is decoded as UTF-8, with U+FFFD for what isn't."""
+    """How a command ended, and what it printed. Output is decoded as UTF-8, with U+FFFD for what isn't."""
 
     exit_code: int  # 128 + N after signal N
     stdout: str
@@ -34,7 +34,8 @@ class Sandbox:
     """
 
     def __init__(self, container: Container, env: Mapping[str, str] | None = None) -> None:
-        self._container, self._env = container, dict(env or {})
+        self._container = container
+        self._env = dict(env or {})
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -48,7 +49,7 @@ class Sandbox:
         cpus: float | None = None,
         pids: int | None = None,
     ) -> AsyncIterator[Self]:
-        """A locked-down container with an empty workspace, which is removed when the block ends.
+        """Starts a locked-down container with an empty workspace, and removes it when the block ends.
 
         It reaches only the hosts that the `net(...)` rules in `allow` name. `memory` is bytes, or a size such as "4g".
         The organisation's policy binds caps, runtime and hosts. Raises `PolicyError` for a bad rule or value.
@@ -74,7 +75,8 @@ class Sandbox:
         As in `subprocess`, a program or `cwd` that is missing or forbidden raises `OSError`.
         """
         words = [command] if isinstance(command, str) else [os.fspath(word) for word in command]
-        folder, variables = os.fspath(cwd or "."), self._env | dict(env or {})
+        folder = os.fspath(cwd or ".")
+        variables = self._env | dict(env or {})
         if not words:
             raise ValueError("The command is empty; give a program and its arguments.")
         if limit <= 0 or not (timeout is None or 0 < timeout < math.inf):
@@ -96,14 +98,16 @@ class Sandbox:
         )
 
     async def read(self, path: str | os.PathLike[str], *, limit: int = FILE_BYTES) -> bytes:
-        """A regular file's content. Raises `OSError` as `open` would, and with EFBIG past `limit` bytes."""
-        _refuse_nul(name := os.fspath(path))
+        """Returns a file's content. Raises `OSError` as `open` would, and with EFBIG past `limit` bytes."""
+        name = os.fspath(path)
+        _refuse_nul(name)
         with _os_errors(name):
             return await self._container.load(name, limit)
 
     async def write(self, path: str | os.PathLike[str], content: bytes | str) -> None:
         """Makes or replaces a regular file, and makes the folders above it. Raises `OSError` as `open` would."""
-        _refuse_nul(name := os.fspath(path))
+        name = os.fspath(path)
+        _refuse_nul(name)
         with _os_errors(name):
             await self._container.save(name, content.encode() if isinstance(content, str) else content)
 
@@ -115,7 +119,7 @@ def _refuse_nul(*texts: str) -> None:
 
 @contextlib.contextmanager
 def _os_errors(path: str | None = None) -> Iterator[None]:
-    """Errors travel by name, since their numbers differ between the container and a Mac."""
+    """Turns the guest's errors into `OSError`. They travel by name, since a Mac numbers them differently."""
     try:
         yield
     except GuestError as error:

@@ -1,87 +1,125 @@
-"""A session: its record, the run at work on it, and their lifecycle."""
+"""`Session`: the only door to a session, for front ends, workflows and users' programs."""
 
 import asyncio
 import contextlib
 import shutil
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
 
 from agent_box.policies.decision import Mode
 from agent_box.runner.agent.budget import OutOfTime
-from agent_box.runner.api.audit import audit_logs
+from agent_box.runner.api.audit import AuditTrail
+from agent_box.runner.api.invocation import Invocation
 from agent_box.runner.api.open_log import new_log, stored_log
-from agent_box.runner.api.resolve import ResolvedSettings, resolve_settings
+from agent_box.runner.api.parts import Hooks, Parts
+from agent_box.runner.api.playback import Playback
+from agent_box.runner.api.recovery import finish_interrupted
+from agent_box.runner.api.resolve import RecordedSettings, ResolvedSettings, organisations_audit_logs, resolve_settings
 from agent_box.runner.api.runtime import Runtime
+from agent_box.runner.api.status import SessionStatus
+from agent_box.runner.api.turn import COMPLETED, Turn
+from agent_box.runner.archive.collect import collect
 from agent_box.runner.archive.expiry import expire_volumes
-from agent_box.runner.config.saved import save_rules
 from agent_box.runner.config.settings import Settings
-from agent_box.runner.enforcement.approver import Approver
-from agent_box.runner.environment.engines import open_engine
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.file import read_log
+from agent_box.runner.log.history import History
 from agent_box.runner.log.repair import answer_open_calls
-from agent_box.runner.log.session_log import SessionLog, Subscriber
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.trees import agents_changes
-from agent_box.runner.model.registry import ModelSettings
-from agent_box.runner.model.types import Model
-from agent_box.runner.sync import delivery
+from agent_box.runner.sync import delivery, intake
+from agent_box.runner.util import debug_log
 from agent_box.runner.util.aio import in_background
 from agent_box.runner.util.errors import Conflict, UsageError, explain_os_error
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.patch import patch
-from agent_box.runner.workspace.tree import Change
+from agent_box.runner.workspace.tree import Change, Entry
 from agent_box.sandbox.errors import SandboxError
-
-if TYPE_CHECKING:
-    from agent_box.runner.tools.definition import Tool
-
-
-@dataclass(frozen=True, kw_only=True)
-class Hooks:
-    """The caller's own parts."""
-
-    model: Model | None = None
-    approver: Approver | None = None
-    subscribers: Sequence[Subscriber] = ()
-    confirm: Callable[[str], bool] | None = None  # asked whether to trust a repo's policy
-    tools: Sequence["Tool[Any]"] = ()
 
 
 class Session:
-    """Opening one raises `UsageError` or `PolicyError` for settings that can't work, and starts nothing."""
+    """One conversation, with its own container and log. Open it with `create` or `resume`, and close it when done.
+
+    Opening one starts nothing, and raises `UsageError` or `PolicyError` for settings that can't work.
+    It does one thing at a time: during a turn, whatever else would change it raises `UsageError`.
+    """
 
     def __init__(
-        self, home: Home, record: SessionLog, plan: ResolvedSettings, hooks: Hooks, files: contextlib.ExitStack
+        self,
+        home: Home,
+        record: SessionLog,  # `record` and `plan` keep the names that they were released under
+        plan: ResolvedSettings | RecordedSettings,
+        hooks: Hooks,
+        files: contextlib.ExitStack,
+        *,
+        parts: Parts | None = None,
     ) -> None:
-        self.id, self.log = record.history.session, record
-        self._home, self._hooks = home, hooks
-        self._engine = open_engine(plan.settings.engine, home, plan.loaded.config)
-        self._audit = files.enter_context(contextlib.ExitStack())
-        for subscriber in hooks.subscribers:
-            subscriber(record.history.started)
-        self.run = self._start_run(plan)
-        self._files = files.pop_all()
-        self._busy: asyncio.Task[Any] | None = None  # the turn under way
+        """Takes over `files`, which holds the log open. With `RecordedSettings`, it has no model and no engine."""
+        self._home = home
+        self._log = record
+        self._settings = plan
+        self._runtime: Runtime | None = None
+        self._audit = files.enter_context(contextlib.closing(AuditTrail(record.session)))
+        self._closed = False
+        self._task: asyncio.Task[Any] | None = None  # the one whose turn, undo or switch is under way
         self._expiry: asyncio.Task[None] | None = None
+        self._end = COMPLETED  # of the last turn
+        files.enter_context(record.subscribed(self._audit))
+        for subscriber in hooks.subscribers:
+            files.enter_context(record.subscribed(subscriber))
+        if isinstance(plan, ResolvedSettings):
+            parts = parts or Parts()
+            if parts.shared_budget:
+                files.enter_context(record.subscribed(parts.shared_budget.count))
+            self._audit.run_started(plan)
+            self._runtime = Runtime(Invocation(home, record, plan, hooks, parts), plan)
+            record.show(record.started)
+            self._announce(plan)
+        self._files = files.pop_all()
 
     @classmethod
-    def create(cls, settings: Settings | None = None, hooks: Hooks | None = None) -> Self:
-        home, settings, hooks = Home.find(), settings or Settings(), hooks or Hooks()
-        resolved = resolve_settings(settings, home, hooks.model, hooks.confirm)
+    def create(
+        cls, settings: Settings | None = None, hooks: Hooks | None = None, *, parts: Parts | None = None
+    ) -> Self:
+        """Opens a new session."""
+        home = Home.find()
+        hooks = hooks or Hooks()
+        finish_interrupted(home)
+        resolved = resolve_settings(settings or Settings(), home, model=hooks.model, confirm=hooks.confirm)
         with contextlib.ExitStack() as files:
-            return cls(home, files.enter_context(new_log(home, resolved.source.folder)), resolved, hooks, files)
+            log = files.enter_context(new_log(home, resolved.source.folder))
+            return cls(home, log, resolved, hooks, files, parts=parts)
 
     @classmethod
-    def resume(cls, name: str, settings: Settings | None = None, hooks: Hooks | None = None) -> Self:
-        """The recorded settings hold wherever `settings` leaves a choice open."""
-        home, settings, hooks = Home.find(), settings or Settings(), hooks or Hooks()
+    def resume(
+        cls, name: str, settings: Settings | None = None, hooks: Hooks | None = None, *, parts: Parts | None = None
+    ) -> Self:
+        """Opens a stored session to go on with. Its recorded settings hold wherever `settings` leaves a choice open."""
+        home = Home.find()
+        hooks = hooks or Hooks()
+        settings = settings or Settings()
+        finish_interrupted(home)
         with contextlib.ExitStack() as files:
-            log, stored = files.enter_context(stored_log(home, name))
-            settings = replace(settings, repo=settings.repo or stored.repo)
-            resolved = resolve_settings(settings, home, hooks.model, hooks.confirm, stored.last_run)
-            return cls(home, log, resolved, hooks, files)
+            log = files.enter_context(stored_log(home, name))
+            settings = replace(settings, repo=settings.repo or RecordedSettings(home, log, None).repo)
+            recorded = log.position.run
+            resolved = resolve_settings(settings, home, model=hooks.model, confirm=hooks.confirm, recorded=recorded)
+            return cls(home, log, resolved, hooks, files, parts=parts)
+
+    @classmethod
+    def offline(
+        cls, name: str, hooks: Hooks | None = None, *, repo: Path | None = None, read_only: bool = False
+    ) -> Self:
+        """Opens a stored session for `diff`, `apply` and `undo`, which need no model, key or engine.
+
+        With `read_only` it takes no lock, so it also opens one that is running.
+        """
+        home = Home.find()
+        finish_interrupted(home)
+        with contextlib.ExitStack() as files:
+            log = files.enter_context(stored_log(home, name, writable=not read_only))
+            return cls(home, log, RecordedSettings(home, log, repo), hooks or Hooks(), files)
 
     async def __aenter__(self) -> Self:
         return self
@@ -89,160 +127,258 @@ class Session:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    # Looking at it.
+
+    @property
+    def id(self) -> str:
+        """The session's id."""
+        return self._log.session
+
+    @property
+    def repo(self) -> Path:
+        """The working tree's folder."""
+        return self._settings.repo
+
+    @property
+    def history(self) -> History:
+        """A read-only view of the conversation."""
+        return self._log.history
+
+    def status(self) -> SessionStatus:
+        """Returns the mode, the model, the size of the context and what has been spent."""
+        runtime = self._online()
+        return SessionStatus(
+            session=self.id,
+            repo=self.repo,
+            mode=runtime.resolved.policy.mode,
+            model=runtime.resolved.models.name,
+            busy=self._task is not None,
+            step=self._log.position.step,
+            context_tokens=self._log.history.tokens,
+            context_window=runtime.steps.window,
+            usage=self._log.totals.tokens,
+            cost_usd=self._log.totals.cost_usd,
+        )
+
+    def result(self) -> ev.Result:
+        """Returns the result of all turns since the session was opened. The status is the last one's."""
+        totals = self._log.totals
+        changed = totals.applied.union(change.path for change in self.pending())
+        return ev.Result(
+            session=self.id,
+            status=self._end.status,
+            text=totals.text,
+            steps=totals.steps,
+            error=self._end.error and self.mask(self._end.error),
+            usage=totals.tokens,
+            cost_usd=totals.cost_usd,
+            changed_files=tuple(sorted(changed)),
+            denials=tuple(ev.Denial(each.tool, each.target, each.reason) for each in totals.refusals),
+            branch=totals.branched.branch if totals.branched else None,
+            commit=totals.branched.commit if totals.branched else None,
+            check=totals.check,
+        )
+
+    def changes(self) -> list[Change]:
+        """Returns all that the agent has changed in this session, applied or not."""
+        return agents_changes(self._log.store, self._log.events())
+
+    def pending(self) -> list[Change]:
+        """Returns the agent's changes that have not reached the working tree."""
+        return self._log.trees.pending()
+
+    def diff(self, *, pending: bool = False, binary: bool = True) -> bytes:
+        """Returns the agent's changes, or only the `pending` ones, as a patch that `git apply` takes.
+
+        Without `binary`, it only names the binary files that differ.
+        """
+        return patch(self._log.store, self.pending() if pending else self.changes(), binary=binary)
+
+    def content(self, entry: Entry) -> bytes:
+        """Returns one side of a change, for showing: secrets in it are masked."""
+        return self._log.mask.part(self._log.store.get(entry.digest))
+
+    def paths(self) -> set[str]:
+        """Returns the files that the agent has, or will have at the next turn."""
+        return intake.visible_paths(self._log, self._settings.source, self._settings.policy)
+
+    def mask(self, text: str) -> str:
+        """Returns text with the session's secrets masked."""
+        return self._log.mask(text)
+
+    # Turns.
+
     async def turn(self, prompt: str | None) -> ev.Result:
         """Answers one message or, with none, goes on with a turn that was cut short."""
-        history = self.log.history
-        if prompt is None and history.in_task:
-            raise UsageError(
-                f"Session {self.id} stopped inside a task, whose checks and later steps a resume would skip; "
-                "run the task again, or give a prompt."
-            )
-        if prompt is None and (not history.requests or (history.answered and history.turn_completed)):
-            raise UsageError(f"Session {self.id} has nothing left to answer; give a prompt.")
-        if not any("steps" in layer.limits for layer in self.run.resolved.loaded.layers):
-            self.run.budget.renew_steps()  # the default guards against a runaway turn, not a long conversation
-        return await self.perform(prompt or "", lambda: self.run.turn(prompt))
+        self._require_idle()
+        runtime = self._online()
+        if prompt is None:
+            self._require_unfinished_turn()
+        if not any("steps" in layer.limits for layer in runtime.resolved.loaded.layers):
+            runtime.invocation.budget.renew_steps()  # the default guards against a runaway turn, not a long session
+        return await self.perform(prompt or "", lambda turn: turn.answer(prompt))
 
     async def events(self, prompt: str | None) -> AsyncGenerator[ev.Event | ev.Live, None]:
-        """A turn, as its events happen; `result` then has its outcome. Closing the iterator early interrupts it."""
+        """Yields a turn's events as they happen; `result` then has its outcome. Closing this early interrupts it."""
         queue: asyncio.Queue[ev.Event | ev.Live | None] = asyncio.Queue()
-        subscribers = self.log.subscribers
-        subscribers.append(queue.put_nowait)
-        try:
+        with self._log.subscribed(queue.put_nowait):
             async with in_background(self.turn(prompt)) as turn:
                 turn.add_done_callback(lambda _: queue.put_nowait(None))
                 while event := await queue.get():
                     yield event
                 await turn
-        finally:
-            subscribers.remove(queue.put_nowait)
-
-    async def perform(
-        self, title: str, work: Callable[[], Awaitable[ev.TurnFinished]], *, task: bool = False
-    ) -> ev.Result:
-        """Logs `work` as a turn. If cancelled, it leaves the log whole, and `result` says `interrupted`."""
-        if self._busy:
-            raise UsageError(f"Session {self.id} is in the middle of a turn; wait for it, or cancel it.")
-        self._expiry = self._expiry or asyncio.create_task(expire_volumes(self._home, self._engine))
-        try:
-            self._busy = asyncio.current_task()
-            self.log.emit(ev.TurnStarted(title, task))
-            end = await work()
-        except Conflict as error:
-            end = ev.TurnFinished("conflict", str(error))
-        except SandboxError as error:
-            end = ev.TurnFinished("sandbox_error", str(error))
-        except OSError as error:
-            end = ev.TurnFinished("sandbox_error", f"{explain_os_error(error)} Then resume session {self.id}.")
-            await self.run.close()  # what it reported last may not have been stored
-        except OutOfTime as error:
-            await self.run.salvage()
-            end = ev.TurnFinished("limit", str(error))
-        except asyncio.CancelledError:
-            await self.run.salvage()
-            self._finish(ev.TurnFinished("interrupted", "The run was interrupted."))
-            raise
-        finally:
-            self._busy = None
-        self._finish(end)
-        return self.result()
 
     async def compact(self) -> ev.Result:
         """Replaces the conversation so far by a summary."""
-        if not self.log.history.can_shrink:
+        if not self._log.history.can_shrink:
             raise UsageError("There is nothing to compact yet.")
-        return await self.perform("/compact", self.run.compact)
+        return await self._logged_as_turn(ev.TurnStarted("/compact"), Runtime.compact)
+
+    async def perform(
+        self, title: str, work: Callable[[Turn], Awaitable[ev.TurnFinished]], *, task: bool = False
+    ) -> ev.Result:
+        """Runs a workflow's `work` as one turn. With `task`, a resume needs a prompt if it is cut short."""
+        return await self._logged_as_turn(ev.TurnStarted(title, task), lambda runtime: work(Turn(runtime)))
+
+    async def play_back(self, title: str, work: Callable[[Playback], Awaitable[ev.TurnFinished]]) -> ev.Result:
+        """Runs a replay's `work` as one turn."""
+        return await self._logged_as_turn(ev.TurnStarted(title), lambda runtime: work(Playback(runtime)))
+
+    # Between turns.
+
+    async def switch(self, *, mode: Mode | None = None, model: str | None = None) -> None:
+        """Changes the mode, or the model (PROVIDER/NAME), for the turns to come. Budgets and answers carry over."""
+        self._require_idle()
+        resolved = self._online().resolved
+        if mode is not None:
+            resolved = resolved.with_mode(mode)
+        if model:
+            resolved = resolved.with_model(model)
+        await self.switch_to(resolved)
+
+    async def switch_to(self, resolved: ResolvedSettings, *, new_container: bool = False) -> None:
+        """Replaces the settings whole. The container stays if it still fits, unless a new one is asked for."""
+        with self._exclusive():
+            runtime = self._online()
+            self._audit.run_started(resolved)
+            self._runtime = await runtime.switched(resolved, new_container=new_container)
+            self._settings = resolved
+            self._announce(resolved)
+
+    def apply(self) -> ev.Applied | None:
+        """Merges kept changes into the working tree, and returns the event if there were any.
+
+        Raises `Conflict`, and changes nothing, if it can't.
+        """
+        self._require_idle()
+        self._audit_offline_work()
+        return delivery.apply(self._log, self._settings.source, self._home, self._settings.policy.forbids)
 
     async def undo(self, to: int | None = None) -> ev.Undone:
         """Goes back to the end of a step, or to before the last turn. Raises `Conflict` if edits are in the way."""
-        return await self.run.undo(to)
-
-    async def switch(self, *, mode: Mode | None = None, model: str | None = None) -> None:
-        """Changes the mode, or the model (PROVIDER/NAME), for the turns to come."""
-        old = self.run.resolved
-        chosen = ModelSettings(model) if model else old.settings.model
-        settings = Settings(repo=old.source.folder, mode=mode, model=chosen, policy_ref=old.settings.policy_ref)
-        resolved = resolve_settings(
-            settings, self._home, None if model else self._hooks.model, self._hooks.confirm, old.recorded()
-        )
-        if resolved.environment.options != old.environment.options:
-            return await self.replace_run(resolved)
-        if resolved.model is not old.model:
-            await self.run.close_models()
-        self.log.emit(resolved.recorded())
-        self.run.adopt(resolved)
-
-    def diff(self) -> bytes:
-        """All that the agent has changed in this session, as a patch that `git apply` takes."""
-        return patch(self.log.store, self.changes())
-
-    def apply(self) -> None:
-        """Merges kept changes into the working tree. Raises `Conflict`, and changes nothing, if it can't."""
-        delivery.apply(self.log, self.run.resolved.source, self._home, self.run.resolved.policy.forbids)
-
-    def changes(self) -> list[Change]:
-        """All that the agent has changed in this session, applied or not."""
-        return agents_changes(self.log.store, list(read_log(self.log.path)))
-
-    async def replace_run(self, resolved: ResolvedSettings) -> None:
-        """Goes on under other settings, in a new container."""
-        await self.run.close()
-        self.run = self._start_run(resolved)
-
-    def result(self) -> ev.Result:
-        """Of all turns since the session was opened; the status is the last one's."""
-        totals = self.log.totals
-        changed = totals.applied.union(change.path for change in self.log.trees.pending())
-        branch, commit = (totals.branched.branch, totals.branched.commit) if totals.branched else (None, None)
-        return ev.Result(
-            self.id, totals.end.status, totals.text, totals.steps, totals.end.error,
-            totals.tokens, totals.cost_usd, tuple(sorted(changed)), tuple(totals.denials), branch, commit, totals.check,
-        )  # fmt: skip
+        with self._exclusive():
+            self._audit_offline_work()
+            if runtime := self._runtime:
+                await runtime.checkpoint_if_running()
+            undone = delivery.undo(self._log, lambda: self._settings.source, self._home, to)
+            if runtime:
+                await runtime.catch_up_with(undone)
+            return undone
 
     async def close(self, *, remove: bool = False, volumes: bool = True) -> None:
-        """With `remove`, the session is deleted; without `volumes`, only those are, and a resume rebuilds them."""
-        if turn := self._busy:  # as when a loop over `events` was left early
-            turn.cancel()
-            await asyncio.wait([turn])
-        with contextlib.ExitStack() as ending:
-            ending.callback(self._close_files)
-            try:
-                if self._expiry:
-                    self._expiry.cancel()
-                await self.run.close()
-                if remove or not (volumes and self.log.trees.opened):
-                    with contextlib.suppress(SandboxError):
-                        await self._engine.remove(self.id)
-            finally:
-                await self._engine.aclose()
-            if remove:
-                shutil.rmtree(self._home.session(self.id))
-        if remove:
-            from agent_box.runner.archive.collect import collect
+        """Ends the container, and releases the session.
 
-            collect(self._home, [self.log.store.folder.name])
-
-    def _close_files(self) -> None:
-        with contextlib.suppress(OSError):  # the disk is full; what the store can't take, the log never named
-            self._files.close()
-
-    def _start_run(self, resolved: ResolvedSettings) -> Runtime:
-        log = self.log
-        self._audit.close()
-        log.subscribers = [*self._audit.enter_context(audit_logs(resolved, self.id)), *self._hooks.subscribers]
-        log.mask = resolved.masker
-        log.emit(resolved.recorded())
-        for notice in resolved.notices:
-            log.emit(ev.Notice(notice))
-        save = partial(save_rules, self._home, resolved.source)
-        return Runtime(log, resolved, self._engine, self._home, self._hooks.approver, save, self._hooks.tools)
-
-    def _finish(self, end: ev.TurnFinished) -> None:
+        With `remove`, the session is deleted. Without `volumes`, only those are, and a resume rebuilds them.
+        """
+        if task := self._task:  # as when a loop over `events` was left early
+            task.cancel()
+            await asyncio.wait([task])
+        self._closed = True
         try:
-            if (
-                self.run.environment.filled or not self.log.history.running
-            ):  # or a resume can still find out what it did
-                answer_open_calls(self.log)
-            self.log.emit(end)
-        except OSError:  # the disk is full; the log reads as one whose runner was killed, which resume repairs
-            self.log.totals.end = end
+            if self._expiry:
+                self._expiry.cancel()
+            if self._runtime:
+                await self._runtime.aclose(keep_volumes=volumes and self._log.trees.opened and not remove)
+            if remove and self._home.session(self.id).exists():
+                shutil.rmtree(self._home.session(self.id))
+        finally:
+            with contextlib.suppress(OSError):  # the disk is full; what the store can't take, the log never named
+                self._files.close()
+        if remove:
+            collect(self._home, [self._log.store.folder.name])
+
+    async def _logged_as_turn(
+        self, started: ev.TurnStarted, work: Callable[[Runtime], Awaitable[ev.TurnFinished]]
+    ) -> ev.Result:
+        """Logs `work` as a turn, however it ends. If it is cancelled, `result` says `interrupted`."""
+        with self._exclusive():
+            runtime = self._online()
+            self._expiry = self._expiry or asyncio.create_task(expire_volumes(self._home, runtime.invocation.engine))
+            try:
+                self._log.emit(started)
+                end = await work(runtime)
+            except Conflict as error:
+                end = ev.TurnFinished("conflict", str(error))
+            except SandboxError as error:
+                end = ev.TurnFinished("sandbox_error", str(error))
+            except OSError as error:
+                end = ev.TurnFinished("sandbox_error", f"{explain_os_error(error)} Then resume session {self.id}.")
+                await runtime.close_container()  # what it reported last may not have been stored
+            except OutOfTime as error:
+                await runtime.salvage()
+                end = ev.TurnFinished("limit", str(error))
+            except asyncio.CancelledError:
+                await runtime.salvage()
+                self._finish(runtime, ev.TurnFinished("interrupted", "The run was interrupted."))
+                raise
+        self._finish(runtime, end)
+        return self.result()
+
+    def _finish(self, runtime: Runtime, end: ev.TurnFinished) -> None:
+        self._end = end
+        with contextlib.suppress(OSError):  # the disk is full; the log reads as a killed runner's, which resume repairs
+            if runtime.environment.filled or not self._log.history.running:  # or a resume can find out what it did
+                answer_open_calls(self._log)
+            self._log.emit(end)
+
+    def _announce(self, resolved: ResolvedSettings) -> None:
+        self._log.mask.add(resolved.secrets)
+        debug_log.hide(resolved.secrets)
+        self._log.emit(resolved.as_event())
+        for notice in resolved.notices:
+            self._log.emit(ev.Notice(notice))
+
+    def _audit_offline_work(self) -> None:
+        """Opens the audit logs before a write to the working tree, if no run has."""
+        if self._runtime is None:
+            self._audit.open(organisations_audit_logs(self.repo), self.repo)
+
+    def _online(self) -> Runtime:
+        if self._runtime is None:
+            raise UsageError(f"Session {self.id} was opened only for diff, apply and undo; resume it to go on.")
+        return self._runtime
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        self._require_idle()
+        self._task = asyncio.current_task()
+        try:
+            yield
+        finally:
+            self._task = None
+
+    def _require_idle(self) -> None:
+        if self._closed:
+            raise UsageError(f"Session {self.id} is closed; resume it to go on.")
+        if self._task:
+            raise UsageError(f"Session {self.id} is in the middle of a turn; wait for it, or cancel it.")
+
+    def _require_unfinished_turn(self) -> None:
+        history = self._log.history
+        if self._log.position.in_task:
+            raise UsageError(
+                f"Session {self.id} stopped inside a task, whose checks and later steps a resume would skip; "
+                "run the task again, or give a prompt."
+            )
+        if not history.requests or (history.answered and self._log.position.turn_completed):
+            raise UsageError(f"Session {self.id} has nothing left to answer; give a prompt.")

@@ -1,40 +1,37 @@
-"""A container that belongs to no session: its policy, its life, and who decides on its connections."""
+"""A container that belongs to no session: its policy and its life."""
 
 import asyncio
 import contextlib
 import os
 import secrets
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from agent_box.policies import hosts
-from agent_box.policies.decision import Verdict
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import DEFAULT, Layer, audit_logs, combine
 from agent_box.policies.policy import Policy
 from agent_box.policies.rules import parse_rule
 from agent_box.policies.schema import SandboxKeys
+from agent_box.runner.api.audit import AuditTrail
 from agent_box.runner.config.policy import organisation_layers
+from agent_box.runner.enforcement.network import judge_without_session
+from agent_box.runner.environment.spec import container_options
 from agent_box.runner.log import events as ev
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
-from agent_box.sandbox.container import Container, Options
+from agent_box.sandbox.container import Container
 from agent_box.sandbox.docker.engine import DockerEngine
-from agent_box.sandbox.egress import environment
-from agent_box.sandbox.egress.proxy import Egress, Permit
-from agent_box.sandbox.engine import Caps, Engine, ImageSpec
+from agent_box.sandbox.egress.proxy import Egress
+from agent_box.sandbox.engine import Engine, ImageSpec
 from agent_box.sandbox.errors import MissingPrograms, SandboxError
 
 _CALLER = "Sandbox.open"
-_MOST_AUDITED_REFUSALS = 1000
-
-Audit = Callable[[ev.Event], None]
 
 
 def standalone_layers(allow: Sequence[str], **sandbox: object) -> list[Layer]:
-    """The organisation's layers and the caller's. There is no repo, and the user's config is about sessions."""
+    """Returns the organisation's layers and the caller's. There is no repo, and the user's config is for sessions."""
     rules = tuple(parse_rule(text, "allow", _CALLER) for text in ([allow] if isinstance(allow, str) else allow))
     if other := next((rule for rule in rules if rule.kind != "net"), None):
         raise PolicyError(f"{_CALLER}: {other.text} is not about the network; write a rule such as net(example.com).")
@@ -50,10 +47,14 @@ def standalone_layers(allow: Sequence[str], **sandbox: object) -> list[Layer]:
 
 @contextlib.asynccontextmanager
 async def standalone_container(layers: Sequence[Layer]) -> AsyncIterator[Container]:
-    policy, name = combine(layers), f"alone-{secrets.token_hex(6)}"
+    """Starts a container with its proxy, and removes it with its volumes when the block ends."""
+    policy = combine(layers)
+    name = f"alone-{secrets.token_hex(6)}"
     cleanup = contextlib.AsyncExitStack()
     try:
-        audit = _audit(layers, name, cleanup)
+        audit = cleanup.enter_context(contextlib.closing(AuditTrail(name)))
+        audit.open(audit_logs(layers), Path.cwd())
+        audit.started(policies=[layer.name for layer in layers])
         engine = DockerEngine(Home.find().make())
         cleanup.push_async_callback(engine.aclose)
         try:
@@ -61,7 +62,7 @@ async def standalone_container(layers: Sequence[Layer]) -> AsyncIterator[Contain
         except MissingPrograms:
             # Under another name: the first one's volumes are now unmounted, so `prune` may be about to remove them.
             container = await _start(engine, f"{name}-2", policy, cleanup, complete=True)
-        egress = Egress(container, _Judge(policy, audit))
+        egress = Egress(container, judge_without_session(policy, audit))
         cleanup.push_async_callback(egress.close)
         await egress.start()
         audit(ev.SandboxStarted(container.image))
@@ -89,10 +90,8 @@ async def _start(
     sandbox = policy.sandbox
     spec = ImageSpec(sandbox.image, tuple(sorted(set(sandbox.packages))))
     image = await engine.image(spec, lambda _: None, complete=complete)
-    caps = Caps(sandbox.memory, sandbox.cpus, sandbox.pids, sandbox.runtime)
     cleanup.push_async_callback(_remove, engine, name)
-    options = Options(caps, env=environment.variables(os.environ) | sandbox.env)
-    container = await Container.start(engine, name, image, options)
+    container = await Container.start(engine, name, image, container_options(sandbox))
     cleanup.push_async_callback(container.close)
     return container
 
@@ -100,45 +99,3 @@ async def _start(
 async def _remove(engine: Engine, name: str) -> None:
     with contextlib.suppress(SandboxError):  # it must not hide the caller's own error, and `prune` removes what is left
         await engine.remove(name)
-
-
-def _audit(layers: Sequence[Layer], name: str, cleanup: contextlib.AsyncExitStack) -> Audit:
-    logs: list[Audit] = []
-    for path in audit_logs(layers):
-        from agent_box.runner.api.audit import AuditLog
-
-        logs.append(log := cleanup.enter_context(contextlib.closing(AuditLog(path, name, Path.cwd()))))
-        log.started(policies=[layer.name for layer in layers])
-
-    def audit(event: ev.Event) -> None:
-        for log in logs:
-            log(event)
-
-    return audit
-
-
-class _Judge:
-    """There is nobody to ask, so only an allow rule opens a connection."""
-
-    def __init__(self, policy: Policy, audit: Audit) -> None:
-        self._policy, self._audit = policy, audit
-        self._noted: set[tuple[str, Verdict]] = set()
-
-    async def permit(self, host: str, port: int) -> Permit:
-        decision = self._policy.decide_host(host, port)
-        if decision.rule and decision.verdict == "allow":
-            self._note(host, port, "allow", decision.reason)
-            return Permit(True, private=hosts.names_exactly(decision.rule))
-        reason = decision.reason if decision.rule else f"`allow` has no rule net({hosts.pattern_for(host, port)})"
-        self.refused(host, port, reason)
-        return Permit(False, reason)
-
-    def refused(self, host: str, port: int, reason: str) -> None:
-        if len(self._noted) < _MOST_AUDITED_REFUSALS:
-            self._note(host, port, "deny", reason)
-
-    def _note(self, host: str, port: int, verdict: Verdict, reason: str) -> None:
-        name = hosts.pattern_for(host, port)
-        if (name, verdict) not in self._noted:
-            self._noted.add((name, verdict))
-            self._audit(ev.Decided(0, "net", name, verdict, reason))

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from agent_box.runner.api.resolve import check_flags
+from agent_box.runner.api.resolve import check_settings
 from agent_box.runner.cli.batch_progress import BatchProgress
 from agent_box.runner.cli.driver import on_signals
 from agent_box.runner.cli.flags import Changes, Format, RunFlags
@@ -26,14 +26,18 @@ _FILES_PER_SESSION = 16
 
 
 def run_batch(path: Path, jobs: int, restart: bool, flags: RunFlags) -> int:
+    """Runs a batch file, prints each result, and returns the exit code."""
     if flags.changes is Changes.APPLY or flags.branch:
         raise UsageError(
             "Entries may share a repo, so their changes are kept; use --changes keep or branch, with no name."
         )
-    entries, settings, home = read_batch(path, flags.repo or Path()), settings_from(flags), Home.find()
-    check_flags(settings, home)
+    entries = read_batch(path, flags.repo or Path())
+    settings = settings_from(flags)
+    home = Home.find()
+    check_settings(settings, home)
     _allow_open_files(256 + jobs * _FILES_PER_SESSION)
-    progress, results = BatchProgress(len(entries)), []
+    progress = BatchProgress(len(entries))
+    results = []
 
     def report(result: dict[str, Any]) -> None:
         emit(progress.line(result), sys.stdout if flags.output is Format.TEXT else sys.stderr)
@@ -55,7 +59,7 @@ def run_batch(path: Path, jobs: int, restart: bool, flags: RunFlags) -> int:
 
 
 async def _run(batch: Batch, entries: list[Entry], jobs: int) -> int | None:
-    """Returns the signal that stopped it, if one did."""
+    """Runs the batch, and returns the signal that stopped it, if one did."""
     # Sessions wait in threads for the engine, or for an image that another is building.
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(3 * jobs + 4))
     task = asyncio.create_task(batch.run(entries, jobs))

@@ -6,59 +6,59 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
 
 from agent_box.runner.ui.ending import dollars
 from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.util.text import plural, shorten
 from agent_box.runner.workflows.batch.runner import Batch
 
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
 _ROWS = 15
 
 
 class BatchProgress:
+    """Words a batch's progress, and counts how its entries ended."""
+
     def __init__(self, total: int) -> None:
         self._total = total
         self.statuses: Counter[str] = Counter()
 
     def line(self, result: dict[str, Any]) -> str:
+        """Counts an entry's result, and returns its line."""
         self.statuses[result["status"]] += 1
         mark = "✓" if result["status"] == "completed" else "✗"
-        facts = [result["status"] + " earlier" * bool(result.get("skipped"))]
-        facts += [f"{plural(len(result['changed_files']), 'file')} changed"] if result["session"] else []
+        facts = [f"{result['status']} earlier" if result.get("skipped") else result["status"]]
+        if result["session"]:
+            facts.append(f"{plural(len(result['changed_files']), 'file')} changed")
         where = f" (session {result['session']})" if result["session"] else ""
         error = f"\n  {on_one_line(shorten(result['error'], 400))}" if result["error"] else ""
         return f"{mark} {on_one_line(shorten(result['id'], 60))}: {', '.join(facts)}{where}{error}"
 
     def summary(self, batch: Batch) -> str:
+        """Says how many entries have ended, and what they used."""
         done = ", ".join(f"{number} {status}" for status, number in self.statuses.most_common())
-        totals = batch.totals
+        totals = batch.budget.totals
         spent = f"{totals.tokens.input_tokens + totals.tokens.output_tokens:,} tokens"
         cost = "" if totals.cost_usd is None else f", {dollars(totals.cost_usd)}"
         return f"{self.statuses.total()} of {self._total} ended{f' ({done})' if done else ''}; {spent}{cost}"
 
     @contextlib.contextmanager
     def shown(self, batch: Batch) -> Iterator[None]:
-        """Whatever is printed meanwhile goes above the table."""
+        """At a terminal, shows the table while the block runs. Whatever is printed meanwhile goes above it."""
         if not sys.stderr.isatty():
             yield
             return
-        from rich.console import Console
-        from rich.live import Live
-
         console = Console(file=sys.stderr, markup=False, highlight=False, emoji=False)
         table = partial(self._table, batch)
         with Live(console=console, get_renderable=table, transient=True, redirect_stdout=sys.stdout.isatty()):
             yield
 
-    def _table(self, batch: Batch) -> "RenderableType":
-        from rich.console import Group
-        from rich.table import Table
-        from rich.text import Text
-
+    def _table(self, batch: Batch) -> RenderableType:
         table = Table(box=None, pad_edge=False, expand=True, header_style="dim")
         table.add_column("ID", no_wrap=True, max_width=24)
         table.add_column("STEP", justify="right", no_wrap=True)
@@ -68,5 +68,5 @@ class BatchProgress:
         for name, each in active[:_ROWS]:
             cells = name, str(each.step), f"{time.monotonic() - each.started:.0f} s", each.doing
             table.add_row(*(Text(on_one_line(cell)) for cell in cells))
-        pause = f"; rate-limited for {left:.0f} s" if (left := batch.pace.seconds_left) else ""
+        pause = f"; rate-limited for {left:.0f} s" if (left := batch.seconds_paused) else ""
         return Group(table, Text(f"{len(active)} running, {self.summary(batch)}{pause}", "bold"))

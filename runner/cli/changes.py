@@ -1,101 +1,60 @@
-"""`diff`, `apply` and `undo`. None of them needs an engine."""
+"""`diff`, `apply` and `undo`. None of them needs an engine or a model."""
 
-import os
+import asyncio
 import sys
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
 
-import typer
-
-from agent_box.runner.cli import flags as f
-
-if TYPE_CHECKING:
-    from agent_box.runner.log.events import Event, Live
-
-
-def register(app: typer.Typer) -> None:
-    for command in (diff, apply, undo):
-        app.command()(command)
+from agent_box.runner.api.parts import Hooks
+from agent_box.runner.api.recovery import finish_interrupted
+from agent_box.runner.api.session import Session
+from agent_box.runner.log import events as ev
+from agent_box.runner.ui.diff import print_patch
+from agent_box.runner.ui.plain import describe_undo
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.safe_text import emit
+from agent_box.runner.util.text import name_list, plural
 
 
-def diff(
-    session: f.Id,
-    pending: Annotated[bool, typer.Option("--pending", help="Only what has not been applied.")] = False,
-) -> None:
-    """Print the agent's changes as a patch that `git apply` takes."""
-    from agent_box.runner.log.stored import Stored, find
-    from agent_box.runner.log.trees import Trees, agents_changes
-    from agent_box.runner.ui.diff import print_patch
-    from agent_box.runner.util.home import Home
+def run_diff(name: str, *, pending: bool) -> None:
+    """Prints a session's changes. It may be running."""
 
-    home = Home.find()
-    stored = Stored.read(home, find(home, session))
-    with stored.open_store() as store:
-        print_patch(
-            store, Trees.of(store, stored.events).pending() if pending else agents_changes(store, stored.events)
-        )
+    async def work() -> None:
+        async with Session.offline(name, read_only=True) as session:
+            print_patch(lambda binary: session.diff(pending=pending, binary=binary))
+
+    asyncio.run(work())
 
 
-def apply(session: f.Id, repo: f.AnyRepo = None) -> None:
-    """Merge a session's kept changes into the working tree."""
-    from agent_box.policies.layers import Layer
-    from agent_box.runner.api.open_log import stored_log
-    from agent_box.runner.config.policy import PolicyRequest, load_policy
-    from agent_box.runner.sync import delivery
-    from agent_box.runner.util.home import Home
-    from agent_box.runner.util.text import name_list, plural
-    from agent_box.runner.workspace.source import Source
+def run_apply(name: str, repo: Path | None) -> None:
+    """Applies a session's kept changes, and says which."""
 
-    home = Home.find()
-    with stored_log(home, session) as (log, stored):
-        log.subscribers.append(_show_notices)
-        source = Source.locate(repo or stored.repo)
-        layers = [Layer.from_json(layer) for layer in stored.last_run.layers] if stored.last_run else []
-        policy = load_policy(PolicyRequest(source, mode="read-only"), home, recorded=layers).policy
-        delivery.apply(log, source, home, policy.forbids)
-        paths = sorted(log.totals.applied)
-    _say(
-        f"Applied {plural(len(paths), 'file')} of session {stored.id} to {source.folder}: {name_list(paths, 10)}"
-        if paths
-        else "Nothing to apply."
-    )
+    async def work() -> str:
+        async with Session.offline(name, Hooks(subscribers=[_show_notices]), repo=repo) as session:
+            if not (applied := session.apply()):
+                return "Nothing to apply."
+            paths = sorted(change.path for change in applied.changes)
+            files = plural(len(paths), "file")
+            return f"Applied {files} of session {session.id} to {session.repo}: {name_list(paths, 10)}"
+
+    emit(asyncio.run(work()), sys.stderr)
 
 
-def undo(
-    session: f.Id,
-    to: Annotated[int | None, typer.Option(min=0, metavar="STEP", help="Default: to before the last turn.")] = None,
-    repo: f.AnyRepo = None,
-) -> None:
-    """Take the conversation, the workspace and the working tree back to the end of a step."""
-    from agent_box.runner.api.open_log import stored_log
-    from agent_box.runner.sync import delivery
-    from agent_box.runner.ui.plain import describe_undo
-    from agent_box.runner.util.home import Home
-    from agent_box.runner.workspace.source import Source
+def run_undo(name: str, to: int | None, repo: Path | None) -> None:
+    """Takes a session back, and says what that changed."""
 
-    home = Home.find()
-    with stored_log(home, session) as (log, stored):
-        log.subscribers.append(_show_notices)
-        _say(f"{stored.id}: " + describe_undo(delivery.undo(log, lambda: Source.locate(repo or stored.repo), home, to)))
+    async def work() -> str:
+        async with Session.offline(name, Hooks(subscribers=[_show_notices]), repo=repo) as session:
+            return f"{session.id}: {describe_undo(await session.undo(to))}"
+
+    emit(asyncio.run(work()), sys.stderr)
 
 
-def finish_interrupted_applies() -> None:
-    """Before every command, so that a working tree is never left half applied."""
-    from agent_box.runner.util.home import Home
-
-    home = Home.find()
-    if os.path.isdir(journals := home.folder / "journals") and os.listdir(journals):
-        from agent_box.runner.sync.delivery import finish_interrupted
-
-        for line in finish_interrupted(home):
-            _say(f"note: {line}")
+def finish_interrupted_applies(home: Home) -> None:
+    """Settles the applies that a crash cut short, and says so."""
+    for note in finish_interrupted(home):
+        emit(f"note: {note}", sys.stderr)
 
 
-def _show_notices(event: "Event | Live") -> None:
-    if event.type == "notice":
-        _say(f"note: {event.text}")
-
-
-def _say(text: str) -> None:
-    from agent_box.runner.util.safe_text import emit
-
-    emit(text, sys.stderr)
+def _show_notices(event: ev.Event | ev.Live) -> None:
+    if isinstance(event, ev.Notice):
+        emit(f"note: {event.text}", sys.stderr)

@@ -5,7 +5,7 @@ import contextlib
 import signal
 import termios
 import time
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable
 from dataclasses import astuple, replace
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from rich.text import Text
 from agent_box import __version__
 from agent_box.policies.errors import PolicyError
 from agent_box.runner.api.session import Session
-from agent_box.runner.cli.driver import CliDriver, on_signals, status
+from agent_box.runner.cli.driver import CliDriver, on_signals, status_parts
 from agent_box.runner.cli.slash import Commands
 from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import AssistantMessage, UserMessage
@@ -26,7 +26,6 @@ from agent_box.runner.util.errors import Conflict, UsageError, explain_os_error
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.util.text import name_list, plural, shorten
-from agent_box.runner.workspace.walk import Walk
 from agent_box.sandbox.errors import SandboxError
 
 T = TypeVar("T")
@@ -35,14 +34,14 @@ _RECALLED_CHARACTERS = 1200
 
 
 async def converse(session: Session, driver: CliDriver, *, fresh: bool) -> int:
-    """Returns the exit code, and closes the session. A `fresh` one in which nothing happened is removed."""
+    """Holds a conversation, closes the session and returns the exit code. A `fresh` one left unused is removed."""
     conversation = _Conversation(session, driver)
     with on_signals(conversation.stop):
         try:
             conversation.greet(fresh)
             await conversation.run()
         finally:
-            unused = fresh and not session.log.history.requests
+            unused = fresh and not (session.history.requests or session.status().step)
             await session.close(remove=unused)
     if not unused:
         conversation.part()
@@ -50,16 +49,20 @@ async def converse(session: Session, driver: CliDriver, *, fresh: bool) -> int:
 
 
 class _Conversation:
+    """Reads messages and slash commands, and has the session answer each."""
+
     def __init__(self, session: Session, driver: CliDriver) -> None:
         assert driver.view, "a conversation is only started at a terminal"
-        self._session, self._driver, self._view = session, driver, driver.view
+        self._session = session
+        self._driver = driver
+        self._view = driver.view
         self._commands = Commands(session, self._view)
         self._task: asyncio.Future[Any] | None = None
         self._stopped_at: float | None = None  # when that task was told to stop
         self.ended_by = 0  # a signal's number
 
     def greet(self, fresh: bool) -> None:
-        folder = on_one_line(str(self._session.run.resolved.source.folder))
+        folder = on_one_line(str(self._session.repo))
         self._view.screen.print(
             Text.assemble(("agent-box", "bold"), (f" {__version__} in ", "dim"), folder),
             Text("Say what to do. @ names a file, /help lists the commands, Ctrl-D leaves.", "dim"),
@@ -68,12 +71,12 @@ class _Conversation:
             self._recall()
 
     async def run(self) -> None:
-        prompt = Prompt(self._view.screen, Home.find().make() / "history", lambda text: self._session.log.mask(text))
+        prompt = Prompt(self._view.screen, Home.find().make() / "history", self._session.mask)
         offered = {name: (command.summary, command.choices) for name, command in self._commands.table.items()}
         while not self.ended_by:
             try:
                 message = await self._stoppable(
-                    prompt.read(PromptCompleter(offered, self._paths), status(self._session))
+                    prompt.read(PromptCompleter(offered, self._session.paths), status_parts(self._session))
                 )
             except _Stopped:
                 self._view.screen.print("")
@@ -94,7 +97,10 @@ class _Conversation:
         )
 
     def stop(self, number: int) -> None:
-        """Ctrl-C stops what is going on, and other signals the conversation too. If that hangs, another ends it all."""
+        """Handles a signal. Ctrl-C stops what is going on, and any other ends the conversation too.
+
+        If that hangs, a further signal exits at once.
+        """
         if self._stopped_at is not None and time.monotonic() - self._stopped_at > _PATIENCE:
             self._driver.quit(number)
         if number != signal.SIGINT:
@@ -105,7 +111,8 @@ class _Conversation:
                 self._task.cancel()
 
     async def _stoppable(self, work: Awaitable[T]) -> T:
-        self._task, self._stopped_at = asyncio.ensure_future(work), None
+        self._task = asyncio.ensure_future(work)
+        self._stopped_at = None
         await asyncio.wait([self._task])
         if self._task.cancelled():
             raise _Stopped
@@ -132,19 +139,21 @@ class _Conversation:
         return True
 
     async def _turn(self, message: str) -> None:
-        session, view = self._session, self._view
+        session = self._session
+        view = self._view
         before = session.result()
         view.applied.clear()
         with contextlib.suppress(_Stopped), self._driver.showing(session):
             await self._stoppable(session.turn(message))
-        kept = {change.path for change in session.log.trees.pending()}
+        kept = {change.path for change in session.pending()}
         turn = replace(_since(before, session.result()), changed_files=tuple(sorted(view.applied | kept)))
         view.tell(turn_ending(turn, view.applied - kept))
 
     def _recall(self) -> None:
-        """Where a resumed conversation stood."""
-        session, view = self._session, self._view
-        history = session.log.history
+        """Shows where a resumed conversation stood."""
+        session = self._session
+        view = self._view
+        history = session.history
         view.tell(
             [(f"Resuming session {session.id}, after {plural(len(history.requests), 'message')} of yours.", "dim")]
         )
@@ -156,25 +165,16 @@ class _Conversation:
                 view.reply(shorten(last.text, _RECALLED_CHARACTERS))
             elif history.can_shrink or last == UserMessage(history.requests[-1]):
                 view.tell([("That turn was cut short. Say what to do instead, or to go on.", "yellow")])
-        if kept := [change.path for change in session.log.trees.pending()]:
+        if kept := [change.path for change in session.pending()]:
             view.tell([(f"Not in the working tree: {name_list(kept, 10)}. See /diff and /apply.", "yellow")])
-
-    def _paths(self) -> Iterable[str]:
-        """The files that the agent has, or will have at the next turn."""
-        resolved, log = self._session.run.resolved, self._session.log
-        with contextlib.suppress(UsageError, OSError):  # the turn itself will say what is wrong
-            walk = Walk(resolved.source.folder, resolved.source.git_top, (), resolved.policy.hides, ())
-            walk.run(avoid=log.store.folder)
-            return {*walk.files, *log.trees.current}
-        return list(log.trees.current)
 
 
 class _Stopped(Exception):
-    pass
+    """The user stopped what was going on."""
 
 
 def _since(before: ev.Result, now: ev.Result) -> ev.Result:
-    """A result's figures add up over the invocation; these are one turn's."""
+    """Returns one turn's figures, from two results that add up over the invocation."""
     return replace(
         now,
         steps=now.steps - before.steps,

@@ -42,6 +42,7 @@ _TEST = "python3 -m unittest"
 
 
 def script() -> ScriptedModel:
+    """Returns the scripted model that fixes the bug."""
     return ScriptedModel(
         call("bash", "I'll run the tests to see what fails.", command=_TEST),
         call("read", "The even case is wrong. Let me read the code.", path="stats.py"),
@@ -60,6 +61,7 @@ def _conclude(request: Request) -> ScriptedReply:
 
 
 def run_demo(image: str | None, output: Format) -> int:
+    """Runs the demo in a scratch folder, and returns the exit code."""
     driver = CliDriver(output, model=script())
     _tell(driver, "This demo's model is scripted. The container, the tools and the merge are real.", "dim")
     _tell(driver, f"> {PROMPT}", "bold")

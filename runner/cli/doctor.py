@@ -8,7 +8,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from agent_box.runner.api.resolve import choose_model
+from agent_box.runner.api.model_choice import choose_model
 from agent_box.runner.config.policy import user_config
 from agent_box.runner.config.user import UserConfig
 from agent_box.runner.environment.engines import open_engine
@@ -34,7 +34,9 @@ _CAPPED = "grep -qsx '[0-9]*' /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.m
 
 
 def run_doctor(image: str | None, model: str | None, base_url: str | None, engine: str | None = None) -> int:
-    home, config = Home.find(), user_config()
+    """Prints a line for each check, and returns the exit code."""
+    home = Home.find()
+    config = user_config()
     try:
         _say("ok", "git", git_text(Path("/"), "--version"))
         _say("ok", "state", f"{home.folder}, with {shutil.disk_usage(home.make()).free / 2**30:,.0f} GiB free")
@@ -56,7 +58,8 @@ def run_doctor(image: str | None, model: str | None, base_url: str | None, engin
 
 
 async def _try_sandbox(home: Home, spec: ImageSpec, name: str, config: UserConfig) -> None:
-    engine, session = open_engine(name, home, config), f"doctor-{secrets.token_hex(4)}"
+    engine = open_engine(name, home, config)
+    session = f"doctor-{secrets.token_hex(4)}"
     try:
         _say("ok", "engine", await engine.describe())
         container = await launch(engine, session, spec, Options(), lambda line: print(stripped(line), file=sys.stderr))

@@ -9,7 +9,8 @@ from collections.abc import Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any
 
 from agent_box.policies.errors import PolicyError
-from agent_box.runner.api.session import Hooks, Session
+from agent_box.runner.api.parts import Hooks
+from agent_box.runner.api.session import Session
 from agent_box.runner.cli.flags import Format
 from agent_box.runner.enforcement.approver import Approver
 from agent_box.runner.log import events as ev
@@ -31,17 +32,19 @@ EXIT_CODES: dict[ev.Status, int] = {
 
 
 class CliDriver:
-    """What a command puts around a session."""
+    """Drives a session from the command line: shows its events, handles signals, and prints its result."""
 
     def __init__(self, output: Format, *, model: Model | None = None, approver: Approver | None = None) -> None:
         self._output = output
         self.view = _view(approver) if output is Format.TEXT and sys.stderr.isatty() else None
         self._progress = self.view or PlainProgress(sys.stderr, quiet=output is not Format.TEXT)
         approver = approver and (self.view or approver)
-        lines = [JsonLines(sys.stdout)] if output is Format.JSONL else []
         confirm = self._confirm if os.isatty(0) and sys.stderr.isatty() else None
         self._early: list[int] = []  # signals that came between the session's first event and its turn
-        subscribers: list[Subscriber] = [*([] if confirm else [self._hold_signals]), *lines, self._progress]
+        subscribers: list[Subscriber] = [] if confirm else [self._hold_signals]
+        if output is Format.JSONL:
+            subscribers.append(JsonLines(sys.stdout))
+        subscribers.append(self._progress)
         self.hooks = Hooks(model=model, approver=approver, subscribers=subscribers, confirm=confirm)
 
     async def drive(
@@ -53,7 +56,7 @@ class CliDriver:
         fresh: bool = True,
         remove: bool = False,
     ) -> int:
-        """Returns the exit code. A `fresh` session whose input is refused is removed."""
+        """Does `work`, closes the session and returns the exit code. A `fresh` one that is refused is removed."""
         task = asyncio.create_task(work())
         received: list[int] = []
 
@@ -71,19 +74,23 @@ class CliDriver:
                     await task
                 ending = (result or session.result)()
             except (UsageError, PolicyError):
-                remove = remove or (fresh and not session.log.history.step)
+                remove = remove or (fresh and not session.status().step)
                 raise
             finally:
                 await session.close(remove=remove)
             self._report(ending)
-        return 128 + received[0] if ending.status == "interrupted" and received else EXIT_CODES[ending.status]
+        if ending.status == "interrupted" and received:
+            return 128 + received[0]
+        return EXIT_CODES[ending.status]
 
     def showing(self, session: Session) -> contextlib.AbstractContextManager[None]:
         """Keeps the screen moving while the session works."""
-        return self.view.working(session.log, lambda: status(session)) if self.view else contextlib.nullcontext()
+        if self.view is None:
+            return contextlib.nullcontext()
+        return self.view.working(session.content, lambda: status_parts(session))
 
     def quit(self, signal_number: int) -> None:
-        """Safe at any moment: the container ends with our end of its stream."""
+        """Exits at once. That is safe at any moment, since the container ends with our end of its stream."""
         try:
             if self.view:
                 self.view.screen.draw()
@@ -91,7 +98,7 @@ class CliDriver:
             os._exit(128 + signal_number)
 
     def _hold_signals(self, event: ev.Event | ev.Live) -> None:
-        """Once a program has been told of a session, it is owed a result."""
+        """Holds signals back from the first event on, since a program that knows of a session is owed a result."""
         if isinstance(event, ev.SessionStarted) and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda number, _: self._early.append(number))
@@ -112,22 +119,17 @@ class CliDriver:
         self._progress.summary(result)
 
 
-def status(session: Session) -> tuple[str, ...]:
-    """The parts of the status line."""
-    run, cost = session.run, session.log.totals.cost_usd
-    used = f"{session.log.history.tokens / run.steps.window:.0%} of context"
-    info = run.resolved.model.info
-    return (
-        f"{run.resolved.policy.mode} mode",
-        f"{info.provider}/{info.name}",
-        used,
-        *([] if cost is None else [dollars(cost)]),
-    )
+def status_parts(session: Session) -> tuple[str, ...]:
+    """Returns the parts of the status line."""
+    status = session.status()
+    used = f"{status.context_tokens / status.context_window:.0%} of context"
+    cost = None if status.cost_usd is None else dollars(status.cost_usd)
+    return tuple(filter(None, (f"{status.mode} mode", status.model, used, cost)))
 
 
 @contextlib.contextmanager
 def on_signals(handle: Callable[[int], None]) -> Iterator[None]:
-    """For those that ask a program to stop."""
+    """Installs a handler for SIGINT, SIGTERM and SIGHUP while the block runs."""
     loop = asyncio.get_running_loop()
     hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # as under nohup
     numbers = (signal.SIGINT, signal.SIGTERM, *hang_up)
@@ -148,7 +150,7 @@ def _view(approver: Approver | None) -> "View":
 
 
 def terminal_approver(*, stdin_used: bool) -> Approver | None:
-    """A question needs both a screen to appear on and a keyboard."""
+    """Returns an approver that asks at the terminal; None without both a screen and a keyboard."""
     if not sys.stderr.isatty() or not (stdin_used or os.isatty(0)):
         return None
     from agent_box.runner.ui.approval import TerminalApprover

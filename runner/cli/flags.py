@@ -1,4 +1,4 @@
-"""The flags of `run`, which other commands share."""
+"""The flags and arguments that commands share."""
 
 import functools
 import inspect
@@ -11,6 +11,8 @@ from typer import Argument, Option
 
 
 class Mode(StrEnum):
+    """The values of `--mode`."""
+
     READ_ONLY = "read-only"
     ASK = "ask"
     EDIT = "edit"
@@ -18,32 +20,46 @@ class Mode(StrEnum):
 
 
 class Changes(StrEnum):
+    """The values of `--changes`."""
+
     APPLY = "apply"
     KEEP = "keep"
     BRANCH = "branch"
 
 
 class EngineName(StrEnum):
+    """The values of `--engine`."""
+
     DOCKER = "docker"
     KUBERNETES = "kubernetes"
 
 
 class Format(StrEnum):
+    """The values of `--output`."""
+
     TEXT = "text"
     JSON = "json"
     JSONL = "jsonl"
 
 
 def examples(*lines: str) -> str:
-    """For the end of a command's help. The backspace keeps the lines from being joined."""
+    """Returns examples for the end of a command's help. The backspace keeps the lines from being joined."""
     return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
 
 
 def complete_session(incomplete: str) -> list[str]:
+    """Completes a session's id in the shell."""
     from agent_box.runner.log.stored import session_ids
     from agent_box.runner.util.home import Home
 
     return [name for name in ("last", *session_ids(Home.find())) if name.startswith(incomplete)]
+
+
+def _start_debug_log(wanted: bool) -> None:
+    if wanted:
+        from agent_box.runner.cli.verbose import start_debug_log
+
+        start_debug_log()
 
 
 _REPO = Option(metavar="DIR", help="A git repo, a folder inside one, or a plain folder.")
@@ -60,6 +76,18 @@ BaseUrl = Annotated[str | None, Option(metavar="URL", help="The provider's addre
 Output = Annotated[
     Format, Option(help="text: the answer on stdout, progress on stderr. json: the result. jsonl: each event.")
 ]
+PolicyFiles = Annotated[
+    list[Path] | None,
+    Option("--policy", metavar="FILE", help="A policy or preset to use in place of the repo's. Repeatable."),
+]
+PolicyRef = Annotated[str | None, Option("--policy-ref", metavar="REF", help="Read the repo's policy from a git ref.")]
+DecidingMode = Annotated[Mode | None, Option(help="Decide as in this mode.")]
+Allow = Annotated[list[str] | None, Option(metavar="RULE", help="One more allow rule. Repeatable.")]
+Deny = Annotated[list[str] | None, Option(metavar="RULE", help="One more deny rule. Repeatable.")]
+Verbose = Annotated[
+    bool,
+    Option("--verbose", callback=_start_debug_log, help="Write a debug log to stderr, or at a terminal to a file."),
+]
 
 
 def _number(text: str) -> Any:
@@ -71,6 +99,8 @@ def _file(text: str) -> Any:
 
 
 class RunFlags(NamedTuple):
+    """The flags of `run`, which `resume`, `replay`, `task` and `batch` take too."""
+
     repo: AnyRepo = None
     mode: Annotated[Mode | None, Option(help="What the agent may do without asking. Default: ask.")] = None
     model: ModelName = None
@@ -111,6 +141,22 @@ def with_run_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     own = [each for each in inspect.signature(command).parameters.values() if each.name != "flags"]
     shared = [each.replace(kind=each.KEYWORD_ONLY) for each in inspect.signature(RunFlags).parameters.values()]
-    wrapper.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
-    return wrapper
+    return _declaring(wrapper, [*own, *shared])
+
+
+def with_verbose(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `--verbose` to a command. The option's callback does the work, so the command is not given it."""
+
+    @functools.wraps(command)
+    def wrapper(*, verbose: object, **arguments: Any) -> None:
+        command(**arguments)
+
+    verbose = inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Verbose)
+    return _declaring(wrapper, [*inspect.signature(command).parameters.values(), verbose])
+
+
+def _declaring(function: Callable[..., None], parameters: list[inspect.Parameter]) -> Callable[..., None]:
+    """Gives a function the signature from which typer makes its options."""
+    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    function.__annotations__ = {each.name: each.annotation for each in parameters}
+    return function

@@ -15,7 +15,10 @@ from agent_box.runner.workspace.source import Source
 
 
 def offer_setup(repo: Path, confirm: Callable[[str], bool], image: str | None = None) -> None:
-    """`confirm` gets lines that are safe to print, and adds its own question. `image` is the run's --image."""
+    """Proposes set-up for a repo that has no policy, and writes it after a yes. A no is remembered.
+
+    `confirm` gets lines that are safe to print, and adds its own question. `image` is the run's --image.
+    """
     if _has_policy(repo) or any(os.path.lexists(repo / name) for name in PATHS):
         return
     home = Home.find()

@@ -1,75 +1,183 @@
-"""The commands `init`, `trust` and `policy`. Each imports its work only when it runs."""
+"""What `init`, `trust` and `policy` do."""
 
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import cast
 
-import typer
-
-from agent_box.runner.cli import flags as f
-
-Files = Annotated[
-    list[Path] | None,
-    typer.Option("--policy", metavar="FILE", help="A policy or preset to use in place of the repo's. Repeatable."),
-]
-Ref = Annotated[str | None, typer.Option("--policy-ref", metavar="REF", help="Read the repo's policy from a git ref.")]
-Mode = Annotated[f.Mode | None, typer.Option(help="Decide as in this mode.")]
-Allow = Annotated[list[str] | None, typer.Option(metavar="RULE", help="One more allow rule. Repeatable.")]
-Deny = Annotated[list[str] | None, typer.Option(metavar="RULE", help="One more deny rule. Repeatable.")]
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(init)
-    app.command()(trust)
-    group = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Check a policy, or explain a decision.")
-    group.command()(check)
-    group.command()(explain)
-    app.add_typer(group, name="policy")
-
-
-def init(repo: f.Repo = Path(), image: f.Image = None) -> None:
-    """Write .agent-box/policy.yaml, with set-up for the project, and trust it."""
-    from agent_box.runner.cli.policy_work import run_init
-
-    run_init(repo, image)
+from agent_box.policies.decision import Mode
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.layers import Layer
+from agent_box.policies.rules import parse_call
+from agent_box.runner.archive.bundle.reading import read_bundle
+from agent_box.runner.config.devcontainer import SUBJECT as DEVCONTAINER
+from agent_box.runner.config.devcontainer import find_devcontainer, names_an_image, read_devcontainer
+from agent_box.runner.config.files import RepoFiles
+from agent_box.runner.config.policy import (
+    LoadedPolicy,
+    PolicyRequest,
+    inspect_policy,
+    one_line,
+    project_widenings,
+)
+from agent_box.runner.config.project import POLICY_PATH, project_layers
+from agent_box.runner.config.starter import check_image, write_starter
+from agent_box.runner.config.toolchain.proposal import Proposal, propose
+from agent_box.runner.config.trust import record_trust, trust_command
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.text import plural
+from agent_box.runner.workflows.replay.trust import bundle_widenings, trust_bundle
+from agent_box.runner.workspace.source import Source
+from agent_box.runner.workspace.store import Store
 
 
-def trust(
-    bundle: Annotated[Path | None, typer.Argument(help="A file from `export`, to trust in place of the repo.")] = None,
-    repo: f.Repo = Path(),
-) -> None:
-    """Trust the repo's policy and devcontainer as they now stand, or a bundle's."""
-    from agent_box.runner.cli.policy_work import run_trust, run_trust_bundle
-
-    if bundle is None:
-        run_trust(repo)
+def run_init(repo: Path, image: str | None = None) -> None:
+    """Writes a starter policy for the project, and trusts it."""
+    source = Source.locate(repo)
+    home = Home.find()
+    if os.path.lexists(source.folder / POLICY_PATH):
+        _say(f"{POLICY_PATH} is already there, and was left as it is. `{trust_command(source)}` trusts it.")
+        return
+    devcontainer = find_devcontainer(RepoFiles(source))
+    if devcontainer and not image:
+        proposal = Proposal(notes=(f"The devcontainer describes the sandbox once you run `{trust_command(source)}`.",))
     else:
-        run_trust_bundle(bundle, repo)
+        proposal = propose(source.folder, image or os.environ.get("AGENT_BOX_IMAGE") or None)
+    check_image(proposal.image)
+    above = write_starter(source, home, proposal.lines())
+    if proposal.tools:
+        _say(f"Found {' and '.join(proposal.tools)}. The sandbox gets:")
+        for line in proposal.lines():
+            _say(f"  {line}")
+    for note in proposal.notes:
+        _note(note)
+    if devcontainer and image:
+        _note("The devcontainer is not used while the policy names an image.")
+    if above:
+        _say(f"Wrote {POLICY_PATH}.")
+        _note(f"{above.summary()}; read it, then run `{trust_command(source)}`.")
+        return
+    _say(f"Wrote and trusted {POLICY_PATH}. After you edit it, run `agent-box policy check` and `agent-box trust`.")
 
 
-def check(
-    repo: f.Repo = Path(),
-    files: Files = None,
-    ref: Ref = None,
-    mode: Mode = None,
-    allow: Allow = None,
-    deny: Deny = None,
-) -> None:
-    """Validate the policy and run its examples."""
-    from agent_box.runner.cli.policy_work import inspect, run_check
+def run_trust(repo: Path) -> None:
+    """Trusts the repo's policy and devcontainer as they now stand."""
+    source = Source.locate(repo)
+    home = Home.find()
+    files = RepoFiles(source)
+    # The tightest mode, so that trust doesn't depend on the organisation's max_mode.
+    layers = inspect_policy(PolicyRequest(source, mode="read-only"), home).layers
+    below = [layer for layer in layers if layer.kind not in ("project", "flags")]
+    if project := project_layers(source, files):
+        _trust(home, source, "policy", project, below)
+    if (path := find_devcontainer(files)) is None:
+        if not project:
+            _say(f"There is no {POLICY_PATH} in {source.folder}, so nothing needs trust. `agent-box init` writes one.")
+        return
+    if names_an_image([*below, *project]):
+        _note(f"{files.name(path)} is not used, since a policy sets sandbox.image or sandbox.dockerfile.")
+        return
+    try:
+        layer, notices = read_devcontainer(path, files)
+    except PolicyError as error:
+        if not project:
+            raise
+        _note(f"The devcontainer was not trusted. {error}")
+        return
+    _trust(home, source, DEVCONTAINER, [layer], below)
+    for notice in notices:
+        _note(notice)
 
-    raise typer.Exit(run_check(inspect(repo, files, ref, mode, allow, deny)))
+
+def _trust(home: Home, source: Source, subject: str, layers: list[Layer], below: list[Layer]) -> None:
+    pins = {name: each for layer in layers for name, each in layer.pins.items()}
+    widened = project_widenings(layers, below)
+    record_trust(home, source, subject, pins)
+    _say(f"Trusted the {subject} of {source.folder}. " + ("It widens:" if widened else "It widens nothing."))
+    for line in widened:
+        _say(f"  {line}")
+    _say(f"Trust lasts until one of these changes: {', '.join(pins)}")
 
 
-def explain(
-    call: Annotated[str, typer.Argument(help="Such as 'bash(git push)', 'edit(a.py)', 'net(example.com)' or glob.")],
-    repo: f.Repo = Path(),
-    files: Files = None,
-    ref: Ref = None,
-    mode: Mode = None,
-    allow: Allow = None,
-    deny: Deny = None,
-) -> None:
-    """Print the decision for a call, and the rule behind it."""
-    from agent_box.runner.cli.policy_work import inspect, run_explain
+def run_trust_bundle(path: Path, repo: Path) -> None:
+    """Trusts a bundle for replays in this repo."""
+    source = Source.locate(repo)
+    home = Home.find()
+    with tempfile.TemporaryDirectory() as scratch, Store(Path(scratch)) as store:
+        bundle = read_bundle(path, store)
+    widened = bundle_widenings(bundle.events, path, source)
+    trust_bundle(home, source, bundle.digest)
+    _say(f"Trusted {path} for replays in {source.folder}. " + ("It widens:" if widened else "It widens nothing."))
+    for line in widened:
+        _say(f"  {line}")
+    _say("Trust lasts until the file changes. A freer mode still needs --mode.")
 
-    run_explain(call, inspect(repo, files, ref, mode, allow, deny))
+
+def inspect(
+    repo: Path,
+    files: list[Path] | None,
+    ref: str | None,
+    mode: str | None,
+    allow: list[str] | None,
+    deny: list[str] | None,
+) -> LoadedPolicy:
+    """Loads the policy as it would be if it were trusted, and says so if it is not."""
+    source = Source.locate(repo)
+    chosen = cast(Mode, str(mode)) if mode else None
+    loaded = inspect_policy(PolicyRequest(source, files or (), ref, chosen, allow or (), deny or ()), Home.find())
+    for notice in loaded.notices:
+        _note(notice)
+    if loaded.untrusted:
+        _note(f"{loaded.untrusted.summary()}. This is how it would decide after `{trust_command(source)}`.")
+    return loaded
+
+
+def run_explain(call: str, loaded: LoadedPolicy) -> None:
+    """Prints the decision on a call, and its reason."""
+    decision = loaded.policy.explain(*parse_call(call, "policy explain"))
+    _say(f"{decision.verdict} ({decision.reason})")
+
+
+def run_check(loaded: LoadedPolicy) -> int:
+    """Prints a policy's warnings and failed examples, and returns the exit code."""
+    if dockerfile := loaded.policy.sandbox.dockerfile:
+        loaded.read_file(dockerfile)
+    for warning in _warnings(loaded):
+        _note(f"warning: {warning}")
+    examples = [example for layer in loaded.layers for example in layer.examples]
+    failed = 0
+    for example in examples:
+        decision = loaded.policy.explain(example.kind, example.target)
+        if decision.verdict != example.expect:
+            failed += 1
+            call = example.target if example.kind == "tool" else f"{example.kind}({example.target})"
+            _say(f"{example.origin}: {call} should be {example.expect}, but is {decision.verdict} ({decision.reason}).")
+    _say(f"Layers: {', '.join(layer.name for layer in loaded.layers)}")
+    outcome = (
+        f"{failed} of {plural(len(examples), 'example')} failed"
+        if failed
+        else f"{plural(len(examples), 'example')} passed"
+    )
+    _say(f"Mode {loaded.policy.mode}, {plural(len(loaded.policy.rules), 'rule')}, {outcome}.")
+    return 1 if failed else 0
+
+
+def _warnings(loaded: LoadedPolicy) -> Iterator[str]:
+    for rule in loaded.policy.rules:
+        start = f"{rule.origin}: {rule.verdict} {rule.text}"
+        if (rule.verdict, rule.kind) == ("ask", "read"):
+            yield f"{start} binds only the file tools, and a command can still read those paths; deny keeps them out."
+        if rule.kind == "mcp" or (rule.kind == "tool" and "__" in rule.pattern):
+            server = rule.pattern.partition("." if rule.kind == "mcp" else "__")[0]
+            if server not in loaded.policy.mcp:
+                yield f"{start} names the server {server}, which no layer defines under `mcp`."
+
+
+def _say(text: str) -> None:
+    print(one_line(text))
+
+
+def _note(text: str) -> None:
+    print(f"agent-box: {one_line(text)}", file=sys.stderr)

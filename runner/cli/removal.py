@@ -5,6 +5,8 @@ import contextlib
 import sys
 from collections.abc import Sequence
 
+from rich.filesize import decimal
+
 from agent_box.runner.archive.collect import collect, store_of
 from agent_box.runner.archive.expiry import VOLUME_DAYS
 from agent_box.runner.archive.pruning import Freed, Old, Pruning, old_sessions, parse_age
@@ -16,23 +18,30 @@ from agent_box.runner.util.safe_text import emit
 from agent_box.sandbox.errors import SandboxError
 
 
-def remove(home: Home, names: Sequence[str]) -> None:
-    """A wrong name removes nothing. A session in use is refused, once the others have gone."""
+def remove(names: Sequence[str]) -> None:
+    """Removes sessions. A wrong name removes nothing; a session in use is refused, once the others have gone."""
+    home = Home.find()
     asyncio.run(_remove(home, list(dict.fromkeys(find(home, name) for name in names))))
 
 
-def prune(home: Home, older_than: str, *, dry_run: bool, yes: bool) -> None:
-    old = old_sessions(home, seconds := parse_age(older_than))
+def prune(older_than: str, *, dry_run: bool, yes: bool) -> None:
+    """Removes old sessions and unused volumes, asking first about changes that were never applied."""
+    home = Home.find()
+    seconds = parse_age(older_than)
+    old = old_sessions(home, seconds)
     asyncio.run(_prune(home, [each for each in old if yes or _may_go(each, dry_run)], seconds, dry_run))
 
 
 async def _remove(home: Home, sessions: Sequence[str]) -> None:
-    stores, refusals, failure = set(), [], None
+    stores = set()
+    refusals = []
+    failure = None
     async with contextlib.aclosing(AllEngines(home)) as engine:
         for session in sessions:
             try:
                 with writing(home, session):
-                    store, lost = store_of(home, session), unapplied(home, session)
+                    store = store_of(home, session)
+                    lost = unapplied(home, session)
                     failure = await remove_session(home, engine, session) or failure
             except InUse as refusal:
                 refusals.append(str(refusal))
@@ -60,7 +69,8 @@ def _may_go(old: Old, dry_run: bool) -> bool:
 
 
 async def _prune(home: Home, old: list[Old], seconds: float, dry_run: bool) -> None:
-    freed, losses = [], {each.session: each.loses for each in old}
+    freed = []
+    losses = {each.session: each.loses for each in old}
     async with contextlib.aclosing(AllEngines(home)) as engine:
         pruning = Pruning(home, engine, seconds, dry_run, _note)
         async for each in pruning.run(old):
@@ -97,8 +107,6 @@ def _total(freed: Sequence[Freed], dry_run: bool) -> str:
 
 
 def _size(size: int | None) -> str:
-    from rich.filesize import decimal
-
     return "size unknown" if size is None else decimal(size)
 
 

@@ -17,7 +17,10 @@ MAX_PROMPT_BYTES = 8 << 20
 
 
 def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -> int:
-    """With no prompt it is a conversation. Without a terminal, a resume then goes on with a turn that was cut short."""
+    """Runs one turn, or with no prompt a conversation, and returns the exit code.
+
+    With neither a prompt nor a terminal, a resume goes on with a turn that was cut short.
+    """
     conversing = prompt is None and os.isatty(0) and sys.stderr.isatty() and flags.output is Format.TEXT
     if prompt is None and not (conversing or resume):
         raise UsageError(
@@ -39,6 +42,7 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
 
 
 def run_task(path: Path, inputs: Sequence[str], flags: RunFlags) -> int:
+    """Runs a task file, and returns the exit code."""
     from agent_box.runner.workflows.tasks.open_task import open_task
 
     driver = CliDriver(flags.output, approver=terminal_approver(stdin_used=False))
@@ -47,6 +51,7 @@ def run_task(path: Path, inputs: Sequence[str], flags: RunFlags) -> int:
 
 
 def run_replay(name: str, flags: RunFlags, strict: bool, live_from: int | None) -> int:
+    """Replays a session or a bundle, and returns the exit code."""
     from agent_box.runner.workflows.replay.open_replay import open_replay
 
     if flags.changes not in (None, Changes.KEEP):
@@ -57,6 +62,7 @@ def run_replay(name: str, flags: RunFlags, strict: bool, live_from: int | None) 
 
 
 def settings_from(flags: RunFlags) -> Settings:
+    """Turns flags into settings, refusing those that contradict each other."""
     if flags.check is not None and not flags.check.strip():
         raise UsageError("--check is empty, so it could not fail; give a command, or leave it out.")
     if flags.branch and flags.changes not in (None, Changes.BRANCH):

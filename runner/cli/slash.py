@@ -14,7 +14,7 @@ from agent_box.runner.ui.ending import spending
 from agent_box.runner.ui.plain import describe_undo
 from agent_box.runner.ui.rows import Hanging
 from agent_box.runner.ui.view import View
-from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.errors import OptionError, UsageError
 from agent_box.runner.util.text import name_list, plural, shorten
 
 _MODES = {
@@ -34,6 +34,8 @@ _KEYS = {
 
 @dataclass(frozen=True)
 class Command:
+    """One slash command."""
+
     summary: str
     perform: Callable[[str], Awaitable[None]] | None  # None leaves the conversation
     argument: str = ""
@@ -41,8 +43,11 @@ class Command:
 
 
 class Commands:
+    """The slash commands, at work on one session."""
+
     def __init__(self, session: Session, view: View) -> None:
-        self._session, self._view = session, view
+        self._session = session
+        self._view = view
         self.table = {
             "/help": Command("Show the commands and keys", self._help),
             "/diff": Command("Show all that the agent has changed", self._diff),
@@ -56,10 +61,11 @@ class Commands:
         }
 
     def parse(self, message: str) -> tuple[Command, str] | None:
-        """None for a message to the agent, as one that starts with a path such as /etc/hosts is."""
+        """Returns the command and its argument; None for a message, such as one that starts with /etc/hosts."""
         if not (found := re.fullmatch(r"(/[\w?]*)(?:\s+(.*))?", message, re.DOTALL)):
             return None
-        typed, argument = found[1].lower(), found[2] or ""
+        typed = found[1].lower()
+        argument = found[2] or ""
         name = {"/quit": "/exit", "/?": "/help", "/": "/help"}.get(typed, typed)
         if name not in self.table:
             near = difflib.get_close_matches(name, self.table, 1)
@@ -74,19 +80,18 @@ class Commands:
         self._list(_KEYS, 24)
 
     async def _diff(self, _: str) -> None:
-        log, screen = self._session.log, self._view.screen
-        if not (changes := self._session.changes()):
+        changes = self._session.changes()
+        if not changes:
             self._say("The agent has changed nothing.")
         for change in changes:
-            screen.gap()
-            screen.add(*show_changes(log.store, [change], log.mask, brief=False))
-        if pending := [change.path for change in log.trees.pending()]:
+            self._view.screen.gap()
+            self._view.screen.add(*show_changes([change], self._session.content, brief=False))
+        if pending := [change.path for change in self._session.pending()]:
             self._say(f"Not in the working tree yet: {name_list(pending, 10)}. /apply puts them there.")
 
     async def _apply(self, _: str) -> None:
-        self._view.applied.clear()
-        self._session.apply()
-        paths = sorted(self._view.applied)
+        applied = self._session.apply()
+        paths = sorted(change.path for change in applied.changes) if applied else []
         self._say(f"Applied {plural(len(paths), 'file')}: {name_list(paths, 10)}" if paths else "Nothing to apply.")
 
     async def _undo(self, step: str) -> None:
@@ -94,47 +99,45 @@ class Commands:
             raise UsageError("/undo takes a step's number, or nothing to take back the last turn.")
         try:
             self._say(describe_undo(await self._session.undo(int(step) if step else None)))
-        except UsageError as error:
-            raise UsageError(str(error).replace("give --to", "give /undo")) from None
+        except OptionError as error:
+            raise error.naming("/undo") from None
 
     async def _mode(self, name: str) -> None:
         if not name:
-            now = self._session.run.resolved.policy.mode
-            return self._list(
-                {mode + " (now)" * (mode == now): f"The agent {does}" for mode, does in _MODES.items()}, 17
-            )
-        if not (mode := next((each for each in MODES if each == name.lower()), None)):
+            now = self._session.status().mode
+            rows = {f"{mode} (now)" if mode == now else mode: f"The agent {does}" for mode, does in _MODES.items()}
+            return self._list(rows, 17)
+        mode = next((each for each in MODES if each == name.lower()), None)
+        if mode is None:
             raise UsageError(f"There is no mode {shorten(name, 40)!r}; choose from {name_list(MODES)}.")
         await self._session.switch(mode=mode)
-        mode = self._session.run.resolved.policy.mode
+        mode = self._session.status().mode
         return self._say(f"The mode is now {mode}: the agent {_MODES[mode]}.")
 
     async def _model(self, name: str) -> None:
-        if name:
-            try:
-                await self._session.switch(model=name)
-            except UsageError as error:
-                raise UsageError(str(error).replace("--model", "/model")) from None
-        info = self._session.run.resolved.model.info
-        self._say(
-            f"The model is {'now ' * bool(name)}{info.provider}/{info.name}."
-            + " /model PROVIDER/NAME changes it." * (not name)
-        )
+        if not name:
+            return self._say(f"The model is {self._session.status().model}. /model PROVIDER/NAME changes it.")
+        try:
+            await self._session.switch(model=name)
+        except OptionError as error:
+            raise error.naming("/model") from None
+        return self._say(f"The model is now {self._session.status().model}.")
 
     async def _compact(self, _: str) -> None:
-        before = self._session.log.history.tokens
+        before = self._session.status().context_tokens
         if error := (await self._session.compact()).error:
             raise UsageError(error)
-        self._say(f"The context went from about {before:,} tokens to {self._session.log.history.tokens:,}.")
+        self._say(f"The context went from about {before:,} tokens to {self._session.status().context_tokens:,}.")
 
     async def _cost(self, _: str) -> None:
-        session = self._session
-        result, tokens, window = session.result(), session.log.history.tokens, session.run.steps.window
+        result = self._session.result()
+        status = self._session.status()
         unpriced = "; this model has no known price" if result.steps and result.cost_usd is None else ""
+        share = status.context_tokens / status.context_window
         rows = {
             "This run": spending(result) + unpriced,
             "Cached": f"{result.usage.cached_input_tokens:,} of the tokens in",
-            "Context": f"about {tokens:,} of {window:,} tokens ({tokens / window:.0%})",
+            "Context": f"about {status.context_tokens:,} of {status.context_window:,} tokens ({share:.0%})",
         }
         self._list(rows, 10)
 

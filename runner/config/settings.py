@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from numbers import Number
 from pathlib import Path
 from typing import Literal
 
@@ -10,11 +11,18 @@ from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.util.errors import UsageError
 
 _CHOICES = {"mode": MODES, "changes": ("apply", "keep", "branch"), "engine": ("docker", "kubernetes")}
+_LISTS = ("setup", "policy_files", "allow", "deny", "instructions", "system_prompts")
+_TEXTS = ("image", "branch", "check", "policy_ref", "summary_model")
+_COUNTS = {"attempts": 1, "max_retries": 0}  # each with its least value
+_LIMITS = ("max_steps", "token_budget", "cost_budget", "time_budget")  # the policy checks their range, as a file's
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Whatever is left open comes from the session's recorded settings, the policy, or the defaults."""
+    """A caller's choices for a session, named like the flags of `run`.
+
+    Whatever is left open comes from the session's recorded settings, the policy, or the defaults.
+    """
 
     repo: Path | str | None = None
     mode: Mode | None = None
@@ -42,12 +50,23 @@ class Settings:
     fail_on_denial: bool | None = None
 
     def __post_init__(self) -> None:
-        """A program's mistakes that would otherwise pass for something else, such as a rule for each letter."""
+        """Refuses values that can't work, or would pass for something else, such as a rule for each letter."""
         for name, choices in _CHOICES.items():
-            if getattr(self, name) not in (None, *choices):
-                raise UsageError(f"{getattr(self, name)!r} is no value of `{name}`; choose from {', '.join(choices)}.")
-        for name in ("setup", "policy_files", "allow", "deny", "instructions", "system_prompts"):
+            value = getattr(self, name)
+            if value not in (None, *choices):
+                raise UsageError(f"{value!r} is no value of `{name}`; choose from {', '.join(choices)}.")
+        for name in _LISTS:
             if isinstance(getattr(self, name), str | Path):
                 raise UsageError(f"`{name}` takes a list; put the value in brackets.")
+        for name in _TEXTS:
+            if not isinstance(getattr(self, name), str | None):
+                raise UsageError(f"`{name}` takes a string, not {getattr(self, name)!r}.")
+        for name, least in _COUNTS.items():
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int) and value >= least):
+                raise UsageError(f"`{name}` is {value!r}; give a whole number, {least} or more.")
+        for name in _LIMITS:
+            if not isinstance(getattr(self, name), Number | None):
+                raise UsageError(f"`{name}` is {getattr(self, name)!r}; give a number above 0.")
         if not isinstance(self.model, ModelSettings):
             raise UsageError('`model` takes ModelSettings("PROVIDER/NAME"); a model of your own goes in `Hooks`.')

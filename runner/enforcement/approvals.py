@@ -1,11 +1,11 @@
-"""Turns the policy's decisions into logged rulings, asking the user where the policy says to."""
+"""Logs the policy's decisions, and asks the user where the policy says to."""
 
 import asyncio
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from agent_box.policies.decision import Decision
+from agent_box.policies.decision import Decision, Rule
 from agent_box.policies.policy import Policy
 from agent_box.policies.rules import parse_rule
 from agent_box.runner.enforcement.approver import Approver, Question
@@ -14,37 +14,74 @@ from agent_box.runner.log.session_log import SessionLog
 
 
 class Approvals:
+    """The policy in force with the user's answers added. It lasts as long as the invocation."""
+
     def __init__(
         self, log: SessionLog, policy: Policy, approver: Approver | None, save: Callable[[Sequence[str]], object]
     ) -> None:
-        self.policy, self.approver = policy, approver
-        self._log, self.save = log, save
+        """`save` keeps the rules of an "always" for later sessions."""
+        self._log = log
+        self._policy = policy
+        self._approver = approver
+        self._save = save
+        self._granted: list[Rule] = []  # by "always" answers
         self._asking = asyncio.Lock()  # a background process may want a host while a call is being asked about
 
+    @property
+    def policy(self) -> Policy:
+        """The policy in force."""
+        return self._policy
+
+    @property
+    def can_ask(self) -> bool:
+        """Whether anyone would see a question, and so whether a diff is worth making."""
+        return self._approver is not None
+
+    def enforce(self, policy: Policy) -> None:
+        """Replaces the policy. The user's "always" answers still hold."""
+        self._policy = policy.with_rules(self._granted)
+
     async def settle(self, decision: Decision, question: Question) -> ev.Decided:
-        step = self._log.history.step
-        rule = decision.rule.text if decision.rule else None
-        decided = ev.Decided(step, question.tool, question.target, decision.verdict, decision.reason, rule)
+        """Logs a decision, after putting `question` to the user if its verdict is to ask."""
+        decided = as_event(self._log.position.step, decision, question)
         if decision.verdict == "ask":
             decided = await self._ask(decided, replace(question, reason=decision.reason, always=decision.always))
         self._log.emit(decided)
         return decided
 
     async def _ask(self, decided: ev.Decided, question: Question) -> ev.Decided:
-        answer, mask = None, self._log.mask
-        if self.approver:
+        answer = None
+        if self._approver:
+            mask = self._log.mask
+            shown = replace(question, target=mask(question.target), diff=question.diff and mask(question.diff))
             async with self._asking:
-                shown = replace(question, target=mask(question.target), diff=question.diff and mask(question.diff))
-                answer = await self.approver.approve(shown)
+                answer = await self._approver.approve(shown)
         if answer is None:
             reason = f"it needs approval ({decided.reason}), and there is no terminal to ask at"
-            fix = f"; --allow {shlex.quote(question.always[0])} would permit it" if len(question.always) == 1 else ""
-            return replace(decided, answer="unavailable", reason=reason + fix * (question.tool != "net"))
+            if len(question.always) == 1 and question.tool != "net":
+                reason += f"; --allow {shlex.quote(question.always[0])} would permit it"
+            return replace(decided, answer="unavailable", reason=reason)
         if not answer.allowed:
-            return replace(decided, answer="no", reason="the user said no" + (answer.reason and f": {answer.reason}"))
+            reason = f"the user said no: {answer.reason}" if answer.reason else "the user said no"
+            return replace(decided, answer="no", reason=reason, comment=answer.reason)
         if not (answer.always and question.always):
             return replace(decided, answer="yes")
         rules = [parse_rule(text, "allow", "your saved approvals", [question.tool]) for text in question.always]
-        self.policy = self.policy.with_rules(rules)
-        self.save(question.always)
+        self._granted += rules
+        self._policy = self._policy.with_rules(rules)
+        self._save(question.always)
         return replace(decided, answer="yes", saved=question.always)
+
+
+def as_event(step: int, decision: Decision, question: Question) -> ev.Decided:
+    """Returns the event for a decision on what `question` describes, before anyone is asked."""
+    return ev.Decided(
+        step=step,
+        tool=question.tool,
+        target=question.target,
+        verdict=decision.verdict,
+        reason=decision.reason,
+        rule=decision.rule.text if decision.rule else None,
+        call_id=question.call_id,
+        agent=question.agent,
+    )

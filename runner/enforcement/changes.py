@@ -7,6 +7,7 @@ from dataclasses import replace
 from agent_box.policies.decision import Decision
 from agent_box.runner.enforcement.approvals import Approvals
 from agent_box.runner.enforcement.approver import Question
+from agent_box.runner.enforcement.call import Call
 from agent_box.runner.environment.environment import Environment
 from agent_box.runner.environment.transfer import Report
 from agent_box.runner.log import events as ev
@@ -23,85 +24,106 @@ _MOST_RULES = 10  # offered by one "always"
 
 
 class ChangeGuard:
-    def __init__(self, log: SessionLog, environment: Environment, approvals: Approvals, notes: list[str]) -> None:
-        self._log, self._environment, self._approvals, self._notes = log, environment, approvals, notes
-        self._unsettled = Report()  # fetched, but neither logged nor rolled back: the turn was cancelled in between
+    """Holds the changes in the sandbox to the path rules."""
+
+    def __init__(self, log: SessionLog, environment: Environment, approvals: Approvals) -> None:
+        self._log = log
+        self._environment = environment
+        self._approvals = approvals
 
     async def checkpoint(
-        self, *, scan: bool = False, approved: Collection[str] = (), may_ask: bool = True, who: ev.Who = "agent"
+        self,
+        call: Call,
+        *,
+        who: ev.Who = "agent",
+        scan: bool = False,
+        after_command: bool = False,
+        may_ask: bool = True,
     ) -> bool:
-        """Returns whether anything was rolled back. `approved` are the paths that the call was approved for."""
-        await uninterrupted(self._fetch(scan))
-        tree, report = self._log.trees.current, self._unsettled
-        if not report.changes and not report.oversize:
-            return False
+        """Logs what changed, as part of `call`, and rolls back what may not stand. Returns whether anything was.
+
+        `scan` looks at every file, where a watch can miss one. `after_command` says that one has just returned.
+        """
+
+        async def attempt(_: object) -> bool:
+            report = await uninterrupted(self._fetch(call, scan, after_command))
+            if not report.changes and not report.oversize:
+                return False
+            refused = await self._refused(call, report, may_ask)
+            await uninterrupted(self._settle(call, refused, who))
+            return bool(refused)
+
+        return await self._environment.surviving(attempt)
+
+    async def discard(self, call: Call) -> None:
+        """Rolls back all that changed since the last checkpoint."""
+        report = await self._fetch(call, scan=True, after_command=False)
+        await self._settle(call, report.changes, "agent")
+
+    async def _fetch(self, call: Call, scan: bool, after_command: bool) -> Report:
+        report = await self._environment.mirror.fetch(scan=scan, after_command=after_command)
+        head = report.head
+        logged = self._log.position.head
+        if head and logged and (head.branch, head.commit) != (logged.branch, logged.commit):
+            self._log.emit(ev.HeadMoved("agent", head.branch, head.commit, call_id=call.id))
+        return report
+
+    async def _refused(self, call: Call, report: Report, may_ask: bool) -> list[Change]:
+        tree = self._log.trees.current
         oversize = [Change(path, tree.get(path), _UNSTORED) for path in report.oversize]
         refused: list[Change] = []
-        for decision, changes in self._contested([*report.changes, *oversize], approved):
-            if not await self._lets_stand(decision, changes, may_ask):
+        for decision, changes in self._contested([*report.changes, *oversize], call.approved_paths):
+            if not await self._lets_stand(call, decision, changes, may_ask):
                 refused += changes
-        refused += _in_the_way(report.changes, refused)
-        await uninterrupted(self._settle(report, refused, who))
-        return bool(refused)
-
-    async def discard(self) -> None:
-        """Rolls back all that changed since the last checkpoint."""
-        await uninterrupted(self._fetch(scan=True))
-        await uninterrupted(self._settle(self._unsettled, self._unsettled.changes, "agent"))
-
-    def forget(self) -> None:
-        """A new container reports everything that differs from the last checkpoint again."""
-        self._unsettled = Report()
-
-    async def _fetch(self, scan: bool) -> None:
-        await self._environment.changes(self._unsettled, scan=scan)
-        head, logged = self._unsettled.head, self._log.history.head
-        if head and logged and (head.branch, head.commit) != (logged.branch, logged.commit):
-            self._log.emit(ev.HeadMoved("agent", head.branch, head.commit))
+        return refused + _in_the_way(report.changes, refused)
 
     def _contested(self, changes: Sequence[Change], approved: Collection[str]) -> list[tuple[Decision, list[Change]]]:
-        groups: dict[str, tuple[Decision, list[Change]]] = {}
+        """Groups the changes that are denied or need a yes by their reason, so that one question covers many."""
+        groups: dict[Decision, list[tuple[Decision, Change]]] = {}
         for change in changes:
             link = bool(change.after and change.after.kind == "link")
             decision = self._approvals.policy.decide_change(change.path, link=link)
             if decision and decision.verdict != "allow" and not (decision.verdict == "ask" and change.path in approved):
-                first, members = groups.setdefault(decision.reason, (replace(decision, always=()), []))
-                members.append(change)
-                always = (*first.always, *decision.always) if len(members) <= _MOST_RULES else ()
-                groups[decision.reason] = replace(first, always=always), members
-        return list(groups.values())
+                groups.setdefault(replace(decision, always=()), []).append((decision, change))
+        contested = []
+        for shared, members in groups.items():
+            rules = tuple(rule for decision, _ in members for rule in decision.always)
+            offered = rules if len(members) <= _MOST_RULES else ()
+            contested.append((replace(shared, always=offered), [change for _, change in members]))
+        return contested
 
-    async def _lets_stand(self, decision: Decision, changes: list[Change], may_ask: bool) -> bool:
+    async def _lets_stand(self, call: Call, decision: Decision, changes: list[Change], may_ask: bool) -> bool:
         paths = [change.path for change in changes]
         diff = None
         if decision.verdict == "ask" and not may_ask:
             decision = Decision("deny", f"it needs approval ({decision.reason}), but the turn was interrupted")
         elif decision.verdict == "ask" and any(change.after is _UNSTORED for change in changes):
             decision = Decision("deny", f"it needs approval ({decision.reason}), but is too large to show")
-        elif decision.verdict == "ask" and self._approvals.approver:
+        elif decision.verdict == "ask" and self._approvals.can_ask:
             text = await asyncio.to_thread(patch, self._log.store, changes, binary=False)
             diff = text.decode(errors="replace").removesuffix("\n")
-        decided = await self._approvals.settle(
-            decision, Question("edit", name_list(paths, _NAMED_PATHS), diff=diff, done=True)
-        )
+        question = Question("edit", name_list(paths, _NAMED_PATHS), diff=diff, done=True, call_id=call.id)
+        decided = await self._approvals.settle(decision, question)
         if not decided.allowed:
-            self._notes.append(f"the change to {name_list(paths, 3)} was denied and rolled back: {decided.reason}")
+            call.notes.append(f"the change to {name_list(paths, 3)} was denied and rolled back: {decided.reason}")
         return decided.allowed
 
-    async def _settle(self, report: Report, refused: list[Change], who: ev.Who) -> None:
-        self._unsettled = Report()
+    async def _settle(self, call: Call, refused: list[Change], who: ev.Who) -> None:
+        """Logs the fetched changes but for those that are `refused`, which it rolls back."""
+        mirror = self._environment.mirror
+        report = mirror.take_unsettled()
         undone = {change.path for change in refused}
         if kept := tuple(change for change in report.changes if change.path not in undone):
-            self._log.emit(ev.FilesChanged(self._log.history.step, who, kept))
+            self._log.emit(ev.FilesChanged(self._log.position.step, who, kept, call_id=call.id))
         if oversize := [path for path in report.oversize if path not in undone]:
-            note = f"past the size limits of a checkpoint, so left in the sandbox: {name_list(oversize)}"
-            self._notes.append(note)
-            self._log.emit(ev.Notice(note[0].upper() + note[1:]))
-        await self._environment.place(reverse(refused))
+            why = f"the size limits of a checkpoint, so left in the sandbox: {name_list(oversize)}"
+            call.notes.append(f"past {why}")
+            self._log.emit(ev.Notice(f"Past {why}", call_id=call.id))
+        await mirror.place(reverse(refused))
 
 
 def _in_the_way(changes: Sequence[Change], refused: Sequence[Change]) -> list[Change]:
-    """New files that can't stay once `refused` is undone: where a restored file's folder goes, or under it."""
+    """Returns new files that can't stay once `refused` is undone: where a restored file's folder goes, or under it."""
     restored = {change.path for change in refused if change.before}
     if not restored:
         return []

@@ -1,202 +1,244 @@
-"""One call: decide, approve, run, and check its effects."""
+"""Takes one call through its three phases: prepare, execute and finalise."""
 
 import contextlib
-from collections.abc import Callable, Collection
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
+from pydantic import BaseModel
+
+from agent_box.policies.decision import Decision
 from agent_box.runner.enforcement.approvals import Approvals
 from agent_box.runner.enforcement.approver import Question
+from agent_box.runner.enforcement.call import Call, CallTracker
 from agent_box.runner.enforcement.changes import ChangeGuard
 from agent_box.runner.enforcement.network import NetworkJudge
-from agent_box.runner.environment.environment import Environment
+from agent_box.runner.environment.environment import Environment, Loss
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.types import ToolCall
 from agent_box.runner.tools import bounds
-from agent_box.runner.tools.definition import Context, Outcome
+from agent_box.runner.tools.definition import Context, Outcome, Tool
+from agent_box.runner.tools.diagnosis import what_stopped
 from agent_box.runner.tools.files import relative
 from agent_box.runner.tools.registry import BadCall, Registry
-from agent_box.runner.tools.shell import what_stopped
 from agent_box.runner.util.aio import uninterrupted
-from agent_box.runner.util.masking import Masker
-from agent_box.sandbox.answers import Output
-from agent_box.sandbox.container import Capture
+from agent_box.sandbox.container import Capture, Container
 from agent_box.sandbox.engine import OUTPUTS
 from agent_box.sandbox.errors import GuestError, SandboxDied
 
-_RESTARTED = (
-    "the sandbox's container stopped and was restarted: "
-    "/workspace and the home folder are intact, but processes and /tmp are gone"
-)
-_REBUILT = (
-    "the sandbox was lost and rebuilt from checkpoints: the repository's files are as after the last finished call, "
-    "but ignored files, your commits, the home folder, /outputs, processes and /tmp are gone"
-)
+_LOSSES = {
+    Loss.PROCESSES: (
+        "the sandbox's container stopped and was restarted: "
+        "/workspace and the home folder are intact, but processes and /tmp are gone"
+    ),
+    Loss.VOLUMES: (
+        "the sandbox was lost and rebuilt from checkpoints: the repository's files are as after the last finished "
+        "call, but ignored files, your commits, the home folder, /outputs, processes and /tmp are gone"
+    ),
+}
 _UNKNOWN = "The container stopped during this call, so its outcome is unknown. Check what it did before you repeat it."
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Prepared:
+    """A call that was understood, and the policy's decision on it."""
+
+    tool: Tool[Any]
+    arguments: BaseModel
+    target: str  # as the tool needs it
+    decision: Decision
+    question: Question  # names the target as people write it
+
+
 class Gate:
+    """The only way to run anything in a session's container: the model's calls, checks, and tasks' commands."""
+
     def __init__(
         self,
+        *,
         log: SessionLog,
         environment: Environment,
-        approvals: Approvals,
         tools: Registry,
-        masker: Masker,
+        approvals: Approvals,
+        calls: CallTracker,
         network: NetworkJudge,
     ) -> None:
-        self._log, self._environment, self._approvals, self._tools, self._masker = (
-            log,
-            environment,
-            approvals,
-            tools,
-            masker,
-        )
-        self._notes = network.notes
-        self._effects = ChangeGuard(log, environment, approvals, self._notes)
-        self.network = network
-        self._noticed: set[str] = set()
-        self._edited: str | None = None  # the path that the current call was allowed to change
+        self._log = log
+        self._environment = environment
+        self._tools = tools
+        self._approvals = approvals
+        self._calls = calls
+        self._network = network
+        self._changes = ChangeGuard(log, environment, approvals)
 
-    async def handle(self, call: ToolCall, number: int, budget: int) -> str:
-        """Logs and returns the result of the step's call `number`, in at most `budget` bytes."""
-        await self._environment.ready()
-        step, cap = self._log.history.step, self._approvals.policy.limits.output_file_bytes
-        capture = Capture(f"{OUTPUTS}/step{step}-{number}.txt", bounds.capture_room(budget), cap)
-        self.network.next_call()
-        self._edited = None
-        outcome = await self._outcome(call, capture)
-        if outcome.notice and outcome.notice not in self._noticed:
-            self._noticed.add(outcome.notice)
-            self._log.emit(ev.Notice(outcome.notice))
-        rolled_back = await self.checkpoint(approved=[self._edited] if self._edited else ())
-        if self._edited and not (outcome.is_error or rolled_back):
-            self._warn_if_untracked(self._edited)
-        output = await self._keep(outcome, capture, budget)
-        path = capture.path if output.saved else None
-        text = self._render(output, outcome, budget, capture)
-        self._log.emit(
-            ev.CallFinished(
-                step, call.id, text, outcome.is_error or rolled_back, outcome.exit_code, path, outcome.body is _UNKNOWN
+    async def call(self, request: ToolCall, number: int, room: int) -> ev.CallFinished:
+        """Runs the step's call `number`, and returns its result in at most `room` bytes. The caller logs that."""
+        capture = self._capture(f"{OUTPUTS}/step{self._log.position.step}-{number}.txt", room)
+        with self._running(request.id) as call:
+            prepared = await self._prepare(call, request, capture)
+            if isinstance(prepared, Outcome):
+                return await self._finalise(call, request, prepared, capture, room, ran_command=False)
+            outcome = await self._execute(request, prepared, capture)
+            return await self._finalise(call, request, outcome, capture, room, prepared.tool.effect == "command")
+
+    async def command(self, started: ev.CommandStarted, room: int, stdout: Capture | None = None) -> ev.CommandFinished:
+        """Runs and logs a command of the caller's, which only path and network rules bind. A check leaves no changes.
+
+        `stdout` captures that stream by itself as well.
+        """
+        capture = self._capture(started.output, room)
+        with self._running(started.call_id) as call:
+            await self._environment.recover()
+            self._log.emit(started)
+            try:
+                outcome = await self._run_command(call, started, capture, stdout)
+            finally:  # also when it is cut short, or the next checkpoint would take its changes for the agent's
+                if started.who == "check" and self._environment.filled:
+                    with contextlib.suppress(SandboxDied):
+                        await uninterrupted(self._changes.discard(call))
+            if started.who == "task":
+                await self._changes.checkpoint(call, who="task", scan=True)
+            text, _ = await self._render(call, outcome, capture, room)
+            finished = ev.CommandFinished(
+                started.who, outcome.exit_code, text, details=outcome.details, call_id=call.id
             )
-        )
-        return text
+            self._log.emit(finished)
+            return finished
 
-    async def run_command(
-        self, started: ev.CommandStarted, budget: int, follow: Callable[[bytes], None] | None = None
-    ) -> ev.CommandFinished:
-        """The caller vouches for it, so only path and network rules apply. A check leaves no changes."""
-        capture = Capture(started.output, bounds.capture_room(budget), self._approvals.policy.limits.output_file_bytes)
-        self.network.next_call()
-        await self._environment.ready()
-        if self._environment.container.death:
-            await self._restart()
-        self._log.emit(started)
-        try:
-            outcome = await self._run_command(started, capture, follow)
-        finally:  # also when it is cut short, or the next checkpoint would take its changes for the agent's
-            if started.who == "check" and self._environment.filled:
-                with contextlib.suppress(SandboxDied):
-                    await uninterrupted(self._effects.discard())
-        if started.who == "task":
-            await self.checkpoint(scan=True, who="task")
-        output = await self._keep(outcome, capture, budget)
-        text = self._render(output, outcome, budget, capture)
-        self._log.emit(finished := ev.CommandFinished(started.who, outcome.exit_code, text))
-        return finished
+    async def checkpoint(self, *, scan: bool = False, may_ask: bool = True) -> None:
+        """Logs what changed outside a call. If one was cut short, the changes count as its work."""
+        unanswered = self._log.history.unanswered
+        command = self._log.position.command
+        cut_short = command.call_id if command else None
+        if unanswered:
+            cut_short = unanswered[0].id
+        with self._calls.running(cut_short) as call:
+            await self._changes.checkpoint(call, scan=scan, may_ask=may_ask)
 
-    async def checkpoint(
-        self, *, scan: bool = False, approved: Collection[str] = (), may_ask: bool = True, who: ev.Who = "agent"
-    ) -> bool:
-        """Returns whether anything was rolled back."""
-        await self._environment.ready()
-        while True:
-            try:
-                return await self._effects.checkpoint(scan=scan, approved=approved, may_ask=may_ask, who=who)
-            except SandboxDied:
-                await self._restart()
-
-    async def _outcome(self, call: ToolCall, capture: Capture) -> Outcome:
-        while True:
-            try:
-                if self._environment.container.death:
-                    await self._restart()
-                return await self._attempt(
-                    call, Context(self._environment.container, capture, self._environment.secrets, self.show_output)
-                )
-            except (BadCall, GuestError) as error:
-                return Outcome(str(error), is_error=True)
-            except SandboxDied:
-                if self._log.history.running:
-                    await self._restart()
-                    return Outcome(_UNKNOWN, is_error=True)
-
-    async def _attempt(self, call: ToolCall, context: Context) -> Outcome:
-        policy = self._approvals.policy
-        if effect := self._tools.withheld.get(call.name):
-            decided = await self._approvals.settle(policy.decide_tool(call.name, effect), Question(call.name, ""))
+    async def _prepare(self, call: Call, request: ToolCall, capture: Capture) -> _Prepared | Outcome:
+        """Decides whether a call may run, asking the user if need be. An `Outcome` tells the model why not."""
+        if effect := self._tools.withheld(request.name):
+            decision = self._approvals.policy.decide_tool(request.name, effect)
+            decided = await self._approvals.settle(decision, Question(request.name, "", call_id=call.id))
             return _refusal(f"{decided.reason}. The tools are: {self._tools.names()}")
-        tool, arguments = self._tools.parse(call)
-        target = await tool.target(arguments, context)
-        shown = relative(target) if tool.effect in ("read", "edit") else target
-        decision = policy.decide(tool.name, tool.effect, shown)
-        asking = decision.verdict == "ask" and self._approvals.approver
-        diff = await tool.preview(arguments, target, context) if asking else None
-        decided = await self._approvals.settle(decision, Question(tool.name, shown, diff=diff))
+        try:
+            prepared = await self._environment.surviving(partial(self._decide, request, capture))
+        except (BadCall, GuestError) as error:
+            return Outcome(str(error), is_error=True)
+        decided = await self._approvals.settle(prepared.decision, prepared.question)
         if not decided.allowed:
             return _refusal(decided.reason)
-        self._edited = shown if tool.effect == "edit" else None
-        self._log.emit(ev.CallStarted(self._log.history.step, call.id, tool.name, shown))
-        return await tool.run(arguments, target, context)
+        if prepared.tool.effect == "edit":
+            call.approved_paths.add(prepared.question.target)
+        return prepared
 
-    async def _keep(self, outcome: Outcome, capture: Capture, budget: int) -> Output:
-        """The outcome's body, masked, and saved to a managed file if it doesn't fit and has none yet."""
-        output = bounds.as_output(outcome.body) if isinstance(outcome.body, str) else outcome.body
-        head = self._masker.part(output.head, cut_after=bool(output.tail))
-        masked = output._replace(head=head, tail=self._masker.part(output.tail, cut_before=True))
-        if not (output.saved or output.tail or outcome.repeatable or bounds.fits(masked, budget)):
-            with contextlib.suppress(GuestError, SandboxDied):
-                await self._environment.container.write(capture.path, output.head)
-                return masked._replace(saved=True)
-        return masked
+    async def _decide(self, request: ToolCall, capture: Capture, container: Container) -> _Prepared:
+        tool, arguments = self._tools.parse(request)
+        context = self._context(request, container, capture)
+        target = await tool.target(arguments, context)
+        shown = relative(target) if tool.effect in ("read", "edit") else target
+        decision = self._approvals.policy.decide(tool.name, tool.effect, shown)
+        diff = None
+        if decision.verdict == "ask" and self._approvals.can_ask:
+            diff = await tool.preview(arguments, target, context)
+        question = Question(tool.name, shown, diff=diff, call_id=request.id)
+        return _Prepared(tool=tool, arguments=arguments, target=target, decision=decision, question=question)
+
+    async def _execute(self, request: ToolCall, prepared: _Prepared, capture: Capture) -> Outcome:
+        """Runs an allowed call, once: after a death it may have done any part of its work."""
+        await self._environment.recover()
+        tool = prepared.tool
+        self._log.emit(ev.CallStarted(self._log.position.step, request.id, tool.name, prepared.question.target))
+        context = self._context(request, self._environment.container, capture)
+        try:
+            return await tool.run(prepared.arguments, prepared.target, context)
+        except GuestError as error:
+            return Outcome(str(error), is_error=True)
+        except SandboxDied:
+            return Outcome(_UNKNOWN, is_error=True, interrupted=True)
+
+    async def _finalise(
+        self, call: Call, request: ToolCall, outcome: Outcome, capture: Capture, room: int, ran_command: bool
+    ) -> ev.CallFinished:
+        """Checks a call's effects, and makes its result."""
+        if outcome.notice:
+            self._log.notify_once(outcome.notice, call.id)
+        rolled_back = await self._changes.checkpoint(call, after_command=ran_command)
+        failed = outcome.is_error or rolled_back
+        if not failed:
+            self._warn_of_untracked(call)
+        text, saved = await self._render(call, outcome, capture, room)
+        return ev.CallFinished(
+            step=self._log.position.step,
+            call_id=request.id,
+            text=text,
+            is_error=failed,
+            exit_code=outcome.exit_code,
+            output=saved,
+            interrupted=outcome.interrupted,
+            images=outcome.images,
+            details=outcome.details,
+        )
 
     async def _run_command(
-        self, started: ev.CommandStarted, capture: Capture, follow: Callable[[bytes], None] | None
+        self, call: Call, started: ev.CommandStarted, capture: Capture, stdout: Capture | None
     ) -> Outcome:
-        env, container = {**started.env, **self._environment.secrets}, self._environment.container
+        env = {**started.env, **self._environment.secrets}
+        show = partial(self._show_output, call.id)
         try:
-            done = await container.run(
-                started.command,
-                started.timeout,
-                capture,
-                env=env,
-                on_output=follow or self.show_output,
-                follow=bool(follow),
+            done = await self._environment.container.run(
+                started.command, started.timeout, capture, env=env, on_output=show, stdout=stdout
             )
         except GuestError as error:
             return Outcome(str(error), is_error=True)
         except SandboxDied:
-            await self._restart()
+            await self._environment.recover()
             return Outcome("The container stopped during this command.", is_error=True)
-        return Outcome(done.output, tuple(what_stopped(done, capture, started.timeout)), exit_code=done.exit_code)
+        limits_hit = tuple(what_stopped(done, capture, started.timeout))
+        details = ev.Details(output_bytes=done.output.size, limits_hit=limits_hit)
+        return Outcome(done.output, limits_hit, exit_code=done.exit_code, details=details)
 
-    def _render(self, output: Output, outcome: Outcome, budget: int, capture: Capture) -> str:
-        notes = [self._masker(note) for note in (*outcome.notes, *self._notes)]
-        self._notes.clear()
-        return bounds.render(output, notes, budget, capture.path if output.saved else None)
+    async def _render(self, call: Call, outcome: Outcome, capture: Capture, room: int) -> tuple[str, str | None]:
+        """Returns a result's text, masked and cut to size, and the managed file that holds all of a long one."""
+        mask = self._log.mask
+        output = bounds.as_output(outcome.body) if isinstance(outcome.body, str) else outcome.body
+        head = mask.part(output.head, cut_after=bool(output.tail))
+        masked = output._replace(head=head, tail=mask.part(output.tail, cut_before=True))
+        path = capture.path if output.saved else None
+        if not (output.saved or output.tail or outcome.repeatable or bounds.fits(masked, room)):
+            with contextlib.suppress(GuestError, SandboxDied):
+                await self._environment.container.write(capture.path, output.head)
+                path = capture.path
+        if loss := self._environment.take_loss():
+            call.notes.append(_LOSSES[loss])
+        notes = [mask(note) for note in (*outcome.notes, *call.notes)]
+        call.notes.clear()
+        return bounds.render(masked, notes, room, path), path
 
-    def _warn_if_untracked(self, path: str) -> None:
-        if not path.startswith("/") and path not in self._log.trees.current:
-            self._notes.append(f"{path} is ignored by git or lies in a dependency folder, so the user won't get it")
-            self._log.emit(ev.Notice(f"{path!r} is ignored, so it stays in the sandbox."))
+    def _warn_of_untracked(self, call: Call) -> None:
+        for path in call.approved_paths:
+            if not path.startswith("/") and path not in self._log.trees.current:
+                call.notes.append(f"{path} is ignored by git or lies in a dependency folder, so the user won't get it")
+                self._log.emit(ev.Notice(f"{path!r} is ignored, so it stays in the sandbox.", call_id=call.id))
 
-    async def _restart(self) -> None:
-        self._effects.forget()
-        await self._environment.restart()
-        self._notes.append(_REBUILT if self._environment.take_loss() else _RESTARTED)
+    @contextlib.contextmanager
+    def _running(self, call_id: str | None) -> Iterator[Call]:
+        self._network.forget_refusals()
+        with self._calls.running(call_id) as call:
+            yield call
 
-    def show_output(self, tail: bytes) -> None:
-        masked = self._masker.part(tail, cut_before=True, cut_after=True)
-        self._log.show(ev.Running(masked.decode(errors="replace")))
+    def _capture(self, path: str, room: int) -> Capture:
+        return Capture(path, bounds.capture_room(room), self._approvals.policy.limits.output_file_bytes)
+
+    def _context(self, request: ToolCall, container: Container, capture: Capture) -> Context:
+        show = partial(self._show_output, request.id)
+        return Context(request.id, container, capture, self._environment.secrets, show)
+
+    def _show_output(self, call_id: str | None, tail: bytes) -> None:
+        masked = self._log.mask.part(tail, cut_before=True, cut_after=True)
+        self._log.show(ev.Running(masked.decode(errors="replace"), call_id=call_id))
 
 
 def _refusal(reason: str) -> Outcome:

@@ -3,20 +3,24 @@
 from pathlib import Path
 from typing import Protocol
 
+from agent_box.runner.config.policy import user_config
 from agent_box.runner.config.user import UserConfig
 from agent_box.runner.util.home import Home
 from agent_box.sandbox.engine import Engine, Volumes
 
 
 class VolumeAdmin(Protocol):
-    """The part of an engine that clearing up needs."""
+    """Lists and removes sessions' volumes: the part of an engine that clearing up needs."""
 
-    async def remove(self, session: str) -> None: ...
+    async def remove(self, session: str) -> None:
+        """Removes a session's containers and volumes."""
 
-    async def volumes(self, *, sizes: bool = False) -> dict[str, Volumes]: ...
+    async def volumes(self, *, sizes: bool = False) -> dict[str, Volumes]:
+        """Returns the volumes of each session that has any."""
 
 
 def open_engine(name: str | None, home: Home, config: UserConfig) -> Engine:
+    """Returns the engine of that name, or else the one that the user's config names. It connects when first used."""
     if (name or config.engine) == "kubernetes":
         from agent_box.sandbox.kubernetes.cluster import Cluster
         from agent_box.sandbox.kubernetes.engine import KubernetesEngine
@@ -28,7 +32,7 @@ def open_engine(name: str | None, home: Home, config: UserConfig) -> Engine:
 
 
 class AllEngines:
-    """For `rm` and `prune`: every engine that may keep volumes for this home, and no other, since it may be down."""
+    """A `VolumeAdmin` over every engine that may keep volumes for this home, and no other, since it may be down."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -47,13 +51,12 @@ class AllEngines:
         return found
 
     async def aclose(self) -> None:
+        """Closes the engines that were used."""
         for engine in (*self._docker, *self._cluster):
             await engine.aclose()
 
     def _engines(self, *, claimed: bool) -> list[Engine]:
         if claimed and not self._cluster:
-            from agent_box.runner.config.policy import user_config
-
             self._cluster = [open_engine("kubernetes", self._home, user_config())]
         return [*self._docker, *(self._cluster if claimed else ())]
 

@@ -1,287 +1,278 @@
-"""A session's sandbox: a container that is started, filled from the checkpoints, and replaced if it dies."""
+"""A session's container: started, filled from the checkpoints, and replaced if it dies."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any, TypeVar
 
-from agent_box.runner.agent.prompt.facts import tell
-from agent_box.runner.environment import git, known_images, transfer
+from agent_box.runner.environment import known_images
+from agent_box.runner.environment.mirror import Mirror, workspace_error
+from agent_box.runner.environment.setup.run import SetUpJudge
+from agent_box.runner.environment.spec import EnvironmentSpec
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
-from agent_box.runner.util.aio import in_background, uninterrupted
-from agent_box.runner.workspace.gitseed import GitFiles
+from agent_box.runner.util import startup
+from agent_box.runner.util.aio import in_background
 from agent_box.runner.workspace.source import Source
-from agent_box.runner.workspace.tree import Change, Tree, advance, differences, reverse
-from agent_box.sandbox.container import Container, Options, Tracking, launch
+from agent_box.runner.workspace.tree import Change, advance, differences
+from agent_box.sandbox.container import Container, launch
 from agent_box.sandbox.egress.proxy import Egress, Judge
-from agent_box.sandbox.engine import Engine, ImageSpec
+from agent_box.sandbox.engine import Engine
 from agent_box.sandbox.errors import GuestError, SandboxDied, SandboxError
 
-if TYPE_CHECKING:
-    from agent_box.runner.environment.setup.run import SetUp
+T = TypeVar("T")
 
 MAX_RESTARTS = 2
-_REBUILT = (
-    "The sandbox was rebuilt from checkpoints. The repository's files are as they were, but ignored files, "
-    "your commits, the home folder and /outputs may be gone."
-)
 
 
-@dataclass(frozen=True)
-class EnvironmentSpec:
-    image: ImageSpec = field(default_factory=ImageSpec)
-    options: Options = field(default_factory=Options)
-    guarded: Sequence[str] = ()
-    secrets: Mapping[str, str] = field(default_factory=dict)  # given to each command, so never in the engine's records
-    set_up: "SetUp | None" = None
+class State(Enum):
+    """How far the container has come. One that dies keeps its state until `recover` replaces it."""
+
+    STOPPED = auto()
+    LAUNCHED = auto()  # it runs, but its workspace may not match the log
+    FILLED = auto()  # it is ready for calls
+
+
+class Loss(Enum):
+    """What the agent lost when its container was replaced."""
+
+    PROCESSES = auto()  # and /tmp
+    VOLUMES = auto()  # so also all that no checkpoint holds
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judges:
+    """Who decides on the container's connections."""
+
+    for_calls: Judge
+    for_set_up: Callable[[], SetUpJudge]  # makes one for each run of set-up
 
 
 class Environment:
-    container: Container
-    judge: Judge  # who decides on connections; set before `fill`
+    """Owns a session's container. Every start, fill and restart happens here."""
 
-    def __init__(self, engine: Engine, log: SessionLog, source: Source | None, spec: EnvironmentSpec) -> None:
-        self._engine, self._log, self._source, self._spec = engine, log, source, spec
-        self.secrets = spec.secrets
-        self.launched = self.filled = False
+    def __init__(self, engine: Engine, log: SessionLog, source: Source, spec: EnvironmentSpec, judges: Judges) -> None:
+        self._engine = engine
+        self._log = log
+        self._source = source
+        self._spec = spec
+        self._judges = judges
+        self._state = State.STOPPED
+        self._mirror: Mirror | None = None
         self._egress: Egress | None = None
-        self._made_from: tuple[ev.GitSet | None, ev.IgnoreRulesSet | None] = (None, None)
+        self._starting: asyncio.Task[None] | None = None  # a new session's start, while the model thinks
         self._deaths = 0
-        self._lost = False  # whether volumes were found gone, and the model has yet to hear of it
-        self._starting: asyncio.Task[None] | None = None
-        self._proven = asyncio.Event()  # set once the image is one that has started like this before
-        self._rebuild = bool(spec.set_up and spec.set_up.rebuild)
+        self._loss: Loss | None = None  # that the model has yet to hear of
 
-    async def launch(self) -> None:
-        """Starts a container. This needs no files, so it can go on while the host reads them."""
-        await self.close()
-        session, options = self._log.history.session, replace(self._spec.options, read_only=False)
-        image = await self._engine.image(self._spec.image, self._progress)
-        proof = known_images.marker(await self._engine.image_id(image), options.caps)
-        if proof.exists():
-            # Later, so that the engine gets its request before the caller's own work takes the processor.
-            asyncio.get_running_loop().call_later(0.01, self._proven.set)
-        self.container = await launch(self._engine, session, self._spec.image, options, self._progress, image)
-        self.launched = True
-        self._note_loss()
-        if self.container.image == image:
-            known_images.note(proof)
+    @property
+    def filled(self) -> bool:
+        """Whether a container was made ready for calls. It may have died since."""
+        return self._state is State.FILLED
+
+    @property
+    def mirror(self) -> Mirror:
+        """The current container's workspace."""
+        assert self._mirror, "a container is launched first"
+        return self._mirror
+
+    @property
+    def container(self) -> Container:
+        """The current container."""
+        return self.mirror.container
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        """The host's variables that commands see."""
+        return self._spec.secrets
 
     async def start(self, opened: Awaitable[object]) -> None:
-        """Starts a new session's sandbox, once `opened` has logged its files.
+        """Starts a new session's container, and fills it once `opened` has logged its files.
 
         Where nothing is likely to go wrong it returns early, so that the rest goes on while the model thinks; `ready`
         waits for it. Otherwise a failed build or set-up must be found before any token is spent.
         """
         logged = asyncio.Event()
+        image_is_known = asyncio.Event()
 
         async def work() -> None:
-            await self.launch()
+            await self.launch(image_is_known.set)
             await logged.wait()
             await self.catch_up([])
 
-        self._starting = starting = asyncio.create_task(work())
+        starting = self._starting = asyncio.create_task(work())
         try:
             await opened
             logged.set()
             if not self._spec.set_up:
-                async with in_background(self._proven.wait()) as proven_image:
-                    either: list[asyncio.Future[Any]] = [starting, proven_image]
+                async with in_background(image_is_known.wait()) as known:
+                    either: list[asyncio.Future[Any]] = [starting, known]
                     await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if starting.done() or self._spec.set_up:
                 await self.ready()
         except BaseException:  # an interrupt stops a build or set-up too
-            await self.shut()
+            await self.close()
             raise
 
     async def ready(self) -> None:
+        """Waits for a start that is still going on, and raises its failure."""
         if starting := self._starting:
             await asyncio.wait([starting])  # a cancelled turn leaves it going, for the next
             self._starting = None
             starting.result()
 
-    async def shut(self) -> None:
-        """Closes it for good, even while it is starting."""
+    async def launch(self, on_known_image: Callable[[], None] | None = None) -> None:
+        """Starts a container. This needs no files, so it can go on while the host reads them."""
+        await self._stop()
+        options = replace(self._spec.options, read_only=False)
+        image = await self._engine.image(self._spec.image, self._progress)
+        marker = known_images.marker(await self._engine.image_id(image), options.caps)
+        if on_known_image and marker.exists():
+            asyncio.get_running_loop().call_later(startup.ENGINE_HEAD_START, on_known_image)
+        self._adopt(await launch(self._engine, self._log.session, self._spec.image, options, self._progress, image))
+        self._note_if_volumes_are_gone()
+        if self.container.image == image:
+            known_images.note(marker)
+
+    async def catch_up(self, changes: Sequence[Change], *, keep_changes: bool = False) -> None:
+        """Brings the container in line with what was logged without it, such as the user's edits or an undo.
+
+        With `keep_changes`, a workspace that an earlier container left is not restored: its changes are reported.
+        """
+        try:
+            if not self.filled:
+                await self._fill(keep_changes)
+            elif not self.container.options.read_only:
+                await self.mirror.update(changes)
+            elif changes or self.mirror.has_old_git:
+                await self._refill(keep_changes)  # a read-only workspace can't take them
+        except SandboxDied:
+            await self._restart(keep_changes)
+
+    async def recover(self) -> None:
+        """Makes sure that there is a live container, with whatever a dead one left in its volumes."""
+        await self.ready()
+        if self.container.death:
+            await self._restart(keep_changes=True)
+
+    async def surviving(self, work: Callable[[Container], Awaitable[T]]) -> T:
+        """Does `work`, and again in a new container if this one dies. It must be safe to repeat."""
+        await self.recover()
+        while True:
+            try:
+                return await work(self.container)
+            except SandboxDied:
+                await self._restart(keep_changes=True)
+
+    def take_loss(self) -> Loss | None:
+        """Returns what was lost with a container since this was last asked. The caller tells the model."""
+        loss = self._loss
+        self._loss = None
+        return loss
+
+    async def close(self) -> None:
+        """Ends the container, even while it is starting. Its volumes stay."""
         if starting := self._starting:
             self._starting = None
             starting.cancel()
             await asyncio.gather(starting, return_exceptions=True)
-        await self.close()
+        await self._stop()
 
-    async def fill(self, *, keep_changes: bool = False) -> None:
-        """Makes the workspace what the log says. With `keep_changes`, `changes` reports what differs instead."""
-        log, set_up = self._log, self._spec.set_up
-        assert log.trees.git, "the workspace is opened first"
+    async def _restart(self, keep_changes: bool) -> None:
+        """Replaces a dead container. Its volumes may have gone with it, as a pod's do."""
+        while True:
+            self._deaths += 1
+            death = self.container.death
+            if self._deaths > MAX_RESTARTS:
+                raise SandboxError(
+                    f"{death} That makes {self._deaths} times, so the run was given up; "
+                    "check the engine's memory and logs."
+                )
+            self._log.emit(ev.Notice(f"{death} Starting another."))
+            self._loss = self._loss or Loss.PROCESSES
+            try:
+                return await self._refill(keep_changes)
+            except SandboxDied:
+                continue
+
+    async def _refill(self, keep_changes: bool) -> None:
+        await self._replace_container(read_only=False)
+        self._note_if_volumes_are_gone()
+        await self._fill(keep_changes)
+
+    async def _fill(self, keep_changes: bool) -> None:
+        """Makes a launched container's workspace what the log says, and opens its way to the network."""
         try:
-            if set_up and self._needs_set_up():
-                await self._set_up(set_up, log.trees.git)
+            if self._needs_set_up():
+                await self._set_up()
+            elif self.container.hello.empty:
+                await self.mirror.put_all(self._log.trees.current)
             else:
-                await self._reconcile(log.trees.git, keep_changes)
+                await self.mirror.reconcile(keep_changes=keep_changes)
             if self._spec.options.read_only:
                 await self._take_over(read_only=True)
-            self._egress = Egress(self.container, self.judge)
+            self._egress = Egress(self.container, self._judges.for_calls)
             await self._egress.start()
         except GuestError as error:
-            raise _cannot("be filled", error) from None
-        self.filled, self._made_from = True, (log.trees.git, log.trees.ignore_event)
-        log.emit(ev.SandboxStarted(self.container.image))
+            raise workspace_error("be filled", error) from None
+        self._state = State.FILLED
+        self._log.emit(ev.SandboxStarted(self.container.image))
 
-    def note_if_rebuilt(self) -> None:
-        """Tells the model, between turns, if a container found its volumes gone."""
-        if self.take_loss():
-            tell(self._log, _REBUILT)
+    def _needs_set_up(self) -> bool:
+        set_up = self._spec.set_up
+        hello = self.container.hello
+        return bool(set_up and (hello.empty or hello.set_up != set_up.recipe or set_up.ignores_cache(self._log)))
 
-    def take_loss(self) -> bool:
-        """Whether volumes were lost since this was last asked. The caller tells the model."""
-        lost, self._lost = self._lost, False
-        return lost
-
-    async def catch_up(self, changes: Sequence[Change]) -> None:
-        """Brings the sandbox in line with what was logged without it, such as the user's edits or an undo."""
-        trees = self._log.trees
-        try:
-            if not self.filled:
-                await self.fill()
-            elif self.container.options.read_only and (changes or self._made_from[0] != trees.git):
-                await self._start(read_only=False)
-                self._note_loss()
-                await self.fill()
-            elif not self.container.options.read_only:
-                await self._update(changes)
-        except SandboxDied:
-            await self.restart(keep_changes=False)
-        self.note_if_rebuilt()
-
-    async def restart(self, *, keep_changes: bool = True) -> None:
-        """Replaces a dead container. Its volumes may have gone with it, as a pod's do."""
-        self._deaths += 1
-        death = self.container.death
-        if self._deaths > MAX_RESTARTS:
-            raise SandboxError(
-                f"{death} That makes {self._deaths} times, so the run was given up; check the engine's memory and logs."
-            )
-        self._log.emit(ev.Notice(f"{death} Starting another."))
-        try:
-            await self._start(read_only=False)
-            self._note_loss()
-            await self.fill(keep_changes=keep_changes)
-        except SandboxDied:
-            await self.restart(keep_changes=keep_changes)
-
-    async def changes(self, report: transfer.Report, *, scan: bool = False) -> None:
-        """Adds what changed to `report`. The caller must log each change, or undo it with `place`."""
-        if self.container.options.read_only:
-            return
-        try:
-            await transfer.receive(self.container, self._log.store, self._log.trees.current, report, scan=scan)
-        except GuestError as error:
-            raise _cannot("be read", error) from None
-
-    async def place(self, changes: Sequence[Change]) -> None:
-        if not changes:
-            return
-        try:
-            await uninterrupted(self.container.put(transfer.changed_files(self._log.store, changes)))
-        except GuestError as error:
-            raise _cannot("be written", error) from None
-
-    async def close(self) -> None:
-        self.filled = False
-        if egress := self._egress:
-            self._egress = None
-            await egress.close()
-        if self.launched:
-            await self.container.close()
-
-    async def _start(self, *, read_only: bool) -> None:
-        await self.close()
-        options = replace(self._spec.options, read_only=read_only)
-        self.container = await Container.start(self._engine, self._log.history.session, self.container.image, options)
+    async def _set_up(self) -> None:
+        """Runs set-up. It has secrets and the network, so it gets new volumes, without the agent's unapplied work."""
+        log = self._log
+        set_up = self._spec.set_up
+        assert set_up, "`_needs_set_up` has looked"
+        replacing = not self.container.hello.empty
+        if replacing and log.position.step:
+            self._loss = Loss.VOLUMES
+        if replacing or log.position.head:
+            await self._stop()
+            await self._engine.remove(log.session)
+            await self._replace_container(read_only=False)
+        await self.mirror.put_all(log.trees.shared)
+        image = await self._engine.image_id(self.container.image)
+        changes, cached = await set_up.perform(self.container, log, self._judges.for_set_up(), image, log.trees.shared)
+        if replacing or not log.trees.set_up:  # else the log has its products, as in a replay
+            log.emit(ev.FilesChanged(log.position.step, "setup", log.trees.untouched(changes)))
+        tree = dict(log.trees.shared)
+        advance(tree, changes)
+        if not cached:
+            await self._take_over(read_only=False)  # which ends whatever set-up left running, with its variables
+            await self.mirror.track(tree)
+        await self.mirror.place(differences(tree, log.trees.current))
 
     async def _take_over(self, *, read_only: bool) -> None:
         """Starts a container on volumes that were just filled. Were they gone, every file would seem deleted."""
-        await self._start(read_only=read_only)
+        await self._replace_container(read_only=read_only)
         if self.container.hello.empty:
             raise self.container.abandon("its volumes were lost")
 
-    def _note_loss(self) -> None:
-        self._lost |= bool(self.container.hello.empty and self._log.history.head)
+    async def _replace_container(self, *, read_only: bool) -> None:
+        await self._stop()
+        options = replace(self._spec.options, read_only=read_only)
+        self._adopt(await Container.start(self._engine, self._log.session, self.container.image, options))
 
-    async def _reconcile(self, seed: ev.GitSet, keep_changes: bool) -> None:
-        hello, tree = self.container.hello, self._log.trees.current
-        if hello.empty:
-            return await self._put_all(tree, seed)
-        await self.container.track(self._tracking(), tree)
-        if not (keep_changes and hello.filled):
-            await self._restore()
-        if hello.filled != git.fingerprint(seed):
-            await self._seed(seed)
+    def _adopt(self, container: Container) -> None:
+        self._mirror = Mirror(container, self._log, self._source, self._spec.guarded)
+        self._state = State.LAUNCHED
 
-    async def _put_all(self, tree: Tree, seed: ev.GitSet) -> None:
-        async with in_background(git.gather(seed, self._source, self._log.store)) as history:
-            await self.container.track(self._tracking(), {})
-            await self.container.put(transfer.tree_files(self._log.store, tree))
-            await self._seed(seed, await history)
+    async def _stop(self) -> None:
+        self._state = State.STOPPED
+        if egress := self._egress:
+            self._egress = None
+            await egress.close()
+        if self._mirror:
+            await self._mirror.container.close()
 
-    def _needs_set_up(self) -> bool:
-        set_up, hello = self._spec.set_up, self.container.hello
-        return bool(set_up and (hello.empty or hello.set_up != set_up.recipe or self._rebuild))
-
-    async def _set_up(self, set_up: "SetUp", seed: ev.GitSet) -> None:
-        """Set-up has secrets and the network, so it runs on new volumes, with none of the agent's unapplied work."""
-        log, replacing = self._log, not self.container.hello.empty
-        self._lost |= replacing and bool(log.history.step)
-        if replacing or log.history.head:
-            await self.close()
-            await self._engine.remove(log.history.session)
-            await self._start(read_only=False)
-        await self._put_all(log.trees.shared, seed)
-        image = await self._engine.image_id(self.container.image)
-        changes, cached = await set_up.perform(self.container, log, image, log.trees.shared)
-        self._rebuild = False
-        if replacing or not log.trees.set_up:  # else the log has its products, as in a replay
-            log.emit(ev.FilesChanged(log.history.step, "setup", log.trees.untouched(changes)))
-        advance(tree := dict(log.trees.shared), changes)
-        if not cached:
-            await self._take_over(read_only=False)  # which ends whatever set-up left running, with its variables
-            await self.container.track(self._tracking(), tree)
-        await self.place(differences(tree, log.trees.current))
-
-    async def _update(self, changes: Sequence[Change]) -> None:
-        trees = self._log.trees
-        (seeded, rules), self._made_from = self._made_from, (trees.git, trees.ignore_event)
-        if rules != trees.ignore_event:
-            await self.container.track(self._tracking(), None)
-        await self.place(changes)
-        if trees.git and seeded != trees.git:
-            await self._seed(trees.git)
-        await self._restore_head()
-
-    async def _restore(self) -> None:
-        await self.changes(stray := transfer.Report(), scan=True)
-        await self.place(reverse(stray.changes))
-        await self._restore_head()
-
-    async def _restore_head(self) -> None:
-        logged, actual = self._log.history.head, await self.container.head()
-        if logged and logged.commit and (logged.branch, logged.commit) != (actual.branch, actual.commit):
-            await git.move_head(self.container, logged)
-
-    async def _seed(self, seed: ev.GitSet, made: GitFiles | None = None) -> None:
-        await git.seed(self.container, seed, made or await git.gather(seed, self._source, self._log.store))
-        head = await self.container.head()
-        self._log.emit(ev.HeadMoved("user", head.branch, head.commit))
-
-    def _tracking(self) -> Tracking:
-        trees = self._log.trees
-        ignore_case = bool(trees.ignore_event and trees.ignore_event.ignore_case)
-        return Tracking(trees.ignore_rules(), ignore_case, self._spec.guarded, transfer.LIMITS)
+    def _note_if_volumes_are_gone(self) -> None:
+        if self.container.hello.empty and self._log.position.head:
+            self._loss = Loss.VOLUMES
 
     def _progress(self, line: str) -> None:
         self._log.show(ev.Preparing(line))
-
-
-def _cannot(what: str, error: GuestError) -> SandboxError:
-    fix = "free some space on the engine's disk" if error.code in ("ENOSPC", "EDQUOT") else "try `agent-box doctor`"
-    return SandboxError(f"The sandbox's workspace could not {what} ({error}); {fix}.")

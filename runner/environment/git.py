@@ -20,24 +20,26 @@ PRELUDE = "set -e\nPATH=${PATH#*/.local/bin:}\n"
 
 
 def fingerprint(git: ev.GitSet) -> str:
-    """What the marker of a filled workspace holds."""
+    """Returns what the marker of a workspace that was filled with this `.git` holds."""
     return hashlib.sha256(to_json(git).encode()).hexdigest()
 
 
 async def gather(git: ev.GitSet, source: Source | None, store: Store) -> gitseed.GitFiles:
+    """Reads the files of the sandbox's `.git` from the repo or the store."""
     return await uninterrupted(
         asyncio.to_thread(gitseed.materialise, gitseed.GitSeed(**git.seed), source, store, git.files)
     )
 
 
 async def seed(container: Container, git: ev.GitSet, made: gitseed.GitFiles) -> None:
+    """Makes the sandbox's `.git`, and marks the workspace as filled."""
     await container.put([(folder, "deleted", ()) for folder in made.folders], tracked=False)
     await container.put(transfer.plain_files([*made.files, *made.extras]), tracked=False)
     await run(container, f"(\n{made.script}\n)\nprintf {fingerprint(git)} > {FILLED}", "be made")
 
 
 async def move_head(container: Container, head: ev.HeadMoved) -> None:
-    """Leaves the files alone. A commit that is no longer there is let be."""
+    """Points HEAD at a logged commit, and leaves the files alone. A commit that is no longer there is let be."""
     commit, branch = shlex.quote(head.commit), shlex.quote(f"refs/heads/{head.branch}")
     point = (
         f"git symbolic-ref HEAD {branch}; git update-ref {branch}" if head.branch else "git update-ref --no-deref HEAD"
@@ -47,6 +49,7 @@ async def move_head(container: Container, head: ev.HeadMoved) -> None:
 
 
 async def run(container: Container, script: str, purpose: str) -> None:
+    """Runs a script of git commands. Raises `SandboxError`, saying what could not `purpose`."""
     done = await container.run(PRELUDE + script, _SECONDS, Capture(keep=2000))
     if done.exit_code != 0:
         said = (done.output.tail or done.output.head).decode(errors="replace").strip()

@@ -11,11 +11,13 @@ from agent_box.sandbox.engine import Caps
 
 
 def marker(image_id: str, caps: Caps) -> Path:
+    """Returns the file whose existence says that this image has started with these caps."""
     name = hashlib.sha256(repr((__version__, image_id, caps)).encode()).hexdigest()[:32]
     return platformdirs.user_cache_path("agent-box") / "images" / name
 
 
 def note(path: Path) -> None:
+    """Makes a marker."""
     with contextlib.suppress(OSError):  # it only saves time
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()

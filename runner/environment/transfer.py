@@ -1,6 +1,6 @@
 """Moves files between the store and a container."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import cast
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.store import CHUNK_BYTES, BlobWriter, Store
-from agent_box.runner.workspace.tree import Change, Entry, Kind, Tree
+from agent_box.runner.workspace.tree import Change, Entry, Kind
 from agent_box.sandbox.answers import Head
 from agent_box.sandbox.container import Container, File
 
@@ -25,15 +25,24 @@ class Report:
     head: Head | None = None
 
 
-async def receive(container: Container, store: Store, tree: Tree, report: Report, *, scan: bool) -> None:
+async def receive(
+    container: Container,
+    store: Store,
+    tree: Mapping[str, Entry],
+    report: Report,
+    *,
+    scan: bool,
+    after_command: bool = False,
+) -> None:
     """Adds to `report` what changed since the guest last said. The content is put in the store."""
     receiver = _Receiver(store)
     try:
-        report.head = await container.changes(receiver.take, scan=scan)
+        report.head = await container.changes(receiver.take, scan=scan, after_command=after_command)
     finally:
         receiver.abort()
     entries = {change.path: change.after for change in report.changes} | receiver.entries
-    report.oversize = sorted({*report.oversize} - {*receiver.entries} | {*receiver.oversize})
+    still_oversize = set(report.oversize).difference(receiver.entries)
+    report.oversize = sorted(still_oversize.union(receiver.oversize))
     report.changes = [
         Change(path, tree.get(path), entries[path])
         for path in sorted(entries.keys() - report.oversize)
@@ -42,16 +51,18 @@ async def receive(container: Container, store: Store, tree: Tree, report: Report
 
 
 def changed_files(store: Store, changes: Sequence[Change]) -> Iterator[File]:
-    """Deletions come first: a file may be giving way to a folder of its name."""
+    """Yields changes as files to send. Deletions come first: a file may be giving way to a folder of its name."""
     yield from ((change.path, "deleted", ()) for change in changes if change.after is None)
     yield from tree_files(store, {change.path: change.after for change in changes if change.after})
 
 
-def tree_files(store: Store, tree: Tree) -> Iterator[File]:
+def tree_files(store: Store, tree: Mapping[str, Entry]) -> Iterator[File]:
+    """Yields a tree's files to send."""
     return ((path, entry.kind, content) for path, entry, content in store.contents(tree))
 
 
 def plain_files(files: Sequence[tuple[str, bytes | Path]]) -> Iterator[File]:
+    """Yields files to send that are not in the store, from their bytes or from the host's disk."""
     for path, content in files:
         if isinstance(content, bytes):
             yield path, "file", (content,)

@@ -1,12 +1,15 @@
-"""Everything that can happen in a session. The log holds these, and all else is derived from them."""
+"""Everything that can happen in a session. The log holds these, and all else is derived from them.
 
-from dataclasses import asdict, dataclass, field
+The classes are public and their positional fields are released, so a new field is keyword-only and has a default.
+"""
+
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any, Literal
 
 from agent_box.runner.model.types import AssistantMessage, Chunk, Setting, ToolSpec, Usage
 from agent_box.runner.workspace.tree import Change
 
-FORMAT = 1
+FORMAT = 2
 TITLE_CHARACTERS = 200
 
 Status = Literal[
@@ -17,6 +20,38 @@ Purpose = Literal["reply", "summary"]
 Failure = Literal["transient", "overflow", "fatal", "refusal", "cut_off", "empty", "interrupted"]
 Chunks = list[Any]  # each a list: the chunk's kind, then its fields
 Who = Literal["agent", "user", "setup", "task"]
+Caller = Literal["check", "task"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OfAgent:
+    """The base of events that can come from a subagent."""
+
+    agent: str | None = None  # the subagent's id; None for the session's own agent
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OfCall(_OfAgent):
+    """The base of events that can be part of a tool call, or of a check's or task's command."""
+
+    call_id: str | None = None  # unique within its step; None outside a call
+
+
+@dataclass(frozen=True)
+class Image:
+    """A picture for the model, whose bytes are in the store."""
+
+    media_type: str
+    digest: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Details:
+    """Facts about a result for the screen and for programs, so that none of them has to parse its text."""
+
+    lines: int | None = None  # how many lines of a file were read
+    output_bytes: int | None = None  # the size of a command's whole output
+    limits_hit: tuple[str, ...] = ()  # each limit that a command ran into, in words
 
 
 @dataclass(frozen=True)
@@ -34,13 +69,15 @@ class SessionStarted:
 
 @dataclass(frozen=True)
 class RunStarted:
-    """One invocation, with the settings that it runs under."""
+    """The settings that hold from here on: a new invocation's, or those after a switch."""
 
     repo: str
     mode: str
     layers: list[dict[str, Any]]  # of the policy
     settings: dict[str, Any]  # the rest
     type: Literal["run_started"] = "run_started"
+    _: KW_ONLY
+    format: int = FORMAT  # of the events that follow: a later release may go on with an earlier one's log
 
 
 @dataclass(frozen=True)
@@ -62,7 +99,7 @@ class GitSet:
 
 
 @dataclass(frozen=True)
-class HeadMoved:
+class HeadMoved(_OfCall):
     """The sandbox's git HEAD. Either part may be empty."""
 
     who: Who
@@ -73,6 +110,8 @@ class HeadMoved:
 
 @dataclass(frozen=True)
 class IgnoreRulesSet:
+    """Which files git ignores in the user's repo, and so which stay out of checkpoints."""
+
     rules: str  # the digest of a JSON object: gitignore text by folder
     ignore_case: bool
     type: Literal["ignore_rules_set"] = "ignore_rules_set"
@@ -80,12 +119,16 @@ class IgnoreRulesSet:
 
 @dataclass(frozen=True)
 class SandboxStarted:
+    """A container is ready, with the session's files in it."""
+
     image: str
     type: Literal["sandbox_started"] = "sandbox_started"
 
 
 @dataclass(frozen=True)
 class SetUpFinished:
+    """The project's set-up has run, or was restored from its cache."""
+
     cached: bool
     seconds: float
     type: Literal["set_up_finished"] = "set_up_finished"
@@ -93,24 +136,29 @@ class SetUpFinished:
 
 @dataclass(frozen=True)
 class TurnStarted:
+    """Work begins on a message, a task file or a compaction."""
+
     title: str = ""  # the start of the prompt, for listings
     task: bool = False  # whether it is a task file's steps, and not one prompt
     type: Literal["turn_started"] = "turn_started"
 
 
 @dataclass(frozen=True)
-class MessageAdded:
+class MessageAdded(_OfAgent):
     """A user-role message: the user's words, or the runner's."""
 
     text: str
     source: Literal["user", "context"]
     facts: dict[str, str] = field(default_factory=dict)  # those that it states
     type: Literal["message_added"] = "message_added"
+    _: KW_ONLY
+    images: tuple[Image, ...] = ()
+    instructions_of: str | None = None  # the folder whose instructions it brings
 
 
 @dataclass(frozen=True)
-class HeaderSet:
-    """All of a request but its history. It holds until the next one."""
+class HeaderSet(_OfAgent):
+    """The model, system prompt and tools of every request until the next such event."""
 
     provider: str
     model: str
@@ -122,7 +170,9 @@ class HeaderSet:
 
 
 @dataclass(frozen=True)
-class StepStarted:
+class StepStarted(_OfAgent):
+    """A request goes to the model."""
+
     step: int
     purpose: Purpose = "reply"
     model: str = ""
@@ -131,7 +181,9 @@ class StepStarted:
 
 
 @dataclass(frozen=True)
-class ModelReplied:
+class ModelReplied(_OfAgent):
+    """The model gave a whole reply, which joins the history."""
+
     step: int
     message: AssistantMessage
     finish: str
@@ -141,8 +193,8 @@ class ModelReplied:
 
 
 @dataclass(frozen=True)
-class StepFailed:
-    """An attempt that leaves nothing in the history."""
+class StepFailed(_OfAgent):
+    """A request failed, and leaves nothing in the history."""
 
     step: int
     error: str
@@ -154,7 +206,9 @@ class StepFailed:
 
 
 @dataclass(frozen=True)
-class Compacted:
+class Compacted(_OfAgent):
+    """The history was replaced by a summary."""
+
     step: int
     summary: str  # the model's
     text: str  # the one message that the history starts again with
@@ -165,13 +219,15 @@ class Compacted:
 
 @dataclass(frozen=True)
 class Denial:
+    """A call, change or connection that was refused, as a result lists it."""
+
     tool: str
     target: str
     reason: str
 
 
 @dataclass(frozen=True)
-class Decided:
+class Decided(_OfCall):
     """The policy's word on a call, a change or a host, and the user's if they were asked."""
 
     step: int
@@ -183,14 +239,19 @@ class Decided:
     answer: Literal["yes", "no", "unavailable"] | None = None
     saved: tuple[str, ...] = ()  # the rules that an "always" added
     type: Literal["decided"] = "decided"
+    _: KW_ONLY
+    comment: str = ""  # the user's own words with a no
 
     @property
     def allowed(self) -> bool:
+        """Whether it went ahead, by a rule or by a yes."""
         return self.verdict == "allow" or self.answer == "yes"
 
 
 @dataclass(frozen=True)
-class CallStarted:
+class CallStarted(_OfAgent):
+    """A tool call was allowed, and begins to run."""
+
     step: int
     call_id: str
     tool: str
@@ -199,7 +260,9 @@ class CallStarted:
 
 
 @dataclass(frozen=True)
-class CallFinished:
+class CallFinished(_OfAgent):
+    """A tool call's result: content for the model, and details for the screen."""
+
     step: int
     call_id: str
     text: str  # exactly what the model is told
@@ -208,13 +271,16 @@ class CallFinished:
     output: str | None = None  # the managed file, if there is one
     interrupted: bool = False  # whether it never ran to its end, so that a replay can't hold it to one
     type: Literal["call_finished"] = "call_finished"
+    _: KW_ONLY
+    images: tuple[Image, ...] = ()  # what the model is shown with the text
+    details: Details = Details()
 
 
 @dataclass(frozen=True)
-class CommandStarted:
-    """A command of the caller's, not the model's."""
+class CommandStarted(_OfCall):
+    """A check or a task's command begins. It is the caller's, not the model's."""
 
-    who: Literal["check", "task"]
+    who: Caller
     command: str
     env: dict[str, str]
     timeout: float
@@ -223,21 +289,27 @@ class CommandStarted:
 
 
 @dataclass(frozen=True)
-class CommandFinished:
-    who: Literal["check", "task"]
+class CommandFinished(_OfCall):
+    """The result of a check or of a task's command."""
+
+    who: Caller
     exit_code: int | None  # None if it was stopped
     text: str  # its output, bounded like a call's result
     type: Literal["command_finished"] = "command_finished"
+    _: KW_ONLY
+    details: Details = Details()
 
 
 @dataclass(frozen=True)
-class JobStarted:
+class JobStarted(_OfCall):
+    """A command was started in the background."""
+
     job: int
     type: Literal["job_started"] = "job_started"
 
 
 @dataclass(frozen=True)
-class FilesChanged:
+class FilesChanged(_OfCall):
     """A checkpoint: how the sandbox's files differ from the last one."""
 
     step: int
@@ -250,6 +322,8 @@ class FilesChanged:
 
 @dataclass(frozen=True)
 class Applied:
+    """The agent's changes reached the working tree."""
+
     changes: tuple[Change, ...]  # the sandbox's changes that were delivered
     writes: tuple[Change, ...]  # what that did to the working tree, after merging
     type: Literal["applied"] = "applied"
@@ -266,6 +340,8 @@ class Branched:
 
 @dataclass(frozen=True)
 class Undone:
+    """The session went back to the end of a step."""
+
     to: int  # the step at whose end the session now stands
     changes: tuple[Change, ...]  # to the sandbox's files
     shared: tuple[Change, ...] = ()  # those that take back what was applied
@@ -274,7 +350,7 @@ class Undone:
 
 
 @dataclass(frozen=True)
-class Notice:
+class Notice(_OfCall):
     """Something that the user should know."""
 
     text: str
@@ -283,6 +359,8 @@ class Notice:
 
 @dataclass(frozen=True)
 class TurnFinished:
+    """How a turn ended. A runner that is killed logs none."""
+
     status: Status
     error: str | None = None
     type: Literal["turn_finished"] = "turn_finished"
@@ -320,8 +398,8 @@ Event = (
 
 
 @dataclass(frozen=True)
-class Streaming:
-    """A chunk, as it arrives."""
+class Streaming(_OfAgent):
+    """A chunk of the model's reply, as it arrives."""
 
     step: int
     chunk: Chunk
@@ -329,7 +407,7 @@ class Streaming:
 
 
 @dataclass(frozen=True)
-class Running:
+class Running(_OfCall):
     """The end of a running command's output so far."""
 
     tail: str
@@ -345,7 +423,7 @@ class Preparing:
 
 
 @dataclass(frozen=True)
-class Waiting:
+class Waiting(_OfAgent):
     """The countdown to a retry."""
 
     seconds: int
@@ -357,6 +435,8 @@ Live = Streaming | Running | Preparing | Waiting  # shown to subscribers, but no
 
 @dataclass(frozen=True)
 class Tokens:
+    """Tokens used. The input includes the cached ones, and the output includes reasoning."""
+
     input_tokens: int = 0
     cached_input_tokens: int = 0
     output_tokens: int = 0
@@ -364,13 +444,15 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Divergence:
+    """The first difference between a replay and its recording."""
+
     step: int
     what: str
 
 
 @dataclass(frozen=True)
 class Result:
-    """What one invocation came to."""
+    """The outcome of a session's turns since it was opened."""
 
     session: str
     status: Status
@@ -388,7 +470,7 @@ class Result:
     divergence: Divergence | None = None
 
     def as_json(self) -> dict[str, Any]:
-        """Without the fields that don't apply."""
+        """Returns the object that `--output json` prints, without the fields that don't apply."""
         fields = asdict(self)
         if not fields.pop("replayed"):
             del fields["divergence"]

@@ -1,5 +1,6 @@
 """The append-only log: one JSON object a line."""
 
+import gc
 import json
 import os
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from agent_box.runner.log.events import FORMAT, Event, SessionStarted
+from agent_box.runner.log.upgrade import Upgrade
 from agent_box.runner.util.errors import UsageError
 
 if TYPE_CHECKING:
@@ -19,11 +21,16 @@ TORN = b" <torn>\n"
 
 
 def to_json(value: object, **first: object) -> str:
-    """ASCII, so that a file name which isn't UTF-8 survives, and no character can pass for a line end."""
+    """Writes a dataclass as one line of JSON, with the fields in `first` before its own.
+
+    It is ASCII, so that a file name which isn't UTF-8 survives, and no character can pass for a line end.
+    """
     return json.dumps(first | vars(value), default=vars, separators=(",", ":"))
 
 
 class LogWriter:
+    """Appends events to a log's file."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
@@ -31,10 +38,14 @@ class LogWriter:
 
     @property
     def size(self) -> int:
+        """The file's size in bytes."""
         return os.fstat(self._fd).st_size
 
     def append(self, event: Event) -> None:
-        line = TORN * self._torn + (to_json(event, type=event.type, time=round(time.time(), 3)) + "\n").encode()
+        """Writes one event, after closing off a line that an earlier write left torn."""
+        line = (to_json(event, type=event.type, time=round(time.time(), 3)) + "\n").encode()
+        if self._torn:
+            line = TORN + line
         try:
             while line:
                 line = line[os.write(self._fd, line) :]
@@ -44,6 +55,7 @@ class LogWriter:
             raise OSError(error.errno, error.strerror, str(self._path)) from None
 
     def close(self) -> None:
+        """Closes the file."""
         os.close(self._fd)
 
     def _ends_mid_line(self) -> bool:
@@ -51,24 +63,41 @@ class LogWriter:
 
 
 def read_log(path: Path) -> Iterator[Event]:
+    """Yields a log's events, reading no more of the file than is asked for."""
     with path.open("rb") as lines:
         yield from (event for _, event in parse_log(lines, str(path)))
 
 
-def parse_log(lines: Iterable[bytes], name: str, *, whole: bool = True) -> Iterator[tuple[float, Event]]:
-    """Each event with its time. Raises `UsageError`, naming the line, for anything but a torn write.
+def read_timed(path: Path) -> list[tuple[float, Event]]:
+    """Returns all of a log's events, each with its time."""
+    # A log is a great many small objects and no cycles, which the collector would go through again and again.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with path.open("rb") as lines:
+            return list(parse_log(lines, str(path)))
+    finally:
+        if collecting:
+            gc.enable()
 
-    Unless they are the `whole` log, the lines after the first may be any, in any order.
+
+def parse_log(lines: Iterable[bytes], name: str, *, whole: bool = True) -> Iterator[tuple[float, Event]]:
+    """Yields each event with its time, in today's format. Raises `UsageError`, naming a line that is damaged.
+
+    A torn write is skipped. Unless they are the `whole` log, the lines after the first may be any, in any order.
     """
-    started, open_calls = False, 0
+    upgrade = Upgrade()
+    started = False
+    open_calls = 0
     for number, line in enumerate(lines, 1):
         if not line.endswith(b"\n") or line.endswith(TORN) or line.isspace():
             continue
         try:
             fields = json.loads(line)
-            if not started and fields["format"] > FORMAT:
+            if fields.get("format", FORMAT) > FORMAT:
                 raise UsageError(f"{name} is in format {fields['format']}, from a newer agent-box; upgrade to open it.")
-            when, event = float(fields.get("time", 0)), parse_event(fields)
+            when = float(fields.get("time", 0))
+            event = upgrade.take(parse_event(fields), fields.get("format"))
             if started == isinstance(event, SessionStarted):
                 raise ValueError("a log starts with its one session_started")
             open_calls = _open_calls(open_calls, event) if whole else 0
@@ -83,13 +112,16 @@ def parse_log(lines: Iterable[bytes], name: str, *, whole: bool = True) -> Itera
 
 
 def _open_calls(before: int, event: Event) -> int:
-    """Raises ValueError where a line must have been lost, since a provider would refuse that history."""
+    """Counts the calls that have no result yet. Raises ValueError where a line must have been lost."""
     if (event.type == "call_finished" and not before) or (event.type == "step_started" and before):
-        raise ValueError("calls and results don't pair up")
-    return len(event.message.calls) if event.type == "model_replied" else before - (event.type == "call_finished")
+        raise ValueError("calls and results don't pair up, so a provider would refuse the history")
+    if event.type == "model_replied":
+        return len(event.message.calls)
+    return before - 1 if event.type == "call_finished" else before
 
 
 def parse_event(fields: object) -> Event:
+    """Makes an event from a line's JSON. Raises ValueError if it is none."""
     return _adapter().validate_python(fields)
 
 

@@ -11,7 +11,8 @@ OUTCOME_UNKNOWN = (
 
 
 def answer_open_calls(log: SessionLog) -> None:
+    """Logs a result for each call that has none, saying whether it had started."""
     history = log.history
     while history.unanswered:
         text = OUTCOME_UNKNOWN if history.running else NEVER_STARTED
-        log.emit(ev.CallFinished(history.step, history.unanswered[0].id, text, is_error=True, interrupted=True))
+        log.emit(ev.CallFinished(log.position.step, history.unanswered[0].id, text, is_error=True, interrupted=True))

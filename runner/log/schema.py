@@ -9,6 +9,7 @@ from agent_box.runner.log import events as ev
 
 
 def json_schema() -> str:
+    """Returns the schema as text."""
     adapter: TypeAdapter[Any] = TypeAdapter(Annotated[ev.Event, Field(discriminator="type")] | ev.Result)
     definitions = adapter.json_schema()["$defs"]
     result = definitions["Result"]

@@ -1,78 +1,186 @@
-"""A session's record: the one place where events are written, and the state that follows from them."""
+"""A session's log: the one place where events are written, and the state that follows from them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.file import LogWriter, read_log
+from agent_box.runner.log.file import LogWriter, read_timed
 from agent_box.runner.log.history import History
+from agent_box.runner.log.position import Position
 from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.log.totals import Totals
 from agent_box.runner.log.trees import Trees
+from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.masking import Masker
 from agent_box.runner.workspace.store import Store
 
 Subscriber = Callable[[ev.Event | ev.Live], None]
 
+_logger = logging.getLogger(__name__)
+_DEBUG_FIELDS = ("step", "call_id", "verdict", "answer", "kind", "exit_code", "status")  # none holds outside text
+
+
+@dataclass
+class _Derived:
+    """The state that follows from all of a log's events."""
+
+    history: History
+    position: Position
+    trees: Trees
+
 
 class SessionLog:
-    def __init__(self, log: Path, store: Store, past: Sequence[ev.Event] = ()) -> None:
-        self.path, self.store = log, store
-        self.subscribers: list[Subscriber] = []
-        self.mask: Callable[[str], str] = str
-        self.rewrite: Callable[[ev.Event], ev.Event | None] | None = None  # lets a replay keep to its recording
-        self.history = _history(past) if past else History()
-        self.trees = Trees.of(store, past)
-        self.totals = Totals()
-        self._log = LogWriter(log)
+    """Writes a session's events, tells its subscribers, and offers read-only views that change only by `emit`."""
+
+    def __init__(self, path: Path, store: Store, started: ev.SessionStarted, *, writable: bool = True) -> None:
+        """Opens the log whose first event is `started`. To write, the caller must hold the session's lock."""
+        self._path = path
+        self._store = store
+        self._started = started
+        self._totals = Totals()
+        self._masker = Masker()
+        self._subscribers: list[Subscriber] = []
+        self._notified: set[str] = set()
+        self._writer = LogWriter(path) if writable else None
+
+    @classmethod
+    def create(cls, path: Path, store: Store, started: ev.SessionStarted) -> Self:
+        """Starts a new log with its first event."""
+        log = cls(path, store, started)
+        log._derived = _Derived(History(), Position(), Trees(store))
+        log.emit(started)
+        return log
+
+    @property
+    def session(self) -> str:
+        """The session's id."""
+        return self._started.session
+
+    @property
+    def started(self) -> ev.SessionStarted:
+        """The first event."""
+        return self._started
+
+    @property
+    def store(self) -> Store:
+        """The contents that the events name."""
+        return self._store
+
+    @property
+    def history(self) -> History:
+        """The conversation, without what was undone."""
+        return self._derived.history
+
+    @property
+    def position(self) -> Position:
+        """How far the session has come."""
+        return self._derived.position
+
+    @property
+    def trees(self) -> Trees:
+        """The checkpoints."""
+        return self._derived.trees
+
+    @property
+    def totals(self) -> Totals:
+        """What was used and done since the log was opened."""
+        return self._totals
+
+    @property
+    def mask(self) -> Masker:
+        """Masks the secrets that must reach neither the log nor the model."""
+        return self._masker
 
     @property
     def size(self) -> int:
-        return self._log.size
+        """The file's size in bytes."""
+        return self._path.stat().st_size
+
+    def events(self) -> list[ev.Event]:
+        """Reads all events from the file, undone ones included."""
+        return [event for _, event in read_timed(self._path)]
 
     def emit(self, event: ev.Event) -> None:
-        if rewritten := (self.rewrite(event) if self.rewrite else event):
-            self.append(self._masked(rewritten))
-
-    def append(self, event: ev.Event) -> None:
-        self.store.flush()  # no event may name content that a crash could lose
-        self._log.append(event)
+        """Masks an event, appends it, updates the views and tells the subscribers."""
+        if self._writer is None:
+            raise UsageError(f"Session {self.session} is closed, or open only for reading; resume it first.")
+        derived = self._derived
+        event = self._masked(event)
+        self._store.flush()  # no event may name content that a crash could lose
+        self._writer.append(event)
         if isinstance(event, ev.Undone):
-            self.history = _history(list(read_log(self.path)))
-        self.history.take(event)
-        self.trees.take(event)
-        self.totals.take(event, self.history.guessed_tokens)
+            derived.history, derived.position = _live_state(self.events())
+        derived.history.take(event)
+        derived.position = derived.position.after(event)
+        derived.trees.take(event)
+        self._totals = self._totals.after(event, derived.history.guessed_tokens)
+        if _logger.isEnabledFor(logging.DEBUG):
+            known = {name: getattr(event, name, None) for name in _DEBUG_FIELDS}
+            _logger.debug("%s %s %s", self.session, event.type, {k: v for k, v in known.items() if v is not None})
         self.show(event)
 
+    def notify_once(self, text: str, call_id: str | None = None) -> None:
+        """Logs a notice, unless the same one was logged since the log was opened."""
+        if text not in self._notified:
+            self._notified.add(text)
+            self.emit(ev.Notice(text, call_id=call_id))
+
     def show(self, event: ev.Event | ev.Live) -> None:
-        for subscriber in self.subscribers:
+        """Tells the subscribers of an event, without logging it."""
+        for subscriber in self._subscribers:
             subscriber(event)
 
+    @contextlib.contextmanager
+    def subscribed(self, subscriber: Subscriber) -> Iterator[None]:
+        """Tells `subscriber` of every event while the block runs."""
+        self._subscribers.append(subscriber)
+        try:
+            yield
+        finally:
+            self._subscribers.remove(subscriber)
+
     def close(self) -> None:
-        self._log.close()
+        """Closes the file. The views can still be read."""
+        if self._writer:
+            self._writer.close()
+            self._writer = None
+
+    @cached_property
+    def _derived(self) -> _Derived:
+        events = self.events()
+        return _Derived(*_live_state(events), Trees.of(self._store, events))
 
     def _masked(self, event: ev.Event) -> ev.Event:
-        """Results are masked before they are cut to size, and the model's own words must go back untouched."""
+        """Masks an event's outside text. A result is masked before it is cut, and a reply must go back untouched."""
+        mask = self._masker
         match event:
             case ev.MessageAdded() | ev.Notice():
-                return replace(event, text=self.mask(event.text))
+                return replace(event, text=mask(event.text))
             case ev.TurnStarted():
-                return replace(event, title=self.mask(event.title)[: ev.TITLE_CHARACTERS])
+                return replace(event, title=mask(event.title)[: ev.TITLE_CHARACTERS])
             case ev.Decided():
-                return replace(event, target=self.mask(event.target), reason=self.mask(event.reason))
+                return replace(event, target=mask(event.target), reason=mask(event.reason), comment=mask(event.comment))
             case ev.CommandStarted():
-                env = {name: self.mask(value) for name, value in event.env.items()}
-                return replace(event, command=self.mask(event.command), env=env)
+                env = {name: mask(value) for name, value in event.env.items()}
+                return replace(event, command=mask(event.command), env=env)
             case ev.CallStarted():
-                return replace(event, target=self.mask(event.target))
+                return replace(event, target=mask(event.target))
             case ev.TurnFinished() if event.error:
-                return replace(event, error=self.mask(event.error))
+                return replace(event, error=mask(event.error))
         return event
 
 
-def _history(events: Sequence[ev.Event]) -> History:
-    history, timeline = History(), Timeline(events)
+def _live_state(events: Sequence[ev.Event]) -> tuple[History, Position]:
+    """Derives the state from the events that no undo has taken back."""
+    timeline = Timeline(events)
+    history = History()
+    position = Position()
     for event in timeline.live():
         history.take(event)
-    history.step = timeline.last  # numbers are never used twice, since managed files are named by them
-    return history
+        position = position.after(event)
+    return history, replace(position, step=timeline.last)

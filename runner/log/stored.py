@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import gc
 import os
 import time
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.file import parse_log
+from agent_box.runner.log.file import read_timed
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.text import name_list
@@ -74,8 +73,7 @@ class Stored:
 
     @classmethod
     def read(cls, home: Home, session: str) -> Self:
-        with home.log(session).open("rb") as lines, _no_collection():
-            entries = list(parse_log(lines, str(home.log(session))))
+        entries = read_timed(home.log(session))
         return cls(home, session, [event for _, event in entries], [when for when, _ in entries])
 
     @property
@@ -94,18 +92,6 @@ class Stored:
 
     def open_store(self) -> Store:
         return Store(self.home.store(self.started.store))
-
-
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """A log is a great many small objects and no cycles, which the collector would go through again and again."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _try_lock(fd: int, kind: int) -> bool:

@@ -18,6 +18,8 @@ _PART_OF_A_STEP = (
 
 
 class Timeline:
+    """The tree of a session's steps, and which events stand on the live path."""
+
     def __init__(self, events: Iterable[ev.Event]) -> None:
         self.head = self.last = 0  # the live path's last step, and the highest of all
         self._events = list(events)
@@ -30,6 +32,7 @@ class Timeline:
             self._take(place, event)
 
     def live(self) -> Iterator[ev.Event]:
+        """Yields the events that no undo has taken back, in the log's order."""
         return (self._events[place] for place in sorted([*self._always, *self._path(self.head), *self._waiting]))
 
     def before_last_turn(self) -> int | None:

@@ -1,5 +1,8 @@
 """What one invocation has used and done, derived from the log."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
 from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import Usage
 from agent_box.runner.workspace.tree import Entry
@@ -7,57 +10,58 @@ from agent_box.runner.workspace.tree import Entry
 _STOPPED = 124  # as from timeout(1)
 
 
+@dataclass(frozen=True)
 class Totals:
-    def __init__(self) -> None:
-        self.budget_tokens = 0  # with our own guess for each reply that came without a count
-        self.steps = 0
-        self.tokens = ev.Tokens()
-        self.cost_usd: float | None = None
-        self.text = ""
-        self.end = ev.TurnFinished("completed")
-        self.denials: list[ev.Denial] = []
-        self.blocked_on: ev.Decided | None = None  # this turn's first call that nobody was there to approve
-        self.check: int | None = None
-        self.branched: ev.Branched | None = None
-        self.applied: set[str] = set()
-        self._before: dict[str, Entry | None] = {}  # of each applied path, when the invocation began
+    """The steps, tokens, cost, refusals and deliveries since a session was opened."""
 
-    def take(self, event: ev.Event, guessed_tokens: int) -> None:
+    steps: int = 0
+    replies: int = 0
+    text: str = ""  # of the last reply
+    tokens: ev.Tokens = field(default_factory=ev.Tokens)
+    budget_tokens: int = 0  # with our own guess for each reply that came without a count
+    cost_usd: float | None = None
+    refusals: tuple[ev.Decided, ...] = ()
+    set_up: bool = False  # whether set-up has finished
+    check: int | None = None  # the last check's exit code
+    branched: ev.Branched | None = None
+    applied: frozenset[str] = frozenset()
+    originals: Mapping[str, Entry | None] = field(default_factory=dict)  # each applied path, before its first apply
+
+    def after(self, event: ev.Event, guessed_tokens: int = 0) -> "Totals":
+        """Returns the totals one event later. `guessed_tokens` stands in if a reply has no count of its request."""
         match event:
-            case ev.TurnStarted():
-                self.blocked_on = None
-            case ev.TurnFinished():
-                self.end = event
             case ev.StepStarted():
-                self.steps += 1
+                return replace(self, steps=self.steps + 1)
             case ev.ModelReplied():
-                self.text = event.message.text
-                self._count(event.usage)
-                self.budget_tokens += 0 if event.usage.input_tokens else guessed_tokens
+                counted = self._counting(event.usage, 0 if event.usage.input_tokens else guessed_tokens)
+                return replace(counted, replies=self.replies + 1, text=event.message.text)
             case ev.StepFailed() | ev.Compacted():
-                self._count(event.usage)
+                return self._counting(event.usage, 0)
             case ev.Decided() if not event.allowed:
-                self.denials.append(ev.Denial(event.tool, event.target, event.reason))
-                if (
-                    event.answer == "unavailable" and event.tool != "net"
-                ):  # programs try many hosts that they can do without
-                    self.blocked_on = self.blocked_on or event
+                return replace(self, refusals=(*self.refusals, event))
+            case ev.SetUpFinished():
+                return replace(self, set_up=True)
             case ev.CommandFinished(who="check"):
-                self.check = _STOPPED if event.exit_code is None else event.exit_code
+                return replace(self, check=_STOPPED if event.exit_code is None else event.exit_code)
             case ev.Branched():
-                self.branched = event
+                return replace(self, branched=event)
             case ev.Undone():
-                self.applied.difference_update(c.path for c in event.shared if c.after == self._before.get(c.path))
+                restored = {change.path for change in event.shared if change.after == self.originals.get(change.path)}
+                return replace(self, applied=self.applied - restored)
             case ev.Applied():
-                self._before = {change.path: change.before for change in event.changes} | self._before
-                self.applied.update(change.path for change in event.changes)
+                before = {change.path: change.before for change in event.changes}
+                return replace(self, applied=self.applied.union(before), originals={**before, **self.originals})
+        return self
 
-    def _count(self, usage: Usage) -> None:
-        self.tokens = ev.Tokens(
-            self.tokens.input_tokens + usage.input_tokens,
-            self.tokens.cached_input_tokens + usage.cached_input_tokens,
-            self.tokens.output_tokens + usage.output_tokens,
+    def _counting(self, usage: Usage, guessed_tokens: int) -> "Totals":
+        tokens = ev.Tokens(
+            input_tokens=self.tokens.input_tokens + usage.input_tokens,
+            cached_input_tokens=self.tokens.cached_input_tokens + usage.cached_input_tokens,
+            output_tokens=self.tokens.output_tokens + usage.output_tokens,
         )
-        self.budget_tokens += usage.input_tokens + usage.output_tokens
-        if usage.cost_usd is not None:
-            self.cost_usd = (self.cost_usd or 0) + usage.cost_usd
+        return replace(
+            self,
+            tokens=tokens,
+            budget_tokens=self.budget_tokens + usage.input_tokens + usage.output_tokens + guessed_tokens,
+            cost_usd=self.cost_usd if usage.cost_usd is None else (self.cost_usd or 0) + usage.cost_usd,
+        )

@@ -22,14 +22,14 @@ from agent_box.runner.model.providers import (
 )
 from agent_box.runner.model.target import Target
 from agent_box.runner.model.types import Model, ModelInfo, Setting
-from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.errors import OptionError, UsageError
 
 _NO_CONFIG = ModelConfig()
 
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """The caller's choices. What is left as None gets the provider's default."""
+    """The caller's choice of model and its settings. What is left as None gets the provider's default."""
 
     model: str | None = None  # PROVIDER/NAME
     base_url: str | None = None
@@ -39,13 +39,16 @@ class ModelSettings:
 
 
 def key_variables(config: ModelConfig = _NO_CONFIG) -> frozenset[str]:
-    """The names of all variables that may hold a model's key, with those that fill in headers."""
+    """Returns the names of all variables that may hold a model's key, with those that fill in headers."""
     names = (name for each in (*PROVIDERS, *config.providers) for name in (each.key_variable, *each.placeholders))
     return frozenset({SHARED_KEY_VARIABLE, *names} - {KEY})
 
 
 def open_model(settings: ModelSettings, environ: Mapping[str, str], config: ModelConfig = _NO_CONFIG) -> Model:
-    """Raises `UsageError` for settings that cannot work. Nothing connects until the first request."""
+    """Makes the model that the settings name. Nothing connects until the first request.
+
+    Raises `UsageError` for settings that cannot work.
+    """
     providers = config.all_providers()
     named = (settings.model or environ.get("AGENT_BOX_MODEL", "")).strip()
     provider, name = _parse_model(named or _model_by_key(environ, providers), providers)
@@ -68,7 +71,7 @@ def open_model(settings: ModelSettings, environ: Mapping[str, str], config: Mode
 
 
 def _speaking(target: Target) -> Model:
-    """A run loads only the dialects that it uses."""
+    """Makes the model for the provider's dialect, loading only that dialect's code."""
     if target.provider.dialect == "messages":
         from agent_box.runner.model.messages_request import MessagesWriter
         from agent_box.runner.model.messages_stream import MessagesReader
@@ -145,9 +148,9 @@ def _parse_model(model: str, providers: Sequence[Provider]) -> tuple[Provider, s
         nearest = get_close_matches(prefix.lower(), by_name, n=1)
         cause = f"There is no provider {prefix!r}" if slash else f"The model {model!r} names no provider"
         hint = f"did you mean {nearest[0]!r}?" if nearest and slash else f"choose from {', '.join(by_name)}."
-        raise UsageError(f"{cause}, and --model takes PROVIDER/NAME; {hint}")
+        raise OptionError(f"{cause}, and ", "--model", f" takes PROVIDER/NAME; {hint}")
     if not name.strip() or not name.isprintable():
-        raise UsageError(f"The model {model!r} has no usable name; pass --model {provider.name}/NAME.")
+        raise OptionError(f"The model {model!r} has no usable name; pass ", "--model", f" {provider.name}/NAME.")
     return provider, name.strip()
 
 

@@ -2,16 +2,18 @@
 
 import contextlib
 import json
-import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.file import TORN, LogWriter, parse_event, read_log, to_json
+from agent_box.runner.log.file import TORN, LogWriter, parse_event, to_json
 from agent_box.runner.log.repair import answer_open_calls
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.stored import InUse, writing
 from agent_box.runner.log.timeline import Timeline
-from agent_box.runner.util.errors import Conflict, UsageError
+from agent_box.runner.util.errors import Conflict, OptionError, UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.apply import plan_apply
@@ -22,12 +24,12 @@ from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Entry, Tree, advance, differences, reverse
 
 
-def apply(log: SessionLog, source: Source, home: Home, denied: Callable[[str], bool]) -> None:
-    """Merges the agent's changes into the working tree, whole or not at all."""
+def apply(log: SessionLog, source: Source, home: Home, denied: Callable[[str], bool]) -> ev.Applied | None:
+    """Merges the agent's changes into the working tree, whole or not at all. Returns the event, if there were any."""
     pending = log.trees.pending()
     if not pending:
-        return
-    session = log.history.session
+        return None
+    session = log.session
     require_resolved(log)
     plan = plan_apply(source, log.store, pending, denied=denied)
     if plan.conflicts:
@@ -36,36 +38,43 @@ def apply(log: SessionLog, source: Source, home: Home, denied: Callable[[str], b
             f'let the agent merge them with: agent-box resume {session} "Resolve the conflicts."'
         )
     _report_skipped(log, plan.skipped, "applied")
-    if delivered := tuple(change for change in pending if change.path not in plan.skipped):
-        _commit(log, source, home, ev.Applied(delivered, tuple(plan.writes)))
+    delivered = tuple(change for change in pending if change.path not in plan.skipped)
+    if not delivered:
+        return None
+    applied = ev.Applied(delivered, tuple(plan.writes))
+    _commit(log, source, home, applied)
+    return applied
 
 
 def require_resolved(log: SessionLog) -> None:
+    """Raises `Conflict` if a file still holds the markers of a merge with the user's edits."""
     if marked := log.trees.unresolved():
         raise Conflict(
             f"The agent left conflict markers in {name_list(marked)}, so nothing was delivered; "
-            f'ask again with: agent-box resume {log.history.session} "Resolve the conflicts."'
+            f'ask again with: agent-box resume {log.session} "Resolve the conflicts."'
         )
 
 
 def undo(log: SessionLog, locate: Callable[[], Source], home: Home, to: int | None) -> ev.Undone:
     """Goes to the end of step `to`, or to before the last turn. A step that was undone can be gone back to."""
-    events = list(read_log(log.path))
+    events = log.events()
     timeline = Timeline(events)
     to = timeline.before_last_turn() if to is None else to
     if to is None:
-        raise UsageError("There is no turn left to undo; give --to STEP to go back to a step that was undone.")
+        raise OptionError("There is no turn left to undo; give ", "--to", " STEP to go back to a step that was undone.")
     if not 0 <= to <= timeline.last:
-        raise UsageError(f"There is no step {to}; give --to a number from 0 to {timeline.last}.")
+        raise OptionError(f"There is no step {to}; give ", "--to", f" a number from 0 to {timeline.last}.")
     taken_back, applied, made_again = timeline.way_to(to)
     trees = log.trees
     shared = _without_markers(_carry(log.store, _reversed(applied), trees.shared), events)
-    advance(users := dict(trees.shared), shared)
+    users = dict(trees.shared)
+    advance(users, shared)
     batches = [*_reversed(taken_back), *(event.changes for event in made_again)]
     changes = _carry(log.store, batches, trees.current, users)
     if not shared:
         answer_open_calls(log)  # not before: after a refusal, a resume can still find out what an open call did
-        log.emit(undone := ev.Undone(to, changes))
+        undone = ev.Undone(to, changes)
+        log.emit(undone)
         return undone
     source = locate()
     plan = plan_apply(source, log.store, shared, restoring=True)
@@ -78,37 +87,45 @@ def undo(log: SessionLog, locate: Callable[[], Source], home: Home, to: int | No
     return undone
 
 
-def finish_interrupted(home: Home) -> list[str]:
-    """Completes or takes back each apply that a crash cut short. Returns what to tell the user."""
-    said = []
-    with contextlib.suppress(FileNotFoundError):
-        for session in sorted({name.partition(".")[0] for name in os.listdir(home.folder / "journals")} - {""}):
-            with contextlib.suppress(InUse, FileNotFoundError), writing(home, session, wait=0):
-                said += _finish(home, session)
-    return said
+@dataclass(frozen=True, kw_only=True)
+class Recovered:
+    """An apply or undo that a crash cut short, and that has now been settled."""
+
+    session: str
+    repo: str  # empty if it was taken back, or if the journal does not say
+    event: ev.Event | None  # None if it was taken back
 
 
-def _finish(home: Home, session: str) -> list[str]:
-    journal = home.journal(session)
-    existed, note = journal.exists(), recover(journal)
-    if note:
-        with home.log(session).open("rb") as file:
-            file.seek(note["log_size"])
-            logged = any(
-                line.endswith(b"\n") and not line.endswith(TORN) and note["type"].encode() in line[:40] for line in file
-            )
-        if not logged:
-            with contextlib.closing(LogWriter(home.log(session))) as writer:
-                writer.append(parse_event(json.loads(note["event"])))
-    journal.unlink(missing_ok=True)
-    return [
-        f"{'Finished' if note else 'Took back'} an interrupted change to the working tree by session {session}."
-    ] * existed
+def recover_interrupted(home: Home) -> Iterator[Recovered]:
+    """Completes or takes back each change to a working tree that a crash cut short."""
+    for session in home.journalled_sessions():
+        with contextlib.suppress(InUse, FileNotFoundError), writing(home, session, wait=0):
+            journal = home.journal(session)
+            existed = journal.exists()
+            note = recover(journal)
+            event = _log_once(home.log(session), note) if note else None
+            journal.unlink(missing_ok=True)
+            if existed:
+                yield Recovered(session=session, repo=note.get("repo", "") if note else "", event=event)
+
+
+def _log_once(path: Path, note: Mapping[str, Any]) -> ev.Event:
+    """Logs a journal's event, unless the crash came after that."""
+    event = parse_event(json.loads(note["event"]))
+    with path.open("rb") as file:
+        file.seek(note["log_size"])
+        whole_lines = (line for line in file if line.endswith(b"\n") and not line.endswith(TORN))
+        logged = any(event.type.encode() in line[:40] for line in whole_lines)
+    if not logged:
+        with contextlib.closing(LogWriter(path)) as writer:
+            writer.append(event)
+    return event
 
 
 def _commit(log: SessionLog, source: Source, home: Home, event: ev.Applied | ev.Undone) -> None:
-    journal = home.journal(log.history.session)
-    note = {"event": to_json(event), "type": event.type, "log_size": log.size}
+    """Writes to the working tree and logs that, under a journal from which either can be finished."""
+    journal = home.journal(log.session)
+    note = {"event": to_json(event), "type": event.type, "log_size": log.size, "repo": str(source.folder)}
     try:
         commit_plan(source, log.store, event.writes, journal, note)
     except UsageError as error:
@@ -122,7 +139,7 @@ def _reversed(events: Sequence[ev.FilesChanged]) -> list[Sequence[Change]]:
 
 
 def _carry(
-    store: Store, batches: Iterable[Sequence[Change]], tree: Tree, users: Tree | None = None
+    store: Store, batches: Iterable[Sequence[Change]], tree: Mapping[str, Entry], users: Tree | None = None
 ) -> tuple[Change, ...]:
     """Makes each batch of changes on `tree`, merging where the user's edits have come in between.
 
@@ -140,7 +157,7 @@ def _carry(
 
 
 def _without_markers(changes: Sequence[Change], events: Sequence[ev.Event]) -> tuple[Change, ...]:
-    """Where the sandbox goes back to a conflict's markers, the working tree goes back to the user's side of it."""
+    """Takes the user's side for the working tree, wherever the sandbox goes back to a conflict's markers."""
     users_side: dict[tuple[str, Entry | None], Entry | None] = {}
     for event in events:
         if isinstance(event, ev.FilesChanged) and event.conflicts:
@@ -151,7 +168,7 @@ def _without_markers(changes: Sequence[Change], events: Sequence[ev.Event]) -> t
 
 
 def _joined(batches: Iterable[Sequence[Change]]) -> list[list[Change]]:
-    """Changes that follow on from each other become one, so that no state in between can conflict."""
+    """Joins changes that follow on from each other, so that no state in between can conflict."""
     runs: list[dict[str, Change]] = [{}]
     for batch in batches:
         if any(change.path in runs[-1] and runs[-1][change.path].after != change.before for change in batch):

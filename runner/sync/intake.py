@@ -1,43 +1,60 @@
 """The way from the working tree to the checkpoints: at the start, and again before every turn."""
 
 import asyncio
+import contextlib
 import json
 from dataclasses import asdict, dataclass
 from functools import partial
 
 from agent_box.policies.policy import Policy
-from agent_box.runner.agent.prompt.facts import tell
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.context import tell
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.trees import CONFLICT_LABELS
 from agent_box.runner.util.aio import in_background, uninterrupted
+from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace import gitseed
 from agent_box.runner.workspace.merge import give_way, merge_changes
 from agent_box.runner.workspace.source import Snapshot, Source, snapshot
 from agent_box.runner.workspace.tree import Change, Tree, advance, differences
+from agent_box.runner.workspace.walk import Walk
 
 _NAMED_FILES = 30
 
 
 @dataclass(frozen=True)
 class Found:
+    """What a look at the working tree found."""
+
     files: Snapshot
     git: gitseed.GitSeed
 
 
 async def look(log: SessionLog, source: Source, policy: Policy) -> Found:
     """Reads the working tree into the store, and logs nothing."""
-    hides, keep, include = policy.hides_anything, log.trees.shared.keys(), policy.sandbox.include
+    hides = policy.hides_anything
+    keep = log.trees.shared.keys()
+    include = policy.sandbox.include
     reading = partial(snapshot, source, log.store, keep=keep, hidden=policy.hides if hides else None, include=include)
     describing = partial(gitseed.describe, source, synthetic=hides)  # history would give a hidden file away
     async with in_background(uninterrupted(asyncio.to_thread(describing))) as git:
         return Found(await uninterrupted(asyncio.to_thread(reading)), await git)
 
 
+def visible_paths(log: SessionLog, source: Source, policy: Policy) -> set[str]:
+    """Returns the paths in the sandbox and those that would come in, without reading any file."""
+    with contextlib.suppress(UsageError, OSError):  # the next turn will say what is wrong
+        walk = Walk(source.folder, source.git_top, (), policy.hides, ())
+        walk.run(avoid=log.store.folder)
+        return {*walk.files, *log.trees.current}
+    return set(log.trees.current)
+
+
 def take_in(log: SessionLog, found: Found, policy: Policy) -> list[Change]:
     """Logs what was found. Returns how that changes the sandbox's files, if it has any yet."""
-    trees, files = log.trees, found.files
+    trees = log.trees
+    files = found.files
     changes: list[Change] = []
     if trees.opened:
         changes = _merge_edits(log, files.tree, policy)
@@ -59,13 +76,13 @@ def take_in(log: SessionLog, found: Found, policy: Policy) -> list[Change]:
         log.emit(rules)
     hidden = [rule.pattern for rule in policy.rules if (rule.kind, rule.verdict) == ("read", "deny")]
     git = ev.GitSet(asdict(found.git), tuple(sorted(hidden)))
-    if _replaces(git, trees.git, log.history.head):
+    if _replaces(git, trees.git, log.position.head):
         log.emit(git)
     return changes
 
 
 def _replaces(new: ev.GitSet, old: ev.GitSet | None, head: ev.HeadMoved | None) -> bool:
-    """The sandbox's git follows the user's commits, unless that would lose the agent's own."""
+    """Whether the sandbox's git is made anew. It follows the user's commits, unless that would lose the agent's."""
     if old is None or not set(new.hidden) <= set(old.hidden):
         return True
     before = asdict(gitseed.GitSeed(**old.seed))
@@ -87,7 +104,7 @@ def _merge_edits(log: SessionLog, working_tree: Tree, policy: Policy) -> list[Ch
         result = {path: entry for path, entry in result.items() if not policy.hides(path)}
     changes = differences(trees.current, result)
     if edits or changes:
-        log.emit(ev.FilesChanged(log.history.step, "user", tuple(changes), tuple(edits), tuple(marked)))
+        log.emit(ev.FilesChanged(log.position.step, "user", tuple(changes), tuple(edits), tuple(marked)))
     if news := _describe([change.path for change in changes if not policy.hides(change.path)], overruled):
         tell(log, news)
     if overruled:

@@ -13,41 +13,47 @@ _MIN_BODY_BYTES = 300  # less could not show a line and say how to go on
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
-class StepBudget:
+class ResultRoom:
     """Shares half of the window among a step's results. What one leaves unused goes to the later ones."""
 
     def __init__(self, window: int, calls: int) -> None:
         self._most = min(MAX_RESULT_BYTES, window * BYTES_PER_TOKEN // 8)
-        self._left, self._calls = window * BYTES_PER_TOKEN // 2, calls
+        self._left = window * BYTES_PER_TOKEN // 2
+        self._calls = calls
 
     def next(self) -> int:
+        """Returns the bytes that the next result may have."""
         return max(MIN_RESULT_BYTES, min(self._most, self._left // self._calls))
 
     def spend(self, text: str) -> None:
+        """Counts a result."""
         self._left -= len(text.encode())
         self._calls -= 1
 
 
 def body_room(budget: int) -> int:
-    """The part of a result's budget that its body can count on. The rest is for notes."""
+    """Returns the part of a result's room that its body can count on. The rest is for notes."""
     return budget - min(1500, budget // 4)
 
 
 def capture_room(budget: int) -> int:
+    """Returns how much of each end of an output the guest should keep."""
     return max(body_room(budget), _MIN_BODY_BYTES)
 
 
 def as_output(text: str) -> Output:
+    """Describes a text as the guest would a command's output."""
     data = text.encode(errors="replace")
     return Output(head=data, tail=b"", size=len(data), lines=len(data.splitlines()), saved=False, stopped="")
 
 
 def fits(output: Output, budget: int) -> bool:
+    """Whether an output can be shown whole."""
     return not output.tail and len(output.head.decode(errors="replace").encode()) <= body_room(budget)
 
 
 def render(output: Output, notes: Sequence[str], budget: int, path: str | None) -> str:
-    """The result's text, in at most `budget` bytes. `path` holds the whole output, if it doesn't fit."""
+    """Returns a result's text, in at most `budget` bytes. `path` holds the whole output, if it doesn't fit."""
     ending = "\n".join(f"[{note}]" for note in notes).encode(errors="replace")
     if fits(output, budget):
         body = output.head.decode(errors="replace").removesuffix("\n")
@@ -63,7 +69,8 @@ def _preview(output: Output, room: int, path: str | None) -> str:
         return f"[{output.size:,} bytes, in {path}]" if path else "[No room here; repeat this call alone.]"
     size = f"{output.size:,} bytes" + (f" in {plural(output.lines, 'line')}" if output.lines else "")
     where = f"All of it is in {path} (use read or grep)" if path else "The rest could not be saved"
-    title, gap = f"[The output is {size}. {where}. Its start and end follow.]", "[...]"
+    title = f"[The output is {size}. {where}. Its start and end follow.]"
+    gap = "[...]"
     room -= len(title.encode()) + len(gap) + 3
     # Errors and summaries come last, so the end gets the larger share.
     start = _start(output.head, room * 2 // 5)
@@ -76,7 +83,7 @@ def _preview(output: Output, room: int, path: str | None) -> str:
 
 
 def _start(data: bytes, room: int) -> str:
-    """Cut between characters. It is cut twice because each undecodable byte grows to three."""
+    """Returns the start of `data`, cut between characters. It cuts twice, since an undecodable byte grows to three."""
     text = codecs.utf_8_decode(data[: max(room, 0)], "replace", False)[0]
     return text.encode()[: max(room, 0)].decode(errors="ignore")
 

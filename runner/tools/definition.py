@@ -8,12 +8,15 @@ from typing import Any, ClassVar, Generic, TypeVar
 from pydantic import BaseModel, ConfigDict
 
 from agent_box.policies.decision import Effect
+from agent_box.runner.log.events import Details, Image
 from agent_box.runner.model.types import ToolSpec
 from agent_box.sandbox.answers import Output
 from agent_box.sandbox.container import Capture, Container
 
 
 class Arguments(BaseModel):
+    """The base of a built-in tool's arguments."""
+
     # An unknown argument is refused and not dropped: a command that ignored its `cwd` would run in the wrong place.
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, frozen=True, allow_inf_nan=False)
 
@@ -23,6 +26,9 @@ A = TypeVar("A", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Context:
+    """What one call of a tool is given to work with."""
+
+    call_id: str
     container: Container
     capture: Capture  # its `keep` is the room for this call's result
     secrets: Mapping[str, str] = field(default_factory=dict)  # host variables that commands see
@@ -31,15 +37,22 @@ class Context:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a call gave, before it is masked and cut to size."""
+
     body: str | Output
     notes: tuple[str, ...] = ()  # always reach the model, however the body is cut
     is_error: bool = False
     exit_code: int | None = None
+    images: tuple[Image, ...] = ()  # for the model, with the text
+    details: Details = field(default_factory=Details)  # for the screen
+    interrupted: bool = False  # whether it never ran to its end
     repeatable: bool = False  # whether the body can be had again, and so needs no managed file
     notice: str | None = None  # for the user, once a run
 
 
 class Tool(ABC, Generic[A]):
+    """Something that the model can call. To add one, subclass this and list it in `registry.built_in`."""
+
     effect: ClassVar[Effect]
     needs: ClassVar[str | None] = None  # another tool, without which this one is of no use
     name: str
@@ -48,21 +61,23 @@ class Tool(ABC, Generic[A]):
 
     @abstractmethod
     async def target(self, arguments: A, context: Context) -> str:
-        """What the policy judges: a command line, or an absolute path with its links followed."""
+        """Returns what the policy judges: a command line, or an absolute path with its links followed."""
 
     @abstractmethod
-    async def run(self, arguments: A, target: str, context: Context) -> Outcome: ...
+    async def run(self, arguments: A, target: str, context: Context) -> Outcome:
+        """Carries out a call that was allowed."""
 
     async def preview(self, arguments: A, target: str, context: Context) -> str | None:
-        """The diff that a call would make, for whoever approves it."""
+        """Returns the diff that a call would make, for whoever approves it."""
         return None
 
     def spec(self) -> ToolSpec:
+        """Describes the tool to the model."""
         schema = self.arguments.model_json_schema()
         schema["properties"] = {name: _plain(part) for name, part in schema.get("properties", {}).items()}
         return ToolSpec(self.name, self.description, _plain(schema))
 
 
 def _plain(schema: dict[str, Any]) -> dict[str, Any]:
-    """Without what costs tokens and tells a model nothing."""
+    """Strips a schema of what costs tokens and tells a model nothing."""
     return {key: value for key, value in schema.items() if key != "title" and (key, value) != ("default", "")}

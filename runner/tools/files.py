@@ -4,6 +4,7 @@ from typing import Annotated, Generic, Self, TypeVar
 
 from pydantic import AfterValidator, Field, model_validator
 
+from agent_box.runner.log.events import Details
 from agent_box.runner.tools.definition import Arguments, Context, Outcome, Tool
 from agent_box.runner.util.text import plural
 from agent_box.sandbox.engine import WORKSPACE
@@ -19,6 +20,8 @@ Word = Annotated[str, AfterValidator(_without_nul)]  # something that goes to a 
 
 
 class PathArguments(Arguments):
+    """The arguments of a tool that takes a path."""
+
     path: Word = Field(min_length=1, max_length=4096)
 
 
@@ -26,12 +29,14 @@ P = TypeVar("P", bound=PathArguments)
 
 
 class PathTool(Tool[P], Generic[P]):
+    """The base of tools whose target is a path."""
+
     async def target(self, arguments: P, context: Context) -> str:
         return await context.container.resolve(arguments.path)
 
 
 def relative(path: str) -> str:
-    """A path in the workspace as people write it; any other stays absolute."""
+    """Returns a path in the workspace as people write it. Any other stays absolute."""
     return "." if path == WORKSPACE else path.removeprefix(WORKSPACE + "/")
 
 
@@ -42,6 +47,8 @@ class ReadArguments(PathArguments):
 
 
 class Read(PathTool[ReadArguments]):
+    """Shows part of a file."""
+
     name = "read"
     effect = "read"
     arguments = ReadArguments
@@ -53,7 +60,7 @@ class Read(PathTool[ReadArguments]):
     async def run(self, arguments: ReadArguments, target: str, context: Context) -> Outcome:
         offset, column = max(arguments.offset, 1), max(arguments.column, 1)
         page = await context.container.read(target, offset, arguments.limit, column, context.capture.keep)
-        return Outcome(page, repeatable=True)
+        return Outcome(page.text, details=Details(lines=page.lines), repeatable=True)
 
 
 class WriteArguments(PathArguments):
@@ -61,6 +68,8 @@ class WriteArguments(PathArguments):
 
 
 class Write(PathTool[WriteArguments]):
+    """Makes or replaces a file."""
+
     name = "write"
     effect = "edit"
     arguments = WriteArguments
@@ -92,6 +101,8 @@ class EditArguments(PathArguments):
 
 
 class Edit(PathTool[EditArguments]):
+    """Replaces text in a file."""
+
     name = "edit"
     effect = "edit"
     arguments = EditArguments

@@ -3,38 +3,45 @@
 import asyncio
 import time
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
-from agent_box.runner.tools.definition import Context
 from agent_box.sandbox.answers import Finished
 from agent_box.sandbox.engine import OUTPUTS
 from agent_box.sandbox.errors import GuestError
+
+if TYPE_CHECKING:
+    from agent_box.runner.tools.definition import Context
 
 MAX_RUNNING = 16
 
 
 @dataclass(frozen=True)
 class Job:
+    """A command that was started in the background."""
+
     task: asyncio.Task[Finished]
     started: float = field(default_factory=time.monotonic)
 
 
 def output_path(number: int) -> str:
+    """The managed file that takes a job's output."""
     return f"{OUTPUTS}/job{number}.txt"
 
 
 class Jobs:
+    """The jobs that were started since the session was opened."""
+
     def __init__(self, log: SessionLog) -> None:
         self._log = log
         self._jobs: dict[int, Job] = {}
 
-    async def start(self, command: str, context: Context) -> int:
-        """Returns the job's number once it is running. Numbers are counted through the session, as replays need."""
+    async def start(self, command: str, context: "Context") -> int:
+        """Starts a job, and returns its number once it runs. Numbers count through the session, as replays need."""
         if sum(not job.task.done() for job in self._jobs.values()) >= MAX_RUNNING:
             raise GuestError(f"{MAX_RUNNING} jobs are running already; kill one first.")
-        number = self._log.history.jobs + 1
+        number = self._log.position.jobs + 1
         capture = replace(context.capture, path=output_path(number), eager=True)
         running: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         run = context.container.run(
@@ -43,7 +50,7 @@ class Jobs:
         task = asyncio.create_task(run)
         task.add_done_callback(lambda done: done.cancelled() or done.exception())  # told when the model asks
         self._jobs[number] = Job(task)
-        self._log.emit(ev.JobStarted(number))
+        self._log.emit(ev.JobStarted(number, call_id=context.call_id))
         either: list[asyncio.Future[Any]] = [running, task]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not running.done():
@@ -51,8 +58,8 @@ class Jobs:
         return number
 
     def find(self, number: int) -> Job | None:
-        """None for a job of an earlier container. Raises `GuestError` for one that never was."""
-        last = self._log.history.jobs
+        """Returns a job; None for one of an earlier invocation. Raises `GuestError` for one that never was."""
+        last = self._log.position.jobs
         if not 1 <= number <= last:
             known = f"The jobs are 1 to {last}." if last else "Start one with bash and background=true."
             raise GuestError(f"There is no job {number}. {known}")

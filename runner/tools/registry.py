@@ -21,37 +21,43 @@ from agent_box.runner.util.text import shorten
 
 
 class BadCall(Exception):
-    """The message tells the model how to correct the call."""
+    """A call that names no tool, or whose arguments don't fit. The message tells the model how to correct it."""
 
 
 def built_in(jobs: Jobs) -> list[Tool[Any]]:
+    """Returns our own tools, in the order in which the model sees them."""
     return [Bash(jobs), JobControl(jobs), Read(), Write(), Edit(), Grep(), Glob()]
 
 
-class Withheld(dict[str, Effect]):
-    """The tools that the policy denies. A denied server is never asked for its own, so its prefix stands for them."""
-
-    def get(self, name: str) -> Effect | None:  # type: ignore[override]
-        return super().get(name) or super().get("".join(name.partition("__")[:2]))
-
-
 class Registry:
+    """The tools that are offered to the model, and those that the policy withholds."""
+
     def __init__(self, tools: Iterable[Tool[Any]], policy: Policy) -> None:
-        self.withheld = Withheld({f"{name}__": "mcp" for name in policy.mcp if not policy.offers(f"{name}__", "mcp")})
+        # A denied server is never asked for its tools, so its prefix stands for them all.
+        prefixes = (f"{name}__" for name in policy.mcp)
+        self._withheld: dict[str, Effect] = {each: "mcp" for each in prefixes if not policy.offers(each, "mcp")}
         self._offered: dict[str, Tool[Any]] = {}
         self.add(tools, policy)
 
     def add(self, tools: Iterable[Tool[Any]], policy: Policy) -> None:
+        """Offers more tools, but for those that `policy` denies."""
         tools = [*self._offered.values(), *tools]
         if twice := [name for name, times in Counter(tool.name for tool in tools).items() if times > 1]:
             raise UsageError(f"There are two tools named {twice[0]}; rename one.")
-        self.withheld.update({tool.name: tool.effect for tool in tools if not policy.offers(tool.name, tool.effect)})
-        self._offered = {tool.name: tool for tool in tools if self.withheld.keys().isdisjoint((tool.name, tool.needs))}
+        self._withheld |= {tool.name: tool.effect for tool in tools if not policy.offers(tool.name, tool.effect)}
+        self._offered = {tool.name: tool for tool in tools if self._withheld.keys().isdisjoint((tool.name, tool.needs))}
+
+    def withheld(self, name: str) -> Effect | None:
+        """Returns the effect of a tool that the policy denies; None for any other name."""
+        server, separator, _ = name.partition("__")
+        return self._withheld.get(name) or self._withheld.get(server + separator)
 
     def specs(self) -> tuple[ToolSpec, ...]:
+        """Describes the offered tools to the model."""
         return tuple(tool.spec() for tool in self._offered.values())
 
     def parse(self, call: ToolCall) -> tuple[Tool[Any], BaseModel]:
+        """Returns a call's tool and its checked arguments. Raises `BadCall`."""
         tool = self._offered.get(call.name)
         if tool is None:
             near = difflib.get_close_matches(call.name.lower()[:100], self._offered, 1)
@@ -66,6 +72,7 @@ class Registry:
             raise BadCall(_explain(tool, error)) from None
 
     def names(self) -> str:
+        """Lists the offered tools, for a message."""
         return ", ".join(self._offered) or "none"
 
 

@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from agent_box.runner.tools.definition import Context, Outcome
+from agent_box.runner.tools.diagnosis import what_stopped
 from agent_box.runner.tools.files import PathArguments, PathTool, Word, relative
-from agent_box.runner.tools.shell import what_stopped
 from agent_box.sandbox.answers import Finished
 from agent_box.sandbox.guest.frames import SEARCH_SECONDS
 
@@ -20,6 +20,8 @@ class GrepArguments(SearchArguments):
 
 
 class Grep(PathTool[GrepArguments]):
+    """Searches files for a regular expression."""
+
     name = "grep"
     effect = "read"
     arguments = GrepArguments
@@ -35,6 +37,8 @@ class Grep(PathTool[GrepArguments]):
 
 
 class Glob(PathTool[SearchArguments]):
+    """Lists files by name."""
+
     name = "glob"
     effect = "read"
     arguments = SearchArguments

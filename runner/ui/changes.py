@@ -11,7 +11,6 @@ from rich.text import Text
 from agent_box.runner.ui.rows import Hanging
 from agent_box.runner.util.safe_text import on_one_line, spelt_out
 from agent_box.runner.util.text import name_list, plural, shorten
-from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Entry
 
 _MAX_BYTES = 1 << 20
@@ -20,15 +19,16 @@ _CONTEXT = 2
 _BRIEF_FILES, _BRIEF_ROWS, _BRIEF_CHARACTERS = 4, 20, 300
 _STYLES = {"+": "green", "-": "red", " ": "dim", "⋮": "dim"}
 
+Content = Callable[[Entry], bytes]  # gives a file's bytes, with secrets masked
 Row = tuple[int, str, str]  # a line's number, its sign and its text
 
 
-def show_changes(
-    store: Store, changes: Sequence[Change], mask: Callable[[str], str], *, brief: bool
-) -> Iterator[RenderableType]:
+def show_changes(changes: Sequence[Change], content: Content, *, brief: bool) -> Iterator[RenderableType]:
+    """Yields each file's title and changed lines. With `brief`, only the first files and rows."""
     shown = changes[:_BRIEF_FILES] if brief else changes
     for change in shown:
-        before, after = _lines(store, change.before, mask), _lines(store, change.after, mask)
+        before = _lines(change.before, content)
+        after = _lines(change.after, content)
         title = Text.assemble((on_one_line(change.path), "bold"), (_what_became(change), "dim"))
         if before is None or after is None:
             yield Hanging("  ", title.append(" (binary or large)", "dim"))
@@ -45,6 +45,7 @@ def show_changes(
 
 
 def compare(before: list[str], after: list[str]) -> Iterator[Row]:
+    """Yields the rows of a diff, with a little context."""
     start = max(_shared(before, after) - _CONTEXT, 0)
     end = max(_shared(before[start:][::-1], after[start:][::-1]) - 2 * _CONTEXT, 0)
     old, new = before[start : len(before) - end], after[start : len(after) - end]
@@ -77,13 +78,13 @@ def _numbered(rows: list[Row], brief: bool) -> Iterator[RenderableType]:
         yield Text(f"    … {plural(len(rows) - len(shown), 'more line')}", "dim")
 
 
-def _lines(store: Store, entry: Entry | None, mask: Callable[[str], str]) -> list[str] | None:
-    """None for what can't be shown."""
+def _lines(entry: Entry | None, content: Content) -> list[str] | None:
+    """Returns a file's lines; None if it is binary or too large to show."""
     if entry is None:
         return []
-    if entry.size > _MAX_BYTES or b"\0" in (data := store.get(entry.digest)):
+    if entry.size > _MAX_BYTES or b"\0" in (data := content(entry)):
         return None
-    return list(io.StringIO(mask(data.decode(errors="replace")), newline="\n"))
+    return list(io.StringIO(data.decode(errors="replace"), newline="\n"))
 
 
 def _what_became(change: Change) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.timeline import Timeline
+from agent_box.runner.log.turns import Item, Turn, group_turns
+from agent_box.runner.ui.decisions import grounds, outcome
 from agent_box.runner.util.safe_text import on_one_line, stripped
 from agent_box.runner.util.text import name_list, plural, shorten
 from agent_box.runner.workspace.tree import Change
@@ -12,42 +13,39 @@ from agent_box.runner.workspace.tree import Change
 _EDGE_LINES = 4  # kept at each end of a long result
 _WIDTH = 200
 _FILES = 20
-_ANSWERS = {"yes": "approved", "no": "refused by the user", "unavailable": "nobody was there to approve"}
 
 
 def transcript(entries: Sequence[tuple[float, ev.Event]], *, full: bool = False) -> Iterator[str]:
-    """Takes events with their times, and gives lines that are safe to print."""
-    live = {id(event) for event in Timeline(event for _, event in entries).live()}
+    """Takes events with their times, and yields lines that are safe to print."""
+    turns = group_turns([event for _, event in entries], [when for when, _ in entries])
     writer = _Writer(full)
-    for when, event in entries:
-        yield from writer.lines(event, when, "" if id(event) in live else " (undone)")
-    if writer.in_turn:
-        yield from ("", f"Turn {writer.turn} has not finished.")
+    for turn in turns:
+        if turn.number:
+            mode = f", mode {turn.run.mode}" if turn.run else ""
+            yield from ("", on_one_line(f"Turn {turn.number}{_undone(turn.undone)}{_date(turn.start)}{mode}"))
+        for item in turn.items:
+            for event in item.events:
+                yield from writer.lines(event, turn, item)
+        if turn.number and not turn.ending:
+            yield from ("", f"Turn {turn.number} {'has not' if turn is turns[-1] else 'never'} finished.")
 
 
 class _Writer:
+    """Words one event at a time."""
+
     def __init__(self, full: bool) -> None:
-        self.turn, self.in_turn = 0, False
         self._full = full
-        self._model = self._mode = ""
+        self._model = ""
         self._unstarted: dict[str, str] = {}  # the last reply's calls that have not been shown, by id
 
-    def lines(self, event: ev.Event, when: float, undone: str) -> Iterator[str]:
+    def lines(self, event: ev.Event, turn: Turn, item: Item) -> Iterator[str]:
         match event:
             case ev.SessionStarted():
                 replay = f", a replay of {event.replays}" if event.replays else ""
                 yield on_one_line(f"Session {event.session} in {event.repo}{replay}")
-            case ev.RunStarted():
-                self._mode = f", mode {event.mode}"
-            case ev.TurnStarted():
-                if self.in_turn:
-                    yield from ("", f"Turn {self.turn} never finished.")
-                self.turn, self.in_turn = self.turn + 1, True
-                yield from ("", on_one_line(f"Turn {self.turn}{undone}{_date(when)}{self._mode}"))
             case ev.TurnFinished():
-                self.in_turn = False
                 error = f". {event.error}" if event.error else ""
-                yield from ("", on_one_line(f"Turn {self.turn} ended: {event.status}{error}"))
+                yield from ("", on_one_line(f"Turn {turn.number} ended: {event.status}{error}"))
             case ev.MessageAdded(source="user"):
                 yield from _block("  > ", event.text)
             case ev.MessageAdded() if self._full:
@@ -55,7 +53,7 @@ class _Writer:
             case ev.StepStarted():
                 model = f", {event.model}" if event.model and event.model != self._model else ""
                 self._model = event.model
-                yield from ("", on_one_line(f"Step {event.step}{undone}{model}"))
+                yield from ("", on_one_line(f"Step {event.step}{_undone(item.undone)}{model}"))
             case ev.SetUpFinished():
                 yield f"  set-up {'was restored from its cache' if event.cached else 'ran'} in {event.seconds:.1f} s"
             case ev.CommandStarted():
@@ -101,11 +99,8 @@ class _Writer:
                 yield on_one_line(f"  note: {event.text}")
 
     def _decision(self, event: ev.Decided) -> str:
-        outcome = _ANSWERS[event.answer] if event.answer else "allowed" if event.allowed else "denied"
         target = event.target if self._full else shorten(event.target, _WIDTH)
-        rule = f" [{event.rule}]" if event.rule and event.rule not in event.reason else ""
-        saved = f"; from now on: {', '.join(event.saved)}" if event.saved else ""
-        return on_one_line(f"  {outcome}: {event.tool}({target}): {event.reason}{rule}{saved}")
+        return on_one_line(f"  {outcome(event)}: {event.tool}({target}): {grounds(event)}")
 
     def _result(self, text: str) -> Iterator[str]:
         lines = [*_block("    │ ", text)]
@@ -125,6 +120,10 @@ class _Writer:
 
 def _block(margin: str, text: str) -> Iterator[str]:
     return ((margin + line).rstrip() for line in stripped(text).strip("\n").splitlines())
+
+
+def _undone(undone: bool) -> str:
+    return " (undone)" if undone else ""
 
 
 def _date(when: float) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import re
 import signal
 from collections.abc import Callable, Iterator, Sequence
 
@@ -12,10 +11,9 @@ from rich.text import Text
 
 from agent_box.runner.enforcement.approver import Answer, Approver, Question
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.types import ReasoningChunk, TextChunk
 from agent_box.runner.ui.activity import Activity
-from agent_box.runner.ui.changes import show_changes
+from agent_box.runner.ui.changes import Content, show_changes
 from agent_box.runner.ui.ending import Lines, run_ending
 from agent_box.runner.ui.markdown import MarkdownStream
 from agent_box.runner.ui.rows import Hanging, one_row, output_rows, status_line
@@ -30,12 +28,13 @@ _TARGET_CHARACTERS = 220
 
 
 class View:
-    """A subscriber, and an approver that clears the screen's live rows for the real one."""
+    """Shows events on a terminal. It is a subscriber, and an approver that clears the live rows for the real one."""
 
     def __init__(self, screen: Screen, approver: Approver | None = None) -> None:
-        self.screen, self._approver = screen, approver
+        self.screen = screen
+        self._approver = approver
         self.applied: set[str] = set()  # in the latest turn
-        self._log: SessionLog | None = None  # while at work
+        self._content: Content | None = None  # while at work
         self._status: Callable[[], Sequence[str]] = tuple
         self._activity = Activity()
         self._words: MarkdownStream | None = None
@@ -48,7 +47,7 @@ class View:
     def __call__(self, event: ev.Event | ev.Live) -> None:
         self._activity.take(event)
         self._take(event)
-        if not self._log:
+        if not self._content:
             self.screen.draw()
         elif isinstance(event, ev.CallStarted | ev.CallFinished | ev.TurnFinished):
             self._draw()
@@ -62,8 +61,11 @@ class View:
             return await self._approver.approve(question)
 
     @contextlib.contextmanager
-    def working(self, log: SessionLog, status: Callable[[], Sequence[str]]) -> Iterator[None]:
-        self._log, self._status, self._activity = log, status, Activity()
+    def working(self, content: Content, status: Callable[[], Sequence[str]]) -> Iterator[None]:
+        """Keeps a spinner and the status line moving while the block runs."""
+        self._content = content
+        self._status = status
+        self._activity = Activity()
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTSTP, self._suspend)
         animation = loop.create_task(self._animate())
@@ -73,18 +75,20 @@ class View:
             animation.cancel()
             loop.remove_signal_handler(signal.SIGTSTP)
             self._end_words()
-            self._log = None
+            self._content = None
             self.screen.draw()
 
     def summary(self, result: ev.Result) -> None:
+        """Shows what a run came to."""
         self.tell(run_ending(result, self.applied))
 
     def tell(self, lines: Lines) -> None:
+        """Shows lines of our own, each with its style."""
         self.screen.gap()
         self.screen.print(*(Text(stripped(text), style) for text, style in lines))
 
     def reply(self, text: str) -> None:
-        """One that is whole already."""
+        """Shows a reply that is whole already."""
         self._add_words(text, reasoning=False)
         self._end_words()
 
@@ -119,11 +123,10 @@ class View:
             case ev.CommandStarted():
                 self._start(event.who, event.command)
             case ev.CallFinished():
-                self._finish(event.text, event.is_error)
+                self._finish(event.text, event.is_error, event.details)
             case ev.CommandFinished():
-                self._finish(
-                    event.text + (f"\n[exit code {event.exit_code}]" if event.exit_code else ""), event.exit_code != 0
-                )
+                ending = f"\n[exit code {event.exit_code}]" if event.exit_code else ""
+                self._finish(event.text + ending, event.exit_code != 0, event.details)
             case ev.FilesChanged(who="agent" | "task"):
                 self._changes += (change for change in event.changes if change.path not in self._previewed)
                 if not self._tool:
@@ -145,9 +148,9 @@ class View:
         self._tool = tool
         self._heading(Text("● ", "cyan"), tool, target)
 
-    def _finish(self, text: str, failed: bool) -> None:
-        if self._tool == "read" and not failed:
-            self.screen.add(*output_rows(plural(len(re.findall(r"(?m)^ *\d+\t", text)), "line"), 1))
+    def _finish(self, text: str, failed: bool, details: ev.Details) -> None:
+        if details.lines is not None and not failed:
+            self.screen.add(*output_rows(plural(details.lines, "line"), 1))
         elif self._tool in ("edit", "write") and self._changes and not failed:
             pass  # the diff says it all
         elif self._tool or not self._denied:
@@ -156,12 +159,13 @@ class View:
                 rows[-1].stylize("not dim red", len("  │ "))
             self.screen.add(*rows)
         self._add_changes()
-        self._tool, self._denied = None, False
+        self._tool = None
+        self._denied = False
         self._previewed.clear()
 
     def _add_changes(self) -> None:
-        if log := self._log:
-            self.screen.add(*show_changes(log.store, self._changes, log.mask, brief=True))
+        if self._content:
+            self.screen.add(*show_changes(self._changes, self._content, brief=True))
         self._changes = []
 
     def _add_words(self, text: str, *, reasoning: bool) -> None:
@@ -198,6 +202,6 @@ class View:
             self._draw()
 
     def _suspend(self) -> None:
-        """Ctrl-Z: the shell gets its cursor and echo back."""
+        """Stops the process on Ctrl-Z, after giving the shell its cursor and echo back."""
         self.screen.draw()
         os.kill(os.getpid(), signal.SIGSTOP)

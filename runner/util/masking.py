@@ -12,7 +12,7 @@ _MIN_KEY = 12  # local servers take keys such as `none`, which are no secret
 def passed(
     names: Collection[str], environ: Mapping[str, str], key_names: Collection[str], setting: str
 ) -> dict[str, str]:
-    """The values of those `names` that are set. A model's key is refused under any name."""
+    """Returns the values of those `names` that are set. A model's key is refused under any name."""
     keys = model_keys(environ, key_names)
     for name in names:
         holder = next((holder for holder, key in keys.items() if key in environ.get(name, "")), None)
@@ -23,13 +23,21 @@ def passed(
 
 
 def model_keys(environ: Mapping[str, str], key_names: Collection[str]) -> dict[str, str]:
+    """Returns the models' keys that are set, by variable."""
     return {name: key for name in sorted(key_names) if len(key := environ.get(name, "").strip()) >= _MIN_KEY}
 
 
 class Masker:
-    def __init__(self, values: Mapping[str, str]) -> None:
+    """Replaces secret values in text by the names of their variables."""
+
+    def __init__(self, values: Mapping[str, str] | None = None) -> None:
+        self._names: dict[str, str] = {}
+        self.add(values or {})
+
+    def add(self, values: Mapping[str, str]) -> None:
+        """Masks these values too, by variable. A value that was once a secret stays one."""
         # Line by line too, since `read` and `grep` put something before each line of a value.
-        self._names = {
+        self._names |= {
             part: name
             for name, value in values.items()
             for part in (value, *map(str.strip, value.splitlines()))

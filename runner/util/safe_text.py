@@ -9,21 +9,22 @@ _SEQUENCE_OR_CONTROL = re.compile(rf"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]
 
 
 def stripped(text: str) -> str:
-    """For reading: without escape sequences, control characters and marks that reorder text."""
+    """Removes escape sequences, control characters and marks that reorder text. For text that is only read."""
     return _SEQUENCE_OR_CONTROL.sub("", text)
 
 
 def without_unfinished(text: str) -> str:
-    """Without an escape sequence at the end whose rest is still to come."""
+    """Removes an escape sequence at the end whose rest is still to come."""
     return re.sub(r"\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*\x1b?)\Z", "", text)
 
 
 def spelt_out(text: str) -> str:
-    """For approving: nothing is dropped, and whatever could not be seen is written as its escape."""
+    """Writes whatever could not be seen as its escape, and drops nothing. For text that is being approved."""
     return re.sub(r"[^\n\t -~]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text)
 
 
 def on_one_line(text: str) -> str:
+    """Spells text out, line ends included."""
     return spelt_out(text).replace("\n", "\\n")
 
 

@@ -5,14 +5,15 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
-from agent_box.runner.api.session import Hooks, Session
+from agent_box.runner.api.parts import Hooks
+from agent_box.runner.api.session import Session
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.log.events import Result
 from agent_box.runner.util.errors import UsageError
 
 
 def run(prompt: str, settings: Settings | None = None, hooks: Hooks | None = None) -> Result:
-    """One turn in a new session."""
+    """Runs one turn in a new session."""
     _refuse_in_a_loop()
     session = Session.create(settings, hooks)
     return _finish(session, lambda: session.turn(prompt))
@@ -24,7 +25,7 @@ def run_task(
     settings: Settings | None = None,
     hooks: Hooks | None = None,
 ) -> Result:
-    """A task file in a new session. Inputs are text, as on the command line."""
+    """Runs a task file in a new session. Inputs are text, as on the command line."""
     from agent_box.runner.workflows.tasks.open_task import open_task
 
     _refuse_in_a_loop()
@@ -46,16 +47,11 @@ def replay(
     _refuse_in_a_loop()
     name = os.fspath(recording)
     session, player = open_replay(name, settings or Settings(), hooks or Hooks(), strict=strict, live_from=live_from)
-
-    async def play() -> Result:
-        await player.play()
-        return player.result()
-
-    return _finish(session, play)
+    return _finish(session, player.play)
 
 
 def _refuse_in_a_loop() -> None:
-    """Before a session is opened, which would otherwise stay locked."""
+    """Raises if an event loop is running. It comes before a session is opened, which would stay locked."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -64,8 +60,8 @@ def _refuse_in_a_loop() -> None:
 
 
 def _finish(session: Session, work: Callable[[], Awaitable[Result]]) -> Result:
-    async def whole() -> Result:
+    async def work_and_close() -> Result:
         async with session:
             return await work()
 
-    return asyncio.run(whole())
+    return asyncio.run(work_and_close())

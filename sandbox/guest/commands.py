@@ -9,7 +9,7 @@ import time
 from typing import Any, Callable, Mapping, Sequence
 
 from .capture import Capture, create
-from .processes import Process, Processes
+from .processes import Process, Processes, Tap
 from .streams import Refused, Stream
 
 _ARGUMENT_BYTES = 100_000  # Linux refuses a single argument of 128 KiB
@@ -22,6 +22,8 @@ _CROWDED = 0.9  # of the cap on processes: past this, a shell would start but co
 
 
 class Commands:
+    """Runs commands, and reports the caps that they hit."""
+
     def __init__(self, processes: Processes, bash: str) -> None:
         self._processes, self._bash = processes, bash
         self.env = dict(os.environ)
@@ -46,12 +48,17 @@ class Commands:
         capture: dict[str, Any],
         env: Mapping[str, str],
         live: str,
+        stdout: dict[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """With `live` as "all", the output is also sent as it comes; as "tail", its end is sent now and then."""
+        """Runs a line of bash. With `stdout`, that stream is also captured by itself.
+
+        With `live` as "all", the output is sent as it comes; as "tail", its end is sent now and then.
+        """
         if "\0" in command:
             raise Refused("A command can't hold a NUL character; write it as \\0 for printf.")
         output = Capture(**capture)
-        shown, due = b"", time.monotonic() + _LIVE_SECONDS
+        shown = b""
+        due = time.monotonic() + _LIVE_SECONDS
 
         def take(data: bytes) -> bool:
             nonlocal shown, due
@@ -59,7 +66,8 @@ class Commands:
             if live == "all":
                 stream.send(data)
             elif live and time.monotonic() >= due and output.tail != shown:
-                shown, due = output.tail, time.monotonic() + _LIVE_SECONDS
+                shown = output.tail
+                due = time.monotonic() + _LIVE_SECONDS
                 stream.offer(shown[-_LIVE_BYTES:])
             return not output.stopped
 
@@ -72,7 +80,13 @@ class Commands:
                     file.write(os.fsencode(command))
                 cleanup.callback(_remove, script)
                 argv = [self._bash, script]
-            outcome = self.supervise(stream, argv, timeout, take, env, _LIVE_SECONDS if live else None, announce)
+            on_stdout = None
+            if stdout:
+                apart = Capture(**stdout)
+                cleanup.callback(apart.finish)
+                on_stdout = apart.add
+            tick = _LIVE_SECONDS if live else None
+            outcome = self.supervise(stream, argv, timeout, take, env, tick, announce, on_stdout=on_stdout)
         return {**outcome, "output": output.finish()}
 
     def supervise(
@@ -85,11 +99,12 @@ class Commands:
         tick: float | None = None,
         started: Callable[[], None] | None = None,
         fds: Mapping[int, int] | None = None,
+        on_stdout: Tap | None = None,
     ) -> dict[str, Any]:
-        """Gives the output to `take`, which stops the command by returning False."""
+        """Runs a program to its end. Its output goes to `take`, which stops it by returning False."""
         stream.check()
         before = self._count()
-        process, killed_strays = self._start(argv, {**self.env, **(env or {})}, fds)
+        process, killed_strays = self._start(argv, {**self.env, **(env or {})}, fds, on_stdout)
         stream.on_cancel(process.wake)
         if started:
             started()
@@ -110,15 +125,15 @@ class Commands:
         return {"exit_code": exit_code, "timed_out": timed_out, "killed_strays": killed_strays, **hit}
 
     def _start(
-        self, argv: Sequence[str], env: Mapping[str, str], fds: Mapping[int, int] | None
+        self, argv: Sequence[str], env: Mapping[str, str], fds: Mapping[int, int] | None, on_stdout: Tap | None
     ) -> tuple[Process, bool]:
-        """Also says whether what earlier commands left behind, such as a fork bomb, had to be killed first."""
+        """Starts a program, and says whether what earlier ones left behind, such as a fork bomb, was killed first."""
         if not self._crowded():
             with contextlib.suppress(BlockingIOError):
-                return self._processes.start(argv, env, fds), False
+                return self._processes.start(argv, env, fds, on_stdout), False
         killed = self._processes.kill_strays()
         try:
-            return self._processes.start(argv, env, fds), killed
+            return self._processes.start(argv, env, fds, on_stdout), killed
         except BlockingIOError:
             raise Refused("Running commands fill the sandbox's cap on processes, so this one did not start.") from None
 

@@ -20,9 +20,11 @@ _F_GETPIPE_SZ = 1032
 _GATHER_SECONDS = 0.0003  # lets a flood fill the pipe, since many small reads would slow its writer down
 _LATE_OUTPUT_SECONDS = 0.05  # `cmd > >(tee log)` prints just after its shell exits
 
+Tap = Callable[[bytes], None]
+
 
 class OomScore:
-    """Out of memory, the kernel must take a command and not the guest.
+    """Makes the kernel take a command, and not the guest, when memory runs out.
 
     A child inherits the score. Setting it after the start would miss whatever the child had forked by then.
     """
@@ -35,6 +37,7 @@ class OomScore:
 
     @contextlib.contextmanager
     def raised(self) -> Iterator[None]:
+        """Raises the score for the children that are started in the block."""
         self._set(b"1000")
         try:
             yield
@@ -47,81 +50,102 @@ class OomScore:
 
 
 class Process:
-    """A child in a session of its own, with standard output and error in one pipe."""
+    """A child in a session of its own, and the pipes that carry its output."""
 
-    def __init__(self, pid: int, marker: str, elders: set[int], output: int) -> None:
-        self.pid, self.marker = pid, marker
+    def __init__(self, marker: str, elders: set[int], pipes: Mapping[int, Tap | None]) -> None:
+        """`pipes` maps each pipe to a function that is also shown what comes through that one."""
+        self.pid = 0  # until it is spawned, which comes later so that no write precedes the watch on its pipes
+        self.marker = marker
         self.elders = elders  # the processes that were there before it
         self.exit_code: int | None = None
         self.timed_out = False
-        self._output = output
-        self._open = True
-        self._roomy = fcntl.fcntl(output, _F_GETPIPE_SZ) >= _PIPE_BYTES
+        self._pipes = dict(pipes)  # those that are still open
+        self._roomy = all(fcntl.fcntl(pipe, _F_GETPIPE_SZ) >= _PIPE_BYTES for pipe in pipes)
         self._woken, self._wake = os.pipe()
         self._waking = threading.Lock()
+        self._poll = select.epoll()  # unlike `poll`, it lists pipes in the order in which they got data
+        for fd in (*pipes, self._woken):
+            self._poll.register(fd, select.EPOLLIN)
 
     def output(self, timeout: float | None, tick: float | None = None) -> Iterator[bytes]:
-        """Output until the process exits, times out or is woken; empty after `tick` seconds of silence."""
-        deadline, total = time.monotonic() + (timeout or float("inf")), 0
-        poll = select.poll()
-        poll.register(self._output, select.POLLIN)
-        poll.register(self._woken, select.POLLIN)
+        """Yields output until the process exits, times out or is woken; empty after `tick` seconds of silence."""
+        deadline = time.monotonic() + (timeout or float("inf"))
+        total = 0
         while True:
             left = deadline - time.monotonic()
             if left <= 0:
                 self.timed_out = True
                 return
-            ready = dict(poll.poll(min(left, tick or 3600) * 1000))
+            ready = dict(self._poll.poll(min(left, tick or 3600)))
             if self._woken in ready:
                 return
-            data = self._read() if ready else b""
-            if not self._open and ready:
-                poll.unregister(self._output)
+            data = b"".join(map(self._read, ready))
             yield data
             total += len(data)
             if total > _PIPE_BYTES and 0 < len(data) < _PIPE_BYTES // 4 and self._roomy:
                 time.sleep(_GATHER_SECONDS)
 
     def last_output(self) -> Iterator[bytes]:
-        """What is left in the pipe, without waiting for whoever else still holds it."""
+        """Yields what is left in the pipes, without waiting for whoever else still holds them."""
+        self._poll.unregister(self._woken)
         deadline = time.monotonic() + _LATE_OUTPUT_SECONDS
-        poll = select.poll()
-        poll.register(self._output, select.POLLIN)
         left = _LATE_OUTPUT_SECONDS
-        while self._open and left > 0 and poll.poll(left * 1000):
-            yield self._read()
+        while self._pipes and left > 0:
+            for pipe, _ in self._poll.poll(left):
+                yield self._read(pipe)
             left = deadline - time.monotonic()
 
     def wake(self) -> None:
+        """Ends `output`, from another thread."""
         with self._waking:
             if self._wake >= 0:
                 os.write(self._wake, b"!")
 
     def close(self) -> None:
+        """Releases the pipes. What a daemon still writes to them is discarded."""
         with self._waking:
             os.close(self._wake)
             self._wake = -1
+        self._poll.close()
         os.close(self._woken)
-        if self._open:
+        for pipe in self._pipes:
             # Closing the pipe would kill a daemon that the command left behind, at its next line of output.
             # The thread is its own, since daemons must not use up the workers.
-            with contextlib.suppress(RuntimeError):
-                return threading.Thread(target=self._discard, daemon=True).start()
-        os.close(self._output)
+            try:
+                threading.Thread(target=_discard, args=(pipe,), daemon=True).start()
+            except RuntimeError:
+                os.close(pipe)
 
-    def _discard(self) -> None:
-        while self._read():
-            pass
-        os.close(self._output)
-
-    def _read(self) -> bytes:
-        data = os.read(self._output, _PIPE_BYTES)
-        self._open = bool(data)
+    def _read(self, pipe: int) -> bytes:
+        data = os.read(pipe, _PIPE_BYTES)
+        tap = self._pipes[pipe]
+        if not data:
+            self._poll.unregister(pipe)
+            del self._pipes[pipe]
+            os.close(pipe)
+        elif tap:
+            tap(data)
         return data
 
 
+def _pipe(sources: contextlib.ExitStack, sinks: contextlib.ExitStack) -> tuple[int, int]:
+    """Makes a pipe, whose two ends are closed by the two stacks."""
+    source, sink = os.pipe()
+    sources.callback(os.close, source)
+    sinks.callback(os.close, sink)
+    with contextlib.suppress(OSError):  # a larger pipe is only faster
+        fcntl.fcntl(sink, _F_SETPIPE_SZ, _PIPE_BYTES)
+    return source, sink
+
+
+def _discard(pipe: int) -> None:
+    while os.read(pipe, _PIPE_BYTES):
+        pass
+    os.close(pipe)
+
+
 class Processes:
-    """SIGCHLD must be blocked in every thread before this is made."""
+    """Starts, reaps and kills the guest's children. SIGCHLD must be blocked in every thread before this is made."""
 
     def __init__(self, workers: Workers, score: OomScore) -> None:
         self._score = score
@@ -131,38 +155,44 @@ class Processes:
         self._lock = threading.Lock()
         workers.run(self._reap)
 
-    def start(self, argv: Sequence[str], env: Mapping[str, str], fds: Mapping[int, int] | None = None) -> Process:
-        """`fds` gives descriptors of ours to stand in for the child's standard streams, by their numbers."""
+    def start(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        fds: Mapping[int, int] | None = None,
+        on_stdout: Tap | None = None,
+    ) -> Process:
+        """Starts a child. Its standard output and error share a pipe, unless `on_stdout` wants the first apart.
+
+        `fds` gives descriptors of ours to stand in for the child's standard streams, by their numbers.
+        """
         elders = _pids()
-        output, sink = os.pipe()
-        with contextlib.suppress(OSError):  # a larger pipe is only faster
-            fcntl.fcntl(sink, _F_SETPIPE_SZ, _PIPE_BYTES)
-        actions: list[tuple[object, ...]] = [
-            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_DUP2, sink, 1),
-            (os.POSIX_SPAWN_DUP2, sink, 2),
-            *((os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in (fds or {}).items()),
-        ]
-        try:
+        with contextlib.ExitStack() as sinks, contextlib.ExitStack() as undo:
+            errors, errors_sink = _pipe(undo, sinks)
+            output, output_sink = _pipe(undo, sinks) if on_stdout else (errors, errors_sink)
+            actions: list[tuple[object, ...]] = [
+                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+                (os.POSIX_SPAWN_DUP2, output_sink, 1),
+                (os.POSIX_SPAWN_DUP2, errors_sink, 2),
+                *((os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in (fds or {}).items()),
+            ]
             with self._lock, self._score.raised():
                 self._count += 1
-                marker = str(self._count)
-                pid = os.posix_spawn(
+                process = Process(str(self._count), elders, {errors: None, output: on_stdout})
+                undo.pop_all()  # the pipes are the process's now
+                undo.callback(process.close)
+                process.pid = os.posix_spawn(
                     argv[0],
                     list(argv),
-                    {**env, MARKER: marker},
+                    {**env, MARKER: process.marker},
                     file_actions=actions,
                     setsid=True,
                     setsigmask=(),
                     setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
                 )
-                process = self._running[pid] = Process(pid, marker, elders, output)
-                self._sessions.add(pid)
-        except BaseException:
-            os.close(output)
-            raise
-        finally:
-            os.close(sink)
+                self._running[process.pid] = process
+                self._sessions.add(process.pid)
+            undo.pop_all()
         return process
 
     def kill(self, process: Process) -> None:

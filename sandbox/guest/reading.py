@@ -26,6 +26,7 @@ def open_regular(path: str) -> BinaryIO:
 
 
 def require_regular(path: str, mode: int) -> None:
+    """Refuses anything but a regular file."""
     if stat.S_ISDIR(mode):
         raise Refused(f"{path} is a folder. List it with glob, or name a file in it.")
     if not stat.S_ISREG(mode):
@@ -33,6 +34,7 @@ def require_regular(path: str, mode: int) -> None:
 
 
 def missing(path: str) -> Refused:
+    """Makes the refusal for a path that does not exist, with near names."""
     import difflib
 
     folder, name = os.path.split(path)
@@ -42,7 +44,7 @@ def missing(path: str) -> Refused:
 
 
 def read(stream: Stream, path: str, offset: int, limit: int, column: int, budget: int) -> dict[str, Any]:
-    """Numbered lines from line `offset`, starting at its byte `column`, in at most `budget` bytes."""
+    """Returns numbered lines from line `offset`, starting at its byte `column`, in at most `budget` bytes."""
     path = os.path.expanduser(path)
     if not os.path.lexists(path):
         raise missing(path)
@@ -55,9 +57,10 @@ def read(stream: Stream, path: str, offset: int, limit: int, column: int, budget
         lines = _skip_lines(stream, file, offset - 1)
         if not file.peek(1):  # type: ignore[attr-defined]
             past = f"{printable(path)} ends at line {lines}; offset {offset} is past its end."
-            return {"text": past if lines else "(empty file)"}
+            return {"text": past if lines else "(empty file)", "lines": 0}
         _skip_columns(stream, file, column - 1, offset)
-        return {"text": _page(file, offset, limit, column, max(budget - _NOTE_BYTES, _LEAST_ROOM), size)}
+        rows, notes = _page(file, offset, limit, column, max(budget - _NOTE_BYTES, _LEAST_ROOM), size)
+        return {"text": "\n".join([*rows, *notes]), "lines": len(rows)}
 
 
 def _skip_lines(stream: Stream, file: BinaryIO, count: int) -> int:
@@ -86,12 +89,13 @@ def _skip_columns(stream: Stream, file: BinaryIO, count: int, line: int) -> None
             raise Refused(f"Line {line} has only {skipped:,} bytes; column {count + 1} is past its end.")
 
 
-def _page(file: BinaryIO, first: int, limit: int, column: int, room: int, size: int) -> str:
+def _page(file: BinaryIO, first: int, limit: int, column: int, room: int, size: int) -> tuple[list[str], list[str]]:
+    """Returns the numbered lines, and a note on how to go on if there is more."""
     shown: list[str] = []
     for number in range(first, first + limit):
         raw = file.readline(room + 1)
         if not raw:
-            return "\n".join(shown)
+            return shown, []
         text = raw[:-2] if raw.endswith(b"\r\n") else raw.rstrip(b"\n")
         line = f"{number:6}\t" + text.decode(errors="replace")
         if len(line.encode()) >= room:
@@ -102,17 +106,17 @@ def _page(file: BinaryIO, first: int, limit: int, column: int, room: int, size: 
         room -= len(line.encode()) + 1
     else:
         if not file.read(1):
-            return "\n".join(shown)
-    return "\n".join(
-        [*shown, f"[The file has {size:,} bytes and goes on. Read more with offset={first + len(shown)}.]"]
-    )
+            return shown, []
+    return shown, [f"[The file has {size:,} bytes and goes on. Read more with offset={first + len(shown)}.]"]
 
 
-def _part_of_line(raw: bytes, number: int, column: int, room: int) -> str:
+def _part_of_line(raw: bytes, number: int, column: int, room: int) -> tuple[list[str], list[str]]:
     take = room
     while True:
         text, used = codecs.utf_8_decode(raw[:take], "replace", False)
         if len(text.encode()) <= room:
             break
         take //= 3  # each undecodable byte grew to three
-    return f"{number:6}\t{text}\n[Line {number} goes on. Read more with offset={number}, column={column + used}.]"
+    return [f"{number:6}\t{text}"], [
+        f"[Line {number} goes on. Read more with offset={number}, column={column + used}.]"
+    ]

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from agent_box.policies.errors import PolicyError
-    from agent_box.runner.api.session import Hooks, Session
+    from agent_box.runner.api.parts import Hooks
+    from agent_box.runner.api.session import Session
+    from agent_box.runner.api.status import SessionStatus
     from agent_box.runner.enforcement.approver import Answer, Approver, Question
     from agent_box.runner.util.errors import Conflict, UsageError
     from agent_box.runner.model.registry import ModelSettings
@@ -23,12 +25,15 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Answer", "Approver", "CommandResult", "Conflict", "Hooks", "ModelSettings", "PolicyError", "Question", "Result",
-    "Sandbox", "SandboxError", "Session", "Settings", "UsageError", "__version__", "replay", "run", "run_task", "tool",
+    "Sandbox", "SandboxError", "Session", "SessionStatus", "Settings", "UsageError", "__version__", "replay", "run",
+    "run_task", "tool",
 ]  # fmt: skip
 
 _MODULES = {
     "policies.errors": ("PolicyError",),
-    "runner.api.session": ("Hooks", "Session"),
+    "runner.api.parts": ("Hooks",),
+    "runner.api.session": ("Session",),
+    "runner.api.status": ("SessionStatus",),
     "runner.enforcement.approver": ("Answer", "Approver", "Question"),
     "runner.util.errors": ("Conflict", "UsageError"),
     "runner.model.registry": ("ModelSettings",),

@@ -86,4 +86,4 @@ def test_a_pipe_is_neither_written_nor_edited(box):
 
 def test_a_link_to_a_name_that_is_not_utf8_can_be_followed(box):
     box.sh(r"echo hi > $'\377'; ln -s $'\377' link")
-    assert box.read(box.resolve("link"), 1, 9, 1, 1000) == "     1\thi"
+    assert box.read(box.resolve("link"), 1, 9, 1, 1000).text == "     1\thi"

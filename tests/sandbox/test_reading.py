@@ -69,6 +69,6 @@ def test_what_is_not_text_is_refused(box, path, said):
 
 def test_a_huge_line_is_paged_by_column(box):
     box.sh("head -c 30000000 /dev/zero | tr '\\0' x > f; echo end >> f")
-    first = box.read("f", 1, 2000, 1, 32_000)
+    first = box.read("f", 1, 2000, 1, 32_000).text
     assert len(first) <= 32_000 and "offset=1, column=" in first
-    assert box.read("f", 1, 2000, 30_000_000, 32_000) == "     1\txend"
+    assert box.read("f", 1, 2000, 30_000_000, 32_000).text == "     1\txend"

@@ -25,7 +25,7 @@ def test_matches_inside_a_huge_line_are_shown_with_a_column_that_read_takes(box,
     for needle, row in zip(["needle1", "needle2"], rows, strict=True):
         assert needle in row and len(row) < 500
         line, column = map(int, re.search(r":(\d+):\[column (\d+)", row).groups())
-        assert needle in box.read("/outputs/o", line, 1, column, 300)
+        assert needle in box.read("/outputs/o", line, 1, column, 300).text
 
 
 def test_bad_input_is_explained(box):

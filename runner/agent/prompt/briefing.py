@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from datetime import date
 
 from agent_box.policies.decision import Mode
-from agent_box.runner.agent.prompt.facts import MODES, state_facts, tell
+from agent_box.runner.agent.prompt.facts import MODES, state_facts
 from agent_box.runner.agent.prompt.repo import MAX_BYTES, repo_instructions
 from agent_box.runner.agent.prompt.sections import Section
 from agent_box.runner.agent.prompt.skills import skills
 from agent_box.runner.agent.prompt.system import system_prompt
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.history import BYTES_PER_TOKEN, NESTED
+from agent_box.runner.log.context import in_context
+from agent_box.runner.log.history import BYTES_PER_TOKEN
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.types import ModelInfo, ToolSpec
 from agent_box.runner.util.text import name_list
@@ -27,12 +28,17 @@ _CHANGED = "The repository's instructions have changed"
 
 
 class Briefing:
+    """Logs what the model must know besides the conversation."""
+
     def __init__(self, log: SessionLog, sections: Sequence[Section]) -> None:
-        self._log, self._sections = log, sections
-        self._room, self._warned = 0, False
+        self._log = log
+        self._sections = sections
+        self._room = 0  # bytes for the repo's instructions
 
     def set_header(self, model: ModelInfo, tools: tuple[ToolSpec, ...]) -> ev.HeaderSet:
-        log, old = self._log, self._log.history.header
+        """Logs the model, the system prompt and the tools, if any of them has changed."""
+        log = self._log
+        old = log.history.header
         first = old.instructions if old else self._instructions(model)  # a change is told as a fact
         system = log.mask(system_prompt(self._sections, [tool.name for tool in tools], first))
         header = ev.HeaderSet(model.provider, model.name, system, tools, dict(model.settings), first)
@@ -44,53 +50,54 @@ class Briefing:
         return header
 
     def start_turn(self, model: ModelInfo, tools: tuple[ToolSpec, ...], mode: Mode, branch: str | None) -> None:
-        log, header, instructions = self._log, self.set_header(model, tools), self._instructions(model)
-        first, system = header.instructions, header.system
+        """Sets the header, and states the date, the mode, the user's branch and any change of the instructions."""
+        known = self._log.history.facts
+        header = self.set_header(model, tools)
+        instructions = self._instructions(model)
         facts = {"Date": _today(), "Mode": MODES[mode]}
-        if branch or _BRANCH in log.history.facts:
+        if branch or _BRANCH in known:
             facts[_BRANCH] = branch or "none"
-        if first in system and (instructions != first or _CHANGED in log.history.facts):
+        if header.instructions in header.system and (instructions != header.instructions or _CHANGED in known):
             facts[_CHANGED] = instructions or "there are none now"
-        state_facts(log, facts)
+        state_facts(self._log, facts)
 
     def before_step(self) -> None:
-        state_facts(self._log, {"Date": _today()})
-        self._bring_nested_instructions()
-
-    def _bring_nested_instructions(self) -> None:
-        """Those of each folder that the last step worked in, unless the history already holds them."""
-        log, history = self._log, self._log.history
+        """States a new date, and brings the instructions of the folders that the last step worked in."""
+        log = self._log
+        state_facts(log, {"Date": _today()})
         paths = [change.path for change in log.trees.step_changes]
-        paths += [path for call in history.step_calls for path in _paths_in(call)]
+        paths += [path for call in log.history.step_calls for path in _paths_in(call)]
         room = self._room // 2
         for folder in sorted({folder for path in paths for folder in (*parents(path), path)} - {"", "."}):
-            if NESTED + folder in history.facts or room <= 0 or not folder.isprintable():
+            if folder in log.history.instructed_folders or room <= 0 or not folder.isprintable():
                 continue
             if text := repo_instructions(log.store, log.trees.current, room, folder):
-                tell(log, text, {NESTED + folder: "read them again before you work there"})
+                log.emit(ev.MessageAdded(in_context(text), "context", instructions_of=folder))
                 room -= len(text.encode())
 
     def _instructions(self, model: ModelInfo) -> str:
-        log, self._room = self._log, model.context_window * BYTES_PER_TOKEN // 8
+        log = self._log
+        self._room = model.context_window * BYTES_PER_TOKEN // 8
         listing, faulty = skills(log.store, log.trees.current, min(self._room // 2, MAX_BYTES))
-        if faulty and not self._warned:
-            self._warned = True
-            log.emit(
-                ev.Notice(f"Not offered as skills, for lack of a `description` between --- lines: {name_list(faulty)}")
+        if faulty:
+            log.notify_once(
+                f"Not offered as skills, for lack of a `description` between --- lines: {name_list(faulty)}"
             )
         parts = (repo_instructions(log.store, log.trees.current, self._room), listing)
         return log.mask("\n\n".join(filter(None, parts)))
 
 
 def _paths_in(call: ev.CallStarted) -> list[str]:
-    """A file tool's path, or each word of a command: one that names no folder of the repo comes to nothing."""
+    """Returns a file tool's path, or each word of a command: one that names no folder comes to nothing."""
     words = _words(call.target[:_COMMAND_CHARACTERS]) if call.tool == "bash" else [call.target]
     return [posixpath.normpath(word).removeprefix(f"{WORKSPACE}/") for word in words]
 
 
 def _words(command: str) -> list[str]:
-    """Each as it stands, and from the folder of the last `cd`. Quoted text counts whole and in its parts."""
-    words, folder, previous = _BARE_WORD.findall(command), "", ""
+    """Returns a command's words, as they stand and from the folder of the last `cd`. Quoted text is also split."""
+    words = _BARE_WORD.findall(command)
+    folder = ""
+    previous = ""
     for found in _SHELL_WORD.findall(command):
         word = re.sub(r"""['"\\]""", "", found)
         words += [word, posixpath.join(folder, word)]

@@ -6,8 +6,9 @@ their reasoning against all that came before it, and refuse a tail that has lost
 
 from collections.abc import Iterable, Sequence
 
-from agent_box.runner.agent.prompt.facts import in_context, listing
+from agent_box.runner.agent.prompt.facts import listing
 from agent_box.runner.agent.prompt.template import fenced
+from agent_box.runner.log.context import in_context
 from agent_box.runner.log.history import History
 from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolResult, UserMessage
 
@@ -22,6 +23,7 @@ will go on, in at most {words:,} words:
 4. What is done and checked, and what remains, starting with the next action.
 
 Carry over whatever still matters from earlier notes. Reply with the notes alone."""
+_READ_AGAIN = "read them again before you work there"
 
 # Shares of the room for the history. They leave most of it free, unless the user's own messages fill it.
 _TASK, _SUMMARY, _LISTS, _RECENT = 0.5, 0.15, 0.06, 0.2
@@ -30,25 +32,26 @@ _LEAST_ITEM_BYTES = 200
 
 
 def summary_request(history: History, room: int, summary_room: int) -> Request:
-    """`room` is the bytes that this request may take; `summary_room` those of the history that will follow it."""
+    """Returns the request for a summary, in at most `room` bytes. `summary_room` is that of the history to follow."""
     words = max(100, _summary_bytes(summary_room) // 10)
     text = f"{fenced(_transcript(history.messages, room - 2000))}\n\n{_ASK.format(words=words)}"
     return Request(_SYSTEM, (), (UserMessage(text),), history.session)
 
 
 def fresh_start(history: History, summary: str, room: int) -> str:
-    """The message that replaces the history. What must survive is copied in, and not left to the summary."""
+    """Returns the message that replaces the history. What must survive is copied in, not left to the summary."""
     recent_room = min(int(room * _RECENT), _MAX_RECENT_BYTES, history.message_bytes // 3)
     outputs = [f"{path}: {_clip(source, 80)}" for path, source in history.outputs.items()]
     if _size("\n".join(outputs)) > room * _LISTS:
         outputs = list(history.outputs)
+    reminders = {f"There are instructions in {folder}": _READ_AGAIN for folder in history.instructed_folders}
     parts = {
         "The conversation grew too long, so it was replaced by these notes. Go on from where it stopped.": " ",
         "Notes:": fenced(_clip(summary.strip(), _summary_bytes(room))),
         "Files that you have changed:": _latest(history.changed, int(room * _LISTS)),
         "Saved outputs:": _latest(outputs, int(room * _LISTS)),
         "Your latest steps:": fenced(_recent(history.messages, recent_room)),
-        "Facts:": listing(history.facts),
+        "Facts:": listing({**history.facts, **reminders}),
     }
     notes = "\n\n".join(f"{title}\n{body}".strip() for title, body in parts.items() if body)
     return f"{in_context(notes)}\n\nWhat I have asked so far:\n\n{_requests(history.requests, int(room * _TASK))}"

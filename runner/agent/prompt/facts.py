@@ -1,9 +1,10 @@
-"""What the runner tells the model in the user's role. A fact is stated only when it is new or has changed."""
+"""Facts for the model, such as the date and the mode. One is stated only when it is new or has changed."""
 
 from collections.abc import Mapping
 
 from agent_box.policies.decision import Mode
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.context import in_context
 from agent_box.runner.log.session_log import SessionLog
 
 MODES: dict[Mode, str] = {
@@ -14,19 +15,12 @@ MODES: dict[Mode, str] = {
 }
 
 
-def tell(log: SessionLog, text: str, facts: Mapping[str, str] | None = None) -> None:
-    log.emit(ev.MessageAdded(in_context(text), "context", dict(facts or {})))
-
-
 def state_facts(log: SessionLog, facts: Mapping[str, str]) -> None:
+    """Tells the model those of `facts` that it does not know yet."""
     if new := {name: value for name, value in facts.items() if log.history.facts.get(name) != value}:
-        tell(log, listing(new), new)
+        log.emit(ev.MessageAdded(in_context(listing(new)), "context", new))
 
 
 def listing(facts: Mapping[str, str]) -> str:
+    """Writes facts one to a line."""
     return "\n".join(f"{name}: {value}" for name, value in facts.items())
-
-
-def in_context(text: str) -> str:
-    """A file's or branch's name in `text` can't close the tag."""
-    return "<context>\n" + text.replace("</context", "<\\/context") + "\n</context>"

@@ -2,19 +2,20 @@
 
 import os
 import posixpath
+from collections.abc import Mapping
 from itertools import accumulate
 
 from agent_box.runner.agent.prompt.template import fenced
 from agent_box.runner.workspace.store import Store
-from agent_box.runner.workspace.tree import Tree
+from agent_box.runner.workspace.tree import Entry
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
 MAX_BYTES = 32 << 10
 _MAX_LINKS = 5
 
 
-def repo_instructions(store: Store, tree: Tree, room: int, folder: str = "") -> str:
-    """The instructions file of `folder`, in at most about `room` bytes; empty if it has none."""
+def repo_instructions(store: Store, tree: Mapping[str, Entry], room: int, folder: str = "") -> str:
+    """Returns the instructions file of `folder`, in about `room` bytes at most; empty if it has none."""
     for name in NAMES:
         for spelling in (name, name.lower(), name.title().replace(".Md", ".md"), name.upper()):
             path = posixpath.join(folder, spelling)
@@ -24,7 +25,8 @@ def repo_instructions(store: Store, tree: Tree, room: int, folder: str = "") -> 
     return ""
 
 
-def read_text(store: Store, tree: Tree, path: str, room: int) -> str:
+def read_text(store: Store, tree: Mapping[str, Entry], path: str, room: int) -> str:
+    """Returns the start of a checkpoint's file as text, with a note if it was cut; empty if there is none."""
     entry = tree.get(real_path(store, tree, path))
     if entry is None:
         return ""
@@ -32,8 +34,8 @@ def read_text(store: Store, tree: Tree, path: str, room: int) -> str:
     return text + (f"\n[Cut here. Read {path} for the rest.]" if entry.size > room else "")
 
 
-def real_path(store: Store, tree: Tree, path: str) -> str:
-    """With the tree's links followed. One that leads outside gives a path that the tree doesn't hold."""
+def real_path(store: Store, tree: Mapping[str, Entry], path: str) -> str:
+    """Returns a path with the tree's links followed. One that leads outside gives a path that the tree lacks."""
     for _ in range(_MAX_LINKS):
         prefixes = accumulate(path.split("/"), posixpath.join)
         link = next((each for each in prefixes if each in tree and tree[each].kind == "link"), None)

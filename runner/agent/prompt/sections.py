@@ -11,6 +11,8 @@ from agent_box.runner.util.text import shorten
 
 @dataclass(frozen=True)
 class Section:
+    """One part of the system prompt."""
+
     name: str  # for messages: a file's path, if it came from one
     template: str
     order: int
@@ -18,6 +20,7 @@ class Section:
 
 
 def assemble(sections: Sequence[Section], variables: Mapping[str, str]) -> str:
+    """Fills in the sections and joins them in order. One that claims the whole prompt stands alone."""
     claims = [section for section in sections if section.whole]
     if len(claims) > 1:
         raise UsageError(

@@ -2,13 +2,14 @@
 
 import contextlib
 import re
+from collections.abc import Mapping
 
 from agent_box.policies.errors import PolicyError
 from agent_box.runner.agent.prompt.repo import read_text, real_path
 from agent_box.runner.agent.prompt.template import fenced
 from agent_box.runner.util.text import shorten
 from agent_box.runner.workspace.store import Store
-from agent_box.runner.workspace.tree import Tree
+from agent_box.runner.workspace.tree import Entry
 
 FOLDER = ".agents/skills"
 _HEAD_BYTES = 16 << 10
@@ -19,7 +20,7 @@ _INTRODUCTION = (
 )
 
 
-def skills(store: Store, tree: Tree, room: int) -> tuple[str, list[str]]:
+def skills(store: Store, tree: Mapping[str, Entry], room: int) -> tuple[str, list[str]]:
     """The section of the prompt, in about `room` bytes, and the files that were left out for lack of a description."""
     root = real_path(store, tree, FOLDER) + "/"
     folders = sorted({path[len(root) :].partition("/")[0] for path in tree if path.startswith(root)})

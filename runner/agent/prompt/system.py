@@ -45,7 +45,7 @@ _CALLERS_ORDER = 50  # last, so that the caller's word stands over the repo's
 
 
 def callers_sections(instructions: Sequence[Path], whole_prompts: Sequence[Path]) -> tuple[Section, ...]:
-    """Read and checked now, so that a mistake is found before anything starts."""
+    """Reads and checks the caller's prompt files, so that a mistake is found before anything starts."""
     sections = [Section(str(path), _read(path), _CALLERS_ORDER) for path in instructions]
     sections += [Section(str(path), _read(path), _CALLERS_ORDER, whole=True) for path in whole_prompts]
     system_prompt(sections, (), "")
@@ -53,6 +53,7 @@ def callers_sections(instructions: Sequence[Path], whole_prompts: Sequence[Path]
 
 
 def system_prompt(callers: Sequence[Section], tools: Sequence[str], repo_instructions: str) -> str:
+    """Returns the system prompt: our sections, the repo's instructions, then the caller's sections."""
     variables = {"workspace": WORKSPACE, "tools": ", ".join(tools) or "none", "repo_instructions": repo_instructions}
     return assemble([*_BUILT_IN, *callers], variables)
 

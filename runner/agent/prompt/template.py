@@ -7,14 +7,14 @@ _PLACE = re.compile(r"\\(\{\{)|\{\{(.*?)\}\}", re.DOTALL)
 
 
 def names(template: str) -> Iterator[tuple[str, int]]:
-    """Each name, with the number of lines before it."""
+    """Yields each name in a template, with the number of lines before it."""
     for found in _PLACE.finditer(template):
         if not found[1]:
             yield found[2].strip(), template.count("\n", 0, found.start())
 
 
 def fill(template: str, value_of: Callable[[str], str]) -> str:
-    r"""`\{{` stands for two braces."""
+    """Replaces each name by its value. A backslash before two braces keeps them as they are."""
     return _PLACE.sub(lambda found: found[1] or value_of(found[2].strip()), template)
 
 

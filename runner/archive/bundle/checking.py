@@ -29,22 +29,27 @@ Fetch = Callable[[str, str], int]
 
 
 class Checker:
-    """Both export and import go through it, so that whatever is written can be read."""
+    """Checks a log's events in turn. Export and import both use it, so whatever is written can be read."""
 
     def __init__(self, store: Store, fetch: Fetch, on_path: Callable[[str], None] = lambda _: None) -> None:
-        self._store, self._fetch, self._on_path = store, fetch, on_path
-        self._order, self._trees = Order(), Trees(store)
+        self._store = store
+        self._fetch = fetch
+        self._on_path = on_path
+        self._order = Order()
+        self._trees = Trees(store)
         self._blobs: dict[str, int] = {}
         self._files: dict[str, int] = {}  # the size of each file in the current checkpoint
         self._folders: Counter[str] = Counter()  # how many files each holds
         self._bytes = 0
 
     def take(self, event: ev.Event) -> None:
-        """Raises `Damage`."""
+        """Checks the next event, and the content that it names. Raises `Damage`."""
         self._order.take(event)
         changes = list(within(event, Change))
         for change in changes:
             self._file(change.path, change.before, change.after)
+        for image in within(event, ev.Image):
+            self._blob(image.digest, "a picture", limits.MAX_FILE_BYTES)
         paths = [change.path for change in changes]
         match event:
             case ev.WorkspaceOpened():
@@ -81,12 +86,15 @@ class Checker:
 
     def _tree(self, digest: str) -> list[str]:
         self._blob(digest, "the list of files", MAX_TREE_BYTES)
-        data, place, count = self._store.get(digest), 0, 0
+        data = self._store.get(digest)
+        place = 0
+        count = 0
         while place < len(data):
             record = _RECORD.match(data, place)
             if not record or record[2] not in _KINDS:
                 raise Damage(f"record {count + 1} in its list of files is malformed")
-            place, count = record.end(), count + 1
+            place = record.end()
+            count += 1
             if count > limits.MAX_FILES:
                 raise Damage(f"it lists more than {limits.MAX_FILES:,} files")
         tree = self._store.get_tree(digest)
@@ -109,9 +117,11 @@ class Checker:
 
     def _checkpoint(self, paths: Iterable[str]) -> None:
         """Looks only at the paths that an event names, so a long log over a large tree stays quick."""
-        current, added = self._trees.current, []
+        current = self._trees.current
+        added = []
         for path in paths:
-            entry, old = current.get(path), self._files.pop(path, None)
+            entry = current.get(path)
+            old = self._files.pop(path, None)
             self._bytes += (entry.size if entry else 0) - (old or 0)
             if entry:
                 self._files[path] = entry.size

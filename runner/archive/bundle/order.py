@@ -12,6 +12,7 @@ _NEEDS: dict[str, tuple[str, ...]] = {
     "git_set": ("workspace_opened",),
     "files_changed": ("workspace_opened",),
     "step_started": ("turn_started", "git_set", "header_set"),
+    "command_started": ("turn_started", "git_set"),
     "call_started": ("model_replied",),
     "call_finished": ("model_replied",),
 }

@@ -18,6 +18,7 @@ from agent_box.runner.archive.bundle.layout import BLOBS, LOG, MANIFEST, Damage
 from agent_box.runner.archive.bundle.seeds import self_contained
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.file import TORN, parse_event
+from agent_box.runner.log.upgrade import Upgrade
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.store import CHUNK_BYTES, Store
@@ -134,10 +135,12 @@ class _Archive:
 def _events(archive: _Archive, manifest: dict[str, Any], store: Store) -> list[ev.Event]:
     checker = Checker(store, lambda digest, _: store.put_chunks(archive.chunks(BLOBS + digest, digest))[1])
     data = b"".join(archive.chunks(LOG))
+    upgrade = Upgrade()
     events: list[ev.Event] = []
     for number, line in enumerate(io.BytesIO(data), 1):
         try:
-            checker.take(event := _parse(archive, line, first=number == 1))
+            event = _parse(archive, line, upgrade, first=number == 1)
+            checker.take(event)
             events.append(self_contained(event, store) if isinstance(event, ev.GitSet) else event)
         except Damage as damage:
             raise archive.damaged(f"{LOG}:{number}", str(damage)) from None
@@ -147,14 +150,14 @@ def _events(archive: _Archive, manifest: dict[str, Any], store: Store) -> list[e
     return events
 
 
-def _parse(archive: _Archive, line: bytes, *, first: bool) -> ev.Event:
+def _parse(archive: _Archive, line: bytes, upgrade: Upgrade, *, first: bool) -> ev.Event:
     if not line.endswith(b"\n") or line.endswith(TORN):
         raise Damage("the line is cut short")
     try:
         fields = json.loads(line)
-        if first:
+        if first or "format" in fields:
             archive.check_format(fields["format"], ev.FORMAT)
-        event = parse_event(fields)
+        event = upgrade.take(parse_event(fields), fields.get("format"))
     except _JSON_ERRORS:
         raise Damage("the line is not an event") from None
     if first != isinstance(event, ev.SessionStarted):

@@ -27,7 +27,7 @@ from agent_box.runner.workspace.store import Store
 
 
 def write_bundle(home: Home, session: str, path: Path, environ: Mapping[str, str]) -> list[str]:
-    """Returns notes for the user. If it fails, `path` is as it was."""
+    """Writes a session to one file, and returns notes for the user. If it fails, `path` is as it was."""
     name = f"Session {session}"
     layout.check_log_size(name, home.log(session).stat().st_size)
     stored = Stored.read(home, session)
@@ -40,8 +40,13 @@ def write_bundle(home: Home, session: str, path: Path, environ: Mapping[str, str
 
 
 class _Export:
+    """Writes a bundle's members."""
+
     def __init__(self, stored: Stored, store: Store, leaks: Leaks, archive: zipfile.ZipFile) -> None:
-        self._stored, self._store, self._leaks, self._archive = stored, store, leaks, archive
+        self._stored = stored
+        self._store = store
+        self._leaks = leaks
+        self._archive = archive
         self._place = ""
 
     def write(self) -> list[str]:

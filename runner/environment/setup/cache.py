@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from agent_box.runner.workspace.tree import Change, Tree
+from agent_box.runner.workspace.tree import Change, Entry
 from agent_box.sandbox.container import Container
 from agent_box.sandbox.errors import GuestError
 
@@ -18,7 +18,7 @@ MAX_BYTES = 16 << 30
 _KEPT_PER_REPO = 3
 
 
-class Entry:
+class CacheEntry:
     """One line of JSON, which says what set-up changed among the repo's own files, and then the archive."""
 
     def __init__(self, folder: Path, repo: str, key: str) -> None:
@@ -36,7 +36,7 @@ class Entry:
                 await asyncio.sleep(0.1)
             yield
 
-    async def restore(self, container: Container, tree: Tree) -> bool:
+    async def restore(self, container: Container, tree: Mapping[str, Entry]) -> bool:
         """False if there is no entry, or if a file that set-up rewrote is not as it was then."""
         try:
             file = self._path.open("rb")
@@ -86,5 +86,5 @@ def _header(line: bytes) -> tuple[Mapping[str, str | None] | None, list[str]]:
     return None, []
 
 
-def _digest(tree: Tree, path: str) -> str | None:
+def _digest(tree: Mapping[str, Entry], path: str) -> str | None:
     return tree[path].digest if path in tree else None

@@ -4,10 +4,11 @@ import hashlib
 import json
 import posixpath
 import re
+from collections.abc import Mapping
 
 from agent_box.policies.paths import PathSet
 from agent_box.policies.settings import SandboxSettings
-from agent_box.runner.workspace.tree import Tree
+from agent_box.runner.workspace.tree import Entry
 
 MANIFESTS = (
     "pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "*requirements*.in", "**/requirements/*.txt",
@@ -22,12 +23,12 @@ MANIFESTS = (
 
 
 def recipe(sandbox: SandboxSettings) -> str:
-    """A workspace that was set up by another recipe is made again."""
+    """Returns a digest of set-up's commands and image. A workspace that was set up by another is made again."""
     return _digest([sandbox.setup, sandbox.image, sandbox.dockerfile, sandbox.packages]) if sandbox.setup else ""
 
 
-def cache_key(sandbox: SandboxSettings, image_id: str, tree: Tree) -> str:
-    """The inputs are known manifests at any depth, `cache_inputs`, and files that a command names."""
+def cache_key(sandbox: SandboxSettings, image_id: str, tree: Mapping[str, Entry]) -> str:
+    """Returns a digest of set-up's inputs: known manifests at any depth, `cache_inputs`, and files that it names."""
     patterns = PathSet([*MANIFESTS, *sandbox.cache_inputs], loose=False)
     words = {posixpath.normpath(word) for command in sandbox.setup for word in re.split(r"[\s;&|<>()'\"=]+", command)}
     named = {word.removeprefix("/workspace/") for word in words}

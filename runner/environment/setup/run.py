@@ -2,24 +2,23 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
-from agent_box.policies import hosts
-from agent_box.policies.decision import Verdict
-from agent_box.policies.policy import Policy
+from agent_box.policies.settings import SandboxSettings
 from agent_box.runner.environment import transfer
-from agent_box.runner.environment.setup.cache import Entry
+from agent_box.runner.environment.setup.cache import CacheEntry
 from agent_box.runner.environment.setup.key import cache_key, recipe
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
-from agent_box.runner.tools.shell import missing_program, what_stopped
+from agent_box.runner.tools.diagnosis import missing_program, what_stopped
 from agent_box.runner.util.masking import MIN_MASKED
 from agent_box.runner.util.text import name_list, shorten
-from agent_box.runner.workspace.tree import Change, Tree, reverse
+from agent_box.runner.workspace.tree import Change, Entry, reverse
 from agent_box.sandbox.container import SET_UP, Capture, Container
-from agent_box.sandbox.egress.proxy import Egress, Permit
+from agent_box.sandbox.egress.proxy import Egress, Judge
 from agent_box.sandbox.engine import WORKSPACE
 from agent_box.sandbox.errors import GuestError, SandboxError
 
@@ -28,40 +27,58 @@ _SHOWN_LINES = 25
 _CAPTURE = Capture("/tmp/set-up.txt")  # not in a volume, since it may show a secret
 
 
+class SetUpJudge(Judge, Protocol):
+    """Decides on set-up's connections, and remembers those that it refused."""
+
+    @property
+    def denied(self) -> Sequence[str]:
+        """The hosts that were refused."""
+
+
 @dataclass(frozen=True)
 class SetUp:
-    policy: Policy
+    """A project's set-up: its commands, the secrets that only they see, and where their products are cached."""
+
+    sandbox: SandboxSettings
     secrets: Mapping[str, str]
     cache: Path
-    rebuild: bool = False
+    rebuild: bool = False  # whether to ignore the cache, once in the invocation
 
     @property
     def recipe(self) -> str:
-        return recipe(self.policy.sandbox)
+        """What the marker of a workspace that was set up in this way holds."""
+        return recipe(self.sandbox)
+
+    def ignores_cache(self, log: SessionLog) -> bool:
+        """Whether a rebuild was asked for, and is still to come."""
+        return self.rebuild and not log.totals.set_up
 
     async def perform(
-        self, container: Container, log: SessionLog, image_id: str, tree: Tree
+        self, container: Container, log: SessionLog, judge: SetUpJudge, image_id: str, tree: Mapping[str, Entry]
     ) -> tuple[list[Change], bool]:
-        """Returns how it changed `tree`, which the workspace holds, and whether that came from the cache."""
+        """Sets up a workspace that holds `tree`. Returns how that changed it, and whether it came from the cache."""
         started = time.monotonic()
-        entry = Entry(self.cache, log.store.folder.name, cache_key(self.policy.sandbox, image_id, tree))
-        cached = not self.rebuild and await entry.restore(container, tree)
+        entry = CacheEntry(self.cache, log.store.folder.name, cache_key(self.sandbox, image_id, tree))
+        may_restore = not self.ignores_cache(log)
+        cached = may_restore and await entry.restore(container, tree)
         if not cached:
             async with entry.making():
-                cached = not self.rebuild and await entry.restore(container, tree)  # another may have just made it
-                changes = [] if cached else await self._make(container, log, tree, entry)
+                cached = may_restore and await entry.restore(container, tree)  # another may have just made it
+                changes = [] if cached else await self._make(container, log, judge, tree, entry)
         if cached:
             changes = await _changes(container, log, tree)
         await container.write(SET_UP, self.recipe.encode())
         log.emit(ev.SetUpFinished(cached, round(time.monotonic() - started, 2)))
         return changes, cached
 
-    async def _make(self, container: Container, log: SessionLog, tree: Tree, entry: Entry) -> list[Change]:
-        egress = Egress(container, judge := _Judge(self.policy, log))
+    async def _make(
+        self, container: Container, log: SessionLog, judge: SetUpJudge, tree: Mapping[str, Entry], entry: CacheEntry
+    ) -> list[Change]:
+        egress = Egress(container, judge)
         await egress.start()
         try:
-            for command in self.policy.sandbox.setup:
-                await self._run(container, log, command, judge.denied)
+            for command in self.sandbox.setup:
+                await self._run(container, log, command, judge)
         finally:
             await egress.close()
         secrets = [value for value in self.secrets.values() if len(value) >= MIN_MASKED]
@@ -80,7 +97,7 @@ class SetUp:
             log.emit(ev.Notice(f"Set-up could not be cached ({error}), so it will run again next time."))
         return changes
 
-    async def _run(self, container: Container, log: SessionLog, command: str, denied: list[str]) -> None:
+    async def _run(self, container: Container, log: SessionLog, command: str, judge: SetUpJudge) -> None:
         lines = _Lines(log)
         lines.show(f"$ {command}")
         done = await container.run(command, SECONDS, _CAPTURE, env=self.secrets, on_output=lines.take, follow=True)
@@ -90,14 +107,15 @@ class SetUp:
         reasons = what_stopped(done, _CAPTURE, SECONDS) or [f"exit code {done.exit_code}"]
         program = missing_program(done)
         fix = f"add the package with {program} to sandbox.packages" if program else "correct it in sandbox.setup"
-        if denied:
+        if denied := judge.denied:
             fix = f"it was denied {name_list(denied)}, which may need an allow rule such as net({denied[0]})"
         summary = f"The set-up command `{log.mask(command)}` failed ({'; '.join(reasons)}); {fix}. It ended with:"
         raise SandboxError("\n".join([summary, *list(lines.last)[-_SHOWN_LINES:]]))
 
 
-async def _changes(container: Container, log: SessionLog, tree: Tree) -> list[Change]:
-    await transfer.receive(container, log.store, tree, report := transfer.Report(), scan=True)
+async def _changes(container: Container, log: SessionLog, tree: Mapping[str, Entry]) -> list[Change]:
+    report = transfer.Report()
+    await transfer.receive(container, log.store, tree, report, scan=True)
     return report.changes
 
 
@@ -105,7 +123,8 @@ class _Lines:
     """Shows output by whole lines, so that a secret can't slip through in two halves."""
 
     def __init__(self, log: SessionLog) -> None:
-        self._log, self._rest = log, b""
+        self._log = log
+        self._rest = b""
         self.last: deque[str] = deque(maxlen=_SHOWN_LINES)
 
     def take(self, data: bytes) -> None:
@@ -116,36 +135,6 @@ class _Lines:
                 self.last.append(self.show(text))
 
     def show(self, text: str) -> str:
-        self._log.show(ev.Preparing(line := shorten(self._log.mask(text), 500)))
+        line = shorten(self._log.mask(text), 500)
+        self._log.show(ev.Preparing(line))
         return line
-
-
-class _Judge:
-    """Set-up may reach any public host that no rule denies, and the private ones that an allow rule names."""
-
-    def __init__(self, policy: Policy, log: SessionLog) -> None:
-        self._policy, self._log = policy, log
-        self.denied: list[str] = []
-        self._logged: set[tuple[str, str]] = set()
-
-    async def permit(self, host: str, port: int) -> Permit:
-        decision = self._policy.decide_host(host, port)
-        if decision.rule and decision.verdict == "deny":
-            self.refused(host, port, decision.reason)
-            return Permit(False, decision.reason)
-        self._note(host, port, "allow", "set-up may reach any public host")
-        return Permit(
-            True, private=bool(decision.rule and decision.verdict == "allow" and hosts.names_exactly(decision.rule))
-        )
-
-    def refused(self, host: str, port: int, reason: str) -> None:
-        if self._note(host, port, "deny", reason):
-            self.denied.append(hosts.pattern_for(host, port))
-            self._log.emit(ev.Notice(f"Set-up was denied a connection to {hosts.pattern_for(host, port)}: {reason}."))
-
-    def _note(self, host: str, port: int, verdict: Verdict, reason: str) -> bool:
-        name = hosts.pattern_for(host, port)
-        if new := (name, verdict) not in self._logged:
-            self._logged.add((name, verdict))
-            self._log.emit(ev.Decided(self._log.history.step, "net", name, verdict, reason))
-        return new

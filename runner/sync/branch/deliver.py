@@ -1,6 +1,7 @@
 """Rebuilds the agent's commits, and then whatever else it changed, on the user's HEAD."""
 
 import asyncio
+import contextlib
 import os
 import re
 import tempfile
@@ -10,15 +11,15 @@ from typing import TypeVar
 
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.file import read_log
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.sync.branch.checks import Checks, Overlay
 from agent_box.runner.sync.branch.guest_commits import MAX_COMMITS, GuestCommits, Label, Unreadable
 from agent_box.runner.sync.branch.repo import Repo
+from agent_box.runner.sync.delivery import require_resolved
 from agent_box.runner.util.aio import uninterrupted
 from agent_box.runner.util.errors import Conflict, UsageError
-from agent_box.runner.util.text import name_list, shorten
+from agent_box.runner.util.text import name_list, plural, shorten
 from agent_box.runner.workspace.apply import UNSAFE
 from agent_box.runner.workspace.git import GitError, git, git_text
 from agent_box.runner.workspace.source import Source
@@ -31,8 +32,8 @@ _UNREAD = (Unreadable, GuestError, SandboxDied)
 _MAX_NAME_BYTES = 240  # A file's name, with room for git's `.lock`
 
 
-def check_branch(source: Source, name: str, previous: str | None) -> None:
-    """`previous` is the commit at which this session last left the branch."""
+def check_branch(log: SessionLog, source: Source, name: str) -> None:
+    """Raises `UsageError` if the session could not deliver to this branch."""
     top = source.git_top
     if top is None:
         raise UsageError(
@@ -40,24 +41,23 @@ def check_branch(source: Source, name: str, previous: str | None) -> None:
         )
     if not _is_branch_name(top, name):
         raise UsageError(f"{shorten(name, 100)!r} is not a valid name for a branch; give --branch another.")
-    if obstacle := _obstacle(top, name, previous):
+    if obstacle := _obstacle(top, name, log.position.branches.get(name)):
         raise UsageError(f"{obstacle}; give --branch another name.")
 
 
-async def agents_commits(container: Container, log: SessionLog) -> int:
-    """By the sandbox's own word, so only fit for a notice."""
-    head = log.history.head
-    try:
-        return await GuestCommits(container, log).count() if head and head.who == "agent" else 0
-    except _UNREAD:
-        return 0
+async def mention_commits(container: Container, log: SessionLog) -> None:
+    """Tells the user that the agent's commits arrived only as files. The sandbox reports their number."""
+    with contextlib.suppress(*_UNREAD):
+        if commits := await GuestCommits(container, log).count():
+            made = f"The agent made {plural(commits, 'commit')}, which arrived only as changes to files"
+            log.emit(ev.Notice(f"{made}; --changes branch keeps commits."))
 
 
-async def to_branch(
-    container: Container, log: SessionLog, source: Source, policy: Policy, name: str, previous: str | None
-) -> str | None:
-    """Returns the branch's commit. With nothing to commit, no branch is made, and an earlier one goes back to HEAD."""
-    events = list(read_log(log.path))
+async def to_branch(container: Container, log: SessionLog, source: Source, policy: Policy, name: str) -> None:
+    """Commits the agent's work to a branch. With nothing to commit, none is made, and an earlier one goes to HEAD."""
+    require_resolved(log)
+    previous = log.position.branches.get(name)
+    events = log.events()
     with tempfile.TemporaryDirectory(dir=log.store.folder / "tmp") as scratch:
         repo = await _aside(lambda: Repo(source, log.store, Path(scratch)))
         checks = await _aside(lambda: Checks(repo, log, policy, events))
@@ -72,7 +72,8 @@ async def to_branch(
         commit = await _aside(lambda: _write(repo, [*steps, rest], previous))
     moved = await _aside(lambda: _move(source, name, previous, commit, made=commit != repo.head))
     _report(log, checks.skipped | dict.fromkeys(repo.refused, UNSAFE), checks.entangled)
-    return moved
+    if moved:
+        log.emit(ev.Branched(name, moved))
 
 
 async def _aside(work: Callable[[], T]) -> T:
@@ -170,7 +171,7 @@ def _message(log: SessionLog, events: Sequence[ev.Event]) -> str:
     prompts = (e.text for e in Timeline(events).live() if isinstance(e, ev.MessageAdded) and e.source == "user")
     words = "".join(c if c.isprintable() else " " for c in next(prompts, "").strip().partition("\n")[0][:500]).split()
     subject = shorten(" ".join(words), 72) or "Changes by the agent"
-    return f"{subject}\n\nAgent-Box-Session: {log.history.session}\n"
+    return f"{subject}\n\nAgent-Box-Session: {log.session}\n"
 
 
 def _report(log: SessionLog, skipped: dict[str, str], entangled: set[str]) -> None:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from agent_box.runner.environment.git import PRELUDE
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.file import read_log
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.git import shell_word
@@ -50,7 +49,7 @@ class GuestCommits:
     def __init__(self, container: Container, log: SessionLog) -> None:
         self._container, self._log = container, log
         self._allowance = limits.MAX_WORKSPACE_BYTES
-        moves = [event for event in read_log(log.path) if isinstance(event, ev.HeadMoved)]
+        moves = [event for event in log.events() if isinstance(event, ev.HeadMoved)]
         start = next((move.commit for move in reversed(moves) if move.who == "user"), "")
         self.moved = bool(re.fullmatch(_ID, start) and moves[-1].commit != start)
         # The other side of the user's unfinished merge is not the agent's work.

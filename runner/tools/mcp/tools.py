@@ -2,16 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import mcp_types as types
 from pydantic import RootModel
 
 from agent_box.policies.decision import Rule
 from agent_box.policies.policy import Policy
-from agent_box.runner.environment.environment import Environment
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.types import ToolSpec
@@ -20,8 +19,10 @@ from agent_box.runner.tools.mcp.connection import Fault
 from agent_box.runner.tools.mcp.options import Options
 from agent_box.runner.tools.mcp.server import Server
 from agent_box.runner.tools.mcp.specs import valid_name, valid_schema
-from agent_box.runner.util.masking import Masker
 from agent_box.runner.util.text import name_list, shorten
+from agent_box.sandbox.container import Container
+
+T = TypeVar("T")
 
 MAX_TOOLS = 100  # with the built-in ones, under the 128 that some providers take
 MAX_DESCRIPTION = 2000
@@ -30,6 +31,8 @@ AnyArguments = RootModel[dict[str, Any]]  # the server checks them
 
 
 class ServerTool(Tool[AnyArguments]):
+    """A tool that an MCP server lists."""
+
     effect = "mcp"
     arguments = AnyArguments
 
@@ -47,10 +50,25 @@ class ServerTool(Tool[AnyArguments]):
         return self._spec
 
 
+class Host(Protocol):
+    """Where servers run: a session's container, which is replaced if it dies."""
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        """The host's variables that commands see."""
+
+    async def surviving(self, work: Callable[[Container], Awaitable[T]]) -> T:
+        """Does `work`, and again in a new container if this one dies."""
+
+
 class Servers:
-    def __init__(self, options: Options, environment: Environment, log: SessionLog, masker: Masker) -> None:
-        self._environment, self._log, self._masker = environment, log, masker
-        self._servers = [Server(name, options, environment.secrets, masker) for name in options.servers]
+    """A policy's MCP servers, and the tools that they list."""
+
+    def __init__(self, options: Options, host: Host, log: SessionLog) -> None:
+        self._host = host
+        self._log = log
+        self._servers = [Server(name, options, host.secrets, log.mask) for name in options.servers]
+        self._started = False
         self.tools: list[ServerTool] = []
         self.aliases: list[Rule] = []  # so that a rule on a tool's own name still holds after it is renamed
         for logger in map(logging.getLogger, ("mcp", "client")):
@@ -58,14 +76,11 @@ class Servers:
                 logger.addHandler(logging.NullHandler())
 
     async def start(self, policy: Policy, taken: Collection[str]) -> None:
-        await self._environment.ready()
+        """Starts the servers, once, and makes their tools under names that are not `taken`."""
+        if self._started:
+            return
         self._log.show(ev.Preparing(f"Starting MCP servers: {name_list([each.name for each in self._servers])}"))
-        while True:
-            starts = [server.start(self._environment.container) for server in self._servers]
-            found = await asyncio.gather(*starts, return_exceptions=True)
-            if not self._environment.container.death:
-                break
-            await self._environment.restart()
+        found = await self._host.surviving(self._start_all)
         listed: dict[str, tuple[Server, types.Tool]] = {}
         for server, tools in zip(self._servers, found, strict=True):
             if isinstance(tools, Fault):
@@ -75,9 +90,17 @@ class Servers:
             else:
                 listed |= {f"{server.name}__{tool.name}": (server, tool) for tool in tools}
         self._make_tools(listed, policy, set(taken))
+        self._started = True
 
     async def stop(self) -> None:
+        """Stops the servers, and waits until their processes are gone."""
         await asyncio.gather(*(server.stop() for server in self._servers))
+
+    async def _start_all(self, container: Container) -> list[list[types.Tool] | BaseException]:
+        found = await asyncio.gather(*(server.start(container) for server in self._servers), return_exceptions=True)
+        if container.death:
+            raise container.death
+        return found
 
     def _make_tools(self, listed: dict[str, tuple[Server, types.Tool]], policy: Policy, taken: set[str]) -> None:
         unfit: list[str] = []
@@ -87,15 +110,18 @@ class Servers:
         taken |= unchanged
         for own_name, (server, tool) in listed.items():
             decision = policy.decide_tool(own_name, "mcp")
-            offered, schema = decision.verdict != "deny", valid_schema(tool.input_schema)
+            offered = decision.verdict != "deny"
+            schema = valid_schema(tool.input_schema)
             if offered and not (schema and room):
                 (extra if schema else unfit).append(own_name)
                 continue
-            room -= offered
-            taken.add(name := own_name if own_name in unchanged else valid_name(own_name, taken))
+            if offered:
+                room -= 1
+            name = own_name if own_name in unchanged else valid_name(own_name, taken)
+            taken.add(name)
             if name != own_name and decision.rule:
                 self.aliases.append(replace(decision.rule, kind="tool", pattern=name))
-            description = shorten(self._masker(tool.description or tool.title or tool.name), MAX_DESCRIPTION)
+            description = shorten(self._log.mask(tool.description or tool.title or tool.name), MAX_DESCRIPTION)
             self.tools.append(ServerTool(server, tool.name, ToolSpec(name, description, schema or {})))
         if unfit:
             self._log.emit(ev.Notice(f"Not offered, for a schema that is too large or too deep: {name_list(unfit)}."))

@@ -6,17 +6,18 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.turns import Item, call_id_of
 from agent_box.runner.model.types import ToolCall
+from agent_box.runner.ui.decisions import grounds, outcome
 from agent_box.runner.ui.report.diffs import Diffs
 from agent_box.runner.ui.report.markup import Html, Quoter, brief, dollars, duration, fold, join, tag
-from agent_box.runner.ui.report.outline import Item
+from agent_box.runner.ui.report.outline import marks_of, usage_of
 from agent_box.runner.util.text import name_list, plural
 from agent_box.runner.workspace.tree import Change
 
 MARKS = ("denied", "failed", "retried", "compacted", "changed", "undone", "check", "task")  # the gravest first
 FILES_IN_A_STEP = 50
 _EVENTS_IN_A_STEP = 300
-_ANSWERS = {"yes": "approved", "no": "refused by the user", "unavailable": "nobody was there to approve"}
 _WHO = {
     "agent": "Changed",
     "user": "The user changed",
@@ -26,16 +27,12 @@ _WHO = {
 _LINES = {"+": "span.added", "-": "span.removed", "@": "span.hunk", "…": "span.hunk"}
 
 
-def outcome(decision: ev.Decided) -> str:
-    return _ANSWERS[decision.answer] if decision.answer else "allowed" if decision.allowed else "denied"
-
-
 class Rows:
     def __init__(self, quote: Quoter, diffs: Diffs, *, unfolded: bool) -> None:
         self._quote, self._diffs, self._unfolded = quote, diffs, unfolded
 
     def item(self, item: Item, anchor: str) -> Html:
-        first, marks = item.events[0], [mark for mark in MARKS if mark in item.marks]
+        first, marks = item.events[0], [mark for mark in MARKS if mark in marks_of(item)]
         if isinstance(first, ev.MessageAdded) and first.source == "user":
             prompt = tag("div.prose", self._quote.output(first.text))
             return tag("div.item.prompt", prompt, id=anchor, data_marks=" ".join(marks))
@@ -99,20 +96,15 @@ class Rows:
 
     def _body(self, item: Item) -> Iterator[str | None]:
         unseen = {call.id: call for reply in item.every(ev.ModelReplied) for call in reply.message.calls}
-        in_call = False
         for event in item.events[:_EVENTS_IN_A_STEP]:
-            call_id = getattr(event, "call_id", "")
-            if isinstance(event, ev.Decided) and not in_call:  # it names no call, but they run in order
-                call_id = next((each.id for each in unseen.values() if each.name == event.tool), "")
-            if call := unseen.pop(call_id, None):
+            if call := unseen.pop(call_id_of(event) or "", None):
                 yield self._call(call)
-            in_call = (in_call or call is not None) and not isinstance(event, ev.CallFinished)
             if not (isinstance(event, ev.Notice) and event is item.events[0] and len(event.text) < 60):
                 yield from self._event(event)
         if (rest := len(item.events) - _EVENTS_IN_A_STEP) > 0:
             yield tag("p.dim", f"… {plural(rest, 'more event')} left out of this report")
         if isinstance(first := item.events[0], ev.StepStarted):
-            usage = item.usage
+            usage = usage_of(item)
             tokens = f"{usage.input_tokens:,} tokens in ({usage.cached_input_tokens:,} cached)"
             facts = (self._quote.line(first.model), tokens, f"{usage.output_tokens:,} out", dollars(usage.cost_usd))
             yield tag("p.dim.small", " · ".join(filter(None, facts)))
@@ -156,9 +148,7 @@ class Rows:
         return tag("pre.call", self._quote.exact("\n".join(lines)))
 
     def _decision(self, event: ev.Decided) -> Html:
-        rule = f" [{event.rule}]" if event.rule and event.rule not in event.reason else ""
-        saved = f"; from now on: {', '.join(event.saved)}" if event.saved else ""
-        why = self._quote.line(f"{event.reason}{rule}{saved}")
+        why = self._quote.line(grounds(event))
         if event.verdict == "allow" and event.tool != "net":
             return tag("p.dim.small", "Allowed: ", why)
         word = tag("b" if event.allowed else "b.refused", outcome(event).capitalize(), ": ")
@@ -187,7 +177,7 @@ def _kind(change: Change) -> str:
 
 
 def _figures(item: Item) -> str:
-    usage = item.usage
+    usage = usage_of(item)
     tokens = f"{brief(usage.input_tokens)} in · {brief(usage.output_tokens)} out" if usage.input_tokens else ""
     time = duration(item.end - item.start) if item.events[1:] else ""
     return " · ".join(filter(None, (tokens, dollars(usage.cost_usd), time)))

@@ -1,90 +1,44 @@
-"""Groups a log's events into turns, and within them into steps, commands and notes."""
+"""Picks the turns and items that a report shows, and sums them up."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from dataclasses import replace
 
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.stored import Stored
-from agent_box.runner.log.timeline import Timeline
+from agent_box.runner.log.turns import Item, StepOutcome, Turn, call_id_of, group_turns
 from agent_box.runner.model.types import Usage
 
-T = TypeVar("T")
-_PARTS = (
-    ev.ModelReplied, ev.StepFailed, ev.Compacted, ev.Decided, ev.CallStarted, ev.CallFinished,
-    ev.CommandFinished, ev.FilesChanged, ev.Notice,
+_HIDDEN = (
+    ev.SessionStarted, ev.RunStarted, ev.WorkspaceOpened, ev.GitSet, ev.HeadMoved, ev.IgnoreRulesSet,
+    ev.SandboxStarted, ev.HeaderSet, ev.JobStarted, ev.TurnFinished,
 )  # fmt: skip
-_OPENERS = (ev.StepStarted, ev.CommandStarted)
-_NOTES = (ev.MessageAdded, ev.SetUpFinished, ev.Applied, ev.Branched, ev.Undone)
-
-
-@dataclass
-class Item:
-    """A step, a command of the caller's, or one event by itself."""
-
-    events: list[ev.Event]
-    start: float
-    end: float
-    undone: bool
-
-    @property
-    def step(self) -> int | None:
-        return self.events[0].step if isinstance(self.events[0], ev.StepStarted) else None
-
-    @property
-    def usage(self) -> Usage:
-        return total(e.usage for e in self.events if isinstance(e, ev.ModelReplied | ev.StepFailed | ev.Compacted))
-
-    @property
-    def marks(self) -> set[str]:
-        """What the filters go by. The error that tells the model of a denial is no failure."""
-        found, previous = {"undone"} if self.undone else set(), None
-        for event in self.events:
-            if not (isinstance(event, ev.CallFinished) and isinstance(previous, ev.Decided) and _stopped(previous)):
-                found.update(_marks(event))
-            previous = event
-        return found
-
-    def every(self, kind: type[T]) -> list[T]:
-        return [event for event in self.events if isinstance(event, kind)]
-
-
-@dataclass
-class Turn:
-    number: int  # 0 for what comes before the first
-    start: float
-    end: float
-    mode: str = ""
-    undone: bool = False
-    ending: ev.TurnFinished | None = None
-    items: list[Item] = field(default_factory=list)
 
 
 def outline(stored: Stored) -> list[Turn]:
-    live = {id(event) for event in Timeline(stored.events).live()}
-    turns = [Turn(0, stored.times[0], stored.times[0])]
-    current: Item | None = None
-    mode = ""
-    for when, event in zip(stored.times, stored.events, strict=True):
-        undone = id(event) not in live and not isinstance(event, ev.Undone)
-        if isinstance(event, ev.RunStarted):
-            mode, current = event.mode, None
-        elif isinstance(event, ev.TurnStarted):
-            turns.append(Turn(len(turns), when, when, mode, undone))
-            current = None
-        elif isinstance(event, ev.TurnFinished):
-            turns[-1].ending, turns[-1].end, current = event, when, None
-        elif current and _belongs(event, current):
-            current.events.append(event)
-            current.end = turns[-1].end = when
-        elif isinstance(event, _OPENERS + _NOTES + _PARTS) and not _is_empty(event):
-            turns[-1].items.append(item := Item([event], when, when, undone))
-            current = item if isinstance(event, _OPENERS) else None
+    """Returns the session's turns, with only the items that get a row."""
+    turns = group_turns(stored.events, stored.times)
+    turns = [replace(turn, items=[item for item in turn.items if _is_shown(item.events[0])]) for turn in turns]
     return [turn for turn in turns if turn.number or turn.items or turn.ending]
 
 
+def usage_of(item: Item) -> Usage:
+    """Returns the tokens and cost of an item's request, if it has one."""
+    return total(event.usage for event in item.events if isinstance(event, StepOutcome))
+
+
+def marks_of(item: Item) -> set[str]:
+    """Returns what the filters go by. The error that tells the model of a denial is no failure."""
+    # A command goes on without a host, so that denial is not what its result reports.
+    stopped = {each.call_id for each in item.every(ev.Decided) if not each.allowed and each.tool != "net"}
+    marks = {"undone"} if item.undone else set()
+    for event in item.events:
+        if not (isinstance(event, ev.CallFinished) and call_id_of(event) in stopped):
+            marks.update(_marks(event))
+    return marks
+
+
 def total(usages: Iterable[Usage]) -> Usage:
-    """The cost is that of the requests whose price is known, and None if there are none."""
+    """Adds up usages. The cost is that of the requests whose price is known, and None if there are none."""
     whole = Usage()
     for each in usages:
         whole = replace(
@@ -97,19 +51,8 @@ def total(usages: Iterable[Usage]) -> Usage:
     return whole
 
 
-def _belongs(event: ev.Event, item: Item) -> bool:
-    if isinstance(event, ev.FilesChanged) and item.step is not None:
-        return event.who == "agent"
-    return isinstance(event, _PARTS)
-
-
-def _stopped(decision: ev.Decided) -> bool:
-    """A command goes on without a host."""
-    return not decision.allowed and decision.tool != "net"
-
-
-def _is_empty(event: ev.Event) -> bool:
-    return isinstance(event, ev.FilesChanged) and not event.changes
+def _is_shown(event: ev.Event) -> bool:
+    return not isinstance(event, _HIDDEN) and not (isinstance(event, ev.FilesChanged) and not event.changes)
 
 
 def _marks(event: ev.Event) -> Iterator[str]:

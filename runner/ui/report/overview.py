@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.stored import Stored
-from agent_box.runner.ui.report.items import MARKS, outcome
+from agent_box.runner.log.turns import Item, Turn
+from agent_box.runner.ui.decisions import outcome
+from agent_box.runner.ui.report.items import MARKS
 from agent_box.runner.ui.report.markup import Html, Quoter, brief, date, dollars, duration, fold, join, tag
-from agent_box.runner.ui.report.outline import Item, Turn, total
+from agent_box.runner.ui.report.outline import marks_of, total, usage_of
 from agent_box.runner.util.text import plural
 
 _DENIALS = 100
@@ -28,7 +30,7 @@ def header(stored: Stored, turns: Sequence[Turn], quote: Quoter) -> Html:
         "Started": date(stored.times[0]),
         "Repo": str(stored.repo),
         "Model": ", ".join(models),
-        "Mode": ", ".join(dict.fromkeys(turn.mode for turn in turns if turn.mode)),
+        "Mode": ", ".join(dict.fromkeys(turn.run.mode for turn in turns if turn.run)),
         "Image": ", ".join(images),
         "Replay of": stored.started.replays,
         "Branch": next((e.branch for e in reversed(stored.events) if isinstance(e, ev.Branched)), None),
@@ -43,7 +45,7 @@ def header(stored: Stored, turns: Sequence[Turn], quote: Quoter) -> Html:
 
 
 def totals(turns: Sequence[Turn], items: Sequence[Item], files: int) -> Html:
-    usages = [item.usage for item in items]
+    usages = [usage_of(item) for item in items]
     usage = total(usages)
     unpriced = sum(each.cost_usd is None and each.input_tokens > 0 for each in usages)
     checks = [e.exit_code for item in items for e in item.every(ev.CommandFinished) if e.who == "check"]
@@ -83,7 +85,7 @@ def denials(items: Sequence[Item], anchors: dict[int, str], quote: Quoter) -> Ht
 
 def chart(items: Sequence[Item]) -> Html | None:
     """The size of each request, in which the growth of the conversation and its compactions show."""
-    sizes = [size for item in items if (size := item.usage.input_tokens) > 0]
+    sizes = [size for item in items if (size := usage_of(item).input_tokens) > 0]
     if len(sizes) < 10:
         return None
     stride, peak = -(-len(sizes) // _POINTS), max(sizes)
@@ -98,7 +100,7 @@ def step_map(items: Sequence[Item], anchors: dict[int, str]) -> Html:
     cells = []
     for item in items:
         if id(item) in anchors and isinstance(item.events[0], ev.StepStarted | ev.CommandStarted):
-            marks = [mark for mark in MARKS if mark in item.marks]
+            marks = [mark for mark in MARKS if mark in marks_of(item)]
             name = ".".join(["a", *(["undone"] if item.undone else marks[:1])])
             label = ", ".join(["Command" if item.step is None else f"Step {item.step}", *marks])
             cells.append(tag(name, href=f"#{anchors[id(item)]}", title=label, tabindex="-1"))
@@ -107,7 +109,7 @@ def step_map(items: Sequence[Item], anchors: dict[int, str]) -> Html:
 
 def toolbar(items: Sequence[Item]) -> Html:
     """Hidden until the script runs, since nothing in it works without."""
-    counts = Counter(mark for item in items for mark in item.marks)
+    counts = Counter(mark for item in items for mark in marks_of(item))
     chips = (
         tag(f"button.badge.{mark}", f"{mark} {counts[mark]:,}", data_mark=mark, aria_pressed="false")
         for mark in MARKS

@@ -11,11 +11,12 @@ from agent_box.runner.archive.bundle.leaks import Leaks
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.stored import Stored
 from agent_box.runner.log.trees import agents_changes
+from agent_box.runner.log.turns import Item, Turn
 from agent_box.runner.ui.report import overview
 from agent_box.runner.ui.report.diffs import Diffs
 from agent_box.runner.ui.report.items import FILES_IN_A_STEP, Rows
 from agent_box.runner.ui.report.markup import Html, Quoter, brief, date, dollars, duration, fold, tag
-from agent_box.runner.ui.report.outline import Item, Turn, outline, total
+from agent_box.runner.ui.report.outline import outline, total, usage_of
 from agent_box.runner.util.text import plural
 from agent_box.runner.workspace.tree import Change
 
@@ -117,9 +118,10 @@ def _turn_heading(turn: Turn) -> Html:
     if not turn.number:
         return tag("h3", "Before the first turn")
     steps: list[Item] = [item for item in turn.items if item.step is not None]
-    usage = total(item.usage for item in steps)
+    usage = total(usage_of(item) for item in steps)
     tokens = f"{brief(usage.input_tokens)} in · {brief(usage.output_tokens)} out"
-    facts = (date(turn.start), turn.mode, plural(len(steps), "step"), tokens, dollars(usage.cost_usd))
+    mode = turn.run.mode if turn.run else ""
+    facts = (date(turn.start), mode, plural(len(steps), "step"), tokens, dollars(usage.cost_usd))
     return tag(
         "h3",
         f"Turn {turn.number} ",

@@ -3,17 +3,17 @@
 import asyncio
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.settings import Limits
-from agent_box.runner.agent.budget import Budget, out_of_time
-from agent_box.runner.api.session import Hooks, Session
+from agent_box.runner.agent.budget import SharedBudget
+from agent_box.runner.api.parts import Hooks, Parts
+from agent_box.runner.api.session import Session
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.totals import Totals
 from agent_box.runner.util.aio import uninterrupted
 from agent_box.runner.util.errors import UsageError, explain_os_error
 from agent_box.runner.workflows.batch.file import Entry
@@ -26,23 +26,34 @@ _CUT_SHORT = (None, "interrupted", "limit", "model_error", "sandbox_error")
 
 @dataclass
 class Active:
+    """What a running entry is doing."""
+
     started: float
     doing: str = "starting"
     step: int = 0
 
 
 class Batch:
+    """Runs entries side by side. They share a budget, and one back-off for each provider."""
+
     def __init__(self, settings: Settings, ledger: Ledger, report: Callable[[dict[str, Any]], None]) -> None:
         # A session's own limits stay in its log, and would outlast the batch's. The cost has its price checked there.
         self._settings = replace(settings, token_budget=None, time_budget=None, changes=settings.changes or "keep")
-        self._ledger, self._report, self._seconds = ledger, report, settings.time_budget
-        self._began = time.monotonic()
-        self.totals, self.pace = Totals(), Pace()
+        self._ledger = ledger
+        self._report = report
+        self._paces: defaultdict[str, Pace] = defaultdict(Pace)
         self.active: dict[str, Active] = {}
-        self._budget = Budget(Limits(1 << 60, settings.token_budget, settings.cost_budget), self.totals)
+        self.budget = SharedBudget(
+            tokens=settings.token_budget, cost_usd=settings.cost_budget, seconds=settings.time_budget
+        )
+
+    @property
+    def seconds_paused(self) -> float:
+        """How much longer a rate limit holds the sessions back."""
+        return max((pace.seconds_left for pace in list(self._paces.values())), default=0)
 
     async def run(self, entries: Sequence[Entry], jobs: int) -> None:
-        """Reports each entry's result as it comes, also those of the sessions that a cancellation interrupts."""
+        """Runs the entries, `jobs` at a time, and reports each result as it comes, also that of one interrupted."""
         waiting = iter(entries)
 
         async def work() -> None:
@@ -57,7 +68,7 @@ class Batch:
         earlier = self._ledger.result(entry)
         if earlier.get("status") == "completed":
             return self._report({"id": entry.id, **earlier, "skipped": True})
-        if spent := self._spent():
+        if spent := self.budget.spent():
             return self._fail(entry, "limit", f"Not started. {spent.error}")
         self.active[entry.id] = Active(time.monotonic())
         try:
@@ -84,22 +95,21 @@ class Batch:
             policy_files=(*base.policy_files, *filter(None, [entry.policy])),
         )
         hooks = Hooks(subscribers=[lambda event: self._watch(entry, event)])
+        parts = Parts(
+            shared_budget=self.budget, wrap_model=lambda model: Paced(model, self._paces[model.info.provider])
+        )
         if (earlier := self._ledger.session(entry)) and earlier_status in _CUT_SHORT:
             with contextlib.suppress(UsageError):  # it was removed, or is damaged
-                return Session.resume(earlier, settings, hooks)
-        return Session.create(settings, hooks)
+                return Session.resume(earlier, settings, hooks, parts=parts)
+        return Session.create(settings, hooks, parts=parts)
 
     async def _perform(self, entry: Entry, session: Session) -> None:
-        history, run, result = session.log.history, session.run, None
+        result = None
         try:
             self._ledger.note(entry, session.id)
-            run.steps.model = Paced(run.steps.model, self.pace)
-            if run.steps.summariser and run.steps.summariser.info.provider == run.steps.model.info.provider:
-                run.steps.summariser = Paced(run.steps.summariser, self.pace)
-            run.budget.share(self._budget, self._seconds, self._began)
-            prompt = None if history.requests else entry.prompt
+            prompt = None if session.history.requests else entry.prompt
             try:
-                await session.perform(entry.prompt, lambda: run.turn(prompt))
+                await session.perform(entry.prompt, lambda turn: turn.answer(prompt))
             except asyncio.CancelledError:
                 result = self._finish(entry, session)
                 raise
@@ -120,18 +130,13 @@ class Batch:
             {"id": entry.id, **ev.Result("", status, error=error).as_json(), "session": self._ledger.session(entry)}
         )
 
-    def _spent(self) -> ev.TurnFinished | None:
-        late = self._seconds and time.monotonic() - self._began >= self._seconds
-        return out_of_time(self._seconds or 0) if late else self._budget.spent()
-
     def _watch(self, entry: Entry, event: ev.Event | ev.Live) -> None:
-        if isinstance(event, ev.StepStarted | ev.ModelReplied | ev.StepFailed | ev.Compacted):
-            self.totals.take(event, 0)
         if not (active := self.active.get(entry.id)):
             return
         match event:
             case ev.StepStarted():
-                active.step, active.doing = event.step, "thinking"
+                active.step = event.step
+                active.doing = "thinking"
             case ev.CallStarted():
                 active.doing = f"{event.tool} {event.target[:200]}"
             case ev.CommandStarted():

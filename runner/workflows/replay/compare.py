@@ -1,12 +1,13 @@
-"""Says how a replay differs from its recording."""
+"""Says how a replay differs from its recording. Each function returns None where it doesn't."""
 
 import difflib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
 
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.turns import Group
 from agent_box.runner.util.text import name_list, shorten
-from agent_box.runner.workflows.replay.recording import Call
 from agent_box.runner.workspace.patch import patch
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change
@@ -15,70 +16,87 @@ _SHOWN_LINES = 40
 _SHOWN_FILE_BYTES = 1 << 20
 
 
-def compare_decisions(recorded: Call, real: Call) -> str | None:
-    """What counts is whether it went ahead: an approval and an allow rule are the same."""
-    then, now = _refusals(recorded), _refusals(real)
+@dataclass(frozen=True)
+class Difference:
+    """A sentence that says what differs, and lines of a diff that show it."""
+
+    summary: str
+    lines: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        more = ["…"] if len(self.lines) > _SHOWN_LINES else []
+        return "\n".join([self.summary, *(shorten(line, 200) for line in self.lines[:_SHOWN_LINES]), *more])
+
+
+def decisions(recorded: Group, real: Group) -> Difference | None:
+    """Compares what went ahead. An approval and an allow rule count as the same."""
+    then = _refusals(recorded)
+    now = _refusals(real)
     for key, decided in now.items():
         if key not in then:
-            return f"{_name(*key)} went ahead in the recording, but is now denied: {decided.reason}."
-    allowed = {(each.tool, each.target) for each in real.decisions if each.allowed}
+            return Difference(f"{_name(*key)} went ahead in the recording, but is now denied: {decided.reason}.")
+    allowed = {(each.tool, each.target) for each in real.every(ev.Decided) if each.allowed}
     for key, decided in then.items():
         if key not in now and (key in allowed or decided.tool != "net"):  # programs don't always try the same hosts
-            return f"{_name(*key)} was denied in the recording ({decided.reason}), but is not now."
+            return Difference(f"{_name(*key)} was denied in the recording ({decided.reason}), but is not now.")
     return None
 
 
-def compare_results(recorded: Call, real: Call, *, strict: bool) -> str | None:
-    then, now = recorded.finished, real.finished
+def results(recorded: Group, real: Group, *, strict: bool) -> Difference | None:
+    """Compares how a call ended and, if `strict`, what the model was told."""
+    then = recorded.one(ev.CallFinished)
+    now = real.one(ev.CallFinished)
     assert then and now, "only finished calls are compared"
-    name = _name(real.started.tool, real.started.target) if real.started else "A call"
+    started = real.one(ev.CallStarted)
+    name = _name(started.tool, started.target) if started else "A call"
     if (then.exit_code, then.is_error) != (now.exit_code, now.is_error):
-        what = f"{name} {_ending(then)} in the recording, but now {_ending(now)}."
-    elif strict and then.text != now.text:
-        what = f"{name} gives other output."
-    else:
-        return None
-    return _with_texts(what, then.text, now.text)
+        return _of_texts(f"{name} {_ending(then)} in the recording, but now {_ending(now)}.", then.text, now.text)
+    if strict and then.text != now.text:
+        return _of_texts(f"{name} gives other output.", then.text, now.text)
+    return None
 
 
-def compare_commands(
-    started: ev.CommandStarted, then: ev.CommandFinished, now: ev.CommandFinished, *, strict: bool
-) -> str | None:
+def commands(recorded: Group, real: Group, *, strict: bool) -> Difference | None:
+    """Compares how a check or a task's command ended and, if `strict`, its output."""
+    started = recorded.one(ev.CommandStarted)
+    then = recorded.one(ev.CommandFinished)
+    now = real.one(ev.CommandFinished)
+    assert started and then and now, "only finished commands are compared"
     name = f"The {started.who}'s command `{shorten(started.command, 200)}`"
     if then.exit_code != now.exit_code:
         what = f"{name} exited with {then.exit_code} in the recording, but now with {now.exit_code}."
-        return _with_texts(what, then.text, now.text)
-    return _with_texts(f"{name} gives other output.", then.text, now.text) if strict and then.text != now.text else None
+        return _of_texts(what, then.text, now.text)
+    # A task's two streams were read apart, so their lines may have been logged in another order.
+    reordered = started.who == "task" and sorted(then.text.split("\n")) == sorted(now.text.split("\n"))
+    if strict and then.text != now.text and not reordered:
+        return _of_texts(f"{name} gives other output.", then.text, now.text)
+    return None
 
 
-def _with_texts(what: str, then: str, now: str) -> str:
-    lines = difflib.unified_diff(then.split("\n"), now.split("\n"), "recorded", "replayed", lineterm="")
-    return _with_lines(what, list(islice(lines, _SHOWN_LINES + 1)))
-
-
-def describe_files(store: Store, changes: Sequence[Change]) -> str:
-    """`changes` lead from the recorded files to the replayed ones."""
+def files(store: Store, changes: Sequence[Change]) -> Difference | None:
+    """Describes `changes`, which lead from the recorded files to the replayed ones."""
+    if not changes:
+        return None
     small = [c for c in changes if all(entry.size <= _SHOWN_FILE_BYTES for entry in (c.before, c.after) if entry)]
     lines = patch(store, small[:5], binary=False).decode(errors="replace").splitlines()
-    return _with_lines(
-        f"These files differ from the recording: {name_list([change.path for change in changes])}.", lines
-    )
+    return Difference(f"These files differ from the recording: {name_list([c.path for c in changes])}.", lines)
 
 
-def _refusals(call: Call) -> dict[tuple[str, str], ev.Decided]:
-    return {(each.tool, each.target): each for each in call.decisions if not each.allowed}
+def _of_texts(summary: str, then: str, now: str) -> Difference:
+    lines = difflib.unified_diff(then.split("\n"), now.split("\n"), "recorded", "replayed", lineterm="")
+    return Difference(summary, list(islice(lines, _SHOWN_LINES + 1)))
+
+
+def _refusals(call: Group) -> dict[tuple[str, str], ev.Decided]:
+    return {(each.tool, each.target): each for each in call.every(ev.Decided) if not each.allowed}
 
 
 def _name(tool: str, target: str) -> str:
-    return f"{tool}({shorten(target, 200)})"
+    """Names a call, on one line."""
+    return f"{tool}({shorten(' '.join(target.splitlines()), 200)})"
 
 
 def _ending(result: ev.CallFinished) -> str:
     if result.exit_code is None:
         return "failed" if result.is_error else "succeeded"
     return f"exited with {result.exit_code}"
-
-
-def _with_lines(what: str, lines: Sequence[str]) -> str:
-    more = ["…"] if len(lines) > _SHOWN_LINES else []
-    return "\n".join([what, *(shorten(line, 200) for line in lines[:_SHOWN_LINES]), *more])

@@ -1,91 +1,59 @@
-"""A log, arranged as the turns and steps that a replay walks through."""
+"""The parts of a log that a replay walks through."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import replace
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.workspace.tree import Change
+from agent_box.runner.log.turns import Item, StepOutcome, Turn, group_turns
+from agent_box.runner.model.assemble import Assembler
+from agent_box.runner.model.types import CallChunk, Chunk, Finish, ModelInfo, ReasoningChunk, TextChunk, Usage
 
 # What came from outside the loop, and so is copied, not made again.
 Input = (
     ev.WorkspaceOpened | ev.GitSet | ev.IgnoreRulesSet | ev.HeaderSet | ev.MessageAdded | ev.FilesChanged | ev.Undone
 )
+_PLAYED = Input | ev.StepStarted | ev.CommandStarted
 
 
-@dataclass
-class Call:
-    """What happened from one result to the next."""
-
-    decisions: list[ev.Decided] = field(default_factory=list)
-    changes: list[Change] = field(default_factory=list)
-    started: ev.CallStarted | None = None
-    finished: ev.CallFinished | None = None
-
-    def take(self, event: ev.Event) -> None:
-        match event:
-            case ev.Decided():
-                self.decisions.append(event)
-            case ev.FilesChanged():
-                self.changes += event.changes
-            case ev.CallStarted():
-                self.started = event
-            case ev.CallFinished():
-                self.finished = event
+def recorded_turns(events: Sequence[ev.Event]) -> list[Turn]:
+    """Returns the turns that have anything to play. What was logged before the first turn is part of it."""
+    before, *turns = group_turns(events)
+    if turns:
+        turns[0].items[:0] = before.items
+    return [turn for turn in turns if turn.run and played_items(turn)]
 
 
-@dataclass
-class Step:
-    started: ev.StepStarted
-    outcome: ev.ModelReplied | ev.StepFailed | ev.Compacted | None = None  # None if the runner died
-    calls: list[Call] = field(default_factory=list)
-    rest: Call = field(default_factory=Call)  # after the last result, such as what the turn's last scan found
-
-    @property
-    def answers(self) -> bool:
-        return isinstance(self.outcome, ev.ModelReplied) and not self.outcome.message.calls
+def played_items(turn: Turn) -> list[Item]:
+    """Returns a turn's inputs, steps and commands."""
+    return [item for item in turn.items if isinstance(item.events[0], _PLAYED)]
 
 
-@dataclass
-class Command:
-    """A check, or a task's `run` step."""
-
-    started: ev.CommandStarted
-    effects: Call = field(default_factory=Call)
-    finished: ev.CommandFinished | None = None
+def began_in_a_new_container(turn: Turn) -> bool:
+    """Whether a container was started before the turn's first step or command, as after a resume."""
+    kinds = (ev.SandboxStarted, ev.StepStarted, ev.CommandStarted)
+    first = next((item.events[0] for item in turn.items if isinstance(item.events[0], kinds)), None)
+    return isinstance(first, ev.SandboxStarted)
 
 
-@dataclass
-class Turn:
-    title: str
-    run: ev.RunStarted
-    items: list[Input | Step | Command]
+def is_answer(step: Item) -> bool:
+    """Whether a step's reply ended the agent's work, by having no calls."""
+    return isinstance(step.outcome, ev.ModelReplied) and not step.outcome.message.calls
 
 
-def turns(events: Iterable[ev.Event]) -> list[Turn]:
-    found: list[Turn] = []
-    items: list[Input | Step | Command] = []
-    run = step = command = None
-    for event in events:
-        if isinstance(event, ev.RunStarted):
-            run = event
-        elif isinstance(event, ev.TurnStarted) and run:
-            items, command = [] if found else items, None
-            found.append(Turn(event.title, run, items))
-        elif isinstance(event, ev.CommandStarted):
-            items.append(command := Command(event))
-        elif command and isinstance(event, ev.CommandFinished):
-            command.finished, command = event, None
-        elif command and isinstance(event, ev.Decided | ev.FilesChanged):
-            command.effects.take(event)
-        elif isinstance(event, ev.StepStarted):
-            items.append(step := Step(event))
-        elif isinstance(event, Input) and not (isinstance(event, ev.FilesChanged) and event.who == "agent" and step):
-            items.append(event)
-        elif step and isinstance(event, ev.ModelReplied | ev.StepFailed | ev.Compacted):
-            step.outcome = event
-        elif step:
-            step.rest.take(event)
-            if step.rest.finished:
-                step.calls.append(step.rest)
-                step.rest = Call()
-    return [turn for turn in found if turn.items]
+def repeated_outcome(number: int, outcome: StepOutcome | None) -> tuple[list[Chunk], StepOutcome]:
+    """Returns a step's reply as chunks, and its outcome as a replay logs it: using no tokens.
+
+    The reply is assembled like any other, since a bundle's may be malformed. Raises `ModelError` if it is too large.
+    """
+    if outcome is None:
+        return [], ev.StepFailed(number, "The recorded run was killed during this request.", "fatal", Usage(), [])
+    if not isinstance(outcome, ev.ModelReplied):
+        return [], replace(outcome, usage=Usage())
+    message = outcome.message
+    chunks: list[Chunk] = [ReasoningChunk(message.reasoning), TextChunk(message.text)]
+    chunks += [CallChunk(index, call.id, call.name, call.arguments) for index, call in enumerate(message.calls)]
+    chunks.append(Finish("tool_calls" if message.calls else "stop", native=message.native))
+    assembler = Assembler(ModelInfo(message.provider, message.model), number)
+    for chunk in chunks:
+        assembler.add(chunk)
+    return chunks, replace(outcome, message=assembler.reply().message, usage=Usage())

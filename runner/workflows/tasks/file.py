@@ -25,12 +25,16 @@ Text = Annotated[Value, Field(min_length=1)]
 
 
 class InputKeys(Keys):
+    """An entry under `inputs`, as it is written."""
+
     type: Kind = "string"
     default: Any = None
     description: str = ""
 
 
 class Step(Keys):
+    """One step: a command or a prompt, with its condition and limits."""
+
     id: str | None = None
     condition: Text | None = Field(None, alias="if")
     run: Text | None = None
@@ -43,6 +47,8 @@ class Step(Keys):
 
 
 class TaskKeys(Keys):
+    """A task file, as it is written."""
+
     version: Annotated[int, Field(ge=1, le=1)] = 1
     name: str = ""
     description: str = ""
@@ -52,13 +58,15 @@ class TaskKeys(Keys):
 
 @dataclass(frozen=True)
 class Task:
+    """A task file that has been checked."""
+
     inputs: dict[str, Input]
     steps: list[Step]
     places: list[str]  # `file:line` of each step
 
 
 def load_task(path: Path, repo: Path, ref: str | None) -> Task:
-    """With a `ref`, a task file in the repo is read from there, so that a pull request can't rewrite it."""
+    """Reads a task file. With a `ref`, one in the repo is read from there, so a pull request can't rewrite it."""
     files, full = HostFiles(), path
     if ref is not None:
         source = Source.locate(repo)
@@ -72,6 +80,7 @@ def load_task(path: Path, repo: Path, ref: str | None) -> Task:
 
 
 def read_task(data: bytes, name: str) -> Task:
+    """Parses and checks a task file's content. Raises `PolicyError`, naming the line."""
     document = read_document(data, name)
     keys = validate(document, TaskKeys)
     if not keys.steps:
@@ -111,6 +120,8 @@ def _check_name(document: Document, place: tuple[str | int, ...], name: str) -> 
 
 
 class _Checker:
+    """Checks each step against the inputs and the steps before it."""
+
     def __init__(self, document: Document, inputs: dict[str, Input], ids: list[str | None]) -> None:
         self._document, self._inputs, self._ids = document, inputs, ids
 

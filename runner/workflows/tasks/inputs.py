@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pydantic_core import from_json
+
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import shorten
 
@@ -24,6 +26,8 @@ _EXPECTED = {
 
 @dataclass(frozen=True)
 class Input:
+    """An input that a task file declares."""
+
     kind: Kind
     where: str  # `file:line`
     required: bool = True
@@ -31,6 +35,7 @@ class Input:
 
 
 def read_inputs(declared: Mapping[str, Input], given: Sequence[str]) -> dict[str, Any]:
+    """Returns each input's typed value, from NAME=VALUE pairs and the defaults."""
     texts: dict[str, str] = {}
     for pair in given:
         name, equals, text = pair.partition("=")
@@ -58,6 +63,7 @@ def _value(name: str, spec: Input, text: str | None) -> Any:
 
 
 def coerce(text: str, kind: Kind) -> Any:
+    """Turns text into a value of that kind. Raises ValueError, with a phrase that says what it must be."""
     data = text.encode(errors="replace")
     if len(data) > MAX_BYTES or b"\0" in data:
         raise ValueError(f"must be text of at most {MAX_BYTES:,} bytes; put more in a file")
@@ -79,15 +85,15 @@ def coerce(text: str, kind: Kind) -> Any:
 
 
 def parse_json(text: str) -> Any:
-    """Raises ValueError, also for NaN and for nesting past pydantic's limit."""
-    from pydantic_core import from_json
-
+    """Parses JSON. Raises ValueError, also for NaN and for nesting past pydantic's limit."""
     return from_json(text.removeprefix("\ufeff").encode(errors="replace"), allow_inf_nan=False)
 
 
 def as_text(value: Any) -> str:
+    """Returns a string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def variable(name: str) -> str:
+    """Returns the name of the variable in which commands find an input."""
     return "INPUT_" + name.upper().replace("-", "_")

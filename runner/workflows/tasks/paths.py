@@ -11,8 +11,16 @@ _PATH = re.compile(rf"({NAME})((?:{_PART.pattern})*)")
 Path = tuple[str | int, ...]
 
 
+class DeadEnd(LookupError):
+    """A path leads nowhere. `path` is its part up to the first name or index that is missing."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(spell(path))
+        self.path = path
+
+
 def parse(text: str) -> Path:
-    """Raises ValueError for anything but a path."""
+    """Splits a path into its names and indexes. Raises ValueError for anything but a path."""
     found = _PATH.fullmatch(text.strip())
     if not found:
         raise ValueError("it must be a path to a value, such as tests.output or scan.json.items[0].name")
@@ -21,22 +29,23 @@ def parse(text: str) -> Path:
 
 
 def parse_condition(text: str) -> tuple[bool, Path]:
-    """Whether it is negated, and the path."""
+    """Returns whether a condition is negated, and its path."""
     text = re.sub(r"^\s*\{\{(.*)\}\}\s*$", r"\1", text).strip()
     rest = re.sub(r"^not\s+", "", text)
     return rest != text, parse(rest)
 
 
 def look_up(path: Path, values: Mapping[str, Any]) -> Any:
-    """Raises LookupError, with the part of the path that leads nowhere."""
+    """Returns the value that a path leads to. Raises `DeadEnd`."""
     value: Any = values
     for count, part in enumerate(path, 1):
         in_list = isinstance(value, list) and isinstance(part, int) and -len(value) <= part < len(value)
         if not (in_list or (isinstance(value, Mapping) and part in value)):
-            raise LookupError(spell(path[:count]))
+            raise DeadEnd(path[:count])
         value = value[part]
     return value
 
 
 def spell(path: Path) -> str:
+    """Writes a path as a task file does."""
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:]

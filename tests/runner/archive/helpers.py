@@ -11,13 +11,13 @@ TURN = (ev.TurnStarted("Fix it"), ev.StepStarted(1), ev.TurnFinished("completed"
 
 def make(home, *events, files=(), repo="/nowhere/repo", days=0):
     """A session whose workspace holds the contents in `files`, last used `days` ago."""
-    with new_log(home, Path(repo)) as record:
-        tree = {f"f{n}": Entry("file", record.store.put(data), len(data)) for n, data in enumerate(files)}
-        for event in (ev.WorkspaceOpened(record.store.put_tree(tree)), *events):
-            record.emit(event)
+    with new_log(home, Path(repo)) as log:
+        tree = {f"f{n}": Entry("file", log.store.put(data), len(data)) for n, data in enumerate(files)}
+        for event in (ev.WorkspaceOpened(log.store.put_tree(tree)), *events):
+            log.emit(event)
     if days:
-        os.utime(record.path, (time.time() - days * 86400,) * 2)
-    return record.history.session
+        os.utime(home.log(log.session), (time.time() - days * 86400,) * 2)
+    return log.session
 
 
 def rewrite(home, session, old, new):

@@ -35,7 +35,7 @@ def test_only_what_no_session_names_goes_and_the_disk_gets_it_back(home):
 
 @pytest.mark.parametrize(
     ("old", "new", "swept"),
-    [(b'"store"', b"?", True), (b'"tree"', b"?", True), (b'"format":1', b'"format":99', False)],
+    [(b'"store"', b"?", True), (b'"tree"', b"?", True), (b'"format":2', b'"format":99', False)],
 )
 def test_an_unreadable_log_keeps_its_files(home, old, new, swept):
     rewrite(home, make(home, files=[b"needed"]), old, new)

@@ -63,10 +63,10 @@ def test_without_an_engine_expiry_is_silent_and_rm_says_what_is_left(home, tmp_p
     session = make(home, days=8)
     asyncio.run(expire_volumes(home, DockerEngine(home.folder)))
     with pytest.raises(UsageError, match="no session 'typo'"):
-        removal.remove(home, [session, "typo"])
+        removal.remove([session, "typo"])
     assert home.log(session).exists()
     with pytest.raises(SandboxError, match="agent-box prune"):
-        removal.remove(home, [session, "last"])
+        removal.remove([session, "last"])
     assert not home.session(session).exists()
 
 

@@ -44,7 +44,7 @@ def test_the_status_is_the_last_turns_even_after_a_torn_write(home, events, stat
 
 def test_unreadable_logs_harm_no_others(home):
     good, newer, damaged, empty = (make(home, *TURN) for _ in range(4))
-    rewrite(home, newer, b'"format":1', b'"format":99')
+    rewrite(home, newer, b'"format":2', b'"format":99')
     rewrite(home, damaged, b'"completed"', b"\xff")
     home.log(empty).write_bytes(b"")
     statuses = {each.session: each.status for each in summaries(home)}

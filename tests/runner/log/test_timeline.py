@@ -17,27 +17,27 @@ from agent_box.runner.workspace.tree import Change, Entry
 def test_undo_reaches_any_steps_conversation_and_files(tmp_path, seed):
     rng, home, source = random.Random(seed), Home(tmp_path / "home"), Source(tmp_path / "repo", None)
     source.folder.mkdir()
-    with new_log(home, source.folder) as record:
-        record.emit(ev.WorkspaceOpened(record.store.put_tree({})))
+    with new_log(home, source.folder) as log:
+        log.emit(ev.WorkspaceOpened(log.store.put_tree({})))
         states = {0: ([], {})}
         for _ in range(25):
             action = rng.choice(["step", "step", "apply", "undo"])
             if action == "step":
                 step, path = len(states), rng.choice("abc")
-                after = rng.choice([None, Entry("file", record.store.put(b"%03d" % step), 3)])
-                record.emit(ev.MessageAdded(f"ask {step}", "user"))
-                record.emit(ev.StepStarted(record.history.step + 1))
-                record.emit(ev.ModelReplied(step, AssistantMessage(f"reply {step}"), "stop", Usage(), []))
-                record.emit(ev.FilesChanged(step, "agent", (Change(path, record.trees.current.get(path), after),)))
-                states[step] = list(record.history.messages), dict(record.trees.current)
+                after = rng.choice([None, Entry("file", log.store.put(b"%03d" % step), 3)])
+                log.emit(ev.MessageAdded(f"ask {step}", "user"))
+                log.emit(ev.StepStarted(log.position.step + 1))
+                log.emit(ev.ModelReplied(step, AssistantMessage(f"reply {step}"), "stop", Usage(), []))
+                log.emit(ev.FilesChanged(step, "agent", (Change(path, log.trees.current.get(path), after),)))
+                states[step] = list(log.history.messages), dict(log.trees.current)
             elif action == "apply":
-                delivery.apply(record, source, home, lambda _: False)
-                assert record.trees.shared == record.trees.current
+                delivery.apply(log, source, home, lambda _: False)
+                assert log.trees.shared == log.trees.current
             else:
                 step = rng.randrange(len(states))
-                delivery.undo(record, lambda: source, home, step)
-                assert (record.history.messages, record.trees.current) == states[step]
+                delivery.undo(log, lambda: source, home, step)
+                assert (log.history.messages, log.trees.current) == states[step]
             on_disk = {path.name: path.read_bytes() for path in source.folder.iterdir()}
-            assert on_disk == {path: record.store.get(entry.digest) for path, entry in record.trees.shared.items()}
-        delivery.undo(record, lambda: source, home, 0)
+            assert on_disk == {path: log.store.get(entry.digest) for path, entry in log.trees.shared.items()}
+        delivery.undo(log, lambda: source, home, 0)
         assert not list(source.folder.iterdir())

@@ -70,7 +70,7 @@ def test_a_step_shares_half_of_the_window():
     for _ in range(300):
         window = rng.choice([2048, 8000, 128_000, 1_000_000])
         calls = rng.randint(1, min(100, window * 2 // bounds.MIN_RESULT_BYTES))
-        budget, total = bounds.StepBudget(window, calls), 0
+        budget, total = bounds.ResultRoom(window, calls), 0
         for _ in range(calls):
             room = budget.next()
             assert room <= min(32_000, window * 4 // 8)

@@ -18,6 +18,9 @@ from agent_box.runner.workspace.store import Store
 from tests.runner.archive.bundle.parts import FIXTURE, Parts
 
 
+COMMON = ("type", "agent")  # described once, for all events
+
+
 @pytest.fixture
 def stored(alone, parts):
     """The fixture's log and content, laid out as a session in a state folder."""
@@ -31,11 +34,11 @@ def stored(alone, parts):
 
 
 def test_the_fixtures_log_opens_whole_as_a_stored_session(stored, parts):
-    with stored_log(*stored) as (record, session):
-        assert [event.type for event in session.events] == [event["type"] for event in parts.events]
-        assert record.history.requests == ["Fix add.", "Join them."]
-        assert record.store.get(record.trees.current["both"].digest).endswith(b"return a + b\n")
-        assert record.trees.current["link"].kind == "link" and not record.trees.pending()
+    with stored_log(*stored) as log:
+        assert [event.type for event in log.events()] == [event["type"] for event in parts.events]
+        assert log.history.requests == ["Fix add.", "Join them."]
+        assert log.store.get(log.trees.current["both"].digest).endswith(b"return a + b\n")
+        assert log.trees.current["link"].kind == "link" and not log.trees.pending()
 
 
 def test_the_fixture_replays(project):
@@ -75,5 +78,9 @@ def test_the_specification_has_every_event_and_field():
     text = (Path(__file__).parents[4] / "docs" / "formats.md").read_text()
     rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", text, re.MULTILINE))
     for kind in get_args(ev.Event):
-        missing = [each.name for each in fields(kind)[:-1] if f"`{each.name}`" not in rows.get(kind.type, "")]
+        missing = [
+            each.name
+            for each in fields(kind)
+            if each.name not in COMMON and f"`{each.name}`" not in rows.get(kind.type, "")
+        ]
         assert not missing, f"docs/formats.md lacks {missing} of {kind.type}"

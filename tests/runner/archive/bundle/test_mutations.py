@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from agent_box.policies.errors import PolicyError
-from agent_box.runner.api.session import Hooks
+from agent_box.runner.api.parts import Hooks
 from agent_box.runner.archive.bundle.reading import read_bundle
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.util.errors import UsageError
@@ -86,7 +86,6 @@ def test_changed_fields(tmp_path):
         except (UsageError, PolicyError):
             outcomes["refused"] += 1
             continue
-        with session._files:  # `close` would ask the engine to remove volumes that were never made
-            asyncio.run(session.run.close())
+        asyncio.run(session.close())
         outcomes["opened"] += 1
     assert min(outcomes["refused"], outcomes["opened"]) > ROUNDS / 10

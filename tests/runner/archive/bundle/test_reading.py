@@ -50,7 +50,7 @@ def test_what_is_no_bundle_is_called_so(path, store):
 
 @pytest.mark.parametrize("where", ["manifest", "log"])
 def test_a_newer_format_says_to_upgrade(parts, path, store, where):
-    (parts.manifest if where == "manifest" else parts.events[0])["format"] = 2
+    (parts.manifest if where == "manifest" else parts.events[0])["format"] = 99
     assert "upgrade" in refusal(parts.write(path), store)
 
 

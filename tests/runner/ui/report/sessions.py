@@ -41,7 +41,8 @@ class Log:
 
     def bash(self, command, output="", code=0, denied=None, text="", usage=USAGE):
         self.reply(text, ToolCall("c", "bash", json.dumps({"command": command})), usage=usage)
-        self.add(ev.Decided(self.step, "bash", command, "deny" if denied else "allow", denied or "mode auto"))
+        verdict = "deny" if denied else "allow"
+        self.add(ev.Decided(self.step, "bash", command, verdict, denied or "mode auto", call_id="c"))
         if not denied:
             self.add(ev.CallStarted(self.step, "c", "bash", command))
         self.add(ev.CallFinished(self.step, "c", denied or output, bool(denied), None if denied else code))

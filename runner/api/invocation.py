@@ -1,0 +1,62 @@
+"""The state that lasts from a session's opening to its closing, whatever its settings become."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from agent_box.runner.agent.budget import Budget
+from agent_box.runner.agent.steps import Steps
+from agent_box.runner.api.parts import Hooks, Parts
+from agent_box.runner.api.resolve import ResolvedSettings
+from agent_box.runner.config.saved import save_rules
+from agent_box.runner.enforcement.approvals import Approvals
+from agent_box.runner.enforcement.call import CallTracker
+from agent_box.runner.enforcement.network import judge_for_calls, judge_for_set_up
+from agent_box.runner.environment.engines import open_engine
+from agent_box.runner.environment.environment import Environment, Judges
+from agent_box.runner.log.session_log import SessionLog
+from agent_box.runner.tools.jobs import Jobs
+from agent_box.runner.util.home import Home
+
+
+class Invocation:
+    """The log, the engine, the budget, the user's answers and the caller's parts. A switch replaces none of them."""
+
+    def __init__(self, home: Home, log: SessionLog, first: ResolvedSettings, hooks: Hooks, parts: Parts) -> None:
+        self.home = home
+        self.log = log
+        self.engine = parts.engine or open_engine(first.settings.engine, home, first.loaded.config)
+        self.budget = Budget(log, parts.shared_budget)
+        save = partial(save_rules, home, first.source) if parts.saves_rules else _forget
+        self.approvals = Approvals(log, first.policy, hooks.approver, save)
+        self.calls = CallTracker()
+        self.network = judge_for_calls(log, self.approvals, self.calls)
+        self.jobs = Jobs(log)
+        self.callers_tools = hooks.tools
+        self._callers_model = hooks.model
+        self._wrap_model = parts.wrap_model
+
+    def new_environment(self, resolved: ResolvedSettings) -> Environment:
+        """Makes the environment that the settings describe. It starts nothing."""
+        judges = Judges(for_calls=self.network, for_set_up=lambda: judge_for_set_up(self.log, self.approvals.policy))
+        return Environment(self.engine, self.log, resolved.source, resolved.environment, judges)
+
+    def new_steps(self, resolved: ResolvedSettings) -> Steps:
+        """Makes what asks the settings' models."""
+        main = resolved.models.main
+        summariser = resolved.models.summariser
+        if self._wrap_model:
+            main = self._wrap_model(main)
+            summariser = summariser and self._wrap_model(summariser)
+        return Steps(self.log, main, summariser, resolved.settings.max_retries)
+
+    async def aclose(self) -> None:
+        """Closes the caller's model and the engine."""
+        try:
+            if self._callers_model:
+                await self._callers_model.aclose()
+        finally:
+            await self.engine.aclose()
+
+
+def _forget(rules: Sequence[str]) -> None:
+    """Stands in for saving rules."""

@@ -1,0 +1,22 @@
+"""Finishes the changes to working trees that a crash cut short, before anything else looks at them."""
+
+import contextlib
+from pathlib import Path
+
+from agent_box.runner.api.audit import AuditTrail
+from agent_box.runner.api.resolve import organisations_audit_logs
+from agent_box.runner.sync.delivery import recover_interrupted
+from agent_box.runner.util.home import Home
+
+
+def finish_interrupted(home: Home) -> list[str]:
+    """Completes or takes back each interrupted apply or undo, and audits it. Returns what to tell the user."""
+    notes = []
+    for each in list(recover_interrupted(home)):
+        done = "Finished" if each.event else "Took back"
+        notes.append(f"{done} an interrupted change to the working tree by session {each.session}.")
+        if each.event:
+            with contextlib.closing(AuditTrail(each.session)) as audit:
+                audit.open(organisations_audit_logs(Path(each.repo)), each.repo)
+                audit(each.event)
+    return notes

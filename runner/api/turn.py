@@ -1,0 +1,209 @@
+"""What a workflow can do within one turn. `Session.perform` hands it a `Turn`."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+
+from agent_box.runner.agent.prompt.template import fenced
+from agent_box.runner.api.runtime import Runtime
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.context import tell
+from agent_box.runner.sync import delivery
+from agent_box.runner.tools.bounds import ResultRoom
+from agent_box.runner.util.text import shorten
+from agent_box.sandbox.container import Capture
+from agent_box.sandbox.engine import OUTPUTS
+from agent_box.sandbox.errors import GuestError, SandboxDied, SandboxError
+
+ATTEMPTS = 3
+COMMAND_SECONDS = 3600
+MAX_STDOUT_BYTES = 8 << 20
+COMPLETED = ev.TurnFinished("completed")
+_CHECK_FAILED = (
+    "The task is not done until this check passes, and it {how}. Fix the cause; don't weaken the check.\n"
+    "The check:\n{command}\nIts output:\n{output}"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """A command that decides whether the agent is done, whatever the model says."""
+
+    command: str
+    attempts: int | None = None  # the agent's turns in all, while it fails
+    env: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentOutcome:
+    """What came of asking the agent."""
+
+    end: ev.TurnFinished
+    reply: str  # its last; empty if it gave none
+    check: int | None  # the exit code of the last check; None if none ran
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandOutcome:
+    """What came of a command."""
+
+    end: ev.TurnFinished
+    exit_code: int | None  # None if it was stopped
+    output: str  # both streams, bounded like a call's result
+    stdout: str | None  # whole; None if it is over `MAX_STDOUT_BYTES`, or was lost
+
+
+class Turn:
+    """Asks the agent, runs commands and checks, and delivers the changes. Each method returns how its part ended."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._log = runtime.invocation.log
+        self._settings = runtime.resolved.settings
+        self._reported = len(self._log.totals.refusals)  # those that an earlier outcome has answered for
+
+    async def answer(self, prompt: str | None) -> ev.TurnFinished:
+        """Does a whole ordinary turn. With no prompt, the agent goes on from where it was stopped."""
+        async with self.working(prompt):
+            if prompt is not None or not self._log.history.answered:
+                end = (await self.ask(prompt, self.settings_check())).end
+            else:  # it was stopped after its answer
+                end = await self.verify(self.settings_check())
+        return await self.deliver() if end.status == "completed" else end
+
+    @contextlib.asynccontextmanager
+    async def working(self, prompt: str | None = None) -> AsyncIterator[None]:
+        """Prepares the container, and holds the block to the time budget. `ask`, `run` and `verify` belong inside.
+
+        If the start fails, `prompt` is logged all the same, so that a resume can answer it.
+        """
+        async with self._runtime.invocation.budget.clock(self._runtime.resolved.policy.limits):
+            if self._settings.changes == "branch":
+                from agent_box.runner.sync.branch.deliver import check_branch
+
+                check_branch(self._log, self._runtime.resolved.source, self._branch())
+            try:
+                await self._runtime.prepare()
+                if prompt:
+                    await self._runtime.start_servers()
+            except (SandboxError, asyncio.CancelledError):
+                if prompt and not self._log.history.unanswered:
+                    self._log.emit(ev.MessageAdded(prompt, "user"))
+                raise
+            yield
+
+    def settings_check(self, env: Mapping[str, str] | None = None) -> Check | None:
+        """Returns the check that the session's settings name, if any."""
+        command = self._settings.check
+        return Check(command=command, attempts=self._settings.attempts, env=env) if command else None
+
+    async def ask(self, prompt: str | None, check: Check | None = None) -> AgentOutcome:
+        """Has the agent answer, and again while `check` fails."""
+        before = self._log.totals
+        end = await self._runtime.converse(prompt)
+        checked = bool(check and end.status == "completed")
+        if checked:
+            end = await self.verify(check)
+        totals = self._log.totals
+        return AgentOutcome(
+            end=self._report(end),
+            reply=totals.text if totals.replies > before.replies else "",
+            check=totals.check if checked else None,
+        )
+
+    async def run(self, command: str, env: Mapping[str, str], timeout: float | None = None) -> CommandOutcome:
+        """Runs a command with no model, and keeps its changes."""
+        started = self._command("task", command, env, timeout)
+        stdout = Capture(f"{OUTPUTS}/{started.call_id}.stdout", keep=1, cap=MAX_STDOUT_BYTES + 1, eager=True)
+        done = await self._runtime.gate.command(started, self._room(), stdout)
+        end = COMPLETED if done.exit_code == 0 else ev.TurnFinished("failed", f"The command {_ending(done)}.")
+        silent = done.details.output_bytes == 0 and done.exit_code is not None
+        return CommandOutcome(
+            end=self._report(self._blocked() or end),
+            exit_code=done.exit_code,
+            output="" if silent else done.text,
+            stdout=await self._load(stdout.path),
+        )
+
+    async def verify(self, check: Check | None) -> ev.TurnFinished:
+        """Runs a check on work that the agent calls done, and gives it each failure while attempts are left."""
+        if check is None:
+            return COMPLETED
+        attempts_left = check.attempts or ATTEMPTS
+        while True:
+            done = await self._runtime.gate.command(self._command("check", check.command, check.env), self._room())
+            if done.exit_code == 0:
+                return COMPLETED
+            how = "was stopped" if done.exit_code is None else f"exited with {done.exit_code}"
+            attempts_left -= 1
+            if not attempts_left or self._unapproved():
+                error = f"The check `{shorten(check.command, 200)}` {how}, so no changes were delivered."
+                return self._blocked() or ev.TurnFinished("failed", error)
+            tell(self._log, _CHECK_FAILED.format(how=how, command=fenced(check.command), output=fenced(done.text)))
+            end = await self._runtime.converse(None)
+            if end.status != "completed":
+                return end
+
+    async def deliver(self) -> ev.TurnFinished:
+        """Sends the changes where the settings say, unless a refusal has blocked the turn."""
+        if blocked := self._blocked():
+            return blocked
+        resolved = self._runtime.resolved
+        container = self._runtime.environment.container
+        if self._settings.changes == "branch":
+            from agent_box.runner.sync.branch.deliver import to_branch
+
+            await to_branch(container, self._log, resolved.source, resolved.policy, self._branch())
+        elif self._settings.changes != "keep":
+            delivery.apply(self._log, resolved.source, self._runtime.invocation.home, resolved.policy.forbids)
+            if (head := self._log.position.head) and head.who == "agent":
+                from agent_box.runner.sync.branch.deliver import mention_commits
+
+                await mention_commits(container, self._log)
+        return COMPLETED
+
+    def _report(self, end: ev.TurnFinished) -> ev.TurnFinished:
+        """Turns a completed part into a blocked one if need be. Its refusals then block no later part."""
+        if end.status == "completed":
+            end = self._blocked() or end
+        self._reported = len(self._log.totals.refusals)
+        return end
+
+    def _unapproved(self) -> ev.Decided | None:
+        """Returns the first call that nobody was there to approve. Programs try many hosts that they can do without."""
+        refusals = self._log.totals.refusals[self._reported :]
+        return next((each for each in refusals if each.answer == "unavailable" and each.tool != "net"), None)
+
+    def _blocked(self) -> ev.TurnFinished | None:
+        first = self._unapproved()
+        if not first and self._settings.fail_on_denial:
+            first = next(iter(self._log.totals.refusals), None)
+        if not first:
+            return None
+        return ev.TurnFinished("blocked", f"{first.tool}({shorten(first.target, 200)}) was denied: {first.reason}.")
+
+    def _command(
+        self, who: ev.Caller, command: str, env: Mapping[str, str] | None, timeout: float | None = None
+    ) -> ev.CommandStarted:
+        name = f"{who}{self._log.position.commands + 1}"
+        output = f"{OUTPUTS}/{name}.txt"
+        return ev.CommandStarted(who, command, dict(env or {}), timeout or COMMAND_SECONDS, output, call_id=name)
+
+    def _room(self) -> int:
+        return ResultRoom(self._runtime.steps.window, calls=1).next()
+
+    async def _load(self, path: str) -> str | None:
+        with contextlib.suppress(GuestError, SandboxDied):
+            data = await self._runtime.environment.container.load(path, MAX_STDOUT_BYTES)
+            return self._log.mask(data.decode(errors="replace"))
+        return None
+
+    def _branch(self) -> str:
+        return self._settings.branch or f"agent-box/{self._log.session}"
+
+
+def _ending(done: ev.CommandFinished) -> str:
+    if done.exit_code is not None:
+        return f"exited with {done.exit_code}"
+    return f"was stopped: {'; '.join(done.details.limits_hit) or 'it could not run to its end'}"

@@ -1,0 +1,306 @@
+"""Declares the commands and their flags. Each imports its work only when it runs, so that `--help` is quick."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent_box import __version__
+from agent_box.runner.cli import flags as f
+
+app = typer.Typer(
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    no_args_is_help=True,
+    epilog=f.examples(
+        "agent-box demo                         # needs no key",
+        "agent-box run                          # a conversation",
+        'agent-box run "fix the failing test"   # one task',
+        "agent-box undo last                    # take its changes back",
+        "agent-box run --help                   # flags and more examples",
+    ),
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+policy_app = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Check a policy, or explain a decision.")
+app.add_typer(policy_app, name="policy")
+
+
+def command(*examples: str, group: typer.Typer = app) -> Callable[[Callable[..., None]], object]:
+    """Returns a decorator that adds a command, with `--verbose` and with examples at the end of its help."""
+    epilog = f.examples(*examples) if examples else None
+    return lambda function: group.command(epilog=epilog)(f.with_verbose(function))
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"agent-box {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+    verbose: f.Verbose = False,
+) -> None:
+    """Hand a repo to a coding agent without handing over the machine."""
+    from agent_box.runner.util.home import Home
+
+    home = Home.find()
+    if home.journalled_sessions():  # before every command, so that a working tree is never left half applied
+        from agent_box.runner.cli.changes import finish_interrupted_applies
+
+        finish_interrupted_applies(home)
+
+
+@command(
+    "agent-box run --mode edit",
+    'agent-box run "fix the failing test" --mode auto --check "pytest -q"',
+    'agent-box run "add type hints" --changes branch --cost-budget 2',
+    "agent-box run - --mode read-only --output json < question.txt",
+)
+@f.with_run_flags
+def run(
+    prompt: Annotated[list[str] | None, typer.Argument(help="The task, or - to read it from standard input.")] = None,
+    *,
+    flags: f.RunFlags,
+) -> None:
+    """Give the agent a task, or with no prompt, talk to it. Its tools run in a container."""
+    from agent_box.runner.cli.running import run_prompt
+
+    raise typer.Exit(run_prompt(" ".join(prompt) if prompt else None, flags))
+
+
+@command("agent-box resume last", 'agent-box resume last "now add a test" --mode auto')
+@f.with_run_flags
+def resume(
+    session: f.Id,
+    prompt: Annotated[list[str] | None, typer.Argument(help="The next message, or - for standard input.")] = None,
+    *,
+    flags: f.RunFlags,
+) -> None:
+    """Go on with a session, under its recorded settings unless a flag overrides them."""
+    from agent_box.runner.cli.running import run_prompt
+
+    raise typer.Exit(run_prompt(" ".join(prompt) if prompt else None, flags, session))
+
+
+@command("agent-box replay last --strict", "agent-box replay last --policy new.yaml --live-from 4")
+@f.with_run_flags
+def replay(
+    recording: Annotated[
+        str,
+        typer.Argument(
+            metavar="ID|BUNDLE", help="A session, or a file from `export`.", autocompletion=f.complete_session
+        ),
+    ],
+    strict: Annotated[bool, typer.Option("--strict", help="Diverge on any difference in output too.")] = False,
+    live_from: Annotated[
+        int | None, typer.Option(min=1, metavar="STEP", help="Let the model answer from here.")
+    ] = None,
+    *,
+    flags: f.RunFlags,
+) -> None:
+    """Run a session's recorded replies against real tools, and name the first difference."""
+    from agent_box.runner.cli.running import run_replay
+
+    raise typer.Exit(run_replay(recording, flags, strict, live_from))
+
+
+@command('agent-box task fix.yaml --input issue="login fails" --mode auto')
+@f.with_run_flags
+def task(
+    file: Annotated[Path, typer.Argument(help="A task file.")],
+    inputs: Annotated[list[str] | None, typer.Option("--input", metavar="NAME=VALUE", help="Repeatable.")] = None,
+    *,
+    flags: f.RunFlags,
+) -> None:
+    """Run a task file: commands that cost no tokens, and the agent where they can't do it."""
+    from agent_box.runner.cli.running import run_task
+
+    raise typer.Exit(run_task(file, inputs or (), flags))
+
+
+@command("agent-box batch entries.jsonl --jobs 8 --mode auto --cost-budget 20")
+@f.with_run_flags
+def batch(
+    file: Annotated[Path, typer.Argument(help='JSON Lines: {"id": "a", "repo": "path", "prompt": "..."}')],
+    jobs: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Sessions at a time.")] = 4,
+    restart: Annotated[bool, typer.Option("--restart", help="Forget what earlier runs of it did.")] = False,
+    *,
+    flags: f.RunFlags,
+) -> None:
+    """Run many sessions, within one budget. Run again, it goes on where it stopped."""
+    from agent_box.runner.cli.batch import run_batch
+
+    raise typer.Exit(run_batch(file, jobs, restart, flags))
+
+
+@command()
+def demo(image: f.Image = None, output: f.Output = f.Format.TEXT) -> None:
+    """Watch a scripted model fix a small repo. Needs no key."""
+    from agent_box.runner.cli.demo import run_demo
+
+    raise typer.Exit(run_demo(image, output))
+
+
+@command()
+def doctor(
+    image: f.Image = None, engine: f.Engine = None, model: f.ModelName = None, base_url: f.BaseUrl = None
+) -> None:
+    """Check git, the engine, the sandbox and the model's settings."""
+    from agent_box.runner.cli.doctor import run_doctor
+
+    raise typer.Exit(run_doctor(image, model, base_url, engine.value if engine else None))
+
+
+@command()
+def sessions(
+    repo: Annotated[Path | None, typer.Option(metavar="DIR", help="Only those started in or below DIR.")] = None,
+    output: Annotated[f.Format, typer.Option(help="text: a table. json: an array.")] = f.Format.TEXT,
+) -> None:
+    """List the sessions, the most recently used first."""
+    from agent_box.runner.cli.sessions import list_sessions
+
+    list_sessions(repo, output)
+
+
+@command()
+def show(
+    session: f.Id,
+    full: Annotated[bool, typer.Option("--full", help="Whole calls and results, reasoning, every decision.")] = False,
+) -> None:
+    """Print a session's transcript, with the step numbers that undo and replay take."""
+    from agent_box.runner.cli.sessions import show_session
+
+    show_session(session, full=full)
+
+
+@command()
+def rm(
+    sessions: Annotated[list[str], typer.Argument(metavar="ID...", help="Ids, unique prefixes, or `last`.")],
+) -> None:
+    """Remove sessions, with their containers and volumes."""
+    from agent_box.runner.cli import removal
+
+    removal.remove(sessions)
+
+
+@command()
+def prune(
+    older_than: Annotated[str, typer.Option(metavar="AGE", help="Time since last use, such as 12h or 2w.")] = "30d",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go, with sizes.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Also drop changes that were never applied.")] = False,
+) -> None:
+    """Remove old sessions, and volumes that are unused for 7 days or belong to no session."""
+    from agent_box.runner.cli import removal
+
+    removal.prune(older_than, dry_run=dry_run, yes=yes)
+
+
+@command()
+def diff(
+    session: f.Id,
+    pending: Annotated[bool, typer.Option("--pending", help="Only what has not been applied.")] = False,
+) -> None:
+    """Print the agent's changes as a patch that `git apply` takes."""
+    from agent_box.runner.cli.changes import run_diff
+
+    run_diff(session, pending=pending)
+
+
+@command()
+def apply(session: f.Id, repo: f.AnyRepo = None) -> None:
+    """Merge a session's kept changes into the working tree."""
+    from agent_box.runner.cli.changes import run_apply
+
+    run_apply(session, repo)
+
+
+@command()
+def undo(
+    session: f.Id,
+    to: Annotated[int | None, typer.Option(min=0, metavar="STEP", help="Default: to before the last turn.")] = None,
+    repo: f.AnyRepo = None,
+) -> None:
+    """Take the conversation, the workspace and the working tree back to the end of a step."""
+    from agent_box.runner.cli.changes import run_undo
+
+    run_undo(session, to, repo)
+
+
+@command()
+def export(
+    session: f.Id,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The bundle to write.")],
+) -> None:
+    """Write a session to one file that replays on another machine."""
+    from agent_box.runner.cli.export import run_export
+
+    run_export(session, output)
+
+
+@command()
+def report(
+    session: f.Id,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")],
+) -> None:
+    """Write a session as one HTML page that works offline."""
+    from agent_box.runner.cli.report import run_report
+
+    run_report(session, output)
+
+
+@command()
+def init(repo: f.Repo = Path(), image: f.Image = None) -> None:
+    """Write .agent-box/policy.yaml, with set-up for the project, and trust it."""
+    from agent_box.runner.cli.policy import run_init
+
+    run_init(repo, image)
+
+
+@command()
+def trust(
+    bundle: Annotated[Path | None, typer.Argument(help="A file from `export`, to trust in place of the repo.")] = None,
+    repo: f.Repo = Path(),
+) -> None:
+    """Trust the repo's policy and devcontainer as they now stand, or a bundle's."""
+    from agent_box.runner.cli.policy import run_trust, run_trust_bundle
+
+    if bundle is None:
+        run_trust(repo)
+    else:
+        run_trust_bundle(bundle, repo)
+
+
+@command(group=policy_app)
+def check(
+    repo: f.Repo = Path(),
+    files: f.PolicyFiles = None,
+    ref: f.PolicyRef = None,
+    mode: f.DecidingMode = None,
+    allow: f.Allow = None,
+    deny: f.Deny = None,
+) -> None:
+    """Validate the policy and run its examples."""
+    from agent_box.runner.cli.policy import inspect, run_check
+
+    raise typer.Exit(run_check(inspect(repo, files, ref, mode, allow, deny)))
+
+
+@command(group=policy_app)
+def explain(
+    call: Annotated[str, typer.Argument(help="Such as 'bash(git push)', 'edit(a.py)', 'net(example.com)' or glob.")],
+    repo: f.Repo = Path(),
+    files: f.PolicyFiles = None,
+    ref: f.PolicyRef = None,
+    mode: f.DecidingMode = None,
+    allow: f.Allow = None,
+    deny: f.Deny = None,
+) -> None:
+    """Print the decision for a call, and the rule behind it."""
+    from agent_box.runner.cli.policy import inspect, run_explain
+
+    run_explain(call, inspect(repo, files, ref, mode, allow, deny))

@@ -1,0 +1,35 @@
+"""The state of one call, from its decision to its result."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Call:
+    """One tool call of the model's, or one command of the caller's."""
+
+    id: str | None  # None stands for the time between calls
+    notes: list[str] = field(default_factory=list)  # for the model, with the result
+    approved_paths: set[str] = field(default_factory=set)  # whose change was allowed before it ran
+
+
+class CallTracker:
+    """Knows which call is running, for what can't be traced to one in any other way, such as a connection."""
+
+    def __init__(self) -> None:
+        self._current = Call(None)
+
+    @property
+    def current(self) -> Call:
+        """The running call. Between calls it is a stand-in, whose notes go to the next one."""
+        return self._current
+
+    @contextlib.contextmanager
+    def running(self, call_id: str | None) -> Iterator[Call]:
+        """Makes a call the current one while the block runs. Notes that it leaves go to the next."""
+        call = self._current = Call(call_id, self._current.notes)
+        try:
+            yield call
+        finally:
+            self._current = Call(None, call.notes)

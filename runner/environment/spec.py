@@ -1,0 +1,28 @@
+"""From a policy to the description of the container that it asks for."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from agent_box.policies.settings import SandboxSettings
+from agent_box.runner.environment.setup.run import SetUp
+from agent_box.sandbox.container import Options
+from agent_box.sandbox.egress.environment import variables as proxy_variables
+from agent_box.sandbox.engine import Caps, ImageSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvironmentSpec:
+    """All that a session's container is made from. Settings with equal specs can share a container."""
+
+    image: ImageSpec
+    options: Options
+    guarded: tuple[str, ...]  # patterns for the paths whose changes must be seen even where git ignores them
+    secrets: Mapping[str, str]  # given to each command, so never in the engine's records
+    set_up: SetUp | None
+
+
+def container_options(sandbox: SandboxSettings, *, read_only: bool = False) -> Options:
+    """Returns the caps and variables that a policy gives a container."""
+    caps = Caps(memory_bytes=sandbox.memory, cpus=sandbox.cpus, pids=sandbox.pids, runtime=sandbox.runtime)
+    return Options(caps=caps, read_only=read_only, env=proxy_variables(os.environ) | sandbox.env)

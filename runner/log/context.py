@@ -1,0 +1,14 @@
+"""What the runner tells the model in the user's role."""
+
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.session_log import SessionLog
+
+
+def tell(log: SessionLog, text: str) -> None:
+    """Adds a message from the runner to the conversation."""
+    log.emit(ev.MessageAdded(in_context(text), "context"))
+
+
+def in_context(text: str) -> str:
+    """Wraps text in the tag that marks it as the runner's. A file's or branch's name in it can't close the tag."""
+    return "<context>\n" + text.replace("</context", "<\\/context") + "\n</context>"

@@ -1,0 +1,45 @@
+"""Where a session stands, derived from the log."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from agent_box.runner.log import events as ev
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far a session has come: its counters, its latest settings, and the state of its turn and of git."""
+
+    step: int = 0  # the highest so far. Numbers are never used twice, since managed files are named by them
+    jobs: int = 0
+    commands: int = 0  # checks, and tasks' commands
+    run: ev.RunStarted | None = None
+    turn_completed: bool = True
+    in_task: bool = False  # whether a task file was started and did not complete
+    command: ev.CommandStarted | None = None  # the check or task's command that is running
+    head: ev.HeadMoved | None = None  # of the sandbox's git
+    branches: Mapping[str, str] = field(default_factory=dict)  # the commit at which the session left each
+
+    def after(self, event: ev.Event) -> "Position":
+        """Returns the position one event later."""
+        match event:
+            case ev.RunStarted():
+                return replace(self, run=event)
+            case ev.TurnStarted():
+                return replace(self, in_task=event.task, command=None)
+            case ev.TurnFinished():
+                completed = event.status == "completed"
+                return replace(self, turn_completed=completed, in_task=self.in_task and not completed, command=None)
+            case ev.StepStarted():
+                return replace(self, step=event.step, turn_completed=False)
+            case ev.CommandStarted():
+                return replace(self, commands=self.commands + 1, command=event)
+            case ev.CommandFinished():
+                return replace(self, command=None)
+            case ev.JobStarted():
+                return replace(self, jobs=event.job)
+            case ev.HeadMoved():
+                return replace(self, head=event)
+            case ev.Branched():
+                return replace(self, branches={**self.branches, event.branch: event.commit})
+        return self

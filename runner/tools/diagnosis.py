@@ -1,0 +1,50 @@
+"""Says why a command failed or was stopped."""
+
+import re
+
+from agent_box.sandbox.answers import Finished, Output
+from agent_box.sandbox.container import Capture
+
+_NOT_FOUND = re.compile(
+    rb"(?:^|: )([\w.+-]{1,60}): (?:command )?not found$|^/usr/bin/env: \W*([\w.+-]{1,60})\W*: No such", re.M
+)
+
+
+def missing_program(done: Finished) -> str | None:
+    """Returns the name of the program that a failed command did not find."""
+    return not_found_in(done.output) if done.exit_code else None
+
+
+def not_found_in(output: Output) -> str | None:
+    """Returns the name of a program that the end of an output says is missing."""
+    found = _NOT_FOUND.search((output.tail or output.head)[-2000:])
+    return (found[1] or found[2]).decode() if found else None
+
+
+def advise(missing: str | None) -> tuple[list[str], str | None]:
+    """Returns what the model is told of a missing program, and what the user is."""
+    if not missing:
+        return [], None
+    note = (
+        f"{missing} is not installed. If you can't install it without root, "
+        "tell the user to add its package to sandbox.packages in .agent-box/policy.yaml"
+    )
+    return [note], f"The sandbox has no {missing}; sandbox.packages, setup or image in the policy can supply it."
+
+
+def what_stopped(done: Finished, capture: Capture, timeout: float) -> list[str]:
+    """Names each limit that a command ran into, in plain words."""
+    notes = []
+    if done.timed_out:
+        notes.append(f"timed out after {timeout:g} s: the command and all that it started were killed")
+    if done.output.stopped == "cap":
+        notes.append(f"stopped: the output passed the cap of {capture.cap:,} bytes, and only that much was kept")
+    elif done.output.stopped:
+        notes.append(f"stopped: the output could not be saved ({done.output.stopped})")
+    if done.out_of_memory:
+        notes.append("a process was killed because the sandbox ran out of memory (the cap is sandbox.memory)")
+    if done.out_of_processes:
+        notes.append("a process or thread could not start because the sandbox was at its cap (sandbox.pids)")
+    if done.killed_strays:
+        notes.append("the processes that earlier commands left running were killed, to get under the cap on processes")
+    return notes
