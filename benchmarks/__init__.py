@@ -1,1 +1,1 @@
-"""Measures agent-box beside mini-swe-agent and the bare floor. docs/performance.md has the method."""
+"""Measures agent-box beside mini-swe-agent and the bare floor. docs/internals/performance.md has the method."""

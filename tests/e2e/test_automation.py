@@ -12,7 +12,7 @@ from tests.support.model_server import bash, error, say
 from tests.support.project import COMMAND
 
 ROOT = Path(__file__).parents[2]
-SCHEMA = ROOT / "docs" / "events.schema.json"
+SCHEMA = ROOT / "docs" / "internals" / "events.schema.json"
 
 
 def task(project, steps, flags=()):
@@ -22,7 +22,7 @@ def task(project, steps, flags=()):
 
 
 def test_the_published_schema_is_current():
-    assert SCHEMA.read_text() == json_schema(), "run: python -m agent_box.runner.log.schema > docs/events.schema.json"
+    assert SCHEMA.read_text() == json_schema(), f"run: python -m agent_box.runner.log.schema > {SCHEMA}"
 
 
 def test_json_lines_match_the_log_and_the_schema_and_end_with_a_result_after_sigterm(project):

@@ -75,7 +75,7 @@ def test_a_key_is_found_wherever_its_file_is_divided():
 
 
 def test_the_specification_has_every_event_and_field():
-    text = (Path(__file__).parents[4] / "docs" / "formats.md").read_text()
+    text = (Path(__file__).parents[4] / "docs/internals/formats.md").read_text()
     rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", text, re.MULTILINE))
     for kind in get_args(ev.Event):
         missing = [
@@ -83,4 +83,4 @@ def test_the_specification_has_every_event_and_field():
             for each in fields(kind)
             if each.name not in COMMON and f"`{each.name}`" not in rows.get(kind.type, "")
         ]
-        assert not missing, f"docs/formats.md lacks {missing} of {kind.type}"
+        assert not missing, f"formats.md lacks {missing} of {kind.type}"
