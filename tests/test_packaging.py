@@ -1,16 +1,22 @@
 """The project installs whole, from a wheel and from git, and runs away from the checkout."""
 
+import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
 ROOMS = ("runner", "sandbox", "policies")
+# The source that only an extra makes usable, and so may import that extra's packages.
+OPTIONAL = {"runner/tools/mcp": "mcp", "runner/integrations/inspect_provider.py": "inspect"}
 
 
 def run(*command, **options):
@@ -66,3 +72,37 @@ def test_an_install_is_whole_and_runs(source, tmp_path, origin):
     output = run(sys.executable, "-S", "-c", script, **outside)
     assert output == f"{site}/agent_box/sandbox/docker/images.py\n{(source / 'Dockerfile.sandbox').read_text()}\n"
     assert "Usage" in run(sys.executable, "-S", site / "bin/agent-box", "--help", **outside)
+
+
+def distribution(requirement):
+    """The name in a requirement, in the spelling that package indexes compare."""
+    return re.sub(r"[-_.]+", "-", re.match(r"[\w.-]+", requirement)[0]).lower()
+
+
+def third_party_imports(path):
+    """The top-level modules that a file imports from other projects, inside functions too."""
+    names = set()
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.level == 0:
+            names.add(node.module)
+    return {name.partition(".")[0] for name in names} - {*sys.stdlib_module_names, "agent_box", "scripts"}
+
+
+def test_every_imported_package_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    providers = packages_distributions()
+    paths = [path for room in ROOMS for path in (ROOT / room).rglob("*.py")]
+    paths += [*ROOT.glob("src/agent_box/*.py"), *ROOT.glob("action/*.py"), *ROOT.glob("scripts/*.py")]
+    undeclared = []
+    for path in paths:
+        requirements = list(project["dependencies"])
+        for place, extra in OPTIONAL.items():
+            if path.is_relative_to(ROOT / place):
+                requirements += project["optional-dependencies"][extra]
+        declared = set(map(distribution, requirements))
+        for module in sorted(third_party_imports(path)):
+            if declared.isdisjoint(map(distribution, providers.get(module, []))):
+                undeclared.append(f"{path.relative_to(ROOT)}: {module}")
+    assert undeclared == []
