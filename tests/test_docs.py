@@ -14,7 +14,7 @@ from agent_box.runner.config.schemas import UserFile
 from agent_box.runner.workflows.tasks.file import read_task
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "AGENTS.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = sorted(path for path in ROOT.glob("examples/**/*") if path.suffix in (".yaml", ".yml", ".py", ".md"))
 ORGANISATIONS_KEYS = {"max_mode", "models", "audit_log"}
 USERS_KEYS = set(UserFile.model_fields) - {
@@ -121,4 +121,5 @@ def test_links_lead_somewhere_and_flags_exist(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [name(page) for page in PAGES[1:] if f"({name(page)})" not in PAGES[0].read_text()] == []
+    pages = [page for page in PAGES if name(page) not in ("README.md", "AGENTS.md")]
+    assert [name(page) for page in pages if f"({name(page)})" not in PAGES[0].read_text()] == []
