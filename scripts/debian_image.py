@@ -102,8 +102,10 @@ def _bootstrap(tool: str, packages: Sequence[str], archive: str) -> None:
             run(tool, *options, SUITE, f"{archive}.d")
             run("tar", "-C", f"{archive}.d", "--exclude=./var/cache/apt/archives/*.deb", "-cf", archive, ".")
     except SetupError as error:
-        needs = "Debian's keys (the package debian-archive-keyring) and a way to Debian's archive (set http_proxy)"
-        advice = f"{tool} needs {needs}."
+        advice = (
+            f"{tool} needs the package debian-archive-keyring, a way to Debian's archive (http_proxy can name one), "
+            "and a TMPDIR with 2 GB free that is mounted without noexec and nodev."
+        )
         if not _is_root():
             advice += (
                 " Without root it also needs user namespaces, the package uidmap, "
