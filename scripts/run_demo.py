@@ -37,7 +37,7 @@ NO_SANDBOX, INTERRUPTED = 7, 130  # the product's exit codes
 
 def wants_default_image(arguments: Sequence[str]) -> bool:
     """Says whether the demo would run on Docker with the default image. Mistakes are left for the demo to report."""
-    if "--help" in arguments or os.environ.get("AGENT_BOX_IMAGE"):
+    if {"-h", "--help"} & set(arguments) or os.environ.get("AGENT_BOX_IMAGE"):
         return False
     command = typer.main.get_group(cli.app).commands["demo"]
     try:

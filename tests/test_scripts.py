@@ -97,7 +97,9 @@ def test_the_default_base_beats_an_image_made_earlier(machine):
     assert machine.did == ["demo"]
 
 
-@pytest.mark.parametrize("flags", ["--help", "--image mine", "--image=mine", "--image", "--output nonsense", "--what"])
+@pytest.mark.parametrize(
+    "flags", ["--help", "-h", "--image mine", "--image=mine", "--image", "--output nonsense", "--what"]
+)
 def test_help_a_named_image_and_a_bad_flag_go_straight_to_the_demo(machine, flags):
     run_demo.main(flags.split())
     assert machine.did == ["demo"]
