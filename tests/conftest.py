@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import images
 
-pytest_plugins = ["tests.support.project", "tests.support.web"]
+pytest_plugins = ["tests.support.project", "tests.support.core", "tests.support.web"]
 
 
 @pytest.fixture(scope="session")
@@ -18,8 +18,8 @@ def docker_engine():
 
 @pytest.fixture(scope="session")
 def image(docker_engine):
-    """The name of an image that has all that the sandbox needs."""
-    return images.full()
+    """The name of an image that has all that the sandbox needs: AGENT_BOX_IMAGE, if that is set."""
+    return os.environ.get("AGENT_BOX_IMAGE") or images.full()
 
 
 @pytest.fixture(scope="session")

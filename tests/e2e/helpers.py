@@ -29,16 +29,6 @@ def files(folder):
     return found
 
 
-def after(action, answer):
-    """A script's entry that does something while the runner waits for the model."""
-
-    def act(_):
-        action()
-        return answer
-
-    return act
-
-
 def kill_container(project):
     (container,) = project.containers()
     images.docker("kill", container)

@@ -15,12 +15,6 @@ ROOT = Path(__file__).parents[2]
 SCHEMA = ROOT / "docs" / "internals" / "events.schema.json"
 
 
-def task(project, steps, flags=()):
-    path = project.folder / "task.yaml"
-    path.write_text(json.dumps({"steps": steps}))
-    return project.run(command=("task", path), prompt=None, flags=flags)
-
-
 def test_the_published_schema_is_current():
     assert SCHEMA.read_text() == json_schema(), f"run: python -m agent_box.runner.log.schema > {SCHEMA}"
 
@@ -39,16 +33,6 @@ def test_json_lines_match_the_log_and_the_schema_and_end_with_a_result_after_sig
     assert not validator.is_valid(result | {"status": "unheard-of"})
     shown = project.resume(run.session, say("::error::x\n ::stop::y ##[group]z"), output="text").expect(0)
     assert shown.stdout == ": :error::x\n : :stop::y ## [group]z\n" and project.has("b")
-
-
-def test_the_check_decides_and_leaves_no_changes(project):
-    check = ["--check", "touch report; test -e fixed || { echo '``` still broken'; exit 4; }"]
-    failed = project.run(bash("touch tried"), flags=[*check, "--attempts", 2]).expect(1, "failed")
-    assert (failed.result["check"], failed.result["steps"]) == (4, 3) and not project.has("tried")
-    assert "````\n``` still broken\n````" in failed.server.requests[-1].text
-    fixed = project.resume(failed.session, say("Fixed."), bash("touch fixed")).expect(0)
-    assert fixed.result["check"] == 0 and project.git("status", "--porcelain") == "?? fixed\n?? tried\n"
-    project.replay(fixed.session, "--strict").expect(0)
 
 
 def test_an_interrupted_check_leaves_no_changes(project):
@@ -85,29 +69,6 @@ def test_values_flow_between_steps_as_data(project):
     assert project.replay(run.session).expect(0).result["changed_files"] == ["out"]
     project.cli("undo", run.session).expect(0)
     assert not project.has("out")
-
-
-def test_a_failing_step_stops_the_task_and_delivers_nothing(project):
-    run = task(project, [{"run": "touch a"}, {"id": "b", "run": "exit 3"}, {"run": "touch c"}]).expect(1, "failed")
-    assert "task.yaml:1: step b: The command exited with 3" in run.result["error"]
-    assert run.result["changed_files"] == ["a"] and not project.has("a")
-    assert "inside a task" in project.resume(run.session, prompt=None).expect(2).stderr
-    run = task(project, [{"id": "a", "run": "echo text"}, {"agent": "{{ a.json.x }}"}]).expect(1, "failed")
-    assert "not JSON" in run.result["error"] and not run.server.requests
-
-
-def test_a_replay_runs_a_tasks_commands_and_path_rules_bind_them(project):
-    run = task(project, [{"run": "date +%N > stamp; touch locked"}], flags=["--deny", "edit(locked)"]).expect(0)
-    assert project.has("stamp") and not project.has("locked")
-    assert "stamp" in project.replay(run.session).expect(1, "diverged").result["divergence"]["what"]
-
-
-def test_a_task_comes_from_the_ref_and_needs_no_model_without_an_agent_step(project):
-    project.commit({"ci/task.yaml": "steps: [run: touch base]"})
-    project.write({"ci/task.yaml": "steps: [run: touch pull-request]"})
-    del project.env["LLM_API_KEY"]
-    project.cli("task", "ci/task.yaml", "--policy-ref", "main").expect(0)
-    assert project.has("base") and not project.has("pull-request")
 
 
 def test_the_example_task(project):

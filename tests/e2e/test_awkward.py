@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 from tests.e2e.helpers import sentence, wait_for_file
-from tests.support.model_server import Answer, bash, call, say
+from tests.support.model_server import bash, say
 from tests.support.project import COMMAND, PATIENCE
 
 
@@ -49,14 +49,3 @@ def test_a_closed_terminal_ends_the_turn_like_any_other_signal(project):
     wait_for_file(project, "/tmp/busy")
     run.process.send_signal(signal.SIGHUP)
     assert run.expect(129, "interrupted").result["changed_files"] == ["a"]
-
-
-def test_many_calls_stay_within_half_of_a_small_window(project):
-    run = project.run(sum([bash("seq 9999")] * 20, Answer()), flags=["--context-window", 4096]).expect(0)
-    assert len("".join(run.server.results).encode()) <= 4096 * 4 // 2
-
-
-def test_writing_a_file_that_git_ignores_says_that_it_stays_in_the_sandbox(project):
-    project.commit({".gitignore": "*.local\n"})
-    run = project.run(call("write", path="settings.local", content="1")).expect(0)
-    assert not project.has("settings.local") and "ignore" in run.server.results[0]

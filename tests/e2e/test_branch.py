@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from tests.e2e.helpers import after, files, logged, sentence
-from tests.support.model_server import bash, say
+from tests.e2e.helpers import files, logged, sentence
+from tests.support.model_server import after, bash, say
 
 BRANCH = ["--changes", "branch", "--branch", "work"]
 

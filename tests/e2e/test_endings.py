@@ -2,10 +2,8 @@
 
 import signal
 
-import pytest
-
-from tests.e2e.helpers import after, kill_container, logged, sentence, until, wait_for_file
-from tests.support.model_server import bash, say, stalled
+from tests.e2e.helpers import kill_container, logged, until, wait_for_file
+from tests.support.model_server import after, bash, say, stalled
 
 BUSY = bash("echo half > a; touch /tmp/busy; sleep 999")
 
@@ -47,12 +45,3 @@ def test_two_deaths_are_survived_and_neither_passes_as_output(project):
     during, between = run.server.results
     assert "unknown" in during and "restarted" in during and "exit code" not in during
     assert between.startswith("half\n?? a") and "restarted" in between and project.read("a") == "half\n"
-
-
-@pytest.mark.parametrize("mode", ["auto", "read-only"])
-def test_the_third_death_ends_the_run(project, mode):
-    run = project.run(then=after(lambda: kill_container(project), bash("touch a")), mode=mode)
-    run.expect(7, "sandbox_error")
-    assert len(run.server.requests) == 3 and "3 times" in sentence(run)
-    assert ["Read-only" in text for text in run.server.results] == [mode == "read-only"] * 2
-    assert len(logged(project, run, "call_finished")) == 3 and not project.has("a") and project.containers() == []

@@ -1,11 +1,9 @@
-"""Skills, and instructions in sub-folders."""
+"""Skills, and instructions from a file."""
 
-import itertools
 import shutil
 from pathlib import Path
 
-from tests.e2e.test_long_runs import OVERFLOW
-from tests.support.model_server import bash, call, say
+from tests.support.model_server import call
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "skills"
 
@@ -22,23 +20,10 @@ def test_skills_are_listed_and_read_on_demand(project):
     )
     (project.repo / ".agents/skills/linked").symlink_to("../../other/folded")
     read = call("read", path=".agents/skills/changelog/SKILL.md")
-    run = project.run(read, flags=["--deny", "read(hidden/)"]).expect(0)
+    (project.folder / "extra.md").write_text("extra-rule")
+    run = project.run(read, flags=["--deny", "read(hidden/)", "--instructions", project.folder / "extra.md"]).expect(0)
     prompt = run.server.requests[0].text
+    assert "extra-rule" in prompt
     assert "changelog (.agents/skills/changelog/SKILL.md): How to record" in prompt and "CHANGES.md" not in prompt
     assert "colon/SKILL.md): Use when: odd\n" in prompt and "linked/SKILL.md): two lines ```\n````" in prompt
     assert "secret" not in prompt and "bare/SKILL.md" in run.stderr and "CHANGES.md" in run.server.results[0]
-
-
-def test_a_folders_instructions_come_once_when_the_agent_first_works_there(project):
-    shutil.copytree(EXAMPLE, project.repo, dirs_exist_ok=True)
-    project.write({"web/deep/CLAUDE.md": "web-rule", "db/AGENTS.md": "db-rule"})
-    read = call("read", path="api/greet.py")
-    script = bash("ls"), read, bash("cd ./web/deep && ls ../../api"), bash("touch d$(echo b)/x")
-    run = project.run(*script, OVERFLOW, say("A summary."), read).expect(0)
-    requests = run.server.requests
-    counts = [[seen.text.count(rule) for rule in ("never rename", "web-rule", "db-rule")] for seen in requests[:5]]
-    assert counts == [[0, 0, 0], [0, 0, 0], [1, 0, 0], [1, 1, 0], [1, 1, 1]]
-    for earlier, later in itertools.pairwise(requests[:5]):
-        assert later.messages[: len(earlier.messages)] == earlier.messages
-    assert "never rename" in requests[-1].messages[-1]["content"]
-    project.replay(run.session, "--strict").expect(0)

@@ -2,9 +2,7 @@
 
 import json
 import random
-import re
 import shutil
-import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -12,11 +10,6 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from agent_box.policies.policy import Policy
-from agent_box.policies.settings import McpServer
-from agent_box.runner.tools.mcp.options import options_for
-from agent_box.runner.tools.mcp.specs import valid_name, valid_schema
-from agent_box.runner.util.errors import UsageError
 from tests.support import images
 from tests.support.model_server import bash, call, say
 
@@ -210,28 +203,3 @@ def test_servers_from_their_makers(image_with_servers, project):
     _, diff, converted, wrong = run.server.results
     assert "+more" in diff and "T21:00:00+09:00" in converted, notices(project, run)
     assert "error" in wrong and "Nowhere/Land" in wrong
-
-
-def test_the_sdk_is_needed_only_for_a_server(monkeypatch):
-    core = "agent_box.runner.api.session, agent_box.runner.enforcement.gate"
-    loaded = f"import sys, {core}; print([m for m in sys.modules if 'mcp' in m])"
-    assert subprocess.check_output([sys.executable, "-c", loaded], text=True) == "[]\n"
-    monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(UsageError, match=r"agent-box\[mcp\]"):
-        options_for(Policy(mcp={"t": McpServer(("t",))}))
-
-
-def test_any_name_is_made_valid_and_distinct():
-    chance, taken = random.Random(9), set()
-    for _ in range(2000):
-        name = chance.choice(["t", "1t"]) + "__" + "".join(chance.choices("a._/ é\n", k=chance.choice([0, 2, 80])))
-        made = valid_name(name, taken)
-        assert re.fullmatch(r"[A-Za-z][\w-]{0,63}", made, re.ASCII) and made not in taken
-        taken.add(made)
-
-
-def test_a_schema_is_a_plain_object_within_bounds():
-    either = {"anyOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}, True]}
-    assert valid_schema(either) == {"type": "object", "properties": {"a": {}, "b": {}}}
-    assert valid_schema(json.loads('{"a":' * 30 + "1" + "}" * 30)) is None
-    assert valid_schema({"maximum": float("inf")}) is None

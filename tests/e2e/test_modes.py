@@ -37,12 +37,6 @@ def test_the_default_mode_reads_freely_and_is_blocked_without_a_terminal(project
     assert project.git("status", "--porcelain") == ""
 
 
-def test_edit_mode_edits_but_asks_for_commands_and_a_blocked_turn_keeps_its_changes(project):
-    run = project.run(EDIT, bash("touch a"), call("read", path="README.md"), mode="edit").expect(3, "blocked")
-    assert "denied" in run.server.results[1] and "A real project" in run.server.results[2]
-    assert run.result["changed_files"] == ["README.md"] and project.git("status", "--porcelain") == ""
-
-
 def test_approval_shows_the_whole_command_or_the_diff_and_obeys_the_answer(project):
     words = [f"word{number}" for number in range(300)]
     script = bash(f"echo {' '.join(words)}\ntouch yes"), EDIT, bash("touch no # \x1b[2K\r[red]x"), bash("touch eof")

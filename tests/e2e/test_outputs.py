@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.helpers import after
-from tests.support.model_server import Answer, bash, call, say
+from tests.support.model_server import Answer, after, bash, call, say
 
 
 def saved(seen):

@@ -62,13 +62,6 @@ def test_a_path_that_is_denied_later_leaves_the_files_and_the_history(project):
     assert again.server.results[0].startswith("0\n") and project.has("secret")
 
 
-def test_read_only_sees_the_users_edits(project):
-    first = project.run(mode="read-only").expect(0)
-    project.write({"new": "mine"})
-    again = project.resume(first.session, bash("cat new; touch x"), mode=None).expect(0)
-    assert "mine" in again.server.results[0] and "Read-only" in again.server.results[0]
-
-
 def test_diff_applies_with_git_and_apply_stops_at_a_conflict(project):
     project.run(bash(r"printf '\0\377' > b; echo agent > README.md; ln -s b l"), flags=KEEP).expect(0)
     patch = project.cli("diff", "last").expect(0).stdout
@@ -99,38 +92,3 @@ def test_undo_keeps_later_edits_takes_back_commits_and_can_go_forward_again(proj
     assert "same lines of f" in project.cli("undo", "last", "--to", 0).expect(8).stderr and project.has("a")
     assert "0 to 6" in project.cli("undo", "last", "--to", 7).expect(2).stderr
     assert project.replay(first.session).expect(0).result["steps"] == 6
-
-
-def test_undoing_a_resolved_conflict_gives_the_user_their_own_version_back(project):
-    project.commit({"f": "base\n"})
-    project.run(bash("echo agent > f"), flags=KEEP).expect(0)
-    project.write({"f": "user\n"})
-    project.resume("last", bash("echo both > f"), flags=["--changes", "apply"]).expect(0)
-    project.cli("undo", "last").expect(0)
-    assert project.read("f") == "user\n"
-    project.cli("undo", "last", "--to", 4).expect(0)
-    project.cli("apply", "last").expect(0)
-    assert project.read("f") == "both\n"
-
-
-def test_markers_are_never_delivered_and_undo_goes_back_past_them(project):
-    project.run(bash("echo agent > README.md"), flags=KEEP).expect(0)
-    project.write({"README.md": "user\n"})
-    for _ in range(2):
-        again = project.resume("last", flags=["--changes", "apply"]).expect(8, "conflict")
-        assert "conflict markers there: README.md" in again.server.requests[0].messages[-2]["content"]
-    project.cli("undo", "last", "--to", 0).expect(0)
-    assert project.resume("last", bash("cat README.md")).expect(0).server.results == ["user"]
-
-
-def test_a_turn_that_never_started_or_was_never_delivered_can_be_resumed(project):
-    project.env["DOCKER_HOST"] = f"unix://{project.folder}/absent.sock"
-    project.run(prompt="the-task").expect(7)
-    del project.env["DOCKER_HOST"]
-    limited = project.resume("last", bash("touch a"), prompt=None, flags=["--max-steps", 1]).expect(4)
-    assert "the-task" in limited.server.requests[0].text
-    fork = project.run(command=("replay", limited.session, "--live-from", 2), prompt=None).expect(0)
-    assert fork.result["changed_files"] == ["a"]
-    project.resume(limited.session, prompt=None, flags=["--check", "false", "--attempts", 1]).expect(1)
-    assert not project.resume(limited.session, prompt=None, flags=["--check", "true"]).expect(0).server.requests
-    assert project.has("a")

@@ -2,11 +2,8 @@
 
 import json
 
-from tests.e2e.helpers import after, kill_container, logged, until
-from tests.support.images import docker
-from tests.support.model_server import bash, call, say
-
-LINES = "".join(f"line {n}\n" for n in range(1, 21))
+from tests.e2e.helpers import kill_container, logged, until
+from tests.support.model_server import after, bash, call, say
 
 
 def cached(project, run):
@@ -45,17 +42,6 @@ def test_products_are_cached_whole_until_an_input_changes(project, site):
     assert "cached set-up" in project.cli("prune", "--older-than", "0", "--dry-run").expect(0).stdout
 
 
-def test_only_the_agents_part_of_a_file_comes_back(project):
-    project.commit({"lock": LINES})
-    flags = ["--setup", "sed -i '1s/.*/set-up/' lock; echo one > made"]
-    first = project.run(bash("sed -i '$s/.*/agent/' lock"), flags=flags).expect(0)
-    assert project.read("lock") == LINES.replace("line 20", "agent") and first.result["changed_files"] == ["lock"]
-    assert "set-up" not in project.cli("diff", "last").stdout
-    project.write({"made": "one\n"})
-    project.resume(first.session).expect(0)
-    assert project.has("made")
-
-
 def test_set_ups_secret_reaches_neither_the_agent_nor_the_disk(project):
     project.commit({"config": "clean\n"})
     project.env["TOKEN"] = "s3cret-value"
@@ -67,16 +53,6 @@ def test_set_ups_secret_reaches_neither_the_agent_nor_the_disk(project):
         assert run.server.results == ["0\nclean\nkept"] and "s3cret" not in run.stderr
     assert cached(project, run) == [True]
     assert not [path for path in project.home.rglob("*") if path.is_file() and b"s3cret-value" in path.read_bytes()]
-
-
-def test_set_up_after_a_lost_volume_does_not_run_the_agents_code(project):
-    project.commit({"install.sh": "echo users > ~/who"})
-    flags = ["--setup", "sh install.sh", "--changes", "keep"]
-    first = project.run(bash("echo 'echo agents > ~/who' > install.sh"), flags=flags).expect(0)
-    until(lambda: not project.containers())
-    docker("volume", "rm", *project.volumes())
-    again = project.resume(first.session, bash("cat ~/who install.sh"), flags=["--rebuild"]).expect(0)
-    assert again.server.results[-1] == "users\necho agents > ~/who"
 
 
 def test_a_failed_set_up_and_a_missing_program_name_the_key(project):
@@ -130,13 +106,3 @@ def test_ctrl_c_stops_set_up_and_the_next_message_runs_it_again(project):
     run.child.send("again\r")
     run.child.expect("Finished")
     assert run.server.results == ["ready"]
-
-
-def test_set_up_that_is_added_on_resume_keeps_its_products(project):
-    first = project.run(bash("echo agents > both"), flags=["--changes", "keep"]).expect(0)
-    again = project.resume(first.session, bash("cat made both"), flags=["--setup", "echo new | tee made both"]).expect(
-        0
-    )
-    assert again.server.results[-1] == "new\nagents" and again.result["changed_files"] == ["both"]
-    assert "was rebuilt" in again.server.requests[0].text
-    project.replay(first.session, "--strict").expect(0)

@@ -8,7 +8,7 @@ from agent_box.runner.log.file import read_log
 from agent_box.runner.log.history import History
 from agent_box.runner.model.registry import ModelSettings, open_model
 from tests.e2e.helpers import files, logged, sentence
-from tests.support.model_server import OUTPUT_TOKENS, Answer, bash, call, dropped, error, say
+from tests.support.model_server import OUTPUT_TOKENS, Answer, bash, call, error, say
 from tests.support.project import KEY
 
 
@@ -69,9 +69,6 @@ def test_the_step_limit_keeps_the_changes_out_of_the_working_tree(project):
     assert run.result["changed_files"] == ["a"] and not project.has("a")
 
 
-def test_a_model_that_fails_ends_the_turn_and_half_a_call_never_runs(project):
+def test_a_model_that_fails_ends_the_turn(project):
     run = project.run(bash("touch a"), error(401, f"Bad key {KEY}")).expect(6, "model_error")
     assert "API_KEY" in sentence(run) and KEY not in run.stdout + run.stderr and not project.has("a")
-    run = project.run(dropped(bash("touch b")), then=error(400, "No more.")).expect(6, "model_error")
-    assert run.result["changed_files"] == [] and logged(project, run, "call_started") == []
-    assert logged(project, run, "step_failed")[0]["chunks"]

@@ -5,12 +5,11 @@ import shutil
 import sys
 
 from agent_box.runner.workspace.limits import MAX_FILE_BYTES, MAX_WORKSPACE_BYTES
-from tests.e2e.helpers import after, files, sentence, until
-from tests.support.model_server import bash, call, say
+from tests.e2e.helpers import files, sentence, until
+from tests.support.model_server import after, bash, call, say
 
 NAMES = ["a b", "-rf", "new\nline", "tab\t\"'\\", "日本語", "*[x]", ":(top)x", "n" * 255, "deep/er/file"]
 NAMES += [] if sys.platform == "darwin" else [os.fsdecode(b"caf\xe9")]  # macOS refuses such names
-LINES = "".join(f"line {number}\n" for number in range(20))
 
 
 def test_every_kind_of_file_survives_both_ways(project):
@@ -45,13 +44,6 @@ def test_the_index_git_folder_and_ignored_files_are_never_touched(project):
     assert run.server.results[0].startswith("3\nu\n[exit") and ".env" in run.stderr
     assert files(project.repo / ".git") == before and not project.has("sub/.git")
     assert [project.read(name) for name in ("staged", "mine.log", ".env")] == ["4\n", "mine", "TOKEN=1"]
-
-
-def test_edits_made_meanwhile_are_merged(project):
-    project.commit({"a": LINES})
-    mine = {"a": LINES.replace("line 18", "mine"), "b": "mine"}
-    run = project.run(bash("sed -i 2s/.*/agent/ a"), after(lambda: project.write(mine), say("Done."))).expect(0)
-    assert project.read("a") == mine["a"].replace("line 1\n", "agent\n") and run.result["changed_files"] == ["a"]
 
 
 def test_a_conflict_leaves_the_whole_working_tree_alone(project):

@@ -58,6 +58,19 @@ def error(status, message, headers=None, **fields):
     return raw(body, status=status, headers={"Content-Type": "application/json", **(headers or {})})
 
 
+OVERFLOW = error(400, "This model's maximum context length is exceeded.", code="context_length_exceeded")
+
+
+def after(action, answer):
+    """A script's entry that does something while the runner waits for the model."""
+
+    def act(_):
+        action()
+        return answer
+
+    return act
+
+
 def dropped(answer):
     """The connection closes before the reply's end."""
     return replace(answer, fault="drop")

@@ -122,8 +122,8 @@ class TerminalRun(Run):
         self.child.close(force=True)
 
 
-class Project:
-    """`repo` starts with one commit, of a README.md. `home` is the state folder. Tests may change `env`."""
+class Scratch:
+    """A git repo with one commit, of a README.md, and a state folder, `home`. Tests may change `env`."""
 
     def __init__(self, folder, image):
         self.folder = folder.resolve()
@@ -142,7 +142,6 @@ class Project:
             "COLUMNS": "200",
         }
         self._cleanup = ExitStack()
-        self._cleanup.callback(self._remove_from_docker)
         self.repo.mkdir()
         self.git("init", "--initial-branch", "main")
         self.commit({"README.md": "# A scratch project\n"})
@@ -168,11 +167,11 @@ class Project:
         self.git("add", "--all")
         self.git("commit", "--allow-empty", "--message", "Add files")
 
-    def policy(self, **keys):
-        """The flags for a policy file outside the repo."""
+    def policy_file(self, **keys):
+        """Writes a policy file outside the repo, and returns its path."""
         path = self.folder / "policy.yaml"
         path.write_text(json.dumps(keys))
-        return ["--policy", path]
+        return path
 
     def read(self, name):
         return (self.repo / name).read_bytes().decode()
@@ -187,6 +186,26 @@ class Project:
 
     def serve(self, *answers, then=None):
         return self._cleanup.enter_context(ModelServer(*answers, then=then))
+
+    def cli(self, *arguments, stdin=""):
+        return self._keep(PipedRun(None, [str(word) for word in arguments], self.repo, self.env, stdin)).wait()
+
+    def _keep(self, run):
+        return self._cleanup.enter_context(closing(run))
+
+
+class Project(Scratch):
+    """A scratch repo in which the `agent-box` command runs on Docker. What it leaves there is removed."""
+
+    def close(self):
+        try:
+            super().close()
+        finally:
+            self._remove_from_docker()
+
+    def policy(self, **keys):
+        """The flags for a policy file outside the repo."""
+        return ["--policy", self.policy_file(**keys)]
 
     def arguments(self, server, prompt="Do the task.", command=("run",), mode="auto", output="json", flags=()):
         """None leaves out the prompt, the mode or the output. `flags` come last, so they win."""
@@ -214,9 +233,6 @@ class Project:
         arguments = self.arguments(server, mode=mode, output=output, **options)
         return self._keep(TerminalRun(server, arguments, self.repo, self.env))
 
-    def cli(self, *arguments, stdin=""):
-        return self._keep(PipedRun(None, [str(word) for word in arguments], self.repo, self.env, stdin)).wait()
-
     def containers(self):
         """The ids of the containers that carry this state folder's label, running or not."""
         with closing(_engine()) as engine:
@@ -229,9 +245,6 @@ class Project:
     @property
     def _label(self):
         return {"label": f"agent-box.home={self.home}"}
-
-    def _keep(self, run):
-        return self._cleanup.enter_context(closing(run))
 
     def _remove_from_docker(self):
         with closing(_engine()) as engine:

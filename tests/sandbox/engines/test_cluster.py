@@ -4,9 +4,9 @@ import json
 import secrets
 import time
 
-from tests.e2e.helpers import after, until
+from tests.e2e.helpers import until
 from tests.sandbox.engines.conftest import variable
-from tests.support.model_server import bash, say
+from tests.support.model_server import after, bash, say
 from tests.support.project import PATIENCE
 
 

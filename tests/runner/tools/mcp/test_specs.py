@@ -1,0 +1,23 @@
+"""The names and schemas of a server's tools, as the model gets them."""
+
+import json
+import random
+import re
+
+from agent_box.runner.tools.mcp.specs import valid_name, valid_schema
+
+
+def test_any_name_is_made_valid_and_distinct():
+    chance, taken = random.Random(9), set()
+    for _ in range(2000):
+        name = chance.choice(["t", "1t"]) + "__" + "".join(chance.choices("a._/ é\n", k=chance.choice([0, 2, 80])))
+        made = valid_name(name, taken)
+        assert re.fullmatch(r"[A-Za-z][\w-]{0,63}", made, re.ASCII) and made not in taken
+        taken.add(made)
+
+
+def test_a_schema_is_a_plain_object_within_bounds():
+    either = {"anyOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}, True]}
+    assert valid_schema(either) == {"type": "object", "properties": {"a": {}, "b": {}}}
+    assert valid_schema(json.loads('{"a":' * 30 + "1" + "}" * 30)) is None
+    assert valid_schema({"maximum": float("inf")}) is None

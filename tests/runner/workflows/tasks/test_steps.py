@@ -1,0 +1,53 @@
+"""Task files, performed."""
+
+import pytest
+
+from agent_box import ModelSettings, UsageError
+from tests.support.model_server import bash, say
+
+
+def test_values_flow_between_steps_as_data(core):
+    steps = [
+        {"id": "scan", "run": """echo '{"items": [{"name": "$(x)"}]}'"""},
+        {"id": "broken", "run": "sleep 600", "timeout": 0.01, "continue_on_error": True},
+        {"id": "skipped", "if": "scan.json.absent", "run": "touch never"},
+        {"id": "ask", "if": "not skipped.failed", "agent": "{{ scan.json.items[-1].name }} {{ broken.error }}"},
+        {"run": 'echo "$INPUT_NOTE|$A" > out', "env": {"A": "{{ ask.json.pick }}"}},
+    ]
+    reply = say('```json\n{"pick": "`b`"}\n```')
+    run = core.task({"inputs": {"note": {}}, "steps": steps}, reply, inputs={"note": "{{ x }}"}).expect("completed")
+    prompt = run.server.requests[0].messages[-1]["content"]
+    assert prompt.startswith("```\n$(x)\n```") and "timed out" in prompt
+    assert core.read("out") == "{{ x }}|`b`\n" and run.result.changed_files == ("out",)
+    assert core.replay(run.session).expect("completed").result.changed_files == ("out",)
+    core.undo(run.session)
+    assert not core.has("out")
+
+
+def test_a_steps_check_sends_the_agent_back(core):
+    run = core.task([{"agent": "Fix it.", "check": "test -e fixed"}], say("Done."), bash("touch fixed"))
+    assert (run.expect("completed").result.check, run.result.steps) == (0, 3) and core.has("fixed")
+
+
+def test_a_failing_step_stops_the_task_and_delivers_nothing(core):
+    run = core.task([{"run": "touch a"}, {"id": "b", "run": "exit 3"}, {"run": "touch c"}]).expect("failed")
+    assert "task.yaml:1: step b: The command exited with 3" in run.result.error
+    assert run.result.changed_files == ("a",) and not core.has("a")
+    with pytest.raises(UsageError, match="inside a task"):
+        core.resume(run.session, prompt=None)
+    run = core.task([{"id": "a", "run": "echo text"}, {"agent": "{{ a.json.x }}"}]).expect("failed")
+    assert "not JSON" in run.result.error and not run.server.requests
+
+
+def test_a_replay_runs_a_tasks_commands_and_path_rules_bind_them(core):
+    run = core.task([{"run": "date +%N > stamp; touch locked"}], deny=["edit(locked)"]).expect("completed")
+    assert core.has("stamp") and not core.has("locked")
+    assert "stamp" in core.replay(run.session).expect("diverged").result.divergence.what
+
+
+def test_a_task_comes_from_the_ref_and_needs_no_model_without_an_agent_step(core):
+    core.commit({"ci/task.yaml": "steps: [run: touch base]"})
+    core.write({"ci/task.yaml": "steps: [run: touch pull-request]"})
+    del core.env["LLM_API_KEY"]
+    core.task("ci/task.yaml", policy_ref="main", mode=None, model=ModelSettings()).expect("completed")
+    assert core.has("base") and not core.has("pull-request")

@@ -1,0 +1,134 @@
+"""The operations that the host asks of a container. Of the real guest, only pure functions are used."""
+
+import asyncio
+import posixpath
+import re
+
+from agent_box.sandbox.container import FILLED
+from agent_box.sandbox.engine import HOME, WORKSPACE
+from agent_box.sandbox.guest import editing
+from agent_box.sandbox.guest import proxy as wire
+from agent_box.sandbox.guest.streams import Refused
+from tests.support.fake_engine.disk import FOLDER, absolute
+from tests.support.fake_engine.errors import Unsupported
+from tests.support.fake_engine.shell import Shell
+from tests.support.fake_engine.tracker import Tracker
+
+# The end of the runner's script that makes the sandbox's `.git`. With no git here, the marker is all that it leaves.
+_SEEDS_GIT = re.compile(rf"\nprintf (\w+) > {re.escape(FILLED)}\Z")
+_NOTE_BYTES = 200  # of a page, kept free for the line that says how to go on
+
+
+class Guest:
+    def __init__(self, disk, on_sleep):
+        self._disk = disk
+        self._on_sleep = on_sleep
+        self._env = {}
+        tracker = Tracker(disk)
+        own = (self.hello, self.proxy, self.run, self.resolve, self.read, self.write, self.edit)
+        tracking = (tracker.track, tracker.put, tracker.changes, tracker.head, tracker.pack, tracker.unpack)
+        self.operations = {operation.__name__: operation for operation in (*own, *tracking)}
+
+    async def hello(self, _, env, home_files, markers):
+        self._env = env
+        found = {key: self._disk.read(path).decode() if self._disk.get(path) else "" for key, path in markers.items()}
+        return {"missing": [], "empty": not self._disk.names(WORKSPACE), **found}
+
+    async def proxy(self, stream, certificates):
+        """Says that it listens, and waits to be cancelled. No command here makes a connection."""
+        await stream.send(wire.MESSAGE.pack(wire.READY, 0))
+        await stream.receive()
+
+    async def run(self, stream, command, timeout, capture, env, live):
+        if seeded := _SEEDS_GIT.search(command):
+            command = f"echo -n {seeded[1]} > {FILLED}"
+        output = _Capture(self._disk, **capture)
+
+        async def show(data):
+            output.add(data)
+            if live and data:
+                await stream.send(data if live == "all" else output.data[-4096:])
+
+        if capture["eager"]:
+            stream.end()  # tells the host that a job has started
+        try:
+            async with asyncio.timeout(timeout):
+                exit_code = await Shell(self._disk, self._env | env, self._on_sleep).run(command, show)
+        except TimeoutError:
+            exit_code = None
+        return {"exit_code": exit_code, "timed_out": exit_code is None, "output": output.summary()}
+
+    async def resolve(self, _, path):
+        path = absolute(re.sub(r"^~(?=/|$)", HOME, path))
+        if (node := self._disk.get(path)) and node.kind == "link":
+            raise Unsupported(f"following the link {path}")
+        return {"path": path}
+
+    async def read(self, _, path, offset, limit, column, budget):
+        content = self._load(path)
+        lines = content.decode().splitlines()
+        if not lines:
+            return {"text": "(empty file)"}
+        page = [f"{number:6}\t{line}" for number, line in enumerate(lines, 1)][offset - 1 :][:limit]
+        if column > 1 or b"\0" in content or not page or len("\n".join(page).encode()) >= budget - _NOTE_BYTES:
+            raise Unsupported("a page that is binary, past the end, within a line or over its budget")
+        if offset + limit <= len(lines):
+            page.append(f"[The file has {len(content):,} bytes and goes on. Read more with offset={offset + limit}.]")
+        return {"text": "\n".join(page)}
+
+    async def write(self, stream, path, preview):
+        content = b"".join(await stream.receive())
+        existed = bool(self._disk.get(path))
+        before = self._load(path) if existed else b""
+        if preview:
+            await stream.send(editing.diff(before, content))
+        else:
+            self._disk.make_folders(posixpath.dirname(path))
+            self._disk.write(path, content)
+        return {"existed": existed}
+
+    async def edit(self, stream, path, old, new, replace_all, preview):
+        before = self._load(path)
+        after, count, line = editing.replace(before, old.encode(), new.encode(), replace_all)
+        if preview:
+            await stream.send(editing.diff(before, after))
+        else:
+            self._disk.write(path, after)
+        return {"replaced": count, "line": line}
+
+    def _load(self, path):
+        node = self._disk.get(path)
+        if node is None:
+            raise Refused(f"{path} does not exist.")
+        if node == FOLDER:
+            raise Refused(f"{path} is a folder. List it with glob, or name a file in it.")
+        return self._disk.read(path)
+
+
+class _Capture:
+    """Gathers a command's output, and saves it as a managed file once it outgrows `keep` bytes."""
+
+    def __init__(self, disk, path, keep, cap, eager):
+        self.data = b""
+        self._disk, self._path, self._keep, self._cap = disk, path, keep, cap
+        self._saved = eager
+        self.add(b"")
+
+    def add(self, data):
+        self.data += data
+        if len(self.data) > self._cap:
+            raise Unsupported("an output past its cap")
+        self._saved |= len(self.data) > self._keep
+        if self._saved:
+            self._disk.write(self._path, self.data)
+
+    def summary(self):
+        text = self.data.decode("latin-1")  # which carries any bytes through JSON
+        return {
+            "head": text[: self._keep],
+            "tail": text[-self._keep :] if len(text) > self._keep else "",
+            "size": len(text),
+            "lines": text.count("\n") + (text[-1:] not in ("", "\n")),
+            "saved": self._saved,
+            "stopped": "",
+        }
