@@ -1,4 +1,5 @@
 import os
+import signal
 import uuid
 
 import pytest
@@ -18,8 +19,17 @@ def docker_engine():
 
 @pytest.fixture(scope="session")
 def image(docker_engine):
-    """The name of an image that has all that the sandbox needs: AGENT_BOX_IMAGE, if that is set."""
+    """The name of the image to run in: AGENT_BOX_IMAGE, or else the tests' own.
+
+    Beside what the sandbox needs, tests use pip, venv, procps and curl.
+    """
     return os.environ.get("AGENT_BOX_IMAGE") or images.full()
+
+
+@pytest.fixture(scope="session")
+def full_image(docker_engine):
+    """The name of the tests' own Debian image, whatever AGENT_BOX_IMAGE says, for tests that build on it."""
+    return images.full()
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +53,16 @@ def derive():
         images.docker("rmi", "--force", tag)
         for leftover in images.docker("images", "-q", "--filter", f"label=test={tag}").split():  # of a failed build
             images.docker("rmi", "--force", leftover)
+
+
+@pytest.fixture
+def hang_ups():
+    """Lets SIGHUP reach the commands that a test starts, even if the tests run under `nohup`.
+
+    A child inherits an ignored signal, and agent-box honours that. A handler is not inherited.
+    """
+    before = signal.getsignal(signal.SIGHUP)
+    if before is signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
+    yield
+    signal.signal(signal.SIGHUP, before)

@@ -35,6 +35,12 @@ def test_json_lines_match_the_log_and_the_schema_and_end_with_a_result_after_sig
     assert shown.stdout == ": :error::x\n : :stop::y ## [group]z\n" and project.has("b")
 
 
+def test_a_check_that_keeps_failing_fails_the_run(project):
+    flags = ["--check", "touch report; exit 4", "--attempts", 2]
+    result = project.run(bash("touch tried"), flags=flags).expect(1, "failed").result
+    assert (result["check"], result["steps"], result["changed_files"]) == (4, 3, ["tried"]) and not project.has("tried")
+
+
 def test_an_interrupted_check_leaves_no_changes(project):
     run = project.start(bash("touch a"), flags=["--check", "touch report; sleep 600"])
     wait_for_file(project, "report")

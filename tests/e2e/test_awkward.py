@@ -44,7 +44,7 @@ def test_an_answer_that_the_locale_cannot_spell_is_still_printed(project):
     assert project.run(say("Done \u2713"), output="text").expect(0).stdout.startswith("Done")
 
 
-def test_a_closed_terminal_ends_the_turn_like_any_other_signal(project):
+def test_a_closed_terminal_ends_the_turn_like_any_other_signal(project, hang_ups):
     run = project.start(bash("echo half > a; touch /tmp/busy; sleep 999"))
     wait_for_file(project, "/tmp/busy")
     run.process.send_signal(signal.SIGHUP)

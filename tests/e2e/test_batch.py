@@ -83,7 +83,8 @@ def test_a_rate_limit_holds_every_session_back(project):
             return say("Done.")
         both.wait(60)
         if job(seen) == "b":
-            return bash("sleep 0.5")
+            until(lambda: any(b'"step_failed"' in log.read_bytes() for log in project.home.glob("sessions/*/*.jsonl")))
+            return bash("true")
         refused.append(time.monotonic())
         return error(429, "slow down", {"Retry-After": "3"})
 

@@ -34,7 +34,8 @@ def test_denied_edits_are_rolled_back_whatever_made_them(project):
 def test_a_background_process_cannot_slip_an_edit_in(project):
     project.commit({"locked.txt": "kept\n"})
     late = bash("(until [ -e /tmp/go ]; do sleep 0.02; done; while :; do echo x > locked.txt; done) &")
-    run = project.run(late, bash("touch /tmp/go fine; sleep 0.3"), flags=["--deny", "edit(locked.txt)"]).expect(0)
+    release = bash("touch /tmp/go fine; while grep -q kept locked.txt; do sleep 0.02; done")
+    run = project.run(late, release, flags=["--deny", "edit(locked.txt)"]).expect(0)
     assert "rolled back" in run.server.results[1] and project.read("locked.txt") == "kept\n" and project.has("fine")
 
 

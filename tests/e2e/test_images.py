@@ -14,9 +14,9 @@ def _the_policy_names_the_image(project):
 
 
 @pytest.fixture
-def base(image, derive):
+def base(full_image, derive):
     """An image of this test's own. Whatever is built on it is removed."""
-    name = derive(image, "")
+    name = derive(full_image, "")
     yield name
     for each in built(name):
         docker("rmi", "--force", each)

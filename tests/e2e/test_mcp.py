@@ -177,13 +177,13 @@ def copy_installed(names, folder):
 
 
 @pytest.fixture
-def image_with_servers(image, tmp_path):
+def image_with_servers(full_image, tmp_path):
     kind = "import sysconfig; print(sysconfig.get_config_var('SOABI'))"
-    if images.run(sys.executable, "-c", kind) != images.docker("run", "--rm", image, "python3", "-c", kind):
+    if images.run(sys.executable, "-c", kind) != images.docker("run", "--rm", full_image, "python3", "-c", kind):
         pytest.skip("The test image's Python can't load this Python's compiled packages.")
     context, tag = tmp_path / "image", f"agent-box-test:mcp-{random.getrandbits(64):x}"
     copy_installed(["mcp-server-git", "mcp-server-time"], context / "site")
-    (context / "Dockerfile").write_text(f"FROM {image}\nCOPY site /opt/site\n")
+    (context / "Dockerfile").write_text(f"FROM {full_image}\nCOPY site /opt/site\n")
     images.docker("build", "--force-rm", "--tag", tag, str(context))
     yield tag
     images.docker("rmi", "--force", tag)

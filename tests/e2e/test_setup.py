@@ -76,11 +76,12 @@ def test_jobs(project):
         call("job", id=2, action="wait"),
         call("job", id="1", action="kill"),
         bash("pgrep -c python3; sleep 600", background=True),
+        bash("until [ -s /outputs/job3.txt ]; do sleep 0.02; done"),
         call("job", id=3, action="wait", timeout=0.5),
         after(lambda: kill_container(project), call("job", id=3)),
         call("job", id=9),
     ]
-    started, page, _, status, _, ended, killed, _, waiting, lost, unknown = (
+    started, page, _, status, _, ended, killed, _, _, waiting, lost, unknown = (
         project.run(*script).expect(0).server.results
     )
     assert "job 1" in started and "/outputs/job1.txt" in started and "scratch" in page

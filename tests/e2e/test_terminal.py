@@ -83,7 +83,7 @@ def test_sigterm_gives_the_terminal_back(project, busy):
     assert run.stdout.rfind("\x1b[?25h") > run.stdout.rfind("\x1b[?25l") and project.containers() == []
 
 
-def test_a_closed_terminal_leaves_a_whole_log(project):
+def test_a_closed_terminal_leaves_a_whole_log(project, hang_ups):
     run = talk(project, bash("echo started-$((6*7)); sleep 600"))
     run.child.send("go\r")
     run.child.expect("started-42")

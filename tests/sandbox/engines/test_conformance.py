@@ -69,8 +69,11 @@ def test_the_guest_is_a_shielded_pid_1_of_an_ordinary_user(trial):
         assert await shell(box, "find /run -type s -o -name token 2>/dev/null; true") == (0, "")
         memory = "cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes 2>/dev/null"
         assert (await shell(box, memory))[1] == str(CAPS.memory_bytes)
-        await shell(box, "kill -9 1; kill -9 -1; (sleep 0.05 &)")
-        assert await shell(box, "sleep 0.3; cat /proc/[0-9]*/status | grep -c '^State:.Z'") == (1, "0")
+        await shell(box, "kill -9 1; kill -9 -1")
+        _, orphan = await shell(box, "sleep 600 >/dev/null 2>&1 & echo $!")
+        # A zombie stays in /proc, so this ends only if PID 1 reaps it.
+        assert await shell(box, f"kill {orphan} && while [ -e /proc/{orphan} ]; do sleep 0.02; done") == (0, "")
+        assert await shell(box, "cat /proc/[0-9]*/status | grep -c '^State:.Z'") == (1, "0")
 
 
 def test_bytes_pass_unchanged_and_the_end_is_reported(trial):
@@ -94,12 +97,14 @@ def test_volumes_reach_the_next_containers_and_nothing_else_does(trial):
     async def _():
         first = await trial.start()
         await shell(first, "touch /workspace/a /outputs/a ~/a /tmp/a /dev/shm/a")
-        await shell(first, "(while :; do echo >> /outputs/beat; sleep 0.02; done >/dev/null 2>&1 &)")
+        # The lock is held for as long as the daemon lives.
+        await shell(first, "exec 9> /outputs/lock; flock 9; sleep 600 >/dev/null 2>&1 &")
+        assert await shell(first, "flock -n /outputs/lock true") == (1, "")
         await first.close()
         second = await trial.start()
         seen = await shell(second, "ls -d /workspace/a /outputs/a ~/a /tmp/a /dev/shm/a 2>/dev/null")
         assert seen[1].split() == ["/home/agent/a", "/outputs/a", "/workspace/a"]
-        assert (await shell(second, "rm -f /outputs/beat; sleep 0.2; test -e /outputs/beat"))[0] == 1
+        assert await shell(second, "flock -n /outputs/lock true") == (0, "")
         await second.close()
         reader = await trial.start(read_only=True)
         assert await shell(reader, "ls; touch /outputs/b ~/b /tmp/b") == (0, "a")

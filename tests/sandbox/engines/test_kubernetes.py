@@ -153,7 +153,7 @@ def test_docker_loads_nothing_of_kubernetes(tmp_path):
     code = (
         "import sys, agent_box.runner.api.session, agent_box.runner.cli.doctor, agent_box.runner.config.schemas\n"
         "from agent_box.runner.environment.engines import *\n"
-        "open_engine(None, Home(Path.cwd()), UserConfig()), Keepers(Home(Path.cwd()))\n"
+        "open_engine(None, Home(Path.cwd()), UserConfig()), AllEngines(Home(Path.cwd()))\n"
         "print([name for name in sys.modules if 'kubernetes' in name])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[]\n"
