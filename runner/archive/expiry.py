@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import time
 from collections.abc import Iterable
 
@@ -10,6 +9,7 @@ from agent_box.runner.environment.engines import VolumeAdmin
 from agent_box.runner.log.stored import InUse, writing
 from agent_box.runner.util.home import Home
 from agent_box.sandbox.errors import SandboxError
+from agent_box.sandbox.locks import locked
 
 DAY = 24 * 3600
 VOLUME_DAYS = 7
@@ -19,8 +19,7 @@ async def expire_volumes(home: Home, engine: VolumeAdmin) -> None:
     """At most one pass a day. It never raises. One that is cancelled doesn't count, so the next run goes on."""
     if not _due(home):
         return
-    with contextlib.suppress(Exception), (home.folder / "expiry.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    with contextlib.suppress(Exception), locked(home.folder / "expiry.lock", timeout=0):
         if _due(home):
             with contextlib.suppress(SandboxError):
                 for session in stale(home, await engine.volumes()):

@@ -1,6 +1,5 @@
 """Small files in the state folder that belong to one repo, and that several sessions may change at once."""
 
-import fcntl
 import hashlib
 import os
 import re
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
+from agent_box.sandbox.locks import locked
 
 
 def state_file(home: Home, topic: str, folder: Path, suffix: str) -> Path:
@@ -29,8 +29,7 @@ def update_state(home: Home, path: Path, change: Callable[[bytes], bytes]) -> No
     """Writers take turns, and a reader sees the old content or the new."""
     folder = home.make(path.parent.name)
     try:
-        with open(folder / ".lock", "wb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(folder / ".lock"):
             data = change(read_state(path))
             with open(folder / ".new", "wb") as file:
                 file.write(data)

@@ -1,9 +1,7 @@
 """Finds, locks and reads the sessions in the state folder."""
 
 import contextlib
-import fcntl
 import os
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +13,7 @@ from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.store import Store
+from agent_box.sandbox.locks import LockBusy, is_locked, locked
 
 _LOCK_SECONDS = 0.5  # a listing holds the lock for a moment
 
@@ -47,19 +46,16 @@ def find(home: Home, name: str) -> str:
 @contextlib.contextmanager
 def writing(home: Home, session: str, *, wait: float = _LOCK_SECONDS) -> Iterator[None]:
     """Makes this the session's one writer. The kernel lets go of the lock however the process ends."""
-    with (home.session(session) / "lock").open("a") as lock:
-        deadline = time.monotonic() + wait
-        while not _try_lock(lock.fileno(), fcntl.LOCK_EX):
-            if time.monotonic() >= deadline:
-                raise InUse(f"Session {session} is in use by another process; wait for that to end, or stop it.")
-            time.sleep(0.01)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(locked(home.session(session) / "lock", timeout=wait))
+        except LockBusy:
+            raise InUse(f"Session {session} is in use by another process; wait for that to end, or stop it.") from None
         yield
 
 
 def in_use(home: Home, session: str) -> bool:
-    with contextlib.suppress(FileNotFoundError), (home.session(session) / "lock").open() as lock:
-        return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
-    return False
+    return is_locked(home.session(session) / "lock")
 
 
 @dataclass(frozen=True)
@@ -92,11 +88,3 @@ class Stored:
 
     def open_store(self) -> Store:
         return Store(self.home.store(self.started.store))
-
-
-def _try_lock(fd: int, kind: int) -> bool:
-    try:
-        fcntl.flock(fd, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -4,7 +4,6 @@ Small blobs are rows in SQLite, which is far quicker than a file each; large one
 """
 
 import errno
-import fcntl
 import hashlib
 import os
 import re
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import IO, Self, cast
 
 from agent_box.runner.workspace.tree import Entry, Kind, Tree
+from agent_box.sandbox.locks import locked
 
 CHUNK_BYTES = 1024**2
 SMALL_BYTES = 256 * 1024
@@ -40,7 +40,7 @@ def store_folder(home: Path, repo: Path) -> Path:
 
 def sole_use(folder: Path) -> AbstractContextManager[None]:
     """Makes everyone else wait to open the store. Raises `BlockingIOError` if anyone has it open."""
-    return _held(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return _store_lock(folder, shared=False, timeout=0)
 
 
 def delete_store(folder: Path) -> None:
@@ -66,11 +66,11 @@ class Store:
         self._pending_bytes = 0
         with ExitStack() as stack:
             if lock:
-                stack.enter_context(_held(self.folder, fcntl.LOCK_SH))
+                stack.enter_context(_store_lock(self.folder, shared=True, timeout=None))
             for name in ("large", "tmp", "cache"):
                 (self.folder / name).mkdir(mode=0o700, exist_ok=True)
             # SQLite doesn't wait for its turn when it switches to WAL.
-            with _locked(self.folder / "open.lock", fcntl.LOCK_EX), self._database_errors():
+            with locked(self.folder / "open.lock"), self._database_errors():
                 database = self.folder / "blobs.sqlite"
                 if not database.exists():  # Closing any handle on it would drop this process's SQLite locks.
                     database.touch(0o600)
@@ -285,14 +285,14 @@ def _batches(tree: Mapping[str, Entry]) -> Iterator[list[tuple[str, Entry]]]:
 
 
 @contextmanager
-def _held(folder: Path, kind: int) -> Iterator[None]:
+def _store_lock(folder: Path, *, shared: bool, timeout: float | None) -> Iterator[None]:
     """Holds the store's lock. If the store was deleted during the wait, it is made again."""
     while True:
         with suppress(FileExistsError):
             folder.mkdir(mode=0o700, parents=True)
         with ExitStack() as stack:
             try:
-                handle = stack.enter_context(_locked(folder / "lock", kind))
+                handle = stack.enter_context(locked(folder / "lock", shared=shared, timeout=timeout))
                 current = os.path.samestat(os.fstat(handle), os.stat(folder / "lock"))
             except FileNotFoundError:
                 if (folder / "lock").is_symlink():  # A broken link would never come right.
@@ -301,13 +301,3 @@ def _held(folder: Path, kind: int) -> Iterator[None]:
             if current:
                 yield
                 return
-
-
-@contextmanager
-def _locked(path: Path, kind: int) -> Iterator[int]:
-    handle = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(handle, kind)
-        yield handle
-    finally:
-        os.close(handle)

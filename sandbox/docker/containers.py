@@ -1,11 +1,9 @@
 """Locked-down containers and their volumes. Everything here blocks."""
 
-import fcntl
 import hashlib
 import os
 import socket
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from agent_box.sandbox.docker import account
@@ -14,6 +12,7 @@ from agent_box.sandbox.docker.images import inspect
 from agent_box.sandbox.docker.refusal import Refusal
 from agent_box.sandbox.engine import HOME, OUTPUTS, UID, WORKSPACE, ContainerSpec, Volumes
 from agent_box.sandbox.errors import MissingPrograms, SandboxError
+from agent_box.sandbox.locks import LockBusy, locked
 
 HOME_LABEL = "agent-box.home"
 SESSION_LABEL = "agent-box.session"
@@ -26,6 +25,8 @@ class Containers:
         self._client = client
         self._home = home
         self._state = state
+        # Shared by every start in progress. So to its sole holder, any unstarted container is an orphan.
+        self._start_lock = state / "start.lock"
 
     def start(self, spec: ContainerSpec) -> tuple[str, socket.socket]:
         """The running container's name and its attach stream."""
@@ -33,7 +34,7 @@ class Containers:
         if image is None:
             raise SandboxError(f"Docker has no image {spec.image}; build or pull it, or pass another with --image.")
         name = f"agent-box-{spec.session}-{os.urandom(4).hex()}"
-        with self._start_lock(fcntl.LOCK_SH), ExitStack() as undo:
+        with locked(self._start_lock, shared=True), ExitStack() as undo:
             try:
                 self._create(name, spec)
                 undo.callback(self._discard, name)
@@ -57,7 +58,7 @@ class Containers:
     def volumes(self, *, sizes: bool) -> dict[str, Volumes]:
         filters = {"label": [f"{HOME_LABEL}={self._home}", SESSION_LABEL]}
         names: dict[str, list[str]] = {}
-        with self._start_lock(fcntl.LOCK_EX):  # or volumes whose container is being made would seem unmounted
+        with locked(self._start_lock):  # or volumes whose container is being made would seem unmounted
             for name, owner in self._volume_owners().items():
                 names.setdefault(owner, []).append(name)
             mounted = {labels[SESSION_LABEL] for labels in self._client.container_labels(filters)}
@@ -74,8 +75,8 @@ class Containers:
 
     def sweep(self) -> None:
         """Removes containers whose runner died before it started them, which auto-remove never does."""
-        with suppress(BlockingIOError, SandboxError):  # a later sweep will do
-            with self._start_lock(fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with suppress(LockBusy, SandboxError):  # a later sweep will do
+            with locked(self._start_lock, timeout=0):
                 stale = self._client.containers({"label": f"{HOME_LABEL}={self._home}", "status": "created"})
             for container in stale:
                 self._discard(container)
@@ -84,13 +85,6 @@ class Containers:
         """The session of each of this home's volumes. Asked for two labels, Podman lists volumes that have either."""
         listed = self._client.volume_labels({"label": f"{HOME_LABEL}={self._home}"})
         return {name: labels[SESSION_LABEL] for name, labels in listed.items() if SESSION_LABEL in labels}
-
-    @contextmanager
-    def _start_lock(self, mode: int) -> Iterator[None]:
-        """Shared by every start in progress. So to its sole holder, any unstarted container is an orphan."""
-        with open(self._state / "start.lock", "a") as file:
-            fcntl.flock(file, mode)
-            yield
 
     def _discard(self, container: str) -> None:
         with suppress(SandboxError):

@@ -4,8 +4,7 @@ import hashlib
 import re
 import shlex
 from collections import deque
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
 from agent_box.sandbox.docker import builds
@@ -14,6 +13,7 @@ from agent_box.sandbox.docker.client import Client, Json
 from agent_box.sandbox.docker.refusal import Refusal
 from agent_box.sandbox.engine import Build, ImageSpec, Progress
 from agent_box.sandbox.errors import SandboxError
+from agent_box.sandbox.locks import locked
 
 SANDBOX_RECIPE = "Dockerfile.sandbox"
 TAIL_LINES = 20
@@ -100,7 +100,7 @@ class Images:
         """The image's id, after a pull if need be."""
         image = inspect(self._client, name)
         if image is None:
-            with self._alone(name):
+            with self._image_lock(name):
                 if not self._client.image(name):
                     self._pull(name)
             image = self._client.image(name)
@@ -145,7 +145,7 @@ class Images:
             raise SandboxError("\n".join([summary, *tail, plain(reason)])) from refusal
 
     def _build(self, tag: str, build: Build, title: str, tail: deque[str], *, steps: bool = True) -> None:
-        with self._alone(tag):
+        with self._image_lock(tag):
             if self._client.image(tag):
                 return
             self._progress(plain(title))
@@ -155,20 +155,10 @@ class Images:
                         tail.append(line)
                         self._progress(line)
 
-    @contextmanager
-    def _alone(self, name: str) -> Iterator[None]:
-        from filelock import FileLock, Timeout
-
-        lock = FileLock(self._state / f"{_digest(name)}.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            self._progress(f"Waiting for another session to prepare {name}")
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
+    def _image_lock(self, name: str) -> AbstractContextManager[int]:
+        """Lets one session at a time pull or build the image."""
+        notice = f"Waiting for another session to prepare {name}"
+        return locked(self._state / f"{_digest(name)}.lock", on_wait=lambda: self._progress(notice))
 
 
 def _digest(key: str) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import json
 import os
 from collections.abc import AsyncIterator, Mapping
@@ -12,6 +11,7 @@ from pathlib import Path
 from agent_box.runner.workspace.tree import Change, Entry
 from agent_box.sandbox.container import Container
 from agent_box.sandbox.errors import GuestError
+from agent_box.sandbox.locks import lock_file, try_lock
 
 FORMAT = 1
 MAX_BYTES = 16 << 30
@@ -28,11 +28,8 @@ class CacheEntry:
     @contextlib.asynccontextmanager
     async def making(self) -> AsyncIterator[None]:
         """Keeps other sessions of the repo waiting, so that set-up runs once for them all."""
-        with (self._folder / f"{self._repo}.lock").open("a") as lock:
-            while True:
-                with contextlib.suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
+        with lock_file(self._folder / f"{self._repo}.lock") as descriptor:
+            while not try_lock(descriptor):
                 await asyncio.sleep(0.1)
             yield
 

@@ -1,7 +1,6 @@
 """What has become of a batch's entries, so that running it again goes on where it stopped."""
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
@@ -12,6 +11,7 @@ from typing import Any, BinaryIO
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.workflows.batch.file import Entry
+from agent_box.sandbox.locks import try_lock
 
 FORMAT = 1
 
@@ -47,10 +47,8 @@ class Ledger:
 def open_ledger(home: Home, batch: Path, *, restart: bool) -> Iterator[Ledger]:
     name = hashlib.sha256(os.fsencode(batch.resolve())).hexdigest()[:24]
     with (home.make("batches") / f"{name}.jsonl").open("a+b") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"{batch} is being run by another process; wait for that to end, or stop it.") from None
+        if not try_lock(file.fileno()):
+            raise UsageError(f"{batch} is being run by another process; wait for that to end, or stop it.")
         if restart:
             file.truncate(0)
         yield Ledger(file)
