@@ -1,8 +1,8 @@
 """What in a layer would let an agent do more than the layers beneath it do."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from agent_box.policies.decision import MODES
@@ -10,9 +10,25 @@ from agent_box.policies.layers import CAPS, Layer, flatten
 from agent_box.policies.settings import Limits, SandboxSettings
 
 
-def widenings(layer: Layer, below: Sequence[Layer]) -> list[str]:
-    """One line, `key: value`, for each key that needs trust. The value is JSON."""
-    return [f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in _widened(layer, flatten(below))]
+@dataclass(frozen=True)
+class Widening:
+    """One setting that lets the agent do more, and so needs the user's trust. It prints as `key: value`."""
+
+    key: str  # such as `allow` or `sandbox.setup`
+    value: Any = field(hash=False)  # a JSON value, so possibly a list or a dict
+
+    def __str__(self) -> str:
+        return f"{self.key}: {json.dumps(self.value, ensure_ascii=False)}"
+
+
+def widenings(layer: Layer, below: Sequence[Layer]) -> list[Widening]:
+    """Lists the settings in `layer` that allow more than the layers `below` it do."""
+    return [Widening(key, value) for key, value in _widened(layer, flatten(below))]
+
+
+def widened_keys(widened: Iterable[Widening]) -> str:
+    """Lists the keys for a message, each once: `mode, allow`."""
+    return ", ".join(dict.fromkeys(each.key for each in widened))
 
 
 def _widened(layer: Layer, below: Layer) -> Iterator[tuple[str, Any]]:

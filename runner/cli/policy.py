@@ -19,7 +19,6 @@ from agent_box.runner.config.policy import (
     LoadedPolicy,
     PolicyRequest,
     inspect_policy,
-    one_line,
     project_widenings,
 )
 from agent_box.runner.config.project import POLICY_PATH, project_layers
@@ -27,6 +26,7 @@ from agent_box.runner.config.starter import check_image, write_starter
 from agent_box.runner.config.toolchain.proposal import Proposal, propose
 from agent_box.runner.config.trust import record_trust, trust_command
 from agent_box.runner.util.home import Home
+from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.util.text import plural
 from agent_box.runner.workflows.replay.trust import bundle_widenings, trust_bundle
 from agent_box.runner.workspace.source import Source
@@ -176,8 +176,8 @@ def _warnings(loaded: LoadedPolicy) -> Iterator[str]:
 
 
 def _say(text: str) -> None:
-    print(one_line(text))
+    print(on_one_line(text))
 
 
 def _note(text: str) -> None:
-    print(f"agent-box: {one_line(text)}", file=sys.stderr)
+    print(f"agent-box: {on_one_line(text)}", file=sys.stderr)

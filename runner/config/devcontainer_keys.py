@@ -150,7 +150,8 @@ class _Translator:
             return SandboxKeys.model_validate(sandbox).model_dump(exclude_defaults=True)
         except ValidationError as error:
             first = error.errors()[0]
-            raise self._error(str(first["loc"][0]), first["msg"].removeprefix("Value error, ").rstrip(".")) from None
+            cause = str(first["ctx"]["error"]) if first["type"] == "value_error" else first["msg"]
+            raise self._error(str(first["loc"][0]), cause.rstrip(".")) from None
 
     def _error(self, key: str, cause: str) -> PolicyError:
         return PolicyError(f"{self._name}: {quoted(key)}: {cause}.")

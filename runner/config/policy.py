@@ -13,7 +13,7 @@ from agent_box.policies.layers import DEFAULT, Layer, LayerKind, audit_logs, com
 from agent_box.policies.policy import Policy
 from agent_box.policies.rules import parse_rule
 from agent_box.policies.spelling import quoted
-from agent_box.policies.widening import widenings
+from agent_box.policies.widening import Widening, widened_keys, widenings
 from agent_box.runner.config.devcontainer import Devcontainer, names_an_image, trusted_devcontainer
 from agent_box.runner.config.files import File, HostFiles, Missing, RefFiles, RepoFiles, Unreadable
 from agent_box.runner.config.project import pin_name, project_layers, protected
@@ -22,7 +22,7 @@ from agent_box.runner.config.trust import digest, is_trusted, record_trust, trus
 from agent_box.runner.config.trust import trust_command as trust_command
 from agent_box.runner.config.user import UserConfig, config_path
 from agent_box.runner.util.home import Home
-from agent_box.runner.util.safe_text import spelt_out
+from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.source import Source
 
@@ -54,18 +54,18 @@ class Untrusted:
     """What a repo's own policy widens, while the user has not trusted it."""
 
     names: tuple[str, ...]
-    widenings: tuple[str, ...]
+    widenings: tuple[Widening, ...]
     pins: dict[str, str]
     changed: tuple[str, ...]  # since it was last trusted
 
     def summary(self) -> str:
-        keys = ", ".join(dict.fromkeys(line.partition(": ")[0] for line in self.widenings))
+        keys = widened_keys(self.widenings)
         state = f"is no longer trusted, since {name_list(self.changed)} changed" if self.changed else "is not trusted"
-        return one_line(f"{' with '.join(self.names)} widens what the agent may do ({keys}) and {state}")
+        return on_one_line(f"{' with '.join(self.names)} widens what the agent may do ({keys}) and {state}")
 
     def details(self) -> str:
-        lines = [f"{self.summary()}:", *(f"  {line}" for line in self.widenings)]
-        return "\n".join(map(one_line, [*lines, f"Trust lasts until one of these changes: {', '.join(self.pins)}"]))
+        lines = [f"{self.summary()}:", *(f"  {each}" for each in self.widenings)]
+        return "\n".join(map(on_one_line, [*lines, f"Trust lasts until one of these changes: {', '.join(self.pins)}"]))
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
         devcontainer = trusted_devcontainer(source, files, home)
     layers = in_order([*filter(None, [devcontainer.layer]), *layers, *_flags(request)])
     _check_variables(layers)
-    notices = (*overruled(layers), *map(one_line, devcontainer.notices))
+    notices = (*overruled(layers), *map(on_one_line, devcontainer.notices))
     return LoadedPolicy(combine(layers), tuple(layers), config, notices, untrusted, files, source, home)
 
 
@@ -164,12 +164,8 @@ def user_config() -> UserConfig:
     return _user(Source(Path.cwd(), None))[1]
 
 
-def project_widenings(project: Sequence[Layer], below: Sequence[Layer]) -> list[str]:
-    return [line for n, layer in enumerate(project) for line in widenings(layer, [*below, *project[:n]])]
-
-
-def one_line(text: str) -> str:
-    return spelt_out(text).replace("\n", "\\n")
+def project_widenings(project: Sequence[Layer], below: Sequence[Layer]) -> list[Widening]:
+    return [each for n, layer in enumerate(project) for each in widenings(layer, [*below, *project[:n]])]
 
 
 def _untrusted(project: list[Layer], below: list[Layer], source: Source, home: Home) -> Untrusted | None:

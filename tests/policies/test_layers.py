@@ -9,7 +9,7 @@ from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import DEFAULT, ORDER, Layer, audit_logs, combine, overruled
 from agent_box.policies.models import check_model
 from agent_box.policies.settings import McpServer
-from agent_box.policies.widening import widenings
+from agent_box.policies.widening import Widening, widened_keys, widenings
 
 
 def organisation(**keys):
@@ -96,8 +96,17 @@ def test_a_layer_without_widenings_frees_nothing():
 
 def test_widening_is_measured_against_the_layers_beneath():
     layer = project(mode="edit", limits={"steps": 100, "tokens": 9}, sandbox={"pids": 10})
-    assert widenings(layer, [DEFAULT]) == ['mode: "edit"']
-    assert widenings(layer, [DEFAULT, Layer("user", "u", "auto", limits={"steps": 50})]) == ["limits.steps: 100"]
+    assert widenings(layer, [DEFAULT]) == [Widening("mode", "edit")]
+    assert widenings(layer, [DEFAULT, Layer("user", "u", "auto", limits={"steps": 50})]) == [
+        Widening("limits.steps", 100)
+    ]
+
+
+def test_widenings_print_as_json_and_repeats_fall_together():
+    found = [Widening("allow", ["bash(echo é: 1)"]), Widening("mode", "edit"), Widening("allow", ["read"])]
+    assert list(dict.fromkeys([*found, Widening("allow", ["read"])])) == found
+    assert str(found[0]) == 'allow: ["bash(echo é: 1)"]'
+    assert widened_keys(found) == "allow, mode"
 
 
 @pytest.mark.parametrize(

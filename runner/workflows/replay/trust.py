@@ -1,6 +1,5 @@
 """A bundle's settings may come from a stranger: what tightens applies, and what widens needs the user's word."""
 
-import json
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +8,7 @@ from pathlib import Path
 from agent_box.policies.decision import MODES
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer, flatten
-from agent_box.policies.widening import widenings
+from agent_box.policies.widening import Widening, widened_keys, widenings
 from agent_box.runner.api.resolve import policy_request
 from agent_box.runner.config.policy import PolicyRequest, inspect_policy, own_layers, trust_command
 from agent_box.runner.config.settings import Settings
@@ -33,7 +32,7 @@ def vetted(
     request = policy_request(settings, source)
     own = own_layers(source)
     below = inspect_policy(replace(request, replaying=True), home, recorded=own).layers
-    widened: dict[str, None] = {}
+    widened: dict[Widening, None] = {}
     result: list[ev.Event] = []
     for event in events:
         if isinstance(event, ev.RunStarted):
@@ -56,31 +55,31 @@ def trust_bundle(home: Home, source: Source, digest: str) -> None:
     record_trust(home, source, f"bundle {digest}", {"bundle": digest})
 
 
-def bundle_widenings(events: Sequence[ev.Event], path: Path, source: Source) -> list[str]:
+def bundle_widenings(events: Sequence[ev.Event], path: Path, source: Source) -> list[Widening]:
     """All but the mode, which only --mode can grant."""
     request, own = PolicyRequest(source, mode="read-only"), own_layers(source)
     layers = [_as_one_layer(event, path, request) for event in events if isinstance(event, ev.RunStarted)]
     return [
-        *dict.fromkeys(line for layer in layers for line in widenings(layer, own)),
+        *dict.fromkeys(each for layer in layers for each in widenings(layer, own)),
         *_approvals(events),
         *_commands(events),
     ]
 
 
-def _commands(events: Sequence[ev.Event]) -> list[str]:
+def _commands(events: Sequence[ev.Event]) -> list[Widening]:
     """Checks and a task's steps run without a question, which only some modes grant to commands anyway."""
     commands = dict.fromkeys(event.command for event in events if isinstance(event, ev.CommandStarted))
-    return [f"commands: {json.dumps(list(commands), ensure_ascii=False)}"] if commands else []
+    return [Widening("commands", list(commands))] if commands else []
 
 
-def _approvals(events: Sequence[ev.Event]) -> list[str]:
+def _approvals(events: Sequence[ev.Event]) -> list[Widening]:
     """A replay answers questions as the recording did, so a stranger's yes does the work of an allow rule."""
     calls = dict.fromkeys(
         f"{event.tool}({event.target})" + (", always" if event.saved else "")
         for event in events
         if isinstance(event, ev.Decided) and event.answer == "yes"
     )
-    return [f"approvals: {json.dumps(list(calls), ensure_ascii=False)}"] if calls else []
+    return [Widening("approvals", list(calls))] if calls else []
 
 
 def _as_one_layer(run: ev.RunStarted, path: Path, request: PolicyRequest) -> Layer:
@@ -105,10 +104,11 @@ def _beyond(layer: Layer, granted: Layer) -> Layer:
     )
 
 
-def _ask(path: Path, source: Source, widened: list[str], confirm: Callable[[str], bool] | None) -> None:
-    keys = ", ".join(dict.fromkeys(line.partition(": ")[0] for line in widened))
+def _ask(path: Path, source: Source, widened: list[Widening], confirm: Callable[[str], bool] | None) -> None:
+    keys = widened_keys(widened)
     summary = on_one_line(f"The policy in {path} widens what the agent may do ({keys}) and is not trusted")
-    if confirm is None or not confirm("\n".join([f"{summary}:", *(f"  {on_one_line(line)}" for line in widened)])):
+    details = [on_one_line(f"  {each}") for each in widened]
+    if confirm is None or not confirm("\n".join([f"{summary}:", *details])):
         raise PolicyError(
             f"{summary}; if you trust its source, run `{trust_command(source)} {shlex.quote(str(path))}`."
         )
