@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import errno
 import json
+import logging
+import time
 from collections import deque
 from collections.abc import AsyncIterator
 from typing import Any
@@ -11,7 +14,10 @@ from agent_box.sandbox.engine import Connection
 from agent_box.sandbox.errors import GuestError, SandboxDied
 from agent_box.sandbox.guest import frames
 
+_logger = logging.getLogger(__name__)
+
 _CANCEL_SECONDS = 8
+_LOGGED_STDERR = 2000  # characters
 
 
 class Stream:
@@ -112,10 +118,17 @@ class Channel:
         self._count += 1
         number = self._count
         stream = self._streams[number] = Stream(self, number)
+        logged = _logger.isEnabledFor(logging.DEBUG)
+        if logged:
+            started = time.monotonic()
+            _logger.debug("%s #%d: started", operation, number)  # never the arguments, which hold commands and text
         try:
             await self.write(frames.OPEN, number, json.dumps([operation, arguments]).encode())
             yield stream
         finally:
+            if logged:
+                seconds = time.monotonic() - started
+                _logger.debug("%s #%d: %s in %.3f s", operation, number, _describe(stream.outcome), seconds)
             try:
                 await stream.cancel()
             finally:
@@ -135,7 +148,10 @@ class Channel:
 
     def fail(self, reason: str) -> SandboxDied:
         """Gives the container up, and ends every stream."""
-        self.death = self.death or SandboxDied(f"The container stopped: {reason}.")
+        if self.death is None:
+            self.death = SandboxDied(f"The container stopped: {reason}.")
+            stderr = self._connection.stderr[-_LOGGED_STDERR:]
+            _logger.debug("the container stopped: %r; its stderr ends with %r", reason, stderr)
         # Closing also frees a write that waits for a guest which no longer reads.
         self._closing = self._closing or asyncio.create_task(self._connection.close())
         for stream in self._streams.values():
@@ -173,3 +189,17 @@ class Channel:
             if stream and stream.outcome is None:
                 stream.deliver(kind, bytes(buffer[frames.HEADER.size : end]))
             del buffer[:end]
+
+
+def _describe(outcome: dict[str, Any] | Exception | None) -> str:
+    """Says how an operation ended, for the debug log. The guest's words are left out, since they may quote a file."""
+    if outcome is None:
+        return "cancelled"
+    if isinstance(outcome, GuestError):
+        return f"refused with {outcome.code}" if outcome.code in errno.errorcode.values() else "refused"
+    if isinstance(outcome, Exception):
+        return "lost with the container"
+    if outcome.get("timed_out"):
+        return "timed out"
+    exit_code = outcome.get("exit_code")
+    return f"exit code {exit_code}" if isinstance(exit_code, int) else "ok"

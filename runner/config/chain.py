@@ -1,5 +1,6 @@
 """Reads a policy file and all that it extends into one layer. Importing this loads the YAML parser and the schema."""
 
+import logging
 import os
 from dataclasses import dataclass, replace
 from importlib import resources
@@ -11,6 +12,8 @@ from agent_box.policies.reading import MISPLACED, layer_of
 from agent_box.policies.schema import OrganisationFile, PolicyFile
 from agent_box.policies.spelling import nearest, quoted
 from agent_box.runner.config.files import File, HostFiles, Missing, RepoFiles, Unreadable
+
+_logger = logging.getLogger(__name__)
 
 PRESETS = ("default", "ci", "review")
 MAX_FILES = 10
@@ -26,6 +29,7 @@ class Chain:
 def read_chain(
     file: File, kind: LayerKind, files: HostFiles, model: type[PolicyFile] | None = None, above: tuple[File, ...] = ()
 ) -> Chain:
+    _logger.debug("reading %s, %d bytes, for the %s layer", file.name, len(file.data), kind)
     document = read_document(file.data, file.name)
     keys = validate(document, model or (OrganisationFile if kind == "organisation" else PolicyFile), MISPLACED)
     layer = layer_of(document, keys, kind)
@@ -44,6 +48,7 @@ def preset(name: str, kind: LayerKind) -> Layer:
     """The default is beneath everything already, so naming it adds nothing and undoes nobody's choice."""
     if name == "default" and kind != "preset":
         return Layer(kind, "the preset default")
+    _logger.debug("reading the preset %s", name)
     data = resources.files("agent_box.policies").joinpath(f"presets/{name}.yaml").read_bytes()
     document = read_document(data, f"the preset {name}")
     return layer_of(document, validate(document, PolicyFile), kind)

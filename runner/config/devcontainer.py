@@ -1,5 +1,6 @@
 """A repo's devcontainer as a layer, which lies beneath the repo's policy and is trusted on its own."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,8 @@ from agent_box.runner.config.trust import digest, trust_command, trusted_pins
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.source import Source
+
+_logger = logging.getLogger(__name__)
 
 PATHS = (".devcontainer/devcontainer.json", ".devcontainer.json")
 SUBJECT = "devcontainer"
@@ -67,6 +70,7 @@ def read_devcontainer(path: Path, files: RepoFiles) -> tuple[Layer, tuple[str, .
     from agent_box.runner.config.jsonc import read_jsonc
 
     name = files.name(path)
+    _logger.debug("reading %s", name)
     try:
         data = files.read(path).data
     except Unreadable as error:

@@ -1,5 +1,6 @@
 """Gathers a session's policy from its layers."""
 
+import logging
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -25,6 +26,8 @@ from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.source import Source
+
+_logger = logging.getLogger(__name__)
 
 SYSTEM_POLICY = Path("/etc/agent-box/policy.yaml")
 _LIMIT_FLAGS = {
@@ -150,6 +153,7 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     if (recorded is None or "project" in replaced) and not names_an_image(layers):
         devcontainer = trusted_devcontainer(source, files, home)
     layers = in_order([*filter(None, [devcontainer.layer]), *layers, *_flags(request)])
+    _logger.debug("the policy's layers, lowest first: %s", [layer.name for layer in layers])
     _check_variables(layers)
     notices = (*overruled(layers), *map(on_one_line, devcontainer.notices))
     return LoadedPolicy(combine(layers), tuple(layers), config, notices, untrusted, files, source, home)
@@ -183,6 +187,7 @@ def _optional(path: Path) -> File | None:
         return HostFiles().read(path)
     except Unreadable as error:
         if isinstance(error, Missing) and not os.path.islink(path):
+            _logger.debug("there is no %s", path)
             return None
         raise PolicyError(f"{path} {error}; repair it or remove it.") from None
 

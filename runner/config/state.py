@@ -1,6 +1,7 @@
 """Small files in the state folder that belong to one repo, and that several sessions may change at once."""
 
 import hashlib
+import logging
 import os
 import re
 from collections.abc import Callable
@@ -10,6 +11,8 @@ from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.sandbox.locks import locked
 
+_logger = logging.getLogger(__name__)
+
 
 def state_file(home: Home, topic: str, folder: Path, suffix: str) -> Path:
     label = re.sub(r"[^A-Za-z0-9_-]", "_", folder.name)[:40]
@@ -18,11 +21,13 @@ def state_file(home: Home, topic: str, folder: Path, suffix: str) -> Path:
 
 def read_state(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        data = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return b""
     except OSError as error:
         raise UsageError(f"{path} can't be read ({error.strerror}); change its permissions or remove it.") from None
+    _logger.debug("read %s, %d bytes", path, len(data))
+    return data
 
 
 def update_state(home: Home, path: Path, change: Callable[[bytes], bytes]) -> None:

@@ -2,7 +2,9 @@
 
 import asyncio
 import ipaddress
+import logging
 import os
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, aclosing, suppress
 from typing import TYPE_CHECKING
@@ -15,6 +17,8 @@ from agent_box.runner.model.values import as_dict, parse
 
 if TYPE_CHECKING:
     import httpx
+
+_logger = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 20.0
 STALL_SECONDS = 600.0  # a model may think, or read a long prompt on a CPU, for minutes before its first word
@@ -61,6 +65,10 @@ class Endpoint:
         """The data of each event of the answer, up to and including the last one."""
         import httpx
 
+        address = self._peer.address  # which has neither credentials nor a query
+        _logger.debug("request to %s: sending %d bytes", address, len(body))
+        started = time.monotonic()
+        response: httpx.Response | None = None
         try:
             await self._settle()
             client = self._client = self._client or self._new_client()
@@ -71,6 +79,9 @@ class Endpoint:
                 request = httpx.Request("POST", blank.url, headers=headers, content=body, extensions=blank.extensions)
                 response = await client.send(request, stream=True)
             self._has_answered = True
+            _logger.debug(
+                "request to %s: status %d after %.3f s", address, response.status_code, time.monotonic() - started
+            )
             async with AsyncExitStack() as closing:
                 closing.push_async_callback(response.aclose)
                 pieces = response.aiter_bytes()
@@ -88,7 +99,11 @@ class Endpoint:
                 self._draining = asyncio.create_task(_drain(response, pieces))
                 closing.pop_all()
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            _logger.debug("request to %s: %s", address, type(error).__name__)
             raise self._explain(error) from None  # the original may quote a secret
+        finally:
+            received = response.num_bytes_downloaded if response else 0
+            _logger.debug("request to %s: received %d bytes in %.3f s", address, received, time.monotonic() - started)
 
     async def aclose(self) -> None:
         await self._settle()

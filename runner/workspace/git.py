@@ -1,13 +1,17 @@
 """Runs git on the host so that it starts no hook or monitor, takes no optional lock, and never uses the network."""
 
+import logging
 import os
 import re
 import subprocess
-from collections.abc import Container, Mapping
+import time
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
 from agent_box.runner.util.errors import UsageError
+
+_logger = logging.getLogger(__name__)
 
 _SETTINGS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false")
 _INHERITED = ("GIT_CONFIG_", "GIT_CEILING_DIRECTORIES", "GIT_DISCOVERY_ACROSS_FILESYSTEM", "GIT_EXEC_PATH")
@@ -43,15 +47,27 @@ def git(
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(_INHERITED)}
     command = ["git", "-C", str(folder), *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
     data, file = (stdin, None) if isinstance(stdin, bytes) else (None, stdin)
+    started = time.monotonic()
     try:
         done = subprocess.run(
             command, input=data, stdin=file, capture_output=True, env={**inherited, **_ENVIRONMENT, **(env or {})}
         )
     except FileNotFoundError:
         raise UsageError("Git was not found; install it and put it on PATH.") from None
+    if _logger.isEnabledFor(logging.DEBUG):
+        seconds = time.monotonic() - started
+        _logger.debug("git %s in %s: exit code %d in %.3f s", _subcommand(arguments), folder, done.returncode, seconds)
     if done.returncode not in ok:
         raise GitError(folder, done.stderr)
     return done
+
+
+def _subcommand(arguments: Sequence[str]) -> str:
+    """Finds the sub-command's name. The other arguments are not for a log: they may hold a commit's message."""
+    for before, word in zip(("", *arguments), arguments, strict=False):
+        if before != "-c" and not word.startswith("-"):
+            return word
+    return ""
 
 
 def git_text(folder: Path, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import logging
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ import stat
 import subprocess
 import tarfile
 import tempfile
+import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import IO
@@ -17,6 +19,8 @@ from agent_box.sandbox.docker.client import Client, Json
 from agent_box.sandbox.docker.refusal import Refusal
 from agent_box.sandbox.engine import Build, ContextFile
 from agent_box.sandbox.errors import SandboxError
+
+_logger = logging.getLogger(__name__)
 
 LABEL = "agent-box.image"
 RECIPE = ".agent-box.Dockerfile"
@@ -33,6 +37,8 @@ def run(client: Client, build: Build, tag: str) -> Generator[str]:
     labels = {LABEL: tag.partition(":")[0].removeprefix("agent-box-")}
     with tempfile.TemporaryFile() as context:
         _pack(build, context)
+        builder = "BuildKit" if build.buildkit else "the classic builder"
+        _logger.debug("building %s from %s and %d files, with %s", tag, build.name, len(build.files), builder)
         if build.buildkit:
             events = _with_buildkit(build, context, tag, labels)
         else:
@@ -75,6 +81,7 @@ def _with_buildkit(build: Build, context: IO[bytes], tag: str, labels: dict[str,
     command = [*_builder(build), "--progress=plain", f"--file={RECIPE}", f"--tag={tag}"]
     command += [f"--label={key}={value}" for key, value in labels.items()]
     command += [f"--build-arg={key}={value}" for key, value in build.arguments]
+    started = time.monotonic()
     with subprocess.Popen(
         [*command, "-"],
         stdin=context,
@@ -85,7 +92,9 @@ def _with_buildkit(build: Build, context: IO[bytes], tag: str, labels: dict[str,
     ) as process:
         try:
             yield from ({"stream": line} for line in process.stdout or ())
-            if code := process.wait():
+            code = process.wait()
+            _logger.debug("BuildKit: exit code %d for %s in %.3f s", code, tag, time.monotonic() - started)
+            if code:
                 raise Refusal(0, f"exit code {code}")
         finally:
             process.terminate()

@@ -1,10 +1,13 @@
 """Every call to the Docker SDK. All of them block, and raise only `SandboxError`."""
 
 import io
+import logging
 import os
+import re
 import socket
 import ssl
 import tarfile
+import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
@@ -22,6 +25,8 @@ from agent_box.sandbox.docker.contexts import current_context
 from agent_box.sandbox.docker.refusal import Refusal
 from agent_box.sandbox.docker.transports import DialAdapter, bridge_tls, ssh_dialer, unix_dialer
 from agent_box.sandbox.errors import SandboxError
+
+_logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
@@ -43,6 +48,7 @@ class Client:
         try:
             endpoint = _endpoint()
             self.address: str = endpoint.get("base_url", LOCAL).replace("http+unix://", "unix://")
+            _logger.debug("connecting to %s", re.sub(r"(?<=//).*@", "", self.address))  # without credentials
             self._api = _open(self.address, endpoint.get("tls", False))
         except SandboxError:
             raise
@@ -58,12 +64,13 @@ class Client:
 
     def _agree_on_version(self) -> None:
         # The SDK would ask /version, for which the engine runs several programs. A ping tells the same.
-        with self._errors():
+        with self._operation("ping"):
             reply = self._api.get(f"{self._api.base_url}/_ping", timeout=30)
         if not reply.ok or "API-Version" not in reply.headers:
             raise SandboxError(f"{self.address} does not answer as Docker does; point DOCKER_HOST at a Docker engine.")
         self._api._version = reply.headers["API-Version"]  # type: ignore[attr-defined]
         self.is_podman = "Libpod-API-Version" in reply.headers
+        _logger.debug("%s speaks API version %s", "Podman" if self.is_podman else "Docker", self._api.api_version)
 
     def close(self) -> None:
         for adapter in self._api.adapters.values():
@@ -74,24 +81,24 @@ class Client:
         self._api.close()
 
     def version(self) -> Json:
-        with self._errors():
+        with self._operation("version"):
             return self._api.version()
 
     def cpus(self) -> int:
-        with self._errors():
+        with self._operation("info"):
             return int(self._api.info()["NCPU"])
 
     def image(self, name: str) -> Json | None:
-        with self._errors(ignore=(NOT_FOUND,)):
+        with self._operation("inspect image", name, ignore=(NOT_FOUND,)):
             return dict(self._api.inspect_image(name))  # type: ignore[no-untyped-call]
         return None
 
     def pull(self, name: str) -> Generator[Json]:
-        with self._errors():
+        with self._operation("pull", name):
             yield from self._api.pull(name, stream=True, decode=True)
 
     def build(self, context: IO[bytes], dockerfile: str, tag: str, arguments: Json, labels: Json) -> Generator[Json]:
-        with self._errors():
+        with self._operation("build", tag):
             yield from self._api.build(
                 fileobj=context,
                 custom_context=True,
@@ -106,12 +113,12 @@ class Client:
 
     def create(self, name: str, config: Json) -> None:
         # Unlike `create_container`, this adds no proxy variables from the user's Docker config.
-        with self._errors():
+        with self._operation("create", name):
             self._api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
 
     def read_file(self, container: str, path: str) -> bytes:
         """Empty if there is no such file."""
-        with self._errors(ignore=(NOT_FOUND,)):
+        with self._operation("get archive", container, ignore=(NOT_FOUND,)):
             chunks, stat = self._api.get_archive(container, path)
             archive = b"".join(chunks)
             if stat and stat.get("linkTarget"):  # the engine resolves a whole chain of links
@@ -122,12 +129,12 @@ class Client:
         return b""
 
     def unpack(self, container: str, archive: bytes) -> None:
-        with self._errors():
+        with self._operation("put archive", container):
             self._api.put_archive(container, "/", archive)
 
     def attach(self, container: str) -> socket.socket:
         """Call this before `start`: while there is no output, none can be stranded in the HTTP client's buffer."""
-        with self._errors():
+        with self._operation("attach", container):
             reply = self._api.post(
                 f"{self._api.base_url}/v{self._api.api_version}/containers/{container}/attach",
                 params={"stdin": "1", "stdout": "1", "stderr": "1", "stream": "1", "detachKeys": ""},
@@ -143,12 +150,12 @@ class Client:
             return bridge_tls(stream) if isinstance(stream, ssl.SSLSocket) else stream
 
     def start(self, container: str) -> None:
-        with self._errors():
+        with self._operation("start", container):
             self._api.start(container)
 
     def kill(self, container: str) -> None:
         """Returns once the container has stopped."""
-        with self._errors(ignore=(NOT_FOUND, CONFLICT)):
+        with self._operation("kill", container, ignore=(NOT_FOUND, CONFLICT)):
             try:
                 self._api.kill(container)
             except APIError:
@@ -157,12 +164,12 @@ class Client:
                     raise
 
     def containers(self, filters: Json) -> list[str]:
-        with self._errors():
+        with self._operation("list containers"):
             return [each["Id"] for each in self._api.containers(all=True, filters=filters)]
 
     def remove_container(self, container: str) -> None:
         """Returns once the container is gone, with its anonymous volumes."""
-        with self._errors(ignore=(NOT_FOUND,)):
+        with self._operation("remove container", container, ignore=(NOT_FOUND,)):
             try:
                 self._api.remove_container(container, v=True, force=True)
             except APIError as error:
@@ -171,16 +178,16 @@ class Client:
                 self._api.wait(container, timeout=TIMEOUT, condition="removed")  # it is removing itself
 
     def container_labels(self, filters: Json) -> list[Json]:
-        with self._errors():
+        with self._operation("list containers"):
             return [each["Labels"] for each in self._api.containers(all=True, filters=filters)]
 
     def volume_labels(self, filters: Json) -> dict[str, Json]:
-        with self._errors():
+        with self._operation("list volumes"):
             return {each["Name"]: each["Labels"] for each in self._api.volumes(filters)["Volumes"] or []}
 
     def volume_sizes(self) -> dict[str, int]:
         """Of every volume that the engine can measure."""
-        with self._errors():
+        with self._operation("measure volumes"):
             # The SDK's `df` can't ask for volumes alone, which spares newer engines measuring the images.
             reply = self._api.get(
                 f"{self._api.base_url}/v{self._api.api_version}/system/df", params={"type": "volume"}, timeout=TIMEOUT
@@ -194,24 +201,31 @@ class Client:
 
     def create_volume(self, name: str, labels: Json) -> None:
         """One that exists is left as it is."""
-        with self._errors():
+        with self._operation("create volume", name):
             self._api.create_volume(name, labels=labels)
 
     def remove_volume(self, name: str) -> None:
-        with self._errors(ignore=(NOT_FOUND,)):
+        with self._operation("remove volume", name, ignore=(NOT_FOUND,)):
             self._api.remove_volume(name)
 
     @contextmanager
-    def _errors(self, ignore: tuple[int, ...] = ()) -> Iterator[None]:
+    def _operation(self, name: str, subject: str = "", *, ignore: tuple[int, ...] = ()) -> Iterator[None]:
+        """Logs one call to the engine, and turns its errors into ours. The HTTP statuses in `ignore` are no errors."""
+        started = time.monotonic()
+        outcome = "failed"
         try:
             yield
+            outcome = "ok"
         except APIError as error:
+            outcome = f"status {error.status_code}"
             if error.status_code not in ignore:
                 raise Refusal(error.status_code or 0, str(error.explanation or error)) from error
         except (OSError, urllib3.exceptions.HTTPError) as error:
             raise SandboxError(_unreachable(self.address, error)) from error
         except (DockerException, StoreError) as error:
             raise SandboxError(f"Docker's client failed ({error}); check ~/.docker/config.json.") from error
+        finally:
+            _logger.debug("%s(%s): %s in %.3f s", name, subject, outcome, time.monotonic() - started)
 
 
 def _endpoint() -> Json:

@@ -1,6 +1,7 @@
 """Locked-down containers and their volumes. Everything here blocks."""
 
 import hashlib
+import logging
 import os
 import socket
 from contextlib import ExitStack, suppress
@@ -13,6 +14,8 @@ from agent_box.sandbox.docker.refusal import Refusal
 from agent_box.sandbox.engine import HOME, OUTPUTS, UID, WORKSPACE, ContainerSpec, Volumes
 from agent_box.sandbox.errors import MissingPrograms, SandboxError
 from agent_box.sandbox.locks import LockBusy, locked
+
+_logger = logging.getLogger(__name__)
 
 HOME_LABEL = "agent-box.home"
 SESSION_LABEL = "agent-box.session"
@@ -45,6 +48,7 @@ class Containers:
             except Refusal as refusal:
                 raise _explain(refusal, spec) from refusal
             undo.pop_all()
+        _logger.debug("started %s from %s, with %s and read_only=%s", name, spec.image, spec.caps, spec.read_only)
         return name, stream
 
     def remove(self, session: str) -> None:

@@ -1,6 +1,7 @@
 """Finding, pulling and building images. Everything here blocks."""
 
 import hashlib
+import logging
 import re
 import shlex
 from collections import deque
@@ -14,6 +15,8 @@ from agent_box.sandbox.docker.refusal import Refusal
 from agent_box.sandbox.engine import Build, ImageSpec, Progress
 from agent_box.sandbox.errors import SandboxError
 from agent_box.sandbox.locks import locked
+
+_logger = logging.getLogger(__name__)
 
 SANDBOX_RECIPE = "Dockerfile.sandbox"
 TAIL_LINES = 20
@@ -59,7 +62,9 @@ class Images:
             name = self._project(spec.build)
         else:
             name = self._default(default_base) if spec.base is None else spec.base
-        return self._completed(name, " ".join(sorted(set(spec.packages))), complete)
+        image = self._completed(name, " ".join(sorted(set(spec.packages))), complete)
+        _logger.debug("the image to start is %s", image)
+        return image
 
     def _default(self, base: str) -> str:
         # Keyed by the base's name, so that once built it needs neither the base nor a registry.
@@ -109,6 +114,7 @@ class Images:
         return str(image["Id"])
 
     def _pull(self, name: str) -> None:
+        _logger.debug("pulling %s", name)
         self._progress(f"Pulling {name}")
         seen = set()
         try:

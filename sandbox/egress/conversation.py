@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import logging
 import re
+import time
 from collections.abc import Iterator
 
 import h11
@@ -12,6 +14,8 @@ from agent_box.sandbox.egress.addresses import Target, literal, normal_host, par
 from agent_box.sandbox.egress.judge import BadRequest, Forbidden, Judge, Unreachable
 from agent_box.sandbox.egress.link import Link
 from agent_box.sandbox.egress.routes import Remote, Route, Router
+
+_logger = logging.getLogger(__name__)
 
 _HEAD_SECONDS = 60
 _URL = re.compile(r"http://([^/?#]*)([^#]*)", re.IGNORECASE)
@@ -129,6 +133,7 @@ class Conversation:
 
     async def _route(self, target: Target, tunnel: bool) -> Route:
         permit = await self._judge.permit(*target)
+        _logger.debug("%s: %s", target, "allowed" if permit.allowed else "denied")
         if not permit.allowed:
             raise _denial(target, permit.reason)
         return await self._router.route(target, permit.private, tunnel)
@@ -143,13 +148,24 @@ class Conversation:
 
     @contextlib.contextmanager
     def _explained(self, target: Target) -> Iterator[None]:
+        """Turns a failure on the way to `target` into the proxy's answer, and logs how the connection ended."""
+        started = time.monotonic()
+        outcome = "cut off"
         try:
             yield
+            outcome = "finished"
+        except _Answer as answer:
+            outcome = f"answered {answer.status}"
+            raise
         except Forbidden as error:
+            outcome = "refused"  # without the reason, which may quote a header
             self._judge.refused(target.host, target.port, str(error))
             raise _denial(target, str(error)) from None
         except Unreachable as error:
+            outcome = f"unreachable ({error})"
             raise _Answer(502, f"Could not reach {target}: {error}") from None
+        finally:
+            _logger.debug("%s: %s after %.3f s", target, outcome, time.monotonic() - started)
 
     async def _say(self, status: int, text: str) -> None:
         """In the status line too, which is all that most programs show of a refused tunnel."""

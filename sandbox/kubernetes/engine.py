@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import uuid
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +16,8 @@ from agent_box.sandbox.kubernetes.connection import ExecConnection
 from agent_box.sandbox.kubernetes.jobs import Jobs, new_name
 from agent_box.sandbox.kubernetes.kubectl import Json, Kubectl, Refusal
 from agent_box.sandbox.kubernetes.manifests import READER, RELAY, SESSION_LABEL, WRITERS, Owner
+
+_logger = logging.getLogger(__name__)
 
 _BRING = "push an image with bash, git, ripgrep and Python 3.8+ to a registry that the cluster can read"
 _CONNECT_SECONDS = 60
@@ -107,6 +110,7 @@ class KubernetesEngine:
 
     async def _new_pod(self, spec: ContainerSpec) -> _Pod:
         name, cluster = new_name(), self._cluster
+        _logger.debug("starting job %s from %s, on %s", name, spec.image, cluster)
         self._sweep = self._sweep or asyncio.create_task(self._jobs.sweep())
         if cluster.storage_class:
             await self._claim(spec.session)
@@ -135,6 +139,7 @@ class KubernetesEngine:
 
     async def _connect(self, pod: _Pod, container: str, spec: ContainerSpec) -> Connection:
         command = manifests.call("relay", container, list(spec.command))
+        _logger.debug("kubectl exec: connecting to the container %s of %s", container, pod.name)
         process = await self._kubectl.spawn("exec", "--stdin", pod.name, f"--container={RELAY}", "--", *command)
         connection = ExecConnection(process, partial(self._why, pod, container), partial(self._destroy, pod))
         pod.connections.append(connection)

@@ -3,13 +3,17 @@
 import asyncio
 import contextlib
 import json
+import logging
 import os
 import signal
+import time
 from asyncio.subprocess import PIPE, Process
 from typing import Any
 
 from agent_box.sandbox.errors import SandboxError
 from agent_box.sandbox.kubernetes.cluster import Cluster
+
+_logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
@@ -43,6 +47,7 @@ class Kubectl:
             ) from None
 
     async def run(self, *arguments: str, stdin: bytes = b"", seconds: float = _SECONDS) -> str:
+        started = time.monotonic()
         process = await self.spawn(*arguments)
         talking = asyncio.ensure_future(process.communicate(stdin))
         try:
@@ -51,6 +56,8 @@ class Kubectl:
             if late := not talking.done():
                 kill(process)
             stdout, stderr = await talking
+            seconds_taken = time.monotonic() - started
+            _logger.debug("kubectl %s: exit code %s in %.3f s", arguments[0], process.returncode, seconds_taken)
         if late or process.returncode:
             raise Refusal(f"no answer in {seconds:g} seconds" if late else stderr.decode(errors="replace"))
         return stdout.decode(errors="replace")

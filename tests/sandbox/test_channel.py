@@ -1,6 +1,7 @@
 """The host's end of the channel, against a scripted guest."""
 
 import asyncio
+import contextlib
 import random
 
 import pytest
@@ -53,6 +54,30 @@ def talk(peer, scenario):
 async def settle():
     for _ in range(20):
         await asyncio.sleep(0)
+
+
+@pytest.mark.parametrize(
+    ("says", "outcome"),
+    [
+        (frame(RESULT, b'{"exit_code": 3, "output": "hush"}'), "exit code 3"),
+        (frame(RESULT, b'{"exit_code": "hush"}'), "ok"),
+        (frame(ERROR, b'{"message": "hush", "code": "ENOENT"}'), "refused with ENOENT"),
+        (frame(ERROR, b'{"message": "hush", "code": "hush"}'), "refused"),
+        (b"", "lost with the container"),
+    ],
+)
+def test_the_debug_log_has_outcomes_but_no_arguments_or_answers(says, outcome, caplog):
+    caplog.set_level("DEBUG", "agent_box")
+    peer = Peer(says)
+    peer.stderr = "Traceback\nMemoryError"
+
+    async def scenario(channel):
+        with contextlib.suppress(GuestError, SandboxDied):
+            await channel.call("run", command="hush")
+
+    talk(peer, scenario)
+    assert f"run #1: {outcome} in" in caplog.text and "hush" not in caplog.text
+    assert caplog.text.count(r"its stderr ends with 'Traceback\nMemoryError'") == 1
 
 
 BREACHES = {

@@ -63,6 +63,14 @@ def test_only_the_environment_survives_of_an_opinionated_image(image, derive, tm
     until(lambda: not set(mounted) & set(docker("volume", "ls", "-q").split()))
 
 
+def test_the_debug_log_follows_a_start_but_not_its_command(image, tmp_path, caplog):
+    caplog.set_level("DEBUG", "agent_box")
+    drive(tmp_path, lambda engine: shell(engine, image, "echo hush"))
+    for line in ("connecting to", "speaks API version", f"inspect image({image}): ok in", "started agent-box-s-"):
+        assert line in caplog.text
+    assert "hush" not in caplog.text
+
+
 def test_the_users_proxy_settings_stay_out(image, tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", docker("context", "inspect", "--format", "{{.Endpoints.docker.Host}}"))
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))

@@ -208,7 +208,7 @@ def box(running, caplog):
     box.wait(box.egress.start())
     yield box
     box.wait(box.egress.close())
-    assert not caplog.get_records("call")
+    assert not [record for record in caplog.get_records("call") if record.levelname != "DEBUG"]
 
 
 def test_http_tls_and_plain_http_in_a_tunnel(box, serve):
@@ -247,6 +247,16 @@ def test_failures_say_why(box, serve):
         assert "502 Could not reach" in box.sh(f"curl -si http://site.test:{unused.getsockname()[1]}/")
     assert "502 Could not reach gone.test:443: its name was not" in box.sh("curl -si https://gone.test/")
     assert "(18)" in box.sh(f"curl -sS http://site.test:{serve().port}/cut")
+
+
+def test_the_debug_log_has_hosts_and_outcomes_but_nothing_that_was_sent(box, serve, caplog):
+    caplog.set_level("DEBUG", "agent_box")
+    port = serve().port
+    box.sh(f"curl -s -H 'X-Token: hush' http://me:hush@site.test:{port}/hush/host http://other.test https://gone.test")
+    box.sh(f"curl -s -p -H 'Host: hush.test' http://site.test:{port}/")
+    for line in (f":{port}: finished", "other.test:80: denied", "gone.test:443: unreachable", f":{port}: refused"):
+        assert line in caplog.text
+    assert "hush" not in caplog.text
 
 
 def test_a_tunnel_carries_only_its_own_host(box, serve):

@@ -22,6 +22,15 @@ def verdicts(loaded, kind, *paths):
     return [loaded.policy.explain(kind, path).verdict for path in paths]
 
 
+def test_the_debug_log_names_files_and_git_commands_but_no_values(place, caplog):
+    caplog.set_level("DEBUG", "agent_box")
+    place.write({POLICY: "extends: ../base.yaml\n", "base.yaml": "sandbox: {env: {A: hush}, setup: [hush]}\n"})
+    place.trust()
+    for line in (f"reading {POLICY}", "reading base.yaml", "git rev-parse in", "there is no"):
+        assert line in caplog.text
+    assert "hush" not in caplog.text
+
+
 def test_with_no_file_no_parser_is_loaded(place):
     code = (
         "import sys; from agent_box.runner.config.policy import *;"

@@ -29,6 +29,17 @@ def failure(url):
     return caught.value
 
 
+def test_the_debug_log_has_no_credentials_query_or_body(caplog):
+    caplog.set_level("DEBUG", "agent_box")
+    with ModelServer(say("hush"), error(401, f"hush {KEY}")) as server:
+        url = server.url.replace("//", "//me:hush@") + "?token=hush"
+        ask(model_at(url))
+        failure(url)
+    for line in (f"request to {server.url}: sending", "status 200 after", "status 401 after", "received"):
+        assert line in caplog.text
+    assert "hush" not in caplog.text and KEY not in caplog.text
+
+
 def test_steps_share_a_connection():
     with ModelServer(then=say("Héllo 😀 there") + bash("ls")) as server:
         message = ask(model_at(server.url), HELLO, HELLO, HELLO).message
