@@ -6,39 +6,20 @@ YAML 1.2, where `no` and `1:30` are text.
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
-from pydantic import BaseModel
 
 from agent_box.policies.errors import PolicyError
+from agent_box.policies.parsed import Document, Place
 from agent_box.policies.spelling import quoted
+from agent_box.policies.validation import Model, check
+
+__all__ = ["Document", "Place", "read_document", "validate"]
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 20_000
 MAX_DEPTH = 32
-
-Place = tuple[str | int, ...]  # the keys and list positions that lead to a value
-Model = TypeVar("Model", bound=BaseModel)
-
-
-@dataclass(frozen=True)
-class Document:
-    name: str
-    data: Any  # None for an empty file
-    lines: dict[Place, int]
-    texts: dict[Place, str]  # each single value as it was written
-
-    def where(self, *place: str | int) -> str:
-        """`file:line` of a key or item, or else of the nearest one above it."""
-        while place and place not in self.lines:
-            place = place[:-1]
-        return f"{self.name}:{self.lines.get(place, 1)}"
-
-    def error(self, place: Place, cause: str) -> PolicyError:
-        key = ".".join(quoted(part)[1:-1] for part in place if isinstance(part, str))
-        return PolicyError(": ".join(filter(None, (self.where(*place), key, cause))))
 
 
 def read_document(data: bytes, name: str) -> Document:
@@ -58,8 +39,6 @@ def validate(document: Document, model: type[Model], hints: Mapping[str, str] | 
 
     The document learns the lines of keys that were written in another letter case.
     """
-    from agent_box.policies.validation import check
-
     return check(document, model, hints or {})
 
 

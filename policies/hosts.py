@@ -4,6 +4,8 @@ import ipaddress
 import re
 from collections.abc import Sequence
 
+import idna
+
 from agent_box.policies.decision import STRICTEST_FIRST, Rule
 
 WEB_PORTS = (80, 443)
@@ -107,8 +109,7 @@ def _host(text: str) -> str:
 def _name(text: str) -> str:
     name = text.lower()
     if not text.isascii():
-        import idna  # The standard library's codec is the 2003 edition, which turns some names into other people's.
-
+        # The standard library's codec is the 2003 edition, which turns some names into other people's.
         try:
             name = idna.encode(text, uts46=True).decode()
         except UnicodeError:

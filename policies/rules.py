@@ -3,8 +3,10 @@
 import re
 from collections.abc import Collection
 
+from agent_box.policies import hosts
 from agent_box.policies.decision import Rule, RuleKind, Verdict
 from agent_box.policies.errors import PolicyError
+from agent_box.policies.shell import rules as shell_rules
 from agent_box.policies.spelling import quoted, suggestion
 
 TOOLS = ("bash", "job", "read", "write", "edit", "grep", "glob")
@@ -37,8 +39,6 @@ def parse_call(text: str, origin: str, extra_tools: Collection[str] = ()) -> tup
             return "tool", _tool(name, extra_tools)
         kind = _GOVERNED_BY.get(name.lower()) or _kind(name)
         if kind == "net":
-            from agent_box.policies import hosts
-
             return kind, hosts.check_pattern(inside.strip())
         return kind, inside if kind == "bash" else inside.strip()
     except ValueError as error:
@@ -99,12 +99,8 @@ def _tool(name: str, extra_tools: Collection[str]) -> str:
 
 def _pattern(kind: RuleKind, inside: str) -> str:
     if kind == "bash":
-        from agent_box.policies.shell import rules
-
-        return rules.check_pattern(inside.strip())
+        return shell_rules.check_pattern(inside.strip())
     if kind == "net":
-        from agent_box.policies import hosts
-
         return hosts.check_pattern(inside.strip())
     if kind == "mcp":
         if not re.fullmatch(rf"{SERVER_NAME}(\.(\*|[\w.-]+))?", inside.strip(), re.ASCII):

@@ -1,5 +1,6 @@
 """Wording for mistakes in names."""
 
+import difflib
 from collections.abc import Collection
 
 
@@ -10,7 +11,6 @@ def quoted(text: str, most: int = 80) -> str:
 
 
 def nearest(word: str, names: Collection[str]) -> str | None:
-    import difflib
 
     return next(iter(difflib.get_close_matches(word[:80].lower(), names, n=1)), None)
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from agent_box.policies.documents import Document, Model, Place
+from agent_box.policies.parsed import Document, Place
 from agent_box.policies.spelling import nearest, quoted, suggestion
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 def check(document: Document, model: type[Model], hints: Mapping[str, str]) -> Model:

@@ -10,6 +10,7 @@ from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer
 from agent_box.policies.spelling import quoted
 from agent_box.runner.config.files import Missing, RefFiles, RepoFiles, Unreadable
+from agent_box.runner.config.jsonc import read_jsonc
 from agent_box.runner.config.project import named_files, pin_name
 from agent_box.runner.config.trust import digest, trust_command, trusted_pins
 from agent_box.runner.util.home import Home
@@ -67,7 +68,6 @@ def trusted_devcontainer(source: Source, files: RepoFiles, home: Home) -> Devcon
 def read_devcontainer(path: Path, files: RepoFiles) -> tuple[Layer, tuple[str, ...]]:
     """The layer, and notices of what is left out of it."""
     from agent_box.runner.config.devcontainer_keys import translate
-    from agent_box.runner.config.jsonc import read_jsonc
 
     name = files.name(path)
     _logger.debug("reading %s", name)

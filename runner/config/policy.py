@@ -22,6 +22,7 @@ from agent_box.runner.config.saved import saved_layer
 from agent_box.runner.config.trust import digest, is_trusted, record_trust, trusted_pins
 from agent_box.runner.config.trust import trust_command as trust_command
 from agent_box.runner.config.user import UserConfig, config_path
+from agent_box.runner.model.providers import PROVIDERS
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.util.text import name_list
@@ -107,8 +108,6 @@ class LoadedPolicy:
     def check_model(self, name: str, base_url: str | None) -> None:
         """With no `base_url`, the provider's own address is judged."""
         if any(layer.models for layer in self.layers):
-            from agent_box.runner.model.providers import PROVIDERS
-
             own = (each.base_url for each in PROVIDERS if each.name == name.partition("/")[0].lower())
             models.check_model(self.layers, name, base_url or next(own, None) or "")
 

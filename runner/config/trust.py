@@ -7,6 +7,7 @@ trust while another keeps it. Pins map a file's path, from the top of the repo, 
 import hashlib
 import json
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -53,7 +54,6 @@ def record_trust(home: Home, source: Source, subject: str, pins: Pins) -> None:
 
 
 def trust_command(source: Source) -> str:
-    import shlex
 
     here = source.folder == Path(os.path.realpath("."))
     return "agent-box trust" + ("" if here else f" --repo {shlex.quote(str(source.folder))}")

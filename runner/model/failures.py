@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 from agent_box.runner.model.types import FailureKind, ModelError
@@ -117,7 +118,6 @@ def _number(text: str) -> float | None:
 def _seconds(text: str) -> float | None:
     if (number := _number(text)) is not None or not text:
         return number
-    from email.utils import parsedate_to_datetime
 
     try:
         return parsedate_to_datetime(text).timestamp() - time.time()

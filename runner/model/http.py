@@ -4,6 +4,8 @@ import asyncio
 import ipaddress
 import logging
 import os
+import socket
+import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, aclosing, suppress
@@ -212,8 +214,6 @@ async def _drain(response: "httpx.Response", pieces: AsyncIterator[bytes]) -> No
 
 
 def _why_unreachable(error: Exception) -> tuple[str, str]:
-    import socket
-    import ssl
 
     link: BaseException | None = error
     while link:
