@@ -8,6 +8,10 @@ WORKSPACE = "/workspace"
 OUTPUTS = "/outputs"
 HOME = "/home/agent"
 UID = 1000
+USER = "agent"
+ACCOUNT_ENTRIES = {"passwd": f"{USER}:x:{UID}:{UID}::{HOME}:/bin/bash", "group": f"{USER}:x:{UID}:"}  # by file in /etc
+HOME_LABEL = "agent-box.home"  # on all that an engine makes: the state folder that owns it
+SESSION_LABEL = "agent-box.session"
 
 Progress = Callable[[str], None]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from agent_box.policies.shell import reading_git, wrappers
 from agent_box.policies.shell.options import Except
-from agent_box.policies.shell.words import Word, literal
+from agent_box.policies.shell.words import Word, literal, nul_joined
 
 # No argument makes these write or execute. The builtins of the last line have passed `state.problem` before.
 _ALWAYS = frozenset(
@@ -96,14 +96,14 @@ def _one_operand(valued: str, plain: str) -> Callable[[Sequence[Word]], bool]:
     form = rf"(?:-[{valued}]\0?\d+\0|(?:{plain})\0)*(?:[^-\0][^\0]*\0)?"
 
     def check(arguments: Sequence[Word]) -> bool:
-        joined = "".join(word.text + "\0" for word in arguments)
+        joined = nul_joined(arguments)
         return not any(word.many for word in arguments) and bool(re.fullmatch(form, joined))
 
     return check
 
 
 def _date(arguments: Sequence[Word]) -> bool:
-    joined = "".join(word.text + "\0" for word in arguments)
+    joined = nul_joined(arguments)
     form = r"(?:(?:-[uR]|--utc|-I[a-z]*|--(?:iso-8601|rfc-3339|date)(?:=[^\0]*)?|-[dr]\0[^\0]*|\+[^\0]*)\0)*"
     return not any(word.many for word in arguments) and bool(re.fullmatch(form, joined))
 
@@ -113,7 +113,7 @@ def _xargs(arguments: Sequence[Word]) -> bool:
     start = wrappers.wrapped([Word(bare="xargs"), *arguments], 0)
     if start is None or not all(word.exact for word in arguments[:start]):
         return False
-    options = "".join(word.text + "\0" for word in arguments[: start - 1])
+    options = nul_joined(arguments[: start - 1])
     return bool(_XARGS_OPTIONS.fullmatch(options)) and arguments[start - 1].text in _ALWAYS
 
 

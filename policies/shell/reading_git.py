@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from agent_box.policies.shell.options import Except
-from agent_box.policies.shell.words import Word
+from agent_box.policies.shell.words import Word, nul_joined
 
 _READERS = frozenset(
     """status diff log show blame annotate shortlog whatchanged rev-parse rev-list ls-files ls-tree cat-file merge-base
@@ -39,7 +39,7 @@ def only_reads(arguments: Sequence[Word]) -> bool:
         return False
     name, rest = arguments[at].text, arguments[at + 1 :]
     if name in _FORMS:
-        joined = "".join(word.text + "\0" for word in rest)
+        joined = nul_joined(rest)
         return all(word.exact for word in rest) and bool(re.fullmatch(_FORMS[name], joined))
     if name in ("stash", "reflog"):
         if rest and rest[0].text in ("list", "show"):

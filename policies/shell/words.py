@@ -1,6 +1,7 @@
 """Words and simple commands, as far as they are known before the shell runs."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)\+?=")
@@ -61,6 +62,11 @@ class Command:
 
 def literal(text: str) -> Word:
     return Word(text, text, text, text)
+
+
+def nul_joined(words: Iterable[Word]) -> str:
+    """Joins words with a NUL after each, so that one regex can match a list of arguments. No word holds a NUL."""
+    return "".join(word.text + "\0" for word in words)
 
 
 def unescape(text: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from agent_box.policies.shell.words import ASSIGNMENT, Word
+from agent_box.policies.shell.words import ASSIGNMENT, Word, nul_joined
 
 SHELLS = frozenset({"bash", "sh", "dash", "zsh", "ksh", "ash", "rbash", "fish"})
 
@@ -91,7 +91,7 @@ def seen_through(words: Sequence[Word]) -> Sequence[Word]:
         start = wrapped(words, 0) if options else None
         if not (options and start and all(word.exact for word in words[:start])):
             break
-        if not options.fullmatch("".join(word.text + "\0" for word in words[1:start])):
+        if not options.fullmatch(nul_joined(words[1:start])):
             break
         words = words[start:]
     return words

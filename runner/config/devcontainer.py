@@ -12,7 +12,7 @@ from agent_box.policies.spelling import quoted
 from agent_box.runner.config.files import Missing, RefFiles, RepoFiles, Unreadable
 from agent_box.runner.config.jsonc import read_jsonc
 from agent_box.runner.config.project import named_files, pin_name
-from agent_box.runner.config.trust import digest, trust_command, trusted_pins
+from agent_box.runner.config.trust import changed_pins, digest, trust_command, trusted_pins
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.source import Source
@@ -61,7 +61,7 @@ def trusted_devcontainer(source: Source, files: RepoFiles, home: Home) -> Devcon
         return Devcontainer(None, (f"The devcontainer was skipped. {error}",))
     if vouched or layer.pins in trusted:
         return Devcontainer(layer, notices)
-    changed = sorted(each for each in {*layer.pins, *trusted[0]} if layer.pins.get(each) != trusted[0].get(each))
+    changed = changed_pins(trusted[0], layer.pins)
     return Devcontainer(None, (f"{name} was skipped, since {name_list(changed)} changed after it was trusted; {fix}",))
 
 

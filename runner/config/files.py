@@ -36,14 +36,9 @@ class HostFiles:
     """Any file that the user can read. For policies that the caller vouches for."""
 
     def read(self, path: Path) -> File:
-        try:
-            with open(path, "rb") as file:
-                data = _bounded(file.read(MAX_FILE_BYTES + 1))
-        except (FileNotFoundError, NotADirectoryError):
-            raise Missing from None
-        except OSError as error:
-            raise Unreadable(f"can't be read ({error.strerror})") from None
-        return File(os.path.normpath(path), *self._resolve(path.absolute()), data)
+        data = _read_file(path, regular_only=False)
+        real, links = self._resolve(path.absolute())
+        return File(os.path.normpath(path), real, links, data)
 
     def link(self, path: Path) -> str | None:
         return os.readlink(path) if os.path.islink(path) else None
@@ -91,16 +86,7 @@ class RepoFiles(HostFiles):
         return super().link(path)
 
     def _content(self, path: Path) -> bytes:
-        try:
-            # A pipe or a device would never end.
-            if not stat.S_ISREG(os.lstat(path).st_mode):
-                raise Unreadable("is not a regular file")
-            with open(path, "rb") as file:
-                return _bounded(file.read(MAX_FILE_BYTES + 1))
-        except (FileNotFoundError, NotADirectoryError):
-            raise Missing from None
-        except OSError as error:
-            raise Unreadable(f"can't be read ({error.strerror})") from None
+        return _read_file(path, regular_only=True)  # a pipe or a device would never end
 
 
 class RefFiles(RepoFiles):
@@ -142,7 +128,16 @@ class RefFiles(RepoFiles):
         return git(self.top, "cat-file", "blob", entry[2]).stdout
 
 
-def _bounded(data: bytes) -> bytes:
+def _read_file(path: Path, *, regular_only: bool) -> bytes:
+    try:
+        if regular_only and not stat.S_ISREG(os.lstat(path).st_mode):
+            raise Unreadable("is not a regular file")
+        with open(path, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        raise Missing from None
+    except OSError as error:
+        raise Unreadable(f"can't be read ({error.strerror})") from None
     _check_size(len(data))
     return data
 

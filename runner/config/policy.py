@@ -19,7 +19,7 @@ from agent_box.runner.config.devcontainer import Devcontainer, names_an_image, t
 from agent_box.runner.config.files import File, HostFiles, Missing, RefFiles, RepoFiles, Unreadable
 from agent_box.runner.config.project import pin_name, project_layers, protected
 from agent_box.runner.config.saved import saved_layer
-from agent_box.runner.config.trust import digest, is_trusted, record_trust, trusted_pins
+from agent_box.runner.config.trust import changed_pins, digest, is_trusted, pins_of, record_trust, trusted_pins
 from agent_box.runner.config.trust import trust_command as trust_command
 from agent_box.runner.config.user import UserConfig, config_path
 from agent_box.runner.model.providers import PROVIDERS
@@ -173,11 +173,11 @@ def project_widenings(project: Sequence[Layer], below: Sequence[Layer]) -> list[
 
 def _untrusted(project: list[Layer], below: list[Layer], source: Source, home: Home) -> Untrusted | None:
     widened = project_widenings(project, below)
-    pins = {name: each for layer in project for name, each in layer.pins.items()}
+    pins = pins_of(project)
     if not widened or is_trusted(home, source, "policy", pins):
         return None
     before = next(iter(trusted_pins(home, source, "policy")), pins)
-    changed = sorted(name for name in {*pins, *before} if pins.get(name) != before.get(name))
+    changed = changed_pins(before, pins)
     return Untrusted(tuple(layer.name for layer in project), tuple(widened), pins, tuple(changed))
 
 

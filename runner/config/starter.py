@@ -6,7 +6,7 @@ from agent_box.policies.spelling import quoted
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.policy import PolicyRequest, Untrusted, inspect_policy
 from agent_box.runner.config.project import POLICY_PATH, project_layers
-from agent_box.runner.config.trust import record_trust
+from agent_box.runner.config.trust import pins_of, record_trust
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
@@ -60,7 +60,7 @@ def write_starter(source: Source, home: Home, sandbox: Sequence[str]) -> Untrust
     _write(source, STARTER.replace("SANDBOX", "\n".join(f"  {line}" for line in lines)))
     if not above:
         layers = project_layers(source, RepoFiles(source))
-        record_trust(home, source, "policy", {name: each for layer in layers for name, each in layer.pins.items()})
+        record_trust(home, source, "policy", pins_of(layers))
     return above
 
 

@@ -8,10 +8,11 @@ import hashlib
 import json
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from agent_box.policies.errors import PolicyError
+from agent_box.policies.layers import Layer
 from agent_box.runner.config.state import read_state, state_file, update_state
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
@@ -22,6 +23,16 @@ Pins = Mapping[str, str]
 
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def pins_of(layers: Iterable[Layer]) -> dict[str, str]:
+    """Joins the pins of several layers into one set."""
+    return {name: pin for layer in layers for name, pin in layer.pins.items()}
+
+
+def changed_pins(before: Pins, now: Pins) -> list[str]:
+    """Lists the files that were added, removed or changed between two sets of pins."""
+    return sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
 
 
 def record_path(home: Home, folder: Path) -> Path:

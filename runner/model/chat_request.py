@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from agent_box.runner.model.target import Target
 from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolCall, ToolResult, UserMessage
 from agent_box.runner.model.values import as_dict, as_text, encode
-from agent_box.runner.model.writer import CACHE_MARKER, Writer, wire_arguments, wire_name
+from agent_box.runner.model.writer import CACHE_MARKER, Writer, function_spec, wire_arguments, wire_name
 
 # Google documents this stand-in for calls that have no signature of Gemini's.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -58,8 +58,7 @@ class ChatWriter(Writer):
         if target.provider.cache_key and request.session:
             fields["prompt_cache_key"] = request.session
         if request.tools:
-            specs = ({"name": t.name, "description": t.description, "parameters": t.parameters} for t in request.tools)
-            fields["tools"] = [{"type": "function", "function": spec} for spec in specs]
+            fields["tools"] = [{"type": "function", "function": function_spec(tool)} for tool in request.tools]
         return fields
 
     def _forget(self) -> None:

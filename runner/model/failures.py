@@ -68,7 +68,7 @@ def parse_event(peer: Peer, data: str) -> dict[str, Any]:
     value = parse(data)
     if value is None and data.lstrip().startswith("{"):
         raise ModelError(f"{peer.address} sent an event that is not valid JSON; try again.", "transient")
-    return as_dict(value[0] if isinstance(value, list) and value else value)
+    return _first_object(value)
 
 
 def from_response(peer: Peer, status: int, headers: Mapping[str, str], body: str) -> ModelError:
@@ -147,8 +147,13 @@ def _sentence(what: str, words: str, fix: str) -> str:
     return what + (f' ("{words}")' if words else "") + (f"; {fix}." if fix else ".")
 
 
+def _first_object(value: object) -> dict[str, Any]:
+    """Returns a JSON object, also where a server has wrapped it in a list."""
+    return as_dict(value[0] if isinstance(value, list) and value else value)
+
+
 def _error(value: object) -> dict[str, object]:
-    outer = as_dict(value[0] if isinstance(value, list) and value else value)
+    outer = _first_object(value)
     return as_dict(outer.get("error")) or outer
 
 

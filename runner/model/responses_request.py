@@ -6,7 +6,7 @@ from agent_box.runner.model.defaults import gpt_reasons
 from agent_box.runner.model.responses_stream import item_text
 from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolCall, ToolResult, UserMessage
 from agent_box.runner.model.values import as_dict, as_list, encode
-from agent_box.runner.model.writer import Writer, text_before_calls, wire_arguments, wire_name
+from agent_box.runner.model.writer import Writer, function_spec, text_before_calls, wire_arguments, wire_name
 
 LEAST_CAP = 16
 
@@ -36,9 +36,8 @@ class ResponsesWriter(Writer):
         if request.system:
             fields["instructions"] = request.system
         if request.tools:
-            specs = ({"name": t.name, "description": t.description, "parameters": t.parameters} for t in request.tools)
             # Strict tools, which are the default, can have no optional arguments.
-            fields["tools"] = [{"type": "function", **spec, "strict": False} for spec in specs]
+            fields["tools"] = [{"type": "function", **function_spec(tool), "strict": False} for tool in request.tools]
         return fields
 
     def _add(self, message: Message) -> None:

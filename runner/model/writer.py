@@ -9,7 +9,7 @@ from zlib import crc32
 
 from agent_box.runner.model.defaults import share_of
 from agent_box.runner.model.target import Target
-from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolCall
+from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolCall, ToolSpec
 from agent_box.runner.model.values import as_dict, encode, whole
 
 CACHE_MARKER = {"cache_control": {"type": "ephemeral"}}
@@ -109,6 +109,11 @@ class Writer(ABC):
         self._used_ids.add(wire_id)
         self._wire_ids[call_id] = wire_id
         return wire_id
+
+
+def function_spec(tool: ToolSpec) -> dict[str, Any]:
+    """Describes a tool as both of OpenAI's dialects do."""
+    return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
 
 
 def wire_name(call: ToolCall) -> str:

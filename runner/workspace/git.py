@@ -13,6 +13,7 @@ from agent_box.runner.util.errors import UsageError
 
 _logger = logging.getLogger(__name__)
 
+OBJECT_ID = re.compile("[0-9a-f]{64}|[0-9a-f]{40}")  # the longer first, so that a search takes all of one
 _SETTINGS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false")
 _INHERITED = ("GIT_CONFIG_", "GIT_CEILING_DIRECTORIES", "GIT_DISCOVERY_ACROSS_FILESYSTEM", "GIT_EXEC_PATH")
 _ENVIRONMENT = {

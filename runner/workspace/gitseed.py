@@ -3,13 +3,12 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_box.runner.workspace.excludes import Excludes, holds_repo, repo_attributes
-from agent_box.runner.workspace.git import git, git_text, shell_word
+from agent_box.runner.workspace.git import OBJECT_ID, git, git_text, shell_word
 from agent_box.runner.workspace.history import History, cached_pack, write_pack
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.progress import Progress, decode, encode, read_progress
@@ -22,7 +21,6 @@ _Files = list[tuple[str, bytes | Path]]
 _SUBMODULES = ".git/agent-box-submodules.sh"
 _LFS_FILTER = "agent-box-lfs.py"
 _SAFE_CONFIG = ("core.autocrlf", "core.eol", "core.filemode", "core.symlinks", "core.whitespace")
-_OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 _NAME, _EMAIL = "agent-box", "agent-box@example.com"
 
 # The index comes last and in one rename, so its presence says that the work is done and is not to be redone.
@@ -90,13 +88,13 @@ def describe(source: Source, *, synthetic: bool = False) -> GitSeed:
         return GitSeed()
     excludes = Excludes(source.folder, top)
     config = {key: _loggable(value) for key, value in excludes.config.items()}
-    branch = git_text(top, "symbolic-ref", "--quiet", "HEAD", ok=(0, 1)).removeprefix("refs/heads/")
+    branch = source.branch()
     head = None if synthetic or top != source.folder else _usable_head(top, config)
     progress, submodules = read_progress(top, head) if head else (Progress(), [])
     tags, shallow = _choose_history(top, head, progress.tips()) if head else ({}, [])
     return GitSeed(
         head=head,
-        branch=_loggable(branch) or None,
+        branch=branch,
         tags=tags,
         shallow=shallow,
         config={key: config[key] for key in _SAFE_CONFIG if key in config},
@@ -210,7 +208,7 @@ def _choose_history(top: Path, head: str, tips: list[str]) -> tuple[dict[str, st
 
 def _existing(top: Path, names: list[str]) -> dict[str, str]:
     """The type of each object that the repo still has."""
-    asked = "".join(f"{name}\n" for name in names if _OBJECT_ID.fullmatch(name)).encode()
+    asked = "".join(f"{name}\n" for name in names if OBJECT_ID.fullmatch(name)).encode()
     # In a partial clone, git may give up at a missing object, since it isn't allowed to fetch it.
     lines = git_text(top, "cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=asked, ok=(0, 128))
     return {name: kind for name, kind in map(str.split, lines.splitlines()) if kind != "missing"}

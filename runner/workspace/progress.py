@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
-from agent_box.runner.workspace.git import git_text, shell_word
+from agent_box.runner.workspace.git import OBJECT_ID, git_text, shell_word
 from agent_box.runner.workspace.paths import folders_of, is_safe, parents
 
 SUBMODULE = "160000"
@@ -19,8 +19,7 @@ _TIPS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "rebase
 _REBASE = ("head-name", "msgnum", "end", "done", "git-rebase-todo", "message", "author-script", "stopped-sha")
 _REBASE_FLAGS = ("interactive", "amend", "drop_redundant_commits", "keep_redundant_commits", "current-fixups")
 _FILES = (*_TIPS, "MERGE_MSG", "MERGE_MODE", "SQUASH_MSG", *(f"rebase-merge/{n}" for n in _REBASE + _REBASE_FLAGS))
-_ID = re.compile("[0-9a-f]{64}|[0-9a-f]{40}")
-_RECORD = re.compile(rf"([0-7]{{1,6}}) ({_ID.pattern}) ([0-3])\t(.+)")
+_RECORD = re.compile(rf"([0-7]{{1,6}}) ({OBJECT_ID.pattern}) ([0-3])\t(.+)")
 _COMMAND = re.compile(r"^[ \t]*(x|exec)\s.*\n?", re.MULTILINE)
 
 
@@ -33,7 +32,7 @@ class Progress:
 
     def tips(self) -> list[str]:
         """The commits that the operation needs."""
-        return sorted({name for file in _TIPS for name in _ID.findall(decode(self.files.get(file, "")))})
+        return sorted({name for file in _TIPS for name in OBJECT_ID.findall(decode(self.files.get(file, "")))})
 
     def blobs(self) -> list[str]:
         return sorted({name for mode, name, _, _ in self._records() if mode not in ("0", SUBMODULE)})
@@ -62,7 +61,7 @@ class Progress:
             yield f"mkdir -p .git/{os.path.dirname(name)}; printf %s {shell_word(text)} > .git/{name}"
         yield from (f"git update-ref refs/agent-box/{tip} {tip}" for tip in self.tips())
         branch, tip = (files.get(f"rebase-merge/{name}", "").strip() for name in ("head-name", "orig-head"))
-        if branch.startswith("refs/heads/") and _ID.fullmatch(tip):
+        if branch.startswith("refs/heads/") and OBJECT_ID.fullmatch(tip):
             yield f"git update-ref {shell_word(branch)} {tip}"
 
     def _records(self) -> list[tuple[str, ...]]:

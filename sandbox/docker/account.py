@@ -5,13 +5,9 @@ import tarfile
 import time
 from collections.abc import Iterable
 
-from agent_box.sandbox.engine import HOME, UID
+from agent_box.sandbox.engine import ACCOUNT_ENTRIES, UID, USER
 
-NAME = "agent"
-ENTRIES = {
-    "passwd": f"{NAME}:x:{UID}:{UID}::{HOME}:/bin/bash",
-    "group": f"{NAME}:x:{UID}:",
-}
+NAME = USER
 
 
 def with_entry(table: bytes, entry: str) -> bytes:
@@ -23,10 +19,10 @@ def with_entry(table: bytes, entry: str) -> bytes:
 
 
 def archive(tables: dict[str, bytes], folders: Iterable[str]) -> bytes:
-    """Adds the user to the image's `tables` (keyed as `ENTRIES` is), and gives it `folders`."""
+    """Adds the user to the image's `tables` (keyed as `ACCOUNT_ENTRIES` is), and gives it `folders`."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
-        for name, entry in ENTRIES.items():
+        for name, entry in ACCOUNT_ENTRIES.items():
             content = with_entry(tables[name], entry)
             file = _member(f"etc/{name}", 0o644, 0)
             file.size = len(content)

@@ -11,14 +11,22 @@ from agent_box.sandbox.docker import account
 from agent_box.sandbox.docker.client import Client, Json
 from agent_box.sandbox.docker.images import inspect
 from agent_box.sandbox.docker.refusal import Refusal
-from agent_box.sandbox.engine import HOME, OUTPUTS, UID, WORKSPACE, ContainerSpec, Volumes
+from agent_box.sandbox.engine import (
+    ACCOUNT_ENTRIES,
+    HOME,
+    HOME_LABEL,
+    OUTPUTS,
+    SESSION_LABEL,
+    UID,
+    WORKSPACE,
+    ContainerSpec,
+    Volumes,
+)
 from agent_box.sandbox.errors import MissingPrograms, SandboxError
 from agent_box.sandbox.locks import LockBusy, locked
 
 _logger = logging.getLogger(__name__)
 
-HOME_LABEL = "agent-box.home"
-SESSION_LABEL = "agent-box.session"
 VOLUMES = {WORKSPACE: "workspace", OUTPUTS: "outputs", HOME: "home"}
 SHM_BYTES = 1 << 30
 
@@ -109,7 +117,7 @@ class Containers:
     def _tables(self, container: str, image_id: str) -> dict[str, bytes]:
         """The image's passwd and group files. Reading them mounts the container, so they are kept."""
         tables = {}
-        for name in account.ENTRIES:
+        for name in ACCOUNT_ENTRIES:
             path = self._state / f"{image_id.rpartition(':')[2]}.{name}"
             if not path.exists():
                 draft = self._state / container

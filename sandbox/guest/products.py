@@ -34,7 +34,7 @@ class Products:
         """Sends the home folder, and all of the workspace that is `changed` or that the host doesn't know."""
         given, also, batch = self._given(), set(changed), bytearray()
         for path, status in _walk(f"{ROOT}/.git"):
-            inside = path[len(ROOT) + 1 :] if path.startswith(ROOT + "/") else None
+            inside = _in_workspace(path)
             if inside is not None and inside in given and inside not in also:
                 continue
             for part in _record(path, status):
@@ -51,7 +51,7 @@ class Products:
         for header in iter(lambda: source.read(_RECORD.size), b""):
             mode, modified, name_length, size = _RECORD.unpack(header)
             path = os.fsdecode(source.read(name_length))
-            inside = path[len(ROOT) + 1 :] if path.startswith(ROOT + "/") else None
+            inside = _in_workspace(path)
             content = _take(source, size)
             with contextlib.suppress(NotADirectoryError, IsADirectoryError, FileExistsError):
                 if stat.S_ISDIR(mode):
@@ -78,6 +78,10 @@ class _Reader(io.RawIOBase):
         size = min(len(buffer), len(self._rest))
         buffer[:size], self._rest = self._rest[:size], self._rest[size:]
         return size
+
+
+def _in_workspace(path: str) -> str | None:
+    return path[len(ROOT) + 1 :] if path.startswith(ROOT + "/") else None
 
 
 def _walk(skipped: str) -> Iterator[tuple[str, os.stat_result]]:

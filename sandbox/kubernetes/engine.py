@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from agent_box.sandbox.engine import Caps, Connection, ContainerSpec, ImageSpec, Progress, Volumes
+from agent_box.sandbox.engine import SESSION_LABEL, Caps, Connection, ContainerSpec, ImageSpec, Progress, Volumes
 from agent_box.sandbox.errors import MissingPrograms, SandboxDied, SandboxError
 from agent_box.sandbox.kubernetes import inside, isolation, manifests, status
 from agent_box.sandbox.kubernetes.cluster import Cluster
 from agent_box.sandbox.kubernetes.connection import ExecConnection
 from agent_box.sandbox.kubernetes.jobs import Jobs, new_name
 from agent_box.sandbox.kubernetes.kubectl import Json, Kubectl, Refusal
-from agent_box.sandbox.kubernetes.manifests import READER, RELAY, SESSION_LABEL, WRITERS, Owner
+from agent_box.sandbox.kubernetes.manifests import READER, RELAY, WRITERS, Owner
 
 _logger = logging.getLogger(__name__)
 

@@ -6,18 +6,28 @@ import math
 from dataclasses import dataclass
 from importlib import resources
 
-from agent_box.sandbox.engine import HOME, OUTPUTS, UID, WORKSPACE, Caps, ContainerSpec
+from agent_box.sandbox.engine import (
+    ACCOUNT_ENTRIES,
+    HOME,
+    HOME_LABEL,
+    OUTPUTS,
+    SESSION_LABEL,
+    UID,
+    WORKSPACE,
+    Caps,
+    ContainerSpec,
+)
 from agent_box.sandbox.kubernetes.cluster import Cluster
 from agent_box.sandbox.kubernetes.inside import DATA, DOOR, DOORS
 from agent_box.sandbox.kubernetes.kubectl import Json
 
-HOME_LABEL, SESSION_LABEL, JOB_LABEL = "agent-box.home", "agent-box.session", "agent-box.job"
+JOB_LABEL = "agent-box.job"
 # A container starts once, and the volumes end with the pod. So it has one for set-up, one after it, and one that reads.
 WRITERS, READER, RELAY, WITNESS = ("first", "second"), "read-only", "relay", "witness"
 FINISHED_SECONDS = 10  # for which a pod that ended can still say why
 _PROGRAM = "AGENT_BOX_PROGRAM"
 _SMALL = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "500m", "memory": "128Mi"}}
-_ACCOUNT = (f"agent:x:{UID}:{UID}::{HOME}:/bin/bash", f"agent:x:{UID}:")
+_ACCOUNT = (ACCOUNT_ENTRIES["passwd"], ACCOUNT_ENTRIES["group"])
 
 
 @dataclass(frozen=True)

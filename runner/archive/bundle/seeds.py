@@ -9,10 +9,10 @@ from agent_box.runner.archive.bundle.layout import Damage
 from agent_box.runner.archive.bundle.values import within
 from agent_box.runner.log import events as ev
 from agent_box.runner.util.text import name_list
+from agent_box.runner.workspace.git import OBJECT_ID as OBJECT_ID
 from agent_box.runner.workspace.gitseed import GitSeed, materialise
 from agent_box.runner.workspace.store import Store
 
-OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 REF_NAME = re.compile(r"(?!.*\.\.)[^\x00-\x20\x7f~^:?*\[\\\ud800-\udfff]{1,1000}")
 OBJECT_FILE = re.compile(r"\.git/(shallow|objects/pack/pack-[0-9a-f]{40,64}\.(pack|idx))")
 REFS = ".git/packed-refs"
