@@ -10,7 +10,7 @@ _NO_VALUE = frozenset({"--stat", "--oneline", "--cached", "--staged", "--name-on
 
 
 @dataclass(frozen=True)
-class Except:
+class WithoutOptions:
     """Any arguments but these options."""
 
     short: str = ""
@@ -20,7 +20,7 @@ class Except:
     def __call__(self, arguments: Sequence[Word]) -> bool:
         ended, after_option = False, False
         for word in arguments:
-            if word.exact and self._is_excepted(word.text):
+            if word.exact and self._is_listed(word.text):
                 return False
             if not (word.exact or ended) and word.could_be_option and not self._is_fixed(word):
                 return False
@@ -30,9 +30,9 @@ class Except:
 
     def _is_fixed(self, word: Word) -> bool:
         """As in `--glob="$x"`, where only the value is open."""
-        return not word.splits and word.head.startswith("--") and "=" in word.head and not self._is_excepted(word.head)
+        return not word.splits and word.head.startswith("--") and "=" in word.head and not self._is_listed(word.head)
 
-    def _is_excepted(self, text: str) -> bool:
+    def _is_listed(self, text: str) -> bool:
         if text.startswith("--"):
             name = text[2:].partition("=")[0]
             return bool(name) and any(each.startswith(name) for each in self.long.split())

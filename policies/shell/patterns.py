@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from agent_box.policies.shell.words import Word, shown
+from agent_box.policies.shell.words import Word, excerpt
 
 MAX_PATTERN_CHARACTERS = 2000
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", re.DOTALL)
@@ -93,7 +93,7 @@ class Pattern:
         return set(option) <= set("".join(word.bare for word in arguments if _BUNDLE.fullmatch(word.bare)))
 
 
-def leading(words: Sequence[Word], count: int) -> set[str] | None:
+def leading_operands(words: Sequence[Word], count: int) -> set[str] | None:
     """The words that could be among a command's first `count` operands, or None if any could."""
     texts, after_option = set(), False
     for word in words[1:]:
@@ -113,13 +113,13 @@ def _is(word: Word, text: str, possibly: bool) -> bool:
 
 def _check_unquoted(unquoted: str, text: str) -> None:
     if re.search(r"""['"\\]""", unquoted):
-        raise ValueError(f"{shown(text)} has an unclosed quote or ends in a backslash. Close it, as in a shell.")
+        raise ValueError(f"{excerpt(text)} has an unclosed quote or ends in a backslash. Close it, as in a shell.")
     if operator := re.search(r"[;&|<>()`\n]+", unquoted):
-        name = "a line break" if operator[0].isspace() else shown(operator[0])
+        name = "a line break" if operator[0].isspace() else excerpt(operator[0])
         raise ValueError(f"A rule matches one simple command, so it can't hold {name}. Write a rule for each command.")
     if "*" in unquoted:
         raise ValueError(
-            f"In {shown(text)}, * is not a last word of its own. Write it as in bash(git push *), or quote it."
+            f"In {excerpt(text)}, * is not a last word of its own. Write it as in bash(git push *), or quote it."
         )
     if re.search(r"\$[\w{]", unquoted):
-        raise ValueError(f"Variables are not expanded in {shown(text)}. Write the value, or end the rule with *.")
+        raise ValueError(f"Variables are not expanded in {excerpt(text)}. Write the value, or end the rule with *.")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from agent_box.policies.shell import reading_git, wrappers
-from agent_box.policies.shell.options import Except
+from agent_box.policies.shell.options import WithoutOptions
 from agent_box.policies.shell.words import Word, literal, nul_joined
 
 # No argument makes these write or execute. The builtins of the last line have passed `state.problem` before.
@@ -110,7 +110,7 @@ def _date(arguments: Sequence[Word]) -> bool:
 
 def _xargs(arguments: Sequence[Word]) -> bool:
     """Its input can supply any argument, so the program must be harmless with all."""
-    start = wrappers.wrapped([Word(bare="xargs"), *arguments], 0)
+    start = wrappers.inner_command_start([Word(bare="xargs"), *arguments], 0)
     if start is None or not all(word.exact for word in arguments[:start]):
         return False
     options = nul_joined(arguments[: start - 1])
@@ -125,10 +125,10 @@ _CHECKED: dict[str, Callable[[Sequence[Word]], bool]] = {
     "date": _date,
     "xargs": _xargs,
     "command": lambda arguments: bool(arguments) and arguments[0].text in ("-v", "-V"),
-    "rg": Except("z", "pre hostname-bin search-zip", valued="ABCEMTdefgjmrt"),
-    "sort": Except("oT", "output compress-program temporary-directory", valued="ktS"),
-    "tree": Except("oR", "output"),
-    "file": Except("CzZp", "compile uncompress uncompress-noreport preserve-date"),
+    "rg": WithoutOptions("z", "pre hostname-bin search-zip", valued="ABCEMTdefgjmrt"),
+    "sort": WithoutOptions("oT", "output compress-program temporary-directory", valued="ktS"),
+    "tree": WithoutOptions("oR", "output"),
+    "file": WithoutOptions("CzZp", "compile uncompress uncompress-noreport preserve-date"),
     "uniq": _one_operand("fsw", "-[cdDiuz]+|--(?:count|repeated|unique|ignore-case)"),
     "xxd": _one_operand("cgls", "-[abeipu]"),
 }

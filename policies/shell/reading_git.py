@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from agent_box.policies.shell.options import Except
+from agent_box.policies.shell.options import WithoutOptions
 from agent_box.policies.shell.words import Word, nul_joined
 
 _READERS = frozenset(
@@ -11,8 +11,8 @@ _READERS = frozenset(
     name-rev describe show-ref show-branch for-each-ref diff-tree diff-files diff-index check-ignore check-attr
     count-objects cherry range-diff version""".split()  # noqa: SIM905
 )
-_ARGUMENTS = Except(long="output ext-diff show-signature help")
-_GREP_ARGUMENTS = Except("O", "open-files-in-pager help", valued="efABCm")
+_ARGUMENTS = WithoutOptions(long="output ext-diff show-signature help")
+_GREP_ARGUMENTS = WithoutOptions("O", "open-files-in-pager help", valued="efABCm")
 _GLOBAL_OPTIONS = ("--no-pager", "-P", "--no-optional-locks", "--literal-pathspecs")
 _FILTER = r"--(?:sort|format|color)=[^\0]*\0|--(?:(?:no-)?(?:contains|merged)|points-at)(?:[=\0][^-\0][^\0]*)?\0"
 _OPERAND = r"[^-\0][^\0]*\0"

@@ -18,7 +18,7 @@ def recover(first: Scan, budget: Budget) -> Iterator[Command]:
         found = scans.pop()
         scripts, templates, programs = list(found.scripts), list(found.templates), set()
         for command in found.commands:
-            for words in _layers(command, budget):
+            for words in _unwrapped(command, budget):
                 yield Command(list(words), 0, command.source)
                 name = words[0].program
                 code = wrappers.code_in(name, words[1:]) if wrappers.takes_code(name) else []
@@ -36,7 +36,7 @@ def recover(first: Scan, budget: Budget) -> Iterator[Command]:
         scans += [scan(text, budget, template=True) for text in dict.fromkeys(templates)]
 
 
-def _layers(command: Command, budget: Budget) -> Iterator[Sequence[Word]]:
+def _unwrapped(command: Command, budget: Budget) -> Iterator[Sequence[Word]]:
     todo = [command.words]
     if braced := [word for word in command.words if word.braces]:
         budget.spend(sum(16 + len(word.text) for word in braced))
@@ -49,7 +49,7 @@ def _layers(command: Command, budget: Budget) -> Iterator[Sequence[Word]]:
             yield words[at:]
             if words[at].program == "find":
                 todo += wrappers.find_actions(words[at:])
-            outer, at = at, wrappers.wrapped(words, at)
+            outer, at = at, wrappers.inner_command_start(words, at)
             if at and words[outer].program == "xargs":
                 words, at = wrappers.with_input(words[outer:at], words[at:]), 0
 

@@ -6,12 +6,12 @@ from functools import cached_property
 
 from agent_box.policies.decision import STRICTEST_FIRST, Decision, Rule
 from agent_box.policies.shell import reading, state, wrappers
-from agent_box.policies.shell.patterns import Pattern, leading
+from agent_box.policies.shell.patterns import Pattern, leading_operands
 from agent_box.policies.shell.recover import loose_words, recover
 from agent_box.policies.shell.scan import Budget, Scan, TooComplex, scan
 from agent_box.policies.shell.suggest import suggest
 from agent_box.policies.shell.syntax import Grammar
-from agent_box.policies.shell.words import Command, Word, shown
+from agent_box.policies.shell.words import Command, Word, excerpt
 
 _Entry = tuple[Pattern, Rule]
 
@@ -45,15 +45,15 @@ class CommandRules:
                 return default if guarded.verdict == "ask" and default.verdict == "deny" else guarded
         except TooComplex:
             return self._too_complex(line, default)
-        if problem := found.problem or self._grammar.problem(line, found) or self._open_question(commands):
-            return _opaque(default, problem)
+        if problem := found.problem or self._grammar.problem(line, found) or self._expansion_problem(commands):
+            return _not_analysable(default, problem)
         return self._analysed(found, default)
 
     def _guards_for(self, command: Command) -> list[_Entry]:
         """Without those that the first operands rule out, which is far quicker than trying each."""
         guards = self._guards.get(command.words[0].program, []) + self._guards.get("", [])
         for index in range(2):
-            if guards and (texts := leading(command.words, index + 1)) is not None:
+            if guards and (texts := leading_operands(command.words, index + 1)) is not None:
                 guards = [each for each in guards if len(each[0].operands) <= index or each[0].operands[index] in texts]
         return guards
 
@@ -69,20 +69,20 @@ class CommandRules:
                     asked = asked or _by(rule, command.source)
         return asked
 
-    def _open_question(self, commands: Iterable[Command]) -> str:
+    def _expansion_problem(self, commands: Iterable[Command]) -> str:
         """An expansion must not carry a command past a guard, into a wider allow rule."""
         for command in commands:
             if not all(word.exact for word in command.words):
                 for pattern, rule in self._guards_for(command):
                     if pattern.catches(command.words, possibly=True):
-                        return f"{shown(command.source)} could expand to match {rule.verdict} {rule.text}"
+                        return f"{excerpt(command.source)} could expand to match {rule.verdict} {rule.text}"
         return ""
 
     def _too_complex(self, line: str, default: Decision) -> Decision:
         """Padding must gain nothing, so a guard's words count wherever they stand."""
         problem = "it is too long or too deeply nested; split it, or put it in a script"
         if not self._guards or default.verdict == "deny":
-            return _opaque(default, problem)
+            return _not_analysable(default, problem)
         present = loose_words(line)
         for pattern, rule in (entry for entries in self._guards.values() for entry in entries):
             if rule.verdict == "deny" and all(loose_words(word) <= present for word in pattern.words):
@@ -94,13 +94,15 @@ class CommandRules:
         unlisted: list[tuple[str, Sequence[Word]]] = []
         for command in found.commands:
             words = command.words[command.assignments :]
-            inner = wrappers.seen_through(words) if words else words
+            inner = wrappers.without_timing_wrappers(words) if words else words
             if inner and (problem := state.problem(inner)):
-                return _opaque(default, f"{shown(command.source)} {problem}")
-            if variable := _steering(command):
+                return _not_analysable(default, f"{excerpt(command.source)} {problem}")
+            if variable := _risky_assignment(command):
                 rule = self._allowing(command.words, spelt_out=command.assignments) if words else None
                 if not rule:
-                    return _opaque(default, f"{shown(command.source)} sets {variable}, which changes what runs")
+                    return _not_analysable(
+                        default, f"{excerpt(command.source)} sets {variable}, which changes what runs"
+                    )
             elif not inner or reading.only_reads(inner):
                 continue
             else:
@@ -110,15 +112,15 @@ class CommandRules:
             else:
                 unlisted.append((command.source, inner))
         if found.writes and "" not in self._allows:
-            return replace(default, reason=f"{default.reason}, as {shown(found.writes[0])} writes to a file")
+            return replace(default, reason=f"{default.reason}, as {excerpt(found.writes[0])} writes to a file")
         if unlisted:
-            always = _always([words for _, words in unlisted]) if default.verdict == "ask" else ()
-            reason = f"{default.reason}, as no rule allows {shown(unlisted[0][0])}"
+            always = _always_rules([words for _, words in unlisted]) if default.verdict == "ask" else ()
+            reason = f"{default.reason}, as no rule allows {excerpt(unlisted[0][0])}"
             return replace(default, reason=reason, always=always)
         if found.writes:
             return allowed or _by(self._allows[""][0][1], found.writes[0])
         parts = "; ".join(command.source.strip() for command in found.commands[:20])
-        return allowed or Decision("allow", f"{shown(parts)} is known only to read" if parts else "it runs nothing")
+        return allowed or Decision("allow", f"{excerpt(parts)} is known only to read" if parts else "it runs nothing")
 
     def _allowing(self, words: Sequence[Word], spelt_out: int = 0) -> Rule | None:
         for pattern, rule in self._allows.get(words[0].program, []) + self._allows.get("", []):
@@ -127,17 +129,17 @@ class CommandRules:
         return None
 
 
-def _steering(command: Command) -> str:
+def _risky_assignment(command: Command) -> str:
     words = command.words
     for word in words[: command.assignments]:
         # Set for `read` alone, IFS affects nothing else.
         for_read = word.assigns == "IFS" and command.assignments == 1 and len(words) > 1 and words[1].text == "read"
-        if state.steers(word.assigns) and not for_read:
+        if state.changes_what_runs(word.assigns) and not for_read:
             return word.assigns
     return ""
 
 
-def _always(commands: Sequence[Sequence[Word]]) -> tuple[str, ...]:
+def _always_rules(commands: Sequence[Sequence[Word]]) -> tuple[str, ...]:
     patterns = dict.fromkeys(map(suggest, commands))
     try:
         return () if None in patterns else tuple(f"bash({check_pattern(str(each))})" for each in patterns)
@@ -147,8 +149,8 @@ def _always(commands: Sequence[Sequence[Word]]) -> tuple[str, ...]:
 
 def _by(rule: Rule, source: str) -> Decision:
     decision = Decision.by(rule)
-    return replace(decision, reason=f"{decision.reason}, for {shown(source)}")
+    return replace(decision, reason=f"{decision.reason}, for {excerpt(source)}")
 
 
-def _opaque(default: Decision, problem: str) -> Decision:
+def _not_analysable(default: Decision, problem: str) -> Decision:
     return replace(default, reason=f"{default.reason}, as the line can't be analysed: {problem}")

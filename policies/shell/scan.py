@@ -7,7 +7,7 @@ line with an error. So the words come from here, and `syntax` has to confirm the
 import re
 from dataclasses import dataclass, field
 
-from agent_box.policies.shell.words import ASSIGNMENT, Command, Word, shown, unescape
+from agent_box.policies.shell.words import ASSIGNMENT, Command, Word, excerpt, unescape
 
 MAX_STEPS = 40_000
 _CHARACTERS_A_STEP = 200
@@ -87,7 +87,7 @@ class _Scanner:
 
     def run(self) -> Scan:
         if "\0" in self.text:
-            self._doubt("it holds a NUL character")
+            self._note_problem("it holds a NUL character")
             self.text = self.text.replace("\0", "")
         while self.at < len(self.text):
             word = self.frame.word
@@ -97,13 +97,13 @@ class _Scanner:
             else:
                 self._step()
         while self.outer:
-            self._doubt("a substitution is not closed")
+            self._note_problem("a substitution is not closed")
             self._leave()
         if self.frame.inside != ["<"]:
             self._finish()
         return self.found
 
-    def _doubt(self, problem: str, *, evaluates: bool = False) -> None:
+    def _note_problem(self, problem: str, *, evaluates: bool = False) -> None:
         self.found.problem = self.found.problem or problem
         self.found.evaluates |= evaluates
 
@@ -121,7 +121,7 @@ class _Scanner:
             self.at = end if end >= 0 else len(text)
         elif match := _PLAIN.match(text, at):
             if not match[0].isprintable():
-                self._doubt("it holds an unquoted control character or unusual space")
+                self._note_problem("it holds an unquoted control character or unusual space")
             self._word().add(match[0])
             self.at = match.end()
         elif match := _BLANKS.match(text, at):
@@ -157,7 +157,7 @@ class _Scanner:
     def _pattern(self, char: str) -> None:
         word = self._word()
         if char == "[" and word.text.isidentifier() and len(self.frame.command.words) == self.frame.command.assignments:
-            self._doubt("it sets an element of an array", evaluates=True)
+            self._note_problem("it sets an element of an array", evaluates=True)
             word.assigns = word.text
         if char in "*?" or (char == "]" and "[" in word.text and word.text != "["):
             word.add_unknown(char, char, many=True)
@@ -183,7 +183,7 @@ class _Scanner:
         elif (end := self.text.find("'", self.at + 1)) >= 0:
             self._add_quoted(self.text[self.at + 1 : end], end + 1)
         else:
-            self._doubt("a quote is not closed")
+            self._note_problem("a quote is not closed")
             self.at += 1
 
     def _add_quoted(self, text: str, end: int) -> None:
@@ -195,7 +195,7 @@ class _Scanner:
         following = self.text[self.at + 1 : self.at + 2]
         if following == "\n":
             if self.text[self.at - 1 : self.at] not in " \t" and not self.rejoined:
-                self._doubt("a line is continued in the middle of a word or operator")
+                self._note_problem("a line is continued in the middle of a word or operator")
                 self.found.scripts.append(self.text.replace("\\\n", ""))
                 self.rejoined = True
             self.at += 2
@@ -213,15 +213,17 @@ class _Scanner:
             self.budget.spend(match[1].count("\\"))
             value = unescape(match[1])
             if "\0" in value or "\\c" in match[1]:
-                self._doubt("it spells a control character")
+                self._note_problem("it spells a control character")
             self._add_quoted(value.partition("\0")[0], match.end())
         elif not in_quotes and text.startswith('$"', at):
-            self._doubt('it has a translated string, $"…"')
+            self._note_problem('it has a translated string, $"…"')
             self.at += 1
         elif text.startswith(("$(", "${", "$["), at):
             self._word().add_unknown(splits=not inside)
             if text[at + 1] != "(" or text.startswith("$((", at):
-                self._doubt(f"the expansion at {shown(text[at : at + 24])} could run a command", evaluates=True)
+                self._note_problem(
+                    f"the expansion at {excerpt(text[at : at + 24])} could run a command", evaluates=True
+                )
             if text[at + 1] == "(":
                 self._enter(")", 2)
             else:
@@ -234,7 +236,7 @@ class _Scanner:
     def _value(self, match: re.Match[str]) -> None:
         unquoted = not self.frame.inside
         if unquoted and match[0] in ("$IFS", "${IFS}"):
-            self._doubt("it splits words with $IFS")
+            self._note_problem("it splits words with $IFS")
             self._end_word()
         else:
             self._word().add_unknown(bare=match["fallback"] or "", splits=unquoted or "@" in match[0])
@@ -248,14 +250,14 @@ class _Scanner:
         if _SIMPLE_BACKTICKS.match(self.text, self.at):
             self._enter("`", 1)
         elif match := _BACKTICKS.match(self.text, self.at):
-            self._doubt("it has more than plain words between backticks")
+            self._note_problem("it has more than plain words between backticks")
             escaped = r'\\([$`\\"])' if self.frame.inside[-1:] == ['"'] else r"\\([$`\\])"
             self.found.scripts.append(re.sub(escaped, r"\1", match[1]))
             self.at = match.end()
 
     def _enter(self, closer: str, length: int) -> None:
         if self.frame.heredocs:
-            self._doubt("a substitution stands between a here-document and its text")
+            self._note_problem("a substitution stands between a here-document and its text")
         self.outer.append(self.frame)
         self.frame = _Frame(closer)
         self.at += length
@@ -267,18 +269,18 @@ class _Scanner:
 
     def _finish(self) -> None:
         if self.frame.inside:
-            self._doubt("a quote is not closed")
+            self._note_problem("a quote is not closed")
             if self.frame.word:
                 self.found.scripts.append(self.frame.word.text)
         self._end_command()
         if self.frame.heredocs:
-            self._doubt("a here-document has no text")
+            self._note_problem("a here-document has no text")
 
     def _operator(self, char: str) -> None:
         frame = self.frame
         self._end_word()
         if char == "(" and (frame.command.words or self.text.startswith("((", self.at)):
-            self._doubt("it has a function, an array or arithmetic", evaluates=True)
+            self._note_problem("it has a function, an array or arithmetic", evaluates=True)
         self._end_command()
         if char == "(":
             frame.parentheses += 1
@@ -299,11 +301,11 @@ class _Scanner:
             if word.text.isascii() and word.text.isdigit() and len(word.text) < 10:
                 frame.word = None
             elif word.text.startswith("{") and word.text.endswith("}"):
-                self._doubt("a redirect sets a variable", evaluates=True)
+                self._note_problem("a redirect sets a variable", evaluates=True)
                 frame.word = None
         self._end_word()
         if frame.redirect:
-            self._doubt("a redirect has no target")
+            self._note_problem("a redirect has no target")
         frame.redirect, frame.redirected = operator, True
         self.at += len(operator)
         if operator in ("<&", ">&") and (dash := re.compile(r"[ \t]*-").match(self.text, self.at)):
@@ -313,17 +315,17 @@ class _Scanner:
         written = self.text[target.start : min(self.at, target.start + 200)]
         if operator in ("<<", "<<-"):
             if not (target.exact and re.fullmatch(r"""(['"]?)[\w.-]{1,40}\1|\\\w{1,40}""", written, re.ASCII)):
-                self._doubt("a here-document has an unusual delimiter", evaluates=True)
+                self._note_problem("a here-document has an unusual delimiter", evaluates=True)
             self.frame.heredocs.append((target, operator == "<<-"))
         elif operator == "<<<":
             self.found.inputs.append(target.text)
         elif operator == "<":
             if target.bare.startswith(("/dev/tcp/", "/dev/udp/")):
-                self._doubt("a redirect opens a connection")
+                self._note_problem("a redirect opens a connection")
         elif not (target.exact and (target.text == "/dev/null" or (operator[-1] == "&" and _is_number(target.text)))):
             self.found.writes.append(f"{operator} {written}")
             if operator == ">&":  # its word is expanded twice
-                self._doubt("`>&` is followed by a file name", evaluates=True)
+                self._note_problem("`>&` is followed by a file name", evaluates=True)
                 self.found.templates.append(target.text)
 
     def _heredoc(self, delimiter: Word, strip_tabs: bool) -> None:
@@ -336,16 +338,16 @@ class _Scanner:
                 end, self.at = match.start(), match.end()
                 break
             if self.outer and line.startswith(delimiter.text) and ")" in line:
-                self._doubt("a here-document ends in the middle of a line", evaluates=True)
+                self._note_problem("a here-document ends in the middle of a line", evaluates=True)
                 end, self.at = match.start(), match.end(1) - len(line) + len(delimiter.text)
                 break
         else:
-            self._doubt("a here-document is not closed")
+            self._note_problem("a here-document is not closed")
             self.at = end
         body = self.text[start:end]
         self.found.inputs.append(body)
         if not delimiter.quoted and re.search(r"`|\\\n|\$[(\[]|\$\{(?!\w+\})", body):
-            self._doubt("an unquoted here-document has a substitution or a continued line")
+            self._note_problem("an unquoted here-document has a substitution or a continued line")
             self.found.templates.append(body)
 
     def _end_word(self) -> None:
@@ -370,7 +372,7 @@ class _Scanner:
         self._end_word()
         frame, command = self.frame, self.frame.command
         if frame.redirect:
-            self._doubt("a redirect has no target")
+            self._note_problem("a redirect has no target")
         frame.redirect, frame.redirected = "", False
         if command.words:
             start = command.words[0].start

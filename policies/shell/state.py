@@ -8,7 +8,7 @@ from agent_box.policies.shell import wrappers
 from agent_box.policies.shell.words import Word
 
 # Variables that choose programs, code or configuration, and those that the shell evaluates.
-_STEERING = re.compile(
+_RISKY = re.compile(
     r"""(?:LD|DYLD|GIT|XDG|SSH|SUDO|PIP|UV|NPM|YARN|PNPM|COREPACK|CARGO|RUSTUP|CGO|GEM|BUNDLE|RIPGREP|GREP|GLIBC|MALLOC
         |PYTEST|COVERAGE|JAVA|JDK|MAVEN|GRADLE|CMAKE|DOTNET|PHP|LUA|COMP|OPENSSL|TAR|DOCKER|NODE)_.*
       |(?:BASH|PYTHON|PERL|RUBY|RUSTC|RUSTDOC|LESS|MAKE|HIST|TEXTDOMAIN).*
@@ -31,9 +31,9 @@ _SET = re.compile(r"(?:(?:[-+][euxvE]*o (?:pipefail|errexit|nounset|xtrace)|[-+]
 _ARITHMETIC_TESTS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 
 
-def steers(variable: str) -> bool:
+def changes_what_runs(variable: str) -> bool:
     name = variable.upper() if variable.lower().startswith("npm_") or variable.endswith("_proxy") else variable
-    return not _NAME.fullmatch(variable) or bool(_STEERING.fullmatch(name) and not _HARMLESS.fullmatch(name))
+    return not _NAME.fullmatch(variable) or bool(_RISKY.fullmatch(name) and not _HARMLESS.fullmatch(name))
 
 
 def problem(words: Sequence[Word]) -> str:
@@ -41,7 +41,7 @@ def problem(words: Sequence[Word]) -> str:
     if not words[0].exact:
         return "takes its program from an expansion"
     name, arguments = words[0].text, words[1:]
-    if name in ("command", "time") and (start := wrappers.wrapped(words, 0)):
+    if name in ("command", "time") and (start := wrappers.inner_command_start(words, 0)):
         return "is wrapped too deeply" if words[start].text in ("command", "time") else problem(words[start:])
     if words[0].quoted and name in ("for", "[[", "export", "time"):
         return "quotes a word that the shell then reads differently"
@@ -49,21 +49,21 @@ def problem(words: Sequence[Word]) -> str:
         return "runs text as code or changes how the shell works"
     if words[0].program in wrappers.SHELLS and wrappers.code_in(name, arguments):
         return "runs text as code"
-    if _sets_steering(name, arguments):
+    if _sets_risky_variable(name, arguments):
         return "may set a variable that changes what runs"
     if name in ("test", "[", "[[") and _evaluates(name, arguments):
         return "may evaluate a value as code"
     return ""
 
 
-def _sets_steering(name: str, arguments: Sequence[Word]) -> bool:
+def _sets_risky_variable(name: str, arguments: Sequence[Word]) -> bool:
     if name == "for":
-        return not arguments or steers(arguments[0].text)
+        return not arguments or changes_what_runs(arguments[0].text)
     if name in ("export", "unset"):
-        return any(steers(word.assigns or word.text) for word in arguments)
+        return any(changes_what_runs(word.assigns or word.text) for word in arguments)
     if name == "read":
         names = re.sub(r"^(?:-r |-r?d  )*", "", "".join(word.text + " " for word in arguments))
-        return any(map(steers, names.split()))
+        return any(map(changes_what_runs, names.split()))
     if name == "printf":
         return _printf_assigns(arguments)
     return name == "wait" and any(word.could_be_option for word in arguments)

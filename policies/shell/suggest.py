@@ -21,7 +21,7 @@ _VALUED = ("-C", "-c", "--prefix", "--git-dir", "--work-tree", "--directory", "-
 def suggest(words: Sequence[Word]) -> Pattern | None:
     """The program, its subcommand if it has any, then `*`. A wrapper is kept, with what it runs."""
     start = 0
-    while inner := wrappers.wrapped(words, start):
+    while inner := wrappers.inner_command_start(words, start):
         start = inner
     kept = words[: _subcommand(words, start) + 1]
     return Pattern(tuple(word.text for word in kept), True) if all(word.exact for word in kept) else None

@@ -1,7 +1,7 @@
 """Confirms with tree-sitter-bash that a line is made of known constructs, and has the commands that were scanned."""
 
 from agent_box.policies.shell.scan import Scan
-from agent_box.policies.shell.words import shown
+from agent_box.policies.shell.words import excerpt
 
 MAX_CHARACTERS = 100_000
 MAX_COMMANDS = 500
@@ -41,11 +41,11 @@ class Grammar:
         while nodes:
             node = nodes.pop()
             if node.type not in _KNOWN:
-                return f"it has a {node.type.replace('_', ' ')}, {shown(line[node.start_byte : node.end_byte])}"
+                return f"it has a {node.type.replace('_', ' ')}, {excerpt(line[node.start_byte : node.end_byte])}"
             if node.type in _STARTS_A_COMMAND:
                 starts.add(node.start_byte)
             nodes += node.named_children
         scanned = {each.words[each.assignments].start for each in found.commands if each.assignments < len(each.words)}
         if disputed := starts ^ scanned:
-            return f"it is unclear whether {shown(line[min(disputed) :])} starts a command"
+            return f"it is unclear whether {excerpt(line[min(disputed) :])} starts a command"
         return ""

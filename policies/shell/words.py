@@ -101,7 +101,7 @@ def expand_braces(word: Word) -> list[Word]:
     return [*done, word] if todo else done
 
 
-def shown(text: str) -> str:
+def excerpt(text: str) -> str:
     """A short, printable quotation."""
     short = " ".join(text[:200].split())
     short = short if len(short) <= 80 else short[:79] + "…"

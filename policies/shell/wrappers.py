@@ -51,7 +51,7 @@ _TRANSPARENT = {
 }
 
 
-def wrapped(words: Sequence[Word], at: int) -> int | None:
+def inner_command_start(words: Sequence[Word], at: int) -> int | None:
     """Where the command starts that the program at `at` runs, if it runs one."""
     name = words[at].program
     wrapper = _WRAPPERS.get(name)
@@ -84,11 +84,11 @@ def _takes_value(wrapper: _Wrapper, option: str) -> bool:
     return first == len(option) - 1
 
 
-def seen_through(words: Sequence[Word]) -> Sequence[Word]:
+def without_timing_wrappers(words: Sequence[Word]) -> Sequence[Word]:
     """The command without the wrappers that change nothing but its time and priority."""
     for _ in range(8):
         options = _TRANSPARENT.get(words[0].text)
-        start = wrapped(words, 0) if options else None
+        start = inner_command_start(words, 0) if options else None
         if not (options and start and all(word.exact for word in words[:start])):
             break
         if not options.fullmatch(nul_joined(words[1:start])):

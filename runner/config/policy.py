@@ -141,7 +141,7 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     layers = [layer for layer in (*kept, *organisation_layers(source), saved) if layer]
     untrusted = None
     if request.files:
-        layers += [_given(Path(path), source) for path in request.files]
+        layers += [_layer_from_flag(Path(path), source) for path in request.files]
     elif request.ref is not None:
         layers += project_layers(source, files)
     elif recorded is None:
@@ -181,7 +181,7 @@ def _untrusted(project: list[Layer], below: list[Layer], source: Source, home: H
     return Untrusted(tuple(layer.name for layer in project), tuple(widened), pins, tuple(changed))
 
 
-def _optional(path: Path) -> File | None:
+def _read_if_present(path: Path) -> File | None:
     try:
         return HostFiles().read(path)
     except Unreadable as error:
@@ -199,7 +199,7 @@ def _layer(file: File, kind: LayerKind, source: Source) -> Layer:
 
 
 def _user(source: Source) -> tuple[Layer | None, UserConfig]:
-    if (file := _optional(config_path())) is None:
+    if (file := _read_if_present(config_path())) is None:
         return None, UserConfig()
     from agent_box.runner.config.chain import read_chain
     from agent_box.runner.config.schemas import UserFile
@@ -210,7 +210,7 @@ def _user(source: Source) -> tuple[Layer | None, UserConfig]:
 
 
 def organisation_layers(source: Source) -> list[Layer]:
-    found = [_optional(SYSTEM_POLICY)]
+    found = [_read_if_present(SYSTEM_POLICY)]
     if named := os.environ.get("AGENT_BOX_SYSTEM_POLICY"):
         try:
             found.append(HostFiles().read(Path(os.path.expanduser(named))))
@@ -219,7 +219,7 @@ def organisation_layers(source: Source) -> list[Layer]:
     return [_layer(file, "organisation", source) for file in found if file]
 
 
-def _given(path: Path, source: Source) -> Layer:
+def _layer_from_flag(path: Path, source: Source) -> Layer:
     from agent_box.runner.config.chain import PRESETS, preset
 
     # A file of that name could come from the repo, and stand in for the preset that the caller means.

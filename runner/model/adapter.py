@@ -46,7 +46,7 @@ class HttpModel:
             for chunk in reader.end():
                 yield chunk
         except Rejection as error:
-            for change in self._writer.mends(error.words, request):
+            for change in self._writer.repairs(error.words, request):
                 if self._writer.body(request) != body:
                     raise ModelError(
                         f"{str(error).removesuffix('.')}; the next request {change}.", "transient"

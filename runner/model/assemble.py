@@ -16,7 +16,7 @@ from agent_box.runner.model.types import (
     ToolCall,
     Usage,
 )
-from agent_box.runner.model.values import encode, whole
+from agent_box.runner.model.values import encode, well_formed
 
 MAX_REPLY_CHARACTERS = 16 * 2**20
 MAX_CALLS = 1000
@@ -62,7 +62,7 @@ class Assembler:
             case Finish():
                 native = encode(chunk.native)
                 self._count(len(native) + len(chunk.detail))
-                self._finish = replace(chunk, detail=whole(chunk.detail), native=json.loads(native))
+                self._finish = replace(chunk, detail=well_formed(chunk.detail), native=json.loads(native))
             case _:
                 assert_never(chunk)
 
@@ -70,9 +70,9 @@ class Assembler:
         if self._finish is None:
             raise ModelError("The model's reply ended before it was whole; try again.", "transient")
         message = AssistantMessage(
-            text=whole("".join(self._text)),
-            reasoning=whole("".join(self._reasoning)),
-            calls=self._whole_calls(cut_off=self._finish.reason == "length"),
+            text=well_formed("".join(self._text)),
+            reasoning=well_formed("".join(self._reasoning)),
+            calls=self._tool_calls(cut_off=self._finish.reason == "length"),
             provider=self._info.provider,
             model=self._info.name,
             native=self._finish.native,
@@ -92,18 +92,18 @@ class Assembler:
         if self._size > MAX_REPLY_CHARACTERS:
             raise ModelError(f"The model's reply is over {MAX_REPLY_CHARACTERS:,} characters; set --max-output-tokens.")
 
-    def _whole_calls(self, cut_off: bool) -> tuple[ToolCall, ...]:
-        given = {whole(call.id) for call in self._calls.values()}
+    def _tool_calls(self, cut_off: bool) -> tuple[ToolCall, ...]:
+        given = {well_formed(call.id) for call in self._calls.values()}
         # Nine letters and digits suit the strictest provider.
         candidates = (f"c{self._step:05}{number:03x}" for number in range(2 * MAX_CALLS))
         spare_ids = (candidate for candidate in candidates if candidate not in given)
         calls: dict[str, ToolCall] = {}
         for _, call in sorted(self._calls.items()):
-            call_id = whole(call.id)
+            call_id = well_formed(call.id)
             if not call_id or call_id in calls:
                 call_id = next(spare_ids)
-            arguments = whole("".join(call.arguments))
+            arguments = well_formed("".join(call.arguments))
             if arguments.strip() in ("", "null") and not cut_off:
                 arguments = "{}"
-            calls[call_id] = ToolCall(call_id, whole(call.name), arguments)
+            calls[call_id] = ToolCall(call_id, well_formed(call.name), arguments)
         return tuple(calls.values())

@@ -38,7 +38,7 @@ class ChatWriter(Writer):
             parts.insert(0, encode(_marked(system) if marks else system))
         return parts
 
-    def _respellings(self, complaint: str) -> Iterator[str]:
+    def _rewordings(self, complaint: str) -> Iterator[str]:
         unknown = any(word in complaint for word in _UNKNOWN_FIELD)
         if self.cap and unknown and self._cap_field == self._quirks.output_cap and self._cap_field in complaint:
             self._cap_field = "max_completion_tokens" if self._cap_field == "max_tokens" else "max_tokens"
@@ -61,8 +61,8 @@ class ChatWriter(Writer):
             fields["tools"] = [{"type": "function", "function": function_spec(tool)} for tool in request.tools]
         return fields
 
-    def _forget(self) -> None:
-        super()._forget()
+    def _reset(self) -> None:
+        super()._reset()
         self._role = ""
 
     def _add(self, message: Message) -> None:

@@ -23,7 +23,7 @@ class _Call:
     name: str = ""
     arguments: list[str] = field(default_factory=list)
 
-    def whole_arguments(self) -> str:
+    def complete_arguments(self) -> str:
         """The arguments so far if they make a JSON object, else nothing."""
         text = "".join(self.arguments)
         return text if isinstance(parse(text), dict) else ""
@@ -129,7 +129,7 @@ class ChatReader:
         arguments = json.dumps(given, ensure_ascii=False) if isinstance(given, dict | list) else as_text(given)
         index = fragment["index"] if isinstance(fragment.get("index"), int) else None
         known = self._by_id.get((index, call_id)) if call_id else None
-        if known and arguments.startswith("{") and (name, arguments) == (known.name, known.whole_arguments()):
+        if known and arguments.startswith("{") and (name, arguments) == (known.name, known.complete_arguments()):
             return  # a whole call, sent again, must not run twice
         call = self._continued(index, call_id, name, arguments)
         if call is None:
@@ -150,7 +150,7 @@ class ChatReader:
         if call and call_id and call.id:
             call = self._by_id.get((index, call_id))
         # Whole calls may come with nothing to tell them apart but their shape.
-        if call and name and arguments.startswith("{") and call.whole_arguments():
+        if call and name and arguments.startswith("{") and call.complete_arguments():
             return None
         return call
 

@@ -27,7 +27,7 @@ def gpt_reasons(name: str) -> bool | None:
     return True if re.match(r"o\d|codex", name.lower()) else None
 
 
-def share_of(window: int) -> int:
+def reply_share(window: int) -> int:
     """The most of a window that a default cap leaves to the reply."""
     return max(1, window // 4)
 
@@ -36,7 +36,7 @@ def output_cap(dialect: str, name: str, window: int) -> int | None:
     """Only Messages needs a cap. Elsewhere the server knows the model's best, unless the window is small."""
     if dialect != "messages" and window >= ModelInfo.context_window:
         return None
-    return min(_longest_reply(name), share_of(window))
+    return min(_longest_reply(name), reply_share(window))
 
 
 def _longest_reply(name: str) -> int:

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from agent_box.runner.model.types import FailureKind, ModelError
-from agent_box.runner.model.values import as_count, as_dict, as_list, as_text, parse, whole
+from agent_box.runner.model.values import as_count, as_dict, as_list, as_text, parse, well_formed
 
 MAX_QUOTE = 600
 MIN_WAIT = 0.5
@@ -42,7 +42,7 @@ class Peer:
             # A placeholder key such as "x" must not blank out parts of words.
             pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
             words = re.sub(pattern, "[hidden]", words)
-        line = " ".join(whole(words).split())
+        line = " ".join(well_formed(words).split())
         shown = "".join(filter(str.isprintable, line[:MAX_QUOTE]))
         return shown + "…" if len(line) > MAX_QUOTE else shown
 

@@ -63,7 +63,7 @@ class MessagesWriter(Writer):
         budget = min(_BUDGETS.get(self._effort, _BUDGETS["medium"]), cap * 3 // 4)
         return {"thinking": {"type": "enabled", "budget_tokens": max(LEAST_BUDGET, budget)}}
 
-    def _respellings(self, complaint: str) -> Iterator[str]:
+    def _rewordings(self, complaint: str) -> Iterator[str]:
         about_style = re.search(r"adaptive|thinking\.type|budget_tokens|thinking.{0,30}(support|permitted)", complaint)
         if about_style and self._style and not self._respelled and "display" not in complaint:
             self._respelled = True
@@ -79,8 +79,8 @@ class MessagesWriter(Writer):
                     parts[index] = b"%b,%b]}" % (parts[index][:-3], encode(CACHE_MARKER)[1:])
         return parts
 
-    def _forget(self) -> None:
-        super()._forget()
+    def _reset(self) -> None:
+        super()._reset()
         self._before_reply = -1
         self._after_result = self._in_run = self._run_has_thinking = False
 

@@ -118,10 +118,10 @@ class MessagesReader:
 
     def _native(self) -> dict[str, Any] | None:
         """Without thinking, the message itself says all that must go back."""
-        blocks = [kept for block in self._blocks if (kept := self._kept(block))]
+        blocks = [kept for block in self._blocks if (kept := self._to_send_back(block))]
         return {"content": blocks} if any("thinking" in block["type"] for block in blocks) else None
 
-    def _kept(self, block: _Block) -> dict[str, Any] | None:
+    def _to_send_back(self, block: _Block) -> dict[str, Any] | None:
         if block.type == "thinking":
             signature = block.joined("signature")
             # Anthropic signs every whole block; servers that imitate it may sign none.

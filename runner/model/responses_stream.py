@@ -66,7 +66,7 @@ class ResponsesReader:
     def end(self) -> Iterator[Chunk]:
         if not self.done:
             raise unfinished(self._peer)
-        items = [kept for slot in self._slots if (kept := _kept(slot.item))]
+        items = [kept for slot in self._slots if (kept := _to_send_back(slot.item))]
         yield Finish(*self._outcome(), native={"items": items} if items else None)
 
     def _slot(self, event: dict[str, Any], item: dict[str, Any], opens: bool = False) -> _Slot:
@@ -136,7 +136,7 @@ class ResponsesReader:
         return "tool_calls" if calls else "stop", ""
 
 
-def _kept(item: dict[str, Any]) -> dict[str, Any] | None:
+def _to_send_back(item: dict[str, Any]) -> dict[str, Any] | None:
     """What goes back. A call's name and arguments come from the message."""
     if item.get("type") == "function_call":
         return {key: item[key] for key in item if key not in ("call_id", "name", "arguments", "status")}

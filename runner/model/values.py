@@ -32,10 +32,10 @@ def parse(text: str) -> Any:
         return None
 
 
-def whole(text: str) -> str:
+def well_formed(text: str) -> str:
     """Joins surrogate pairs and replaces lone halves, which UTF-8 cannot hold."""
     return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 def encode(value: object) -> bytes:
-    return whole(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+    return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 from zlib import crc32
 
-from agent_box.runner.model.defaults import share_of
+from agent_box.runner.model.defaults import reply_share
 from agent_box.runner.model.target import Target
 from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolCall, ToolSpec
-from agent_box.runner.model.values import as_dict, encode, whole
+from agent_box.runner.model.values import as_dict, encode, well_formed
 
 CACHE_MARKER = {"cache_control": {"type": "ephemeral"}}
 
@@ -35,7 +35,7 @@ class Writer(ABC):
         self._cap_is_ours = target.info.settings["max_output_tokens"].origin == "default"
         self._dropped: set[str] = set()
         self._stale: set[bytes] = set()
-        self._forget()
+        self._reset()
 
     def body(self, request: Request) -> bytes:
         self._catch_up(request.messages)
@@ -43,13 +43,13 @@ class Writer(ABC):
         start = f',"{self.history_field}":['.encode()
         return b"".join((encode(fields)[:-1], start, b",".join(self._history(request)), b"]}"))
 
-    def mends(self, complaint: str, request: Request) -> Iterator[str]:
+    def repairs(self, complaint: str, request: Request) -> Iterator[str]:
         """Makes one change at a time that the complaint may call for, and says what it was. None is made twice."""
         if re.search(_STALE_REASONING, complaint):
             self._stale |= {encode(m.native) for m in request.messages if isinstance(m, AssistantMessage) and m.native}
-            self._forget()
+            self._reset()
             yield "leaves out earlier reasoning"
-        yield from self._respellings(complaint)
+        yield from self._rewordings(complaint)
         for name, pattern in self.optional.items():
             if name not in self._dropped and re.search(pattern, complaint):
                 self._dropped.add(name)
@@ -63,7 +63,7 @@ class Writer(ABC):
     def fit(self, window: int) -> None:
         """Servers count the cap against the window, so ours shrinks with it."""
         if self.cap and self._cap_is_ours:
-            self.cap = min(self.cap, share_of(window))
+            self.cap = min(self.cap, reply_share(window))
 
     @abstractmethod
     def _parameters(self, request: Request) -> dict[str, Any]: ...
@@ -75,11 +75,11 @@ class Writer(ABC):
     def _history(self, request: Request) -> list[bytes]:
         return self._encoded
 
-    def _respellings(self, complaint: str) -> Iterator[str]:
+    def _rewordings(self, complaint: str) -> Iterator[str]:
         """Mends that say the same thing in another way."""
         return iter(())
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._messages: list[Message] = []
         self._encoded: list[bytes] = []
         self._wire_ids: dict[str, str] = {}
@@ -87,7 +87,7 @@ class Writer(ABC):
 
     def _catch_up(self, messages: Sequence[Message]) -> None:
         if list(messages[: len(self._messages)]) != self._messages:
-            self._forget()
+            self._reset()
         for message in messages[len(self._messages) :]:
             if not isinstance(message, AssistantMessage) or message.calls or message.text.strip():
                 self._add(message)
@@ -129,7 +129,7 @@ def wire_arguments(call: ToolCall) -> str:
         return "{}"
     if not isinstance(value, dict):
         return "{}"
-    return call.arguments if whole(strict) == strict else whole(strict)
+    return call.arguments if well_formed(strict) == strict else well_formed(strict)
 
 
 def text_before_calls(parts: list[dict[str, Any]], text: str, call: str) -> list[dict[str, Any]]:

@@ -53,7 +53,7 @@ def commit_plan(source: Source, store: Store, writes: Sequence[Change], journal:
         _save(journal, record)
     except OSError as error:
         raise _not_applied(error) from None
-    run = _Run(disk, store, record, journal)
+    run = _Transaction(disk, store, record, journal)
     try:
         run.forward(record.writes)
     except OSError as error:
@@ -73,7 +73,7 @@ def recover(journal: Path) -> dict[str, Any] | None:
     if phase == _UNDONE or not os.path.isdir(record.folder):
         return None
     with Store(Path(record.store)) as store:
-        run = _Run(Disk(Path(record.folder)), store, record, journal, phase)
+        run = _Transaction(Disk(Path(record.folder)), store, record, journal, phase)
         if phase != _UNDOING:
             with suppress(OSError):  # Whatever stops the way forward, the way back is next.
                 run.forward(run.remaining())
@@ -82,7 +82,7 @@ def recover(journal: Path) -> dict[str, Any] | None:
     return None
 
 
-class _Run:
+class _Transaction:
     def __init__(self, disk: Disk, store: Store, record: _Record, journal: Path, phase: bytes = _STAGING) -> None:
         self._disk = disk
         self._store = store

@@ -47,7 +47,7 @@ def run(client: Client, build: Build, tag: str) -> Generator[str]:
             yield from _lines(events)
 
 
-def plain(text: str) -> str:
+def strip_escapes(text: str) -> str:
     return ESCAPES.sub("", text).strip()
 
 
@@ -118,7 +118,7 @@ def _lines(events: Iterator[Json]) -> Iterator[str]:
     for event in events:
         *lines, partial = (partial + event.get("stream", "\n")).split("\n")
         for line in lines:
-            text = plain(line.rstrip().rpartition("\r")[2])
+            text = strip_escapes(line.rstrip().rpartition("\r")[2])
             if text and not text.startswith(("--->", "--> ", "Removing intermediate")):
                 yield text
         if "error" in event:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
 from agent_box.sandbox.docker import builds
-from agent_box.sandbox.docker.builds import plain
+from agent_box.sandbox.docker.builds import strip_escapes
 from agent_box.sandbox.docker.client import Client, Json
 from agent_box.sandbox.docker.refusal import Refusal
 from agent_box.sandbox.engine import Build, ImageSpec, Progress
@@ -98,7 +98,7 @@ class Images:
                     "is ignored, looks like a secret, is hidden by a read rule or lies behind a link."
                 )
             lines += [f"`docker build --file {shlex.quote(build.name)}` ended with:", *tail, refusal.reason]
-            raise SandboxError("\n".join(map(plain, lines))) from refusal
+            raise SandboxError("\n".join(map(strip_escapes, lines))) from refusal
         return tag
 
     def _obtain(self, name: str) -> str:
@@ -122,12 +122,12 @@ class Images:
                 for event in events:
                     if "error" in event:
                         raise Refusal(0, event["error"])
-                    line = plain(": ".join(event[key] for key in ("id", "status") if event.get(key)))
+                    line = strip_escapes(": ".join(event[key] for key in ("id", "status") if event.get(key)))
                     if line not in seen:  # a layer repeats its status with every few kilobytes
                         seen.add(line)
                         self._progress(line)
         except Refusal as refusal:
-            raise _pull_failed(name, plain(refusal.reason)) from refusal
+            raise _pull_failed(name, strip_escapes(refusal.reason)) from refusal
 
     def _extend(self, tag: str, base: str, base_id: str, extra: dict[str, str]) -> None:
         build = Build(SANDBOX_RECIPE, dockerfile(), (("BASE", base_id), *extra.items()))
@@ -148,13 +148,13 @@ class Images:
             )
             # The engine's reason quotes the whole script before it gives the exit code.
             reason = re.split(r"""' |": """, refusal.reason)[-1]
-            raise SandboxError("\n".join([summary, *tail, plain(reason)])) from refusal
+            raise SandboxError("\n".join([summary, *tail, strip_escapes(reason)])) from refusal
 
     def _build(self, tag: str, build: Build, title: str, tail: deque[str], *, steps: bool = True) -> None:
         with self._image_lock(tag):
             if self._client.image(tag):
                 return
-            self._progress(plain(title))
+            self._progress(strip_escapes(title))
             with closing(builds.run(self._client, build, tag)) as lines:
                 for line in lines:
                     if steps or not line.startswith(("Step ", "STEP ")):

@@ -66,7 +66,7 @@ def normal_host(text: str) -> str | None:
         return None
 
 
-def literal(host: str) -> IPv4Address | IPv6Address | None:
+def ip_literal(host: str) -> IPv4Address | IPv6Address | None:
     try:
         return ip_address(host.partition("%")[0])
     except ValueError:
@@ -75,7 +75,7 @@ def literal(host: str) -> IPv4Address | IPv6Address | None:
 
 def reach(host: str) -> Reach:
     """Of a name, only as far as can be told without resolving it."""
-    address = literal(host)
+    address = ip_literal(host)
     if address is None:
         return "never" if host in _METADATA_NAMES else "public"
     if any(address in network for network in _STANDS_FOR_IPV4):
@@ -90,7 +90,7 @@ def reach(host: str) -> Reach:
     return "public" if all(each.is_global for each in _embedded(address)) else "private"
 
 
-def objection(host: str, private: bool) -> str | None:
+def why_forbidden(host: str, private: bool) -> str | None:
     """Why this address may not be reached, if it may not."""
     kind = reach(host)
     if kind == "never":

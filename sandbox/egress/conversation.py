@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import h11
 
 from agent_box.sandbox.egress import hello, relay
-from agent_box.sandbox.egress.addresses import Target, literal, normal_host, parse_target
+from agent_box.sandbox.egress.addresses import Target, ip_literal, normal_host, parse_target
 from agent_box.sandbox.egress.judge import BadRequest, Forbidden, Judge, Unreachable
 from agent_box.sandbox.egress.link import Link
 from agent_box.sandbox.egress.routes import Remote, Route, Router
@@ -43,11 +43,11 @@ class Conversation:
                     return
                 await self._forward(request)
         except _Answer as answer:
-            await self._say(answer.status, answer.text)
+            await self._send_error(answer.status, answer.text)
         except BadRequest as error:
-            await self._say(400, f"Bad request: {error}")
+            await self._send_error(400, f"Bad request: {error}")
         except h11.RemoteProtocolError as error:
-            await self._say(error.error_status_hint, f"Bad request: {error}")
+            await self._send_error(error.error_status_hint, f"Bad request: {error}")
 
     async def _next_request(self) -> h11.Request | None:
         http, self._method = self._client.http, b""
@@ -124,7 +124,7 @@ class Conversation:
         while (names := reader.feed(data)) is None:
             if not (data := await self._link.read()):
                 raise Forbidden("its TLS hello was cut off")
-        if not names and not literal(target.host):  # TLS has no way to name an address
+        if not names and not ip_literal(target.host):  # TLS has no way to name an address
             raise Forbidden("its TLS hello names no host")
         for name in names:
             if normal_host(f"[{name}]" if ":" in name else name) != target.host:
@@ -140,7 +140,7 @@ class Conversation:
 
     async def _exchange(self, request: h11.Request, path: str, route: Route, remote: Remote) -> None:
         host = str(route.target).removesuffix(":80")
-        headers = [(b"Host", host.encode()), *relay.passed_on(request), *relay.connection_headers(request)]
+        headers = [(b"Host", host.encode()), *relay.forwarded_headers(request), *relay.connection_headers(request)]
         if route.forwarder:
             path, headers = f"http://{host}{path}", headers + route.forwarder.headers
         outgoing = h11.Request(method=request.method, target=path, headers=headers)
@@ -167,7 +167,7 @@ class Conversation:
         finally:
             _logger.debug("%s: %s after %.3f s", target, outcome, time.monotonic() - started)
 
-    async def _say(self, status: int, text: str) -> None:
+    async def _send_error(self, status: int, text: str) -> None:
         """In the status line too, which is all that most programs show of a refused tunnel."""
         state = self._client.http.our_state
         if state is h11.SWITCHED_PROTOCOL and status == 403:

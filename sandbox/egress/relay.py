@@ -12,7 +12,7 @@ import h11
 
 from agent_box.sandbox.egress.judge import Unreachable
 from agent_box.sandbox.egress.link import Link
-from agent_box.sandbox.egress.routes import Remote, why
+from agent_box.sandbox.egress.routes import Remote, describe_os_error
 
 T = TypeVar("T")
 Wire = TypeVar("Wire", Link, Remote)
@@ -40,7 +40,7 @@ class Peer(Generic[Wire]):
         await self.wire.write(self.http.send(event) or b"")
 
 
-def passed_on(message: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
+def forwarded_headers(message: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
     """Without Host and the headers that concern one hop only."""
     dropped = _ONE_HOP | {b"host"} | (_tokens(message, b"connection") - _FRAMING)
     if _tokens(message, b"transfer-encoding"):
@@ -73,7 +73,7 @@ async def exchange(client: Peer[Link], request: h11.Request, remote: Remote, pro
                 await _download(server, client)
                 return
             await upload
-        headers = passed_on(response) + connection_headers(response)
+        headers = forwarded_headers(response) + connection_headers(response)
         await client.send(h11.InformationalResponse(status_code=101, headers=headers, reason=response.reason))
         await client.wire.write(server.http.trailing_data[0])
         await splice(client.wire, remote, client.http.trailing_data[0])
@@ -117,7 +117,9 @@ async def _upload(client: Peer[Link], server: Peer[Remote]) -> None:
 async def _answer(server: Peer[Remote], client: Peer[Link], proxied: bool) -> h11.Response | h11.InformationalResponse:
     while isinstance(event := await _from_server(server), h11.InformationalResponse) and event.status_code != 101:
         if client.http.their_http_version == b"1.1":
-            await client.send(h11.InformationalResponse(status_code=event.status_code, headers=passed_on(event)))
+            await client.send(
+                h11.InformationalResponse(status_code=event.status_code, headers=forwarded_headers(event))
+            )
     assert isinstance(event, h11.Response | h11.InformationalResponse)
     if proxied and event.status_code == 407:
         raise Unreachable("the runner's own proxy answered 407")
@@ -138,7 +140,7 @@ async def _from_server(server: Peer[Remote]) -> object:
 
 
 def _renewed(response: h11.Response) -> h11.Response:
-    return h11.Response(status_code=response.status_code, headers=passed_on(response), reason=response.reason)
+    return h11.Response(status_code=response.status_code, headers=forwarded_headers(response), reason=response.reason)
 
 
 def _tokens(message: h11.Request | h11.Response | h11.InformationalResponse, header: bytes) -> set[bytes]:
@@ -150,7 +152,7 @@ def _server_failures() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Unreachable(why(error)) from None
+        raise Unreachable(describe_os_error(error)) from None
 
 
 @contextlib.contextmanager

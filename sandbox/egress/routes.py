@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from dataclasses import dataclass
 
 from agent_box.sandbox.docker.threads import in_thread
-from agent_box.sandbox.egress.addresses import RUNNER, Target, literal, objection
+from agent_box.sandbox.egress.addresses import RUNNER, Target, ip_literal, why_forbidden
 from agent_box.sandbox.egress.judge import Forbidden, Unreachable
 from agent_box.sandbox.egress.upstream import Upstream, upstream_for
 from agent_box.sandbox.guest.proxy import CHUNK
@@ -59,7 +59,9 @@ class Route:
                     if self.upstream and not self.forwarder:
                         await self.upstream.tunnel(remote.reader, remote.writer, self.target)
             except OSError as error:
-                raise Unreachable(("the runner's own proxy failed: " if self.upstream else "") + why(error)) from None
+                raise Unreachable(
+                    ("the runner's own proxy failed: " if self.upstream else "") + describe_os_error(error)
+                ) from None
             yield remote
 
     async def _dial(self) -> Remote:
@@ -81,23 +83,23 @@ class Router:
         upstream = (
             None if _is_runner(target.host) else upstream_for(self._environ, "https" if tunnel else "http", target)
         )
-        if reason := objection(target.host, private):
+        if reason := why_forbidden(target.host, private):
             raise Forbidden(reason)
         try:
             async with asyncio.timeout(_ADVISORY_LOOKUP_SECONDS if upstream else _CONNECT_SECONDS):
                 addresses = await self._addresses(target.host)
         except OSError as error:
             if not upstream:  # behind a proxy, it is common that only the proxy can resolve names
-                raise Unreachable(f"its name was not resolved ({why(error)})") from None
+                raise Unreachable(f"its name was not resolved ({describe_os_error(error)})") from None
             addresses = []
-        reasons = [reason for address in addresses if (reason := objection(address, private))]
-        usable = [address for address in addresses if not objection(address, private)]
+        reasons = [reason for address in addresses if (reason := why_forbidden(address, private))]
+        usable = [address for address in addresses if not why_forbidden(address, private)]
         if reasons and (upstream or not usable):  # a proxy might pick any of them
             raise Forbidden(reasons[0])
         return Route(target, usable, upstream, tunnel)
 
     async def _addresses(self, host: str) -> Sequence[str]:
-        if literal(host):
+        if ip_literal(host):
             return [host]
         return ["127.0.0.1", "::1"] if _is_runner(host) else await self._resolve(host)
 
@@ -109,7 +111,7 @@ async def lookup(host: str) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in [*leaders, *found]))
 
 
-def why(error: OSError) -> str:
+def describe_os_error(error: OSError) -> str:
     if isinstance(error, TimeoutError):
         return "it timed out"
     if isinstance(error, ConnectionError) and error.errno:
@@ -118,7 +120,7 @@ def why(error: OSError) -> str:
 
 
 def _is_runner(host: str) -> bool:
-    address = literal(host)
+    address = ip_literal(host)
     return address.is_loopback if address else host in (RUNNER, "localhost")
 
 

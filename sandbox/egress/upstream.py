@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ipaddress import ip_network
 from urllib.parse import unquote_to_bytes, urlsplit
 
-from agent_box.sandbox.egress.addresses import Target, literal
+from agent_box.sandbox.egress.addresses import Target, ip_literal
 from agent_box.sandbox.egress.judge import Unreachable
 
 _PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
@@ -52,7 +52,7 @@ class Upstream:
             failed = (await reader.readexactly(2))[1]
         if failed:
             raise Unreachable("the runner's own proxy wants other credentials")
-        if address := literal(target.host):
+        if address := ip_literal(target.host):
             where = (b"\1" if address.version == 4 else b"\4") + address.packed
         else:
             where = b"\3" + _counted(target.host.encode())
@@ -85,7 +85,7 @@ def _exempts(entry: str, target: Target) -> bool:
         return int(with_port[2]) == target.port and _exempts(with_port[1], target)
     if entry == "*":
         return True
-    if address := literal(target.host):
+    if address := ip_literal(target.host):
         try:
             return address in ip_network(entry.strip("[]"), strict=False)
         except ValueError:

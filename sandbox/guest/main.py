@@ -51,30 +51,30 @@ def main(source: BinaryIO) -> None:
     operations: dict[str, Operation] = {
         "hello": hello,
         "run": lambda *args, **arguments: {**commands.run(*args, **arguments), **tracker.unchanged()},
-        "read": _later("reading", lambda module: module.read),
-        "resolve": _later("editing", lambda module: module.resolve),
-        "write": _later("editing", lambda module: module.write),
-        "edit": _later("editing", lambda module: module.edit),
-        "grep": _later("search", lambda module: module.Search(commands, programs["rg"]).grep),
-        "glob": _later("search", lambda module: module.Search(commands, programs["rg"]).glob),
-        "execute": _later("plain", lambda module: functools.partial(module.execute, commands, programs["bash"])),
-        "load": _later("plain", lambda module: module.load),
-        "save": _later("plain", lambda module: module.save),
+        "read": _lazy("reading", lambda module: module.read),
+        "resolve": _lazy("editing", lambda module: module.resolve),
+        "write": _lazy("editing", lambda module: module.write),
+        "edit": _lazy("editing", lambda module: module.edit),
+        "grep": _lazy("search", lambda module: module.Search(commands, programs["rg"]).grep),
+        "glob": _lazy("search", lambda module: module.Search(commands, programs["rg"]).glob),
+        "execute": _lazy("plain", lambda module: functools.partial(module.execute, commands, programs["bash"])),
+        "load": _lazy("plain", lambda module: module.load),
+        "save": _lazy("plain", lambda module: module.save),
         "head": head,
         "track": tracker.track,
         "put": tracker.put,
         "changes": tracker.changes,
-        "scrub": _later("products", lambda module: module.Products(tracker.paths).scrub),
-        "pack": _later("products", lambda module: module.Products(tracker.paths).pack),
-        "unpack": _later("products", lambda module: module.Products(tracker.paths).unpack),
-        "piped": _later("piped", lambda module: module.Piped(processes, workers, programs["bash"], commands.env).run),
+        "scrub": _lazy("products", lambda module: module.Products(tracker.paths).scrub),
+        "pack": _lazy("products", lambda module: module.Products(tracker.paths).pack),
+        "unpack": _lazy("products", lambda module: module.Products(tracker.paths).unpack),
+        "piped": _lazy("piped", lambda module: module.Piped(processes, workers, programs["bash"], commands.env).run),
         "proxy": proxy.serve,
     }
     Server(source, sink, workers, operations).serve()
     os._exit(0)  # PID 1 takes every other process with it
 
 
-def _later(name: str, pick: Callable[[Any], Operation]) -> Operation:
+def _lazy(name: str, pick: Callable[[Any], Operation]) -> Operation:
     """An operation whose module is compiled when it is first used, and not while the host waits for a start."""
     return lambda *args, **arguments: pick(importlib.import_module(f".{name}", __package__))(*args, **arguments)
 

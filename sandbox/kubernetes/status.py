@@ -19,11 +19,11 @@ def ending(pod: Json | None) -> str | None:
         return "its pod was deleted"
     status = pod.get("status", {})
     if disrupted := _condition(pod, "DisruptionTarget", "True"):
-        return f"its pod was evicted ({_said(disrupted)})"
+        return f"its pod was evicted ({_reason_and_message(disrupted)})"
     if "deletionTimestamp" in pod["metadata"]:
         return "its pod was deleted"
     if status.get("phase") in ("Failed", "Succeeded"):
-        return f"its pod ended ({_said(status)})" if status.get("reason") else "its pod ended"
+        return f"its pod ended ({_reason_and_message(status)})" if status.get("reason") else "its pod ended"
     return None
 
 
@@ -38,15 +38,19 @@ def failure(pod: Json, image: str) -> SandboxError | None:
     for container in _containers(pod):
         state = container.get("state", {})
         waiting, ended = state.get("waiting", {}), state.get("terminated", {})
-        if waiting.get("reason") in _NO_IMAGE and "QPS exceeded" not in _said(waiting):  # a node that is only busy
+        if waiting.get("reason") in _NO_IMAGE and "QPS exceeded" not in _reason_and_message(
+            waiting
+        ):  # a node that is only busy
             return SandboxError(
-                f"The cluster can't pull the image {image} ({_said(waiting)}); "
+                f"The cluster can't pull the image {image} ({_reason_and_message(waiting)}); "
                 "push it to a registry that the cluster can read, or pass another with --image."
             )
         if ended.get("exitCode"):
-            if "executable file" in _said(ended):
+            if "executable file" in _reason_and_message(ended):
                 return MissingPrograms(f"The image {image} has no python3.")
-            return SandboxError(f"A pod of {image} did not start ({_said(ended)}); check that it has Python 3.8+.")
+            return SandboxError(
+                f"A pod of {image} did not start ({_reason_and_message(ended)}); check that it has Python 3.8+."
+            )
     if reason := ending(pod):
         return SandboxError(f"The sandbox did not start, since {reason}; try again.")
     return None
@@ -55,7 +59,7 @@ def failure(pod: Json, image: str) -> SandboxError | None:
 def refusal(events: list[Json]) -> SandboxError | None:
     """Why a Job gets no pod. A full quota is not one, since it frees up as other pods end."""
     for event in events:
-        if event.get("reason") == "FailedCreate" and "exceeded quota" not in (said := _said(event)):
+        if event.get("reason") == "FailedCreate" and "exceeded quota" not in (said := _reason_and_message(event)):
             fix = "correct `sandbox.runtime`" if "RuntimeClass" in said else "use a namespace that admits it"
             return SandboxError(f"The cluster refused the pod ({said}); {fix}.")
     return None
@@ -65,12 +69,12 @@ def lateness(pod: Json | None, events: list[Json], seconds: float) -> SandboxErr
     longer = "raise `kubernetes.start_timeout` in your config"
     if unscheduled := _condition(pod or {}, "PodScheduled", "False"):
         return SandboxError(
-            f"No node took the pod in {seconds:g} seconds ({_said(unscheduled)}); "
+            f"No node took the pod in {seconds:g} seconds ({_reason_and_message(unscheduled)}); "
             f"lower `sandbox.memory` or `sandbox.cpus`, or {longer}."
         )
     waiting = [each["state"]["waiting"] for each in _containers(pod or {}) if "waiting" in each.get("state", {})]
     reasons = [*waiting[:1], *(event for event in events if event.get("type") == "Warning")]
-    reason = _said(reasons[-1]) if reasons else "the cluster gives no reason"
+    reason = _reason_and_message(reasons[-1]) if reasons else "the cluster gives no reason"
     return SandboxError(f"The pod did not start in {seconds:g} seconds ({reason}); mend that, or {longer}.")
 
 
@@ -84,6 +88,6 @@ def _condition(pod: Json, kind: str, value: str) -> Json | None:
     return next((each for each in conditions if (each["type"], each["status"]) == (kind, value)), None)
 
 
-def _said(part: Json) -> str:
+def _reason_and_message(part: Json) -> str:
     text = ": ".join(part[key] for key in ("reason", "message") if part.get(key))
     return " ".join(text.split()).rstrip(".")[:600]

@@ -8,7 +8,7 @@ import h11
 import pytest
 
 from agent_box.sandbox.egress import relay
-from agent_box.sandbox.egress.addresses import Target, objection, parse_target, reach
+from agent_box.sandbox.egress.addresses import Target, parse_target, reach, why_forbidden
 from agent_box.sandbox.egress.environment import certificates, variables
 from agent_box.sandbox.egress.hello import Hello
 from agent_box.sandbox.egress.judge import BadRequest, Forbidden, Unreachable
@@ -28,8 +28,8 @@ REACH = {
 @pytest.mark.parametrize(("kind", "host"), [(kind, host) for kind, hosts in REACH.items() for host in hosts.split()])
 def test_reach(kind, host):
     assert reach(host) == kind
-    assert (objection(host, private=False) is None) == (kind == "public")
-    assert (objection(host, private=True) is None) == (kind != "never")
+    assert (why_forbidden(host, private=False) is None) == (kind == "public")
+    assert (why_forbidden(host, private=True) is None) == (kind != "never")
 
 
 @pytest.mark.parametrize("text", ["127.1", "2130706433", "0x7F000001", "0177.0.0.1", "127.0.0.1.", "[::ffff:7f00:1]"])
@@ -86,7 +86,7 @@ def test_a_damaged_hello_is_read_or_refused():
 def test_a_request_keeps_one_framing_and_no_upgrade_to_http2():
     headers = {"Host": "a", "Content-Length": "1", "Transfer-Encoding": "chunked", "Upgrade": "h2c", "X": "1", "Y": "2"}
     request = h11.Request(method="POST", target="/", headers=[*headers.items(), ("Connection", "x, transfer-encoding")])
-    assert relay.passed_on(request) == [(b"Transfer-Encoding", b"chunked"), (b"Y", b"2")]
+    assert relay.forwarded_headers(request) == [(b"Transfer-Encoding", b"chunked"), (b"Y", b"2")]
     assert relay.connection_headers(request) == [(b"Connection", b"close")]
 
 

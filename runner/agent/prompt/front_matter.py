@@ -7,7 +7,7 @@ a description. So this reads YAML's ways of writing text, and takes any other va
 import re
 import sys
 
-from agent_box.runner.model.values import whole
+from agent_box.runner.model.values import well_formed
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _BLOCK_HEADER = re.compile(r"[|>][1-9+-]{0,2}(?:[ \t]+#.*|[ \t]*)(?:\n|\Z)|[|>][+-]?[ \t]")
@@ -53,7 +53,7 @@ def _text(value: str) -> str:
     if header := _BLOCK_HEADER.match(value):
         return value[header.end() :]
     if quoted := _DOUBLE_QUOTED.fullmatch(value):
-        return whole(_ESCAPE.sub(_unescape, quoted[1]))
+        return well_formed(_ESCAPE.sub(_unescape, quoted[1]))
     if quoted := _SINGLE_QUOTED.fullmatch(value):
         return quoted[1].replace("''", "'")
     return _COMMENT.sub("", value)

@@ -54,7 +54,7 @@ def _search(run: _Git, head: str, leaks: Leaks) -> None:
             leaks.check_path(os.fsdecode(path), "The git history")
     for batch in _batches(run) if leaks.has_secrets else ():
         if leaks.variable_in(_contents(run, batch)):
-            name = _holder(run, batch, leaks)
+            name = _object_with_secret(run, batch, leaks)
             leaks.check(_contents(run, [name]), f"The git history, in the object {name.decode()},")
 
 
@@ -69,7 +69,7 @@ def _batches(run: _Git) -> Iterator[list[bytes]]:
     yield batch
 
 
-def _holder(run: _Git, names: list[bytes], leaks: Leaks) -> bytes:
+def _object_with_secret(run: _Git, names: list[bytes], leaks: Leaks) -> bytes:
     while half := len(names) // 2:
         names = names[:half] if leaks.variable_in(_contents(run, names[:half])) else names[half:]
     return names[0]
