@@ -71,7 +71,8 @@ class _Reader:
         self._texts: dict[Place, str] = {}
         self._anchors: dict[str, tuple[Place, Any]] = {}
         self._line = 1
-        self._values = self._characters = 0
+        self._values = 0
+        self._characters = 0
 
     def read(self) -> Document:
         data = None

@@ -67,7 +67,12 @@ def _refuse_url(text: str) -> None:
         return
     if re.fullmatch(r"[0-9a-fA-F.:\[\]]*[.:][0-9\]]*/[0-9]+", text):
         raise ValueError(f"{text!r} is a range of addresses; write a rule for each address")
-    cause = "is a URL" if scheme else "has a user name" if "@" in text else "has a path"
+    if scheme:
+        cause = "is a URL"
+    elif "@" in text:
+        cause = "has a user name"
+    else:
+        cause = "has a path"
     raise ValueError(f"the rule {cause}, but only a host and a port can be matched; write {authority or 'a host'!r}")
 
 

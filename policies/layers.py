@@ -152,7 +152,8 @@ def _overruled(whole: Layer, organisations: Sequence[Layer]) -> Iterator[tuple[s
         ]
         if not set_by:
             continue
-        (held, origin), (other, other_origin) = min(set_by), max(set_by)
+        held, origin = min(set_by)
+        other, other_origin = max(set_by)
         if key == "runtime" and held != other:
             raise PolicyError(
                 f"{other_origin}: sandbox.runtime: {other} conflicts with {held} in {origin}; "

@@ -26,10 +26,11 @@ def check_model(layers: Sequence[Layer], name: str, address: str) -> None:
 
 def _is_under(address: str, allowed: str) -> bool:
     try:
-        (scheme, host, port, path), (*origin, prefix) = _parts(address), _parts(allowed)
+        scheme, host, port, path = _parts(address)
+        allowed_scheme, allowed_host, allowed_port, prefix = _parts(allowed)
     except ValueError:
         return False
-    same_origin = (scheme, port) == (origin[0], origin[2]) and fnmatchcase(host, origin[1])
+    same_origin = (scheme, port) == (allowed_scheme, allowed_port) and fnmatchcase(host, allowed_host)
     return same_origin and path.startswith(prefix) and ".." not in path.split("/") and "\\" not in address
 
 

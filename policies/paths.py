@@ -1,5 +1,6 @@
 """Matches paths in the workspace against `edit` and `read` rules."""
 
+import math
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,11 +17,14 @@ class PathSet:
     """Gitignore patterns. A loose set also matches every spelling that some file system takes for the same name."""
 
     def __init__(self, patterns: Sequence[str], *, loose: bool) -> None:
-        self._patterns, self._loose = patterns, loose
+        self._patterns = patterns
+        self._loose = loose
 
     def find(self, path: str, *, link: bool = False) -> int | None:
         """The index of the first pattern that covers `path`. A link stands for all that could be reached through it."""
-        return self._find(_fold(path) if self._loose else path, link) if self._patterns else None
+        if not self._patterns:
+            return None
+        return self._find(_fold(path) if self._loose else path, link)
 
     def _find(self, path: str, link: bool) -> int | None:
         if not (self._matcher.covers(path, link) or (link and self._matcher.leads_into(path))):
@@ -38,7 +42,7 @@ class PathSet:
     @cached_property
     def _parts(self) -> list[tuple[int, "PathSet"]]:
         """One expression says quickly whether any pattern matches, but not which; these narrow it down."""
-        size = -(-len(self._patterns) // _GROUP)
+        size = math.ceil(len(self._patterns) / _GROUP)
         starts = range(0, len(self._patterns), size)
         return [(start, PathSet(self._patterns[start : start + size], loose=self._loose)) for start in starts]
 

@@ -68,8 +68,10 @@ class Policy:
             server, _, name = tool.partition("__")
             names += [("mcp", server), ("mcp", f"{server}.*"), ("mcp", f"{server}.{name}"), ("mcp", "*")]
         ruled = strictest(*(Decision.by(rule) for name in names for rule in self._named.get(name, ())))
-        if ruled or effect in ("read", "edit"):
-            return ruled or self._default("reading" if effect == "read" else "edits")
+        if ruled:
+            return ruled
+        if effect in ("read", "edit"):
+            return self._default("reading" if effect == "read" else "edits")
         always = {"mcp": (f"mcp({tool.replace('__', '.', 1)})",), "other": (tool,)}.get(effect, ())
         return replace(self._default("commands"), always=always)
 
@@ -82,7 +84,8 @@ class Policy:
         elif effect == "edit" and _configures_programs(target) and not whole.rule:
             part = strictest(self.decide_change(target), self._default("commands"))
         elif effect == "edit":
-            part = self.decide_change(target) or replace(whole, always=_path_rule(target) * (whole.rule is None))
+            always = () if whole.rule else _path_rule(target)
+            part = self.decide_change(target) or replace(whole, always=always)
         elif effect == "read" and not target.startswith("/") and target not in ("", "."):
             part = _by(self._reads.match(target))
         tightens = whole.verdict == "deny" or (whole.rule and whole.verdict == "ask")
@@ -93,7 +96,9 @@ class Policy:
         if path.startswith("/"):
             return None
         hidden = self._reads.match(path, link=link)
-        ruled = _by(hidden if hidden and hidden.verdict == "deny" else self._edits.match(path, link=link))
+        if hidden and hidden.verdict == "deny":
+            return Decision.by(hidden)
+        ruled = _by(self._edits.match(path, link=link))
         if ruled or self._self_running.find(path, link=link) is None:
             return ruled
         return replace(self._default("files that run on the host by themselves"), always=_path_rule(path))
@@ -101,9 +106,8 @@ class Policy:
     def decide_host(self, host: str, port: int) -> Decision:
         always = (f"net({hosts.pattern_for(host, port)})",)
         rule = self._hosts.match(host, port)
-        if rule and not (
-            rule.verdict == "ask" and self.mode == "read-only"
-        ):  # an ask rule needs no trust, so can't widen
+        # An ask rule needs no trust, so it must not open a network that read-only mode keeps shut.
+        if rule and not (rule.verdict == "ask" and self.mode == "read-only"):
             return Decision.by(rule)
         return replace(self._default("the network"), always=always)
 

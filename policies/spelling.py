@@ -7,7 +7,9 @@ from collections.abc import Collection
 def quoted(text: str, most: int = 80) -> str:
     """On one line and with nothing invisible, whatever the text holds."""
     shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:most])
-    return f"`{shown}{'…' * (len(text) > most)}`"
+    if len(text) > most:
+        shown += "…"
+    return f"`{shown}`"
 
 
 def nearest(word: str, names: Collection[str]) -> str | None:

@@ -34,7 +34,8 @@ class _Fitter:
         if place != known:
             self._document.lines[known] = self._document.lines[place]
         wanted = _bare(annotation)
-        origin, arguments = get_origin(wanted), get_args(wanted)
+        origin = get_origin(wanted)
+        arguments = get_args(wanted)
         text = self._document.texts.get(place)
         if _is_model(wanted) and isinstance(value, dict):
             return self._fields(value, wanted, place, known)
@@ -96,7 +97,8 @@ def _bare(annotation: Any) -> Any:
 
 
 def _cause(error: ErrorDetails) -> str:
-    kind, value = error["type"], error["input"]
+    kind = error["type"]
+    value = error["input"]
     found = {dict: "keys with values", list: "a list", NoneType: "nothing"}.get(type(value)) or quoted(str(value))
     if kind == "value_error":
         return str(error["ctx"]["error"])

@@ -22,11 +22,13 @@ _LOGGED_STDERR = 2000  # characters
 
 class Stream:
     def __init__(self, channel: "Channel", number: int) -> None:
-        self._channel, self._number = channel, number
+        self._channel = channel
+        self._number = number
         self._inbox: deque[bytes] = deque()
         self._changed = asyncio.Event()
         self._credit = frames.WINDOW
-        self._unacknowledged = self._consumed = 0
+        self._unacknowledged = 0
+        self._consumed = 0
         self._ended = False
         self.outcome: dict[str, Any] | Exception | None = None
 
@@ -39,7 +41,8 @@ class Stream:
             data = self._inbox.popleft()
             self._consumed += len(data)
             if self._consumed >= frames.WINDOW // 4 and self.outcome is None:
-                amount, self._consumed = self._consumed, 0
+                amount = self._consumed
+                self._consumed = 0
                 self._unacknowledged -= amount
                 await self._channel.write(frames.CREDIT, self._number, frames.AMOUNT.pack(amount))
             yield data
@@ -117,7 +120,8 @@ class Channel:
         """Leaving before the guest has answered cancels the operation."""
         self._count += 1
         number = self._count
-        stream = self._streams[number] = Stream(self, number)
+        stream = Stream(self, number)
+        self._streams[number] = stream
         logged = _logger.isEnabledFor(logging.DEBUG)
         if logged:
             started = time.monotonic()

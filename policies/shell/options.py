@@ -18,7 +18,8 @@ class WithoutOptions:
     valued: str = ""  # short options that take the rest of their word as a value
 
     def __call__(self, arguments: Sequence[Word]) -> bool:
-        ended, after_option = False, False
+        ended = False
+        after_option = False
         for word in arguments:
             if word.exact and self._is_listed(word.text):
                 return False

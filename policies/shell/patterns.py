@@ -34,7 +34,10 @@ class Pattern:
         return cls(tuple(shlex.split(body)), is_open)
 
     def __str__(self) -> str:
-        return " ".join([*map(shlex.quote, self.words), *["*"] * self.open])
+        words = [shlex.quote(word) for word in self.words]
+        if self.open:
+            words.append("*")
+        return " ".join(words)
 
     @property
     def program(self) -> str:
@@ -59,12 +62,15 @@ class Pattern:
 
         With `possibly`, an expansion stands for whatever would match.
         """
-        arguments, options, operands = words[1:], self.options, self.operands
+        arguments = words[1:]
+        options = self.options
+        operands = self.operands
         if not all(self._has_option(arguments, option, possibly) for option in options):
             return False
         if not self.words or (self.open and not operands):
             return True
-        matched, may_be_value = {0}, False  # how many operands may have been seen so far
+        matched = {0}  # how many operands may have been seen so far
+        may_be_value = False
         for word in arguments:
             if possibly and word.splits:
                 return True
@@ -95,12 +101,14 @@ class Pattern:
 
 def leading_operands(words: Sequence[Word], count: int) -> set[str] | None:
     """The words that could be among a command's first `count` operands, or None if any could."""
-    texts, after_option = set(), False
+    texts = set()
+    after_option = False
     for word in words[1:]:
         if not word.exact:
             return None
         texts.add(word.text)
-        count -= not (after_option or word.text.startswith("-"))
+        if not (after_option or word.text.startswith("-")):
+            count -= 1
         after_option = word.text.startswith("-")
         if not count:
             break

@@ -42,7 +42,8 @@ _SED_SCRIPT = (
 
 
 def only_reads(words: Sequence[Word]) -> bool:
-    name, arguments = words[0].text, words[1:]
+    name = words[0].text
+    arguments = words[1:]
     if name in _ALWAYS:
         return True
     if len(words) <= 2 and all(word.exact for word in words):

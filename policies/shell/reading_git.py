@@ -37,7 +37,8 @@ def only_reads(arguments: Sequence[Word]) -> bool:
         at += 2 if arguments[at].text == "-C" else 1
     if at >= len(arguments) or any(word.many for word in arguments[:at]):
         return False
-    name, rest = arguments[at].text, arguments[at + 1 :]
+    name = arguments[at].text
+    rest = arguments[at + 1 :]
     if name in _FORMS:
         joined = nul_joined(rest)
         return all(word.exact for word in rest) and bool(re.fullmatch(_FORMS[name], joined))

@@ -16,7 +16,9 @@ def recover(first: Scan, budget: Budget) -> Iterator[Command]:
     scans = [first]
     while scans:
         found = scans.pop()
-        scripts, templates, programs = list(found.scripts), list(found.templates), set()
+        scripts = list(found.scripts)
+        templates = list(found.templates)
+        programs = set()
         for command in found.commands:
             for words in _unwrapped(command, budget):
                 yield Command(list(words), 0, command.source)
@@ -49,9 +51,11 @@ def _unwrapped(command: Command, budget: Budget) -> Iterator[Sequence[Word]]:
             yield words[at:]
             if words[at].program == "find":
                 todo += wrappers.find_actions(words[at:])
-            outer, at = at, wrappers.inner_command_start(words, at)
+            outer = at
+            at = wrappers.inner_command_start(words, at)
             if at and words[outer].program == "xargs":
-                words, at = wrappers.with_input(words[outer:at], words[at:]), 0
+                words = wrappers.with_input(words[outer:at], words[at:])
+                at = 0
 
 
 def _reads_code(found: Scan, programs: set[str]) -> bool:

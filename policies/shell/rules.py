@@ -37,7 +37,8 @@ class CommandRules:
 
     def decide(self, line: str, default: Decision) -> Decision:
         """`default` is the mode's decision for other commands."""
-        default, budget = replace(default, always=()), Budget()
+        default = replace(default, always=())
+        budget = Budget()
         try:
             found = scan(line, budget)
             commands = list(recover(found, budget)) if self._guards else []

@@ -79,7 +79,9 @@ def scan(text: str, budget: Budget, *, template: bool = False) -> Scan:
 
 class _Scanner:
     def __init__(self, text: str, budget: Budget, template: bool) -> None:
-        self.text, self.budget, self.at = text, budget, 0
+        self.text = text
+        self.budget = budget
+        self.at = 0
         self.found = Scan()
         self.frame = _Frame(inside=["<"] if template else [])
         self.outer: list[_Frame] = []
@@ -114,7 +116,8 @@ class _Scanner:
         return self.frame.word
 
     def _step(self) -> None:
-        text, at = self.text, self.at
+        text = self.text
+        at = self.at
         char = text[at]
         if char == "#" and self.frame.word is None:
             end = text.find("\n", at)
@@ -141,7 +144,8 @@ class _Scanner:
             self._quote_or_expansion(char)
 
     def _step_inside(self) -> None:
-        inside, char = self.frame.inside, self.text[self.at]
+        inside = self.frame.inside
+        char = self.text[self.at]
         if match := _TEXT.match(self.text, self.at):
             self._word().add(match[0])
             self.at = match.end()
@@ -164,7 +168,8 @@ class _Scanner:
             word.head = word.head.partition("[")[0]
         elif char == "}" and "{" in word.text and ("," in word.text or ".." in word.text):
             word.add_unknown(char, char, many=True)
-            word.head, word.braces = word.head.partition("{")[0], True
+            word.head = word.head.partition("{")[0]
+            word.braces = True
         else:
             word.add(char)
         self.at += 1
@@ -189,7 +194,8 @@ class _Scanner:
     def _add_quoted(self, text: str, end: int) -> None:
         word = self._word()
         word.add(text)
-        word.quoted, self.at = True, end
+        word.quoted = True
+        self.at = end
 
     def _backslash(self) -> None:
         following = self.text[self.at + 1 : self.at + 2]
@@ -205,7 +211,9 @@ class _Scanner:
             self._add_quoted(following, self.at + 2)
 
     def _dollar(self) -> None:
-        text, at, inside = self.text, self.at, self.frame.inside
+        text = self.text
+        at = self.at
+        inside = self.frame.inside
         in_quotes = inside[-1:] in (['"'], ["<"])
         if match := _VALUE.match(text, at):
             self._value(match)
@@ -227,7 +235,8 @@ class _Scanner:
             if text[at + 1] == "(":
                 self._enter(")", 2)
             else:
-                inside += ["{"] if text[at + 1] == "{" else []
+                if text[at + 1] == "{":
+                    inside.append("{")
                 self.at += 2
         else:
             self._word().add("$")
@@ -296,7 +305,8 @@ class _Scanner:
             frame.heredocs.clear()
 
     def _begin_redirect(self, operator: str) -> None:
-        frame, word = self.frame, self.frame.word
+        frame = self.frame
+        word = self.frame.word
         if word and not word.quoted and operator[0] != "&":
             if word.text.isascii() and word.text.isdigit() and len(word.text) < 10:
                 frame.word = None
@@ -306,10 +316,12 @@ class _Scanner:
         self._end_word()
         if frame.redirect:
             self._note_problem("a redirect has no target")
-        frame.redirect, frame.redirected = operator, True
+        frame.redirect = operator
+        frame.redirected = True
         self.at += len(operator)
         if operator in ("<&", ">&") and (dash := re.compile(r"[ \t]*-").match(self.text, self.at)):
-            frame.redirect, self.at = "", dash.end()  # the shell ends this word at the dash, whatever follows
+            frame.redirect = ""
+            self.at = dash.end()  # the shell ends this word at the dash, whatever follows
 
     def _end_redirect(self, operator: str, target: Word) -> None:
         written = self.text[target.start : min(self.at, target.start + 200)]
@@ -329,17 +341,21 @@ class _Scanner:
                 self.found.templates.append(target.text)
 
     def _heredoc(self, delimiter: Word, strip_tabs: bool) -> None:
-        start, end = self.at, len(self.text)
+        start = self.at
+        end = len(self.text)
         for count, match in enumerate((_LINE if delimiter.quoted else _JOINED_LINE).finditer(self.text, start)):
-            self.budget.spend(count % 16 == 0)
+            if count % 16 == 0:
+                self.budget.spend()
             line = match[1].replace("\\\n", "")
             line = line.lstrip("\t") if strip_tabs else line
             if line == delimiter.text:
-                end, self.at = match.start(), match.end()
+                end = match.start()
+                self.at = match.end()
                 break
             if self.outer and line.startswith(delimiter.text) and ")" in line:
                 self._note_problem("a here-document ends in the middle of a line", evaluates=True)
-                end, self.at = match.start(), match.end(1) - len(line) + len(delimiter.text)
+                end = match.start()
+                self.at = match.end(1) - len(line) + len(delimiter.text)
                 break
         else:
             self._note_problem("a here-document is not closed")
@@ -351,29 +367,36 @@ class _Scanner:
             self.found.templates.append(body)
 
     def _end_word(self) -> None:
-        frame, word = self.frame, self.frame.word
+        frame = self.frame
+        word = self.frame.word
         if word is None:
             return
-        frame.word, words = None, frame.command.words
+        frame.word = None
+        words = frame.command.words
         keyword = word.text if word.exact and not word.quoted and not frame.redirected else ""
         if frame.redirect:
             self._end_redirect(frame.redirect, word)
             frame.redirect = ""
         elif not words and keyword in _KEYWORDS:
-            frame.cases -= keyword == "esac" and frame.cases > 0
+            if keyword == "esac" and frame.cases > 0:
+                frame.cases -= 1
         elif len(words) == 2 and keyword in _KEYWORDS and words[0].text in ("for", "select", "function", "coproc"):
             self._end_command()
         else:
-            frame.cases += not words and keyword == "case"
-            frame.command.assignments += bool(word.assigns) and frame.command.assignments == len(words)
+            if not words and keyword == "case":
+                frame.cases += 1
+            if word.assigns and frame.command.assignments == len(words):
+                frame.command.assignments += 1
             words.append(word)
 
     def _end_command(self) -> None:
         self._end_word()
-        frame, command = self.frame, self.frame.command
+        frame = self.frame
+        command = self.frame.command
         if frame.redirect:
             self._note_problem("a redirect has no target")
-        frame.redirect, frame.redirected = "", False
+        frame.redirect = ""
+        frame.redirected = False
         if command.words:
             start = command.words[0].start
             command.source = self.text[start : min(self.at, start + 200)]

@@ -40,7 +40,8 @@ def problem(words: Sequence[Word]) -> str:
     """What the command does that no rule can vouch for, or nothing."""
     if not words[0].exact:
         return "takes its program from an expansion"
-    name, arguments = words[0].text, words[1:]
+    name = words[0].text
+    arguments = words[1:]
     if name in ("command", "time") and (start := wrappers.inner_command_start(words, 0)):
         return "is wrapped too deeply" if words[start].text in ("command", "time") else problem(words[start:])
     if words[0].quoted and name in ("for", "[[", "export", "time"):

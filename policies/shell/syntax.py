@@ -37,7 +37,8 @@ class Grammar:
         root = self._parser.parse(line.encode("ascii", "replace")).root_node
         if root.has_error:
             return "its syntax is wrong or unusual"
-        starts, nodes = set(), [root]
+        starts = set()
+        nodes = [root]
         while nodes:
             node = nodes.pop()
             if node.type not in _KNOWN:

@@ -35,7 +35,8 @@ class Word:
     def add_unknown(self, text: str = "$_", bare: str = "", *, many: bool = False, splits: bool = False) -> None:
         self.text += text
         self.bare += bare
-        self.tail, self.exact = "", False
+        self.tail = ""
+        self.exact = False
         self.many |= many or splits
         self.splits |= splits
 

@@ -59,14 +59,16 @@ def inner_command_start(words: Sequence[Word], at: int) -> int | None:
     if not name or words[at - 1].assigns:  # it may expand to nothing, or only set a variable
         return at if at < len(words) else None
     if name in _RUNNERS and at < len(words) and words[at].text in ("run", "exec"):
-        wrapper, at = _RUNNER, at + 1
+        wrapper = _RUNNER
+        at = at + 1
     if wrapper is None or (name == "command" and at < len(words) and words[at].text in ("-v", "-V")):
         return None
     operands = wrapper.operands
     while at < len(words):
         text = words[at].text
         if text.startswith("-"):
-            at += _takes_value(wrapper, text)
+            if _takes_value(wrapper, text):
+                at += 1
         elif name in ("env", "sudo") and "=" in text:
             pass
         elif operands:
@@ -127,7 +129,7 @@ def code_in(name: str, arguments: Sequence[Word]) -> list[str]:
     """The arguments that the program reads as shell code."""
     texts = [word.text for word in arguments]
     if name == "eval":
-        return [" ".join(texts[texts[:1] == ["--"] :])]
+        return [" ".join(texts[1:] if texts[:1] == ["--"] else texts)]
     if name == "alias":
         return [ASSIGNMENT.sub("", text, count=1) for text in texts]
     if name in ("trap", "watch", "parallel"):

@@ -43,7 +43,8 @@ def summaries(home: Home, repo: Path | None = None) -> list[Summary]:
 
 
 def summary(home: Home, session: str) -> Summary:
-    path, running = home.log(session), in_use(home, session)
+    path = home.log(session)
+    running = in_use(home, session)
     found = Summary(session, "interrupted", path.stat().st_mtime)
     try:
         with path.open("rb", buffering=_BLOCK_BYTES) as log:
@@ -70,7 +71,9 @@ def is_newer(fields: dict[str, object]) -> bool:
 
 def lines_backwards(file: BinaryIO, stop: int = 0) -> Iterator[bytes]:
     """The lines from offset `stop` on, last first, with their line ends."""
-    position, size, rest = file.seek(0, os.SEEK_END), _BLOCK_BYTES, b""
+    position = file.seek(0, os.SEEK_END)
+    size = _BLOCK_BYTES
+    rest = b""
     while position > stop:
         size = min(max(size, len(rest)), position - stop)  # doubling, so that a long line isn't copied over and over
         position = file.seek(position - size)
@@ -89,7 +92,8 @@ def _read_start(log: BinaryIO, found: Summary) -> bytes:
     first = log.readline()
     for _, event in parse_log(chain([first], islice(log, _HEAD_LINES)), found.session):
         if isinstance(event, ev.SessionStarted):
-            found.repo, found.replays = event.repo, event.replays
+            found.repo = event.repo
+            found.replays = event.replays
         elif isinstance(event, ev.TurnStarted):
             found.title = event.title
             break

@@ -78,8 +78,9 @@ class Pruning:
             except SandboxError as error:
                 self.failure = error
         collected = collect(self.home, without=gone, dry_run=self.dry_run)
-        for note in collected.notes if gone else ():
-            self.note(note)
+        if gone:
+            for note in collected.notes:
+                self.note(note)
         if collected.size:
             yield Freed("stores", disk=collected.size)
         for freed in prune_setups(self.home, self.seconds, self.dry_run):

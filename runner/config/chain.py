@@ -31,7 +31,9 @@ def read_chain(
 ) -> Chain:
     _logger.debug("reading %s, %d bytes, for the %s layer", file.name, len(file.data), kind)
     document = read_document(file.data, file.name)
-    keys = validate(document, model or (OrganisationFile if kind == "organisation" else PolicyFile), MISPLACED)
+    if model is None:
+        model = OrganisationFile if kind == "organisation" else PolicyFile
+    keys = validate(document, model, MISPLACED)
     layer = layer_of(document, keys, kind)
     if layer.audit_log:
         layer = replace(layer, audit_log=str(file.path.parent / os.path.expanduser(layer.audit_log)))
@@ -61,7 +63,8 @@ def _extended(document: Document, name: str, files: HostFiles, above: tuple[File
     try:
         base = files.read(above[-1].path.parent / (Path(name) if in_repo else os.path.expanduser(name)))
     except Unreadable as error:
-        fix = f"name a preset ({', '.join(PRESETS)}) or a file{' in the repo,' * in_repo} relative to this one."
+        a_file = "a file in the repo," if in_repo else "a file"
+        fix = f"name a preset ({', '.join(PRESETS)}) or {a_file} relative to this one."
         if isinstance(error, Missing) and (near := nearest(name, PRESETS)):
             fix = f"did you mean the preset `{near}`?"
         raise document.error(("extends",), f"{quoted(name)} {error}; {fix}") from None

@@ -50,7 +50,8 @@ def trusted_devcontainer(source: Source, files: RepoFiles, home: Home) -> Devcon
     """The file is there for other tools too, so one that can't be used never stops a run."""
     if (path := find_devcontainer(files)) is None:
         return Devcontainer()
-    name, vouched = files.name(path), isinstance(files, RefFiles)
+    name = files.name(path)
+    vouched = isinstance(files, RefFiles)
     trusted = [] if vouched else trusted_pins(home, source, SUBJECT)
     fix = f"to use it, read it, then run `{trust_command(source)}`."
     if not (vouched or trusted):

@@ -40,7 +40,8 @@ def translate(keys: Any, name: str, folder: str) -> Translation:
 
 class _Translator:
     def __init__(self, name: str, folder: str) -> None:
-        self._name, self._folder = name, folder
+        self._name = name
+        self._folder = folder
         self._unread: list[str] = []
         self._container_env: dict[str, str] = {}
         self._room = _MAX_EXPANDED
@@ -116,7 +117,9 @@ class _Translator:
             raise self._error(key, "this is not text; write a string")
 
         def fill(found: re.Match[str]) -> str:
-            kind, name, default = found[1], found[2], found[3] or ""
+            kind = found[1]
+            name = found[2]
+            default = found[3] or ""
             if kind in ("localEnv", "env") and name:
                 self._unread.append(name)
                 return default

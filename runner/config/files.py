@@ -44,7 +44,8 @@ class HostFiles:
         return os.readlink(path) if os.path.islink(path) else None
 
     def _resolve(self, path: Path) -> tuple[Path, tuple[Path, ...]]:
-        real, ahead = Path("/"), list(reversed(path.parts[1:]))
+        real = Path("/")
+        ahead = list(reversed(path.parts[1:]))
         links: list[Path] = []
         while ahead:
             part = ahead.pop()

@@ -136,7 +136,8 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     user, config = _user(source)
     saved = None if request.replaying else saved_layer(home, source)
     replaced = {"organisation"} if request.replaying else {"organisation", "saved"}
-    replaced |= {"project"} if request.files or request.ref is not None else set()
+    if request.files or request.ref is not None:
+        replaced.add("project")
     kept = [DEFAULT, user] if recorded is None else [layer for layer in recorded if layer.kind not in replaced]
     layers = [layer for layer in (*kept, *organisation_layers(source), saved) if layer]
     untrusted = None
@@ -155,7 +156,16 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     _logger.debug("the policy's layers, lowest first: %s", [layer.name for layer in layers])
     _check_variables(layers)
     notices = (*overruled(layers), *map(on_one_line, devcontainer.notices))
-    return LoadedPolicy(combine(layers), tuple(layers), config, notices, untrusted, files, source, home)
+    return LoadedPolicy(
+        policy=combine(layers),
+        layers=tuple(layers),
+        config=config,
+        notices=notices,
+        untrusted=untrusted,
+        files=files,
+        _source=source,
+        home=home,
+    )
 
 
 def own_layers(source: Source) -> list[Layer]:
@@ -239,13 +249,18 @@ def _flags(request: PolicyRequest) -> list[Layer]:
     limits: dict[str, float] = {}
     origins = {"mode": "--mode"} if request.mode else {}
     for key, value in request.limits.items():
-        flag = origins[f"limits.{key}"] = _LIMIT_FLAGS.get(key, key)
+        flag = _LIMIT_FLAGS.get(key, key)
+        origins[f"limits.{key}"] = flag
         limits[key] = float(value) if key in ("cost_usd", "seconds") or not math.isfinite(value) else int(value)
-        if not 0 < limits[key] <= (10**9 if isinstance(limits[key], float) else 10**15):
+        most = 10**9 if isinstance(limits[key], float) else 10**15
+        if not 0 < limits[key] <= most:
             raise PolicyError(f"{flag}: {value} is out of range; give a number above 0, or leave the flag out.")
     if not (request.mode or rules or sandbox or limits):
         return []
-    return [Layer("flags", "the flags", request.mode, tuple(rules), sandbox, limits, origins=origins)]
+    layer = Layer(
+        "flags", "the flags", mode=request.mode, rules=tuple(rules), sandbox=sandbox, limits=limits, origins=origins
+    )
+    return [layer]
 
 
 def _check_variables(layers: Sequence[Layer]) -> None:

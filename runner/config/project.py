@@ -75,13 +75,13 @@ def _moved_down(layer: Layer, way: Path) -> Layer:
     """The layer of a folder above the workspace, with its paths as seen from the workspace."""
     if not way.parts:
         return layer
-    rules = [
-        replace(rule, pattern=pattern)
-        for rule in layer.rules
-        for pattern in (
-            _rebased(rule.pattern, way, rule.verdict != "allow") if rule.kind in ("read", "edit") else [rule.pattern]
-        )
-    ]
+    rules: list[Rule] = []
+    for rule in layer.rules:
+        if rule.kind in ("read", "edit"):
+            patterns = _rebased(rule.pattern, way, ignore_case=rule.verdict != "allow")
+            rules += [replace(rule, pattern=pattern) for pattern in patterns]
+        else:
+            rules.append(rule)
     sandbox = dict(layer.sandbox)
     for key in sandbox.keys() & {"include", "cache_inputs"}:
         sandbox[key] = [each for glob in sandbox[key] for each in _rebased(glob, way, False)]
@@ -132,4 +132,7 @@ def _words(layer: Layer) -> Iterator[tuple[str, bool]]:
             commands.append([found[1] for found in re.findall(r"""(["'])(.+?)\1""", part)])
     for words in commands:
         for n, word in enumerate(words):
-            yield word, bool(re.fullmatch(_INTERPRETER, words[n - 1])) if n else "/" in word
+            if n == 0:
+                yield word, "/" in word
+            else:
+                yield word, bool(re.fullmatch(_INTERPRETER, words[n - 1]))

@@ -32,7 +32,7 @@ def save_rules(home: Home, source: Source, rules: Sequence[str]) -> Path:
         old = [rule.text for rule in _parse(data, path)]
         added = [text for text in dict.fromkeys(new) if text not in old]
         # Appending keeps the user's comments, if the file still ends with its list.
-        appended = data + b"\n" * (not data.endswith(b"\n")) + _items(added)
+        appended = data.removesuffix(b"\n") + b"\n" + _items(added)
         with suppress(PolicyError):
             if data and [rule.text for rule in _parse(appended, path)] == old + added:
                 return appended

@@ -156,7 +156,14 @@ class UserFile(PolicyFile):
         overrides = {name: keys.override() for name, keys in self.model_overrides.items()}
         models = ModelConfig(providers, overrides, self.stall_timeout)
         cluster = self.kubernetes.model_dump(exclude_none=True) if self.kubernetes else {}
-        return UserConfig(self.model, self.base_url, models, self.summary_model, self.engine or "docker", cluster)
+        return UserConfig(
+            model=self.model,
+            base_url=self.base_url,
+            models=models,
+            summary_model=self.summary_model,
+            engine=self.engine or "docker",
+            kubernetes=cluster,
+        )
 
 
 class SavedFile(Keys):

@@ -27,7 +27,9 @@ class HttpModel:
         self._info = target.info
         self._writer = writer
         self._new_reader = new_reader
-        self._endpoint = Endpoint(target.base_url, path, target.headers, target.peer, target.stall_seconds)
+        self._endpoint = Endpoint(
+            target.base_url, path, headers=target.headers, peer=target.peer, stall_seconds=target.stall_seconds
+        )
 
     @property
     def info(self) -> ModelInfo:
@@ -37,7 +39,8 @@ class HttpModel:
         return self._info
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        reader, body = self._new_reader(), self._writer.body(request)
+        reader = self._new_reader()
+        body = self._writer.body(request)
         try:
             async with aclosing(self._endpoint.events(body, lambda: reader.done)) as events:
                 async for event in events:

@@ -54,7 +54,8 @@ class Assembler:
         match chunk:
             case TextChunk() | ReasoningChunk():
                 self._count(len(chunk.text))
-                (self._text if isinstance(chunk, TextChunk) else self._reasoning).append(chunk.text)
+                parts = self._text if isinstance(chunk, TextChunk) else self._reasoning
+                parts.append(chunk.text)
             case CallChunk():
                 self._add_call(chunk)
             case Usage():
@@ -83,8 +84,11 @@ class Assembler:
         if chunk.index not in self._calls and len(self._calls) == MAX_CALLS:
             raise ModelError(f"The model's reply has over {MAX_CALLS:,} tool calls; set --max-output-tokens.")
         call = self._calls.setdefault(chunk.index, _Call())
-        self._count(len(chunk.arguments) + (0 if call.id else len(chunk.id)) + (0 if call.name else len(chunk.name)))
-        call.id, call.name = call.id or chunk.id, call.name or chunk.name
+        new_id = "" if call.id else chunk.id
+        new_name = "" if call.name else chunk.name
+        self._count(len(chunk.arguments) + len(new_id) + len(new_name))
+        call.id += new_id
+        call.name += new_name
         call.arguments.append(chunk.arguments)
 
     def _count(self, size: int) -> None:

@@ -73,7 +73,8 @@ def _period(prices: Any, constraint: Any) -> Period:
     if hasattr(constraint, "start_date"):
         return Period(rates, per_request, since=datetime.combine(constraint.start_date, time(), UTC).timestamp())
     if hasattr(constraint, "start_time"):
-        start, end = _seconds(constraint.start_time), _seconds(constraint.end_time)
+        start = _seconds(constraint.start_time)
+        end = _seconds(constraint.end_time)
         return Period(rates, per_request, start=start, length=(end - start) % DAY)
     return Period(rates, per_request)
 

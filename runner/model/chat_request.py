@@ -45,7 +45,8 @@ class ChatWriter(Writer):
             yield f"uses {self._cap_field}"
 
     def _parameters(self, request: Request) -> dict[str, Any]:
-        target, quirks = self._target, self._quirks
+        target = self._target
+        quirks = self._quirks
         fields: dict[str, Any] = {"model": target.info.name, "stream": True}
         if quirks.ask_for_usage:
             fields["stream_options"] = {"include_usage": True}
@@ -89,7 +90,8 @@ class ChatWriter(Writer):
         wire |= {name: value for name, value in as_dict(native.get("fields")).items() if name in self._quirks.echo}
         if message.calls:
             same_model = (message.provider, message.model) == (self._target.info.provider, self._target.info.name)
-            wire["tool_calls"] = calls = [self._call(call, same_model) for call in message.calls]
+            calls = [self._call(call, same_model) for call in message.calls]
+            wire["tool_calls"] = calls
             extras = as_dict(native.get("extra_content")) if "extra_content" in self._quirks.echo else {}
             if self._quirks.needs_signature and not extras:
                 extras = {"0": _UNSIGNED}

@@ -75,7 +75,8 @@ class ChatReader:
             return "refusal", "".join(self._refusal) or self._peer.quote(self._reason)
         if reason in _CUT_OFF:
             return "length", ""
-        return "tool_calls" if self._calls else "stop", "" if reason in _ORDINARY else self._peer.quote(self._reason)
+        detail = "" if reason in _ORDINARY else self._peer.quote(self._reason)
+        return ("tool_calls" if self._calls else "stop"), detail
 
     def _native(self) -> dict[str, Any] | None:
         fields: dict[str, Any] = {name: "".join(parts) for name, parts in self._reasoning.items()}
@@ -125,7 +126,9 @@ class ChatReader:
 
     def _fragment(self, fragment: dict[str, Any]) -> Iterator[CallChunk]:
         function = as_dict(fragment.get("function"))
-        call_id, name, given = as_text(fragment.get("id")), as_text(function.get("name")), function.get("arguments")
+        call_id = as_text(fragment.get("id"))
+        name = as_text(function.get("name"))
+        given = function.get("arguments")
         arguments = json.dumps(given, ensure_ascii=False) if isinstance(given, dict | list) else as_text(given)
         index = fragment["index"] if isinstance(fragment.get("index"), int) else None
         known = self._by_id.get((index, call_id)) if call_id else None
@@ -137,9 +140,12 @@ class ChatReader:
                 return
             call = _Call(len(self._calls))
             self._calls.append(call)
-        call.id, call.name = call.id or call_id, call.name or name
+        call.id = call.id or call_id
+        call.name = call.name or name
         call.arguments.append(arguments)
-        self._by_index[index] = self._by_index[None] = self._by_id[index, call.id] = self._by_id[None, call.id] = call
+        for key in (index, None):  # a later fragment may leave the index out
+            self._by_index[key] = call
+            self._by_id[key, call.id] = call
         if extra := as_dict(fragment.get("extra_content")):
             self._extra_content[str(call.position)] = extra
         yield CallChunk(call.position, call_id, name, arguments)
@@ -156,7 +162,8 @@ class ChatReader:
 
 
 def _usage(usage: dict[str, Any]) -> Usage:
-    prompt, details = as_count(usage.get("prompt_tokens")), as_dict(usage.get("prompt_tokens_details"))
+    prompt = as_count(usage.get("prompt_tokens"))
+    details = as_dict(usage.get("prompt_tokens_details"))
     return Usage(
         input_tokens=prompt,
         cached_input_tokens=as_count(details.get("cached_tokens")) or as_count(usage.get("prompt_cache_hit_tokens")),

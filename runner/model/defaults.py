@@ -17,7 +17,9 @@ def claude_version(name: str) -> tuple[int, int] | None:
 def thinking_style(name: str) -> Literal["adaptive", "enabled"] | None:
     """How a Claude model is asked to think. None for a name that doesn't tell."""
     version = claude_version(name)
-    return version and ("adaptive" if version >= (4, 6) else "enabled")
+    if version is None:
+        return None
+    return "adaptive" if version >= (4, 6) else "enabled"
 
 
 def gpt_reasons(name: str) -> bool | None:

@@ -105,7 +105,8 @@ def _window(value: object, words: str) -> int | None:
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
     """Seconds to wait. Azure sends 0 ms beside 1 s, so a zero gives way and there is a floor."""
-    millis, seconds = _number(headers.get("retry-after-ms", "")), _seconds(headers.get("retry-after", ""))
+    millis = _number(headers.get("retry-after-ms", ""))
+    seconds = _seconds(headers.get("retry-after", ""))
     if millis is None and seconds is None:
         return None
     return max(MIN_WAIT, millis / 1000 if millis else seconds or 0)
@@ -140,7 +141,9 @@ def _classify(peer: Peer, status: int, body: str, should_retry: str | None) -> t
         return "transient", ""
     if should_retry != "false" and (status in (408, 409, 429) or status >= 500):
         return "transient", ""
-    return "fatal", "check --model and --base-url, which usually ends in /v1" if status in (404, 405) else ""
+    if status in (404, 405):
+        return "fatal", "check --model and --base-url, which usually ends in /v1"
+    return "fatal", ""
 
 
 def _sentence(what: str, words: str, fix: str) -> str:

@@ -73,10 +73,12 @@ class Endpoint:
         response: httpx.Response | None = None
         try:
             await self._settle()
-            client = self._client = self._client or self._new_client()
+            client = self._client or self._new_client()
+            self._client = client
             async with asyncio.timeout(self._stall_seconds):
                 # Parsing the address and merging the headers anew would be a tenth of a step's cost.
-                self._blank = blank = self._blank or client.build_request("POST", self._url.geturl())
+                blank = self._blank or client.build_request("POST", self._url.geturl())
+                self._blank = blank
                 headers = [pair for pair in blank.headers.raw if pair[0].lower() != b"content-length"]
                 request = httpx.Request("POST", blank.url, headers=headers, content=body, extensions=blank.extensions)
                 response = await client.send(request, stream=True)
@@ -109,12 +111,14 @@ class Endpoint:
 
     async def aclose(self) -> None:
         await self._settle()
-        client, self._client = self._client, None
+        client = self._client
+        self._client = None
         if client:
             await client.aclose()
 
     async def _settle(self) -> None:
-        draining, self._draining = self._draining, None
+        draining = self._draining
+        self._draining = None
         if draining:
             await asyncio.wait([draining])
 
@@ -143,7 +147,10 @@ class Endpoint:
             ) from None
 
     async def _split(self, pieces: AsyncIterator[bytes]) -> AsyncGenerator[str, None]:
-        splitter, size, start, any_event = Splitter(), 0, b"", False
+        splitter = Splitter()
+        size = 0
+        start = b""
+        any_event = False
         clock = asyncio.get_running_loop().time
         deadline = clock() + self._stall_seconds
         while True:

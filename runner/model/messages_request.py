@@ -82,7 +82,9 @@ class MessagesWriter(Writer):
     def _reset(self) -> None:
         super()._reset()
         self._before_reply = -1
-        self._after_result = self._in_run = self._run_has_thinking = False
+        self._after_result = False
+        self._in_run = False
+        self._run_has_thinking = False
 
     def _add(self, message: Message) -> None:
         if isinstance(message, AssistantMessage):
@@ -104,7 +106,8 @@ class MessagesWriter(Writer):
         ]
         if not self._in_run:
             self._run_has_thinking = blocks[0].get("type") in _THINKING
-        self._in_run, self._before_reply = bool(message.calls), len(self._encoded) - 1
+        self._in_run = bool(message.calls)
+        self._before_reply = len(self._encoded) - 1
         self._encoded.append(encode({"role": "assistant", "content": text_before_calls(blocks, "text", "tool_use")}))
 
     def _layout(self, message: AssistantMessage) -> list[dict[str, Any]]:

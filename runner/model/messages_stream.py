@@ -50,7 +50,9 @@ class MessagesReader:
 
     def read(self, data: str) -> Iterator[Chunk]:
         event = parse_event(self._peer, data)
-        kind, index, delta = event.get("type"), as_count(event.get("index")), as_dict(event.get("delta"))
+        kind = event.get("type")
+        index = as_count(event.get("index"))
+        delta = as_dict(event.get("delta"))
         if kind == "error" or event.get("error"):
             raise from_event(self._peer, event)
         if kind == "message_start":
@@ -82,7 +84,8 @@ class MessagesReader:
         yield Finish(*self._outcome(), native=self._native())
 
     def _start(self, index: int, start: dict[str, Any]) -> Iterator[Chunk]:
-        block = self._by_index[index] = _Block(start, len(self._blocks))
+        block = _Block(start, len(self._blocks))
+        self._by_index[index] = block
         self._blocks.append(block)
         if block.type == "tool_use":
             yield CallChunk(block.position, as_text(start.get("id")), as_text(start.get("name")))
@@ -104,7 +107,12 @@ class MessagesReader:
         if usage := as_dict(holder.get("usage")):
             self._counts |= {name: as_count(usage[name]) for name in _COUNTS if usage.get(name) is not None}
             fresh, read, written, output = self._counts.values()
-            yield Usage(fresh + read + written, read, written, output)
+            yield Usage(
+                input_tokens=fresh + read + written,
+                cached_input_tokens=read,
+                cache_write_tokens=written,
+                output_tokens=output,
+            )
 
     def _outcome(self) -> tuple[FinishReason, str]:
         if self._reason == "refusal":
@@ -112,9 +120,8 @@ class MessagesReader:
         if self._reason in _CUT_OFF:
             return "length", ""
         has_calls = any(block.type == "tool_use" for block in self._blocks)
-        return "tool_calls" if has_calls else "stop", "" if self._reason in _ORDINARY else self._peer.quote(
-            self._reason
-        )
+        detail = "" if self._reason in _ORDINARY else self._peer.quote(self._reason)
+        return ("tool_calls" if has_calls else "stop"), detail
 
     def _native(self) -> dict[str, Any] | None:
         """Without thinking, the message itself says all that must go back."""

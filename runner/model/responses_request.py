@@ -20,7 +20,8 @@ class ResponsesWriter(Writer):
     }
 
     def _parameters(self, request: Request) -> dict[str, Any]:
-        target, reasons = self._target, gpt_reasons(self._target.info.name)
+        target = self._target
+        reasons = gpt_reasons(self._target.info.name)
         fields: dict[str, Any] = {"model": target.info.name, "stream": True, "store": False}
         if reasons is not False:
             fields["include"] = ["reasoning.encrypted_content"]

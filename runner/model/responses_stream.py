@@ -71,7 +71,8 @@ class ResponsesReader:
 
     def _slot(self, event: dict[str, Any], item: dict[str, Any], opens: bool = False) -> _Slot:
         """Servers name an item by index, by id, by call id or not at all."""
-        kind, index = as_text(item.get("type")), event.get("output_index")
+        kind = as_text(item.get("type"))
+        index = event.get("output_index")
         names = [as_text(name) for name in (item.get("call_id"), item.get("id"), event.get("item_id"))]
         keys: list[tuple[str, int | str]] = [(kind, index)] if isinstance(index, int) else []
         keys += [(kind, name) for name in names if name]
@@ -80,7 +81,8 @@ class ResponsesReader:
         if slot is None and not opens and latest and not latest.closed and not item.get("call_id"):
             slot = latest
         if slot is None:
-            slot = self._latest[kind] = _Slot(len(self._slots), item)
+            slot = _Slot(len(self._slots), item)
+            self._latest[kind] = slot
             self._slots.append(slot)
         self._known |= dict.fromkeys(keys, slot)
         return slot
@@ -97,7 +99,8 @@ class ResponsesReader:
     def _close(self, slot: _Slot, item: dict[str, Any]) -> Iterator[Chunk]:
         if slot.closed:
             return
-        slot.item, slot.closed = item, True
+        slot.item = item
+        slot.closed = True
         streamed = "".join(slot.streamed)
         if item.get("type") == "function_call":
             arguments = as_text(item.get("arguments")) or streamed
@@ -125,9 +128,8 @@ class ResponsesReader:
         self.done = True
 
     def _outcome(self) -> tuple[FinishReason, str]:
-        refusal = "".join(_joined(slot.item.get("content"), "refusal") for slot in self._slots) or "".join(
-            self._refusal
-        )
+        refusal = "".join(_joined(slot.item.get("content"), "refusal") for slot in self._slots)
+        refusal = refusal or "".join(self._refusal)
         if refusal or self._incomplete == "content_filter":
             return "refusal", refusal or self._incomplete
         calls = [slot.item for slot in self._slots if slot.item.get("type") == "function_call"]
@@ -148,7 +150,8 @@ def _joined(parts: object, name: str) -> str:
 
 
 def _usage(usage: dict[str, Any]) -> Usage:
-    prompt, details = as_count(usage.get("input_tokens")), as_dict(usage.get("input_tokens_details"))
+    prompt = as_count(usage.get("input_tokens"))
+    details = as_dict(usage.get("input_tokens_details"))
     return Usage(
         input_tokens=prompt,
         cached_input_tokens=as_count(details.get("cached_tokens")),

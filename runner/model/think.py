@@ -5,7 +5,8 @@ from typing import Literal
 
 from agent_box.runner.model.types import ReasoningChunk, TextChunk
 
-_OPEN, _CLOSE = "<think>", "</think>"
+_OPEN = "<think>"
+_CLOSE = "</think>"
 
 
 class ThinkSplitter:
@@ -39,7 +40,8 @@ class ThinkSplitter:
         if self._held and self._state == "thinking":
             yield ReasoningChunk(self._take(len(self._held)))
         elif self._held:
-            text, self._held = self._held, ""
+            text = self._held
+            self._held = ""
             yield TextChunk(text)
 
     def _thoughts(self) -> Iterator[ReasoningChunk]:
@@ -55,6 +57,7 @@ class ThinkSplitter:
             self._state = "gap"
 
     def _take(self, count: int) -> str:
-        taken, self._held = self._held[:count], self._held[count:]
+        taken = self._held[:count]
+        self._held = self._held[count:]
         self._taken.append(taken)
         return taken

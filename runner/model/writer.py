@@ -103,9 +103,11 @@ class Writer(ABC):
 
     def _wire_id(self, call_id: str, shape: str, may_repeat: bool = False) -> str:
         """The id, or a stand-in if the server would refuse it."""
-        wire_id, number = call_id, crc32(encode([call_id, len(self._messages)]))
+        wire_id = call_id
+        number = crc32(encode([call_id, len(self._messages)]))
         while not re.fullmatch(shape, wire_id) or (wire_id in self._used_ids and not may_repeat):
-            wire_id, number = f"x{number % 2**32:08x}", number + 1
+            wire_id = f"x{number % 2**32:08x}"
+            number = number + 1
         self._used_ids.add(wire_id)
         self._wire_ids[call_id] = wire_id
         return wire_id

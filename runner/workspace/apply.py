@@ -72,9 +72,9 @@ def _plan(source: Source, store: Store, changes: list[Change], skipped: dict[str
         merged, conflicts = merge_changes(store, changes, _obstacles(disk, changes, tree) | tree, ("yours", "agent"))
         unsettled = set(conflicts)
         writes = [write for write in merged if write.path not in unsettled]
-        refused = dict.fromkeys(_collisions(disk, writes), COLLISION) or dict.fromkeys(
-            () if restoring else _bad_links(disk, store, writes), LINK
-        )
+        refused = dict.fromkeys(_collisions(disk, writes), COLLISION)
+        if not refused and not restoring:
+            refused = dict.fromkeys(_bad_links(disk, store, writes), LINK)
         if not refused:
             return Plan(writes, conflicts, dict(sorted(skipped.items())))
         skipped |= refused
@@ -99,7 +99,8 @@ def _protected(source: Source, disk: Disk, files: Tree, unknown: set[str]) -> di
     repos = [""] if source.git_top else []
     for folder in ["", *sorted({folder for path in files for folder in parents(path)})]:
         is_repo = bool(folder) and holds_repo(source.folder / folder)
-        repos += [folder] * is_repo
+        if is_repo:
+            repos.append(folder)
         excludes.enter(folder, is_repo=is_repo)
     reasons = {}
     for path, entry in files.items():
@@ -111,7 +112,9 @@ def _protected(source: Source, disk: Disk, files: Tree, unknown: set[str]) -> di
             entry.kind != "link" and has_private_key(disk.head(path, HEAD_BYTES))
         ):
             reasons[path] = SECRET
-    for repo in repos if reasons else ():
+    if not reasons:
+        return {}
+    for repo in repos:
         for name in git_text(source.folder / repo, "ls-files", "-z").split("\0"):
             reasons.pop(f"{repo}/{name}" if repo else name, None)
     return reasons
@@ -186,8 +189,9 @@ def _stays_inside(path: str, target_of: Callable[[str], str | None]) -> bool:
             place.pop()
         elif (target := target_of("/".join([*place, name]))) is None:
             place.append(name)
-        elif target.startswith("/") or (hops := hops + 1) > _MAX_LINK_HOPS:
+        elif target.startswith("/") or hops == _MAX_LINK_HOPS:
             return False
         else:
+            hops += 1
             todo += target.split("/")[::-1]
     return True

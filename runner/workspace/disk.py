@@ -50,7 +50,8 @@ class Disk:
                     with suppress(FileExistsError):
                         os.mkdir(name, dir_fd=handle)
                 self._check_spelling(handle, name)
-                outer, handle = handle, os.open(name, _FOLDER, dir_fd=handle)
+                outer = handle
+                handle = os.open(name, _FOLDER, dir_fd=handle)
                 os.close(outer)
             yield handle
         finally:
@@ -81,7 +82,8 @@ class Disk:
         """Everything at or below an existing path, other than folders."""
         todo = [path]
         while todo:
-            if self.is_folder(path := todo.pop()):
+            path = todo.pop()
+            if self.is_folder(path):
                 todo += (f"{path}/{name}" for name in self.names(path))
             else:
                 yield path
@@ -135,7 +137,8 @@ def _if_present() -> Iterator[None]:
 
 
 def _digest(chunks: Iterator[bytes]) -> tuple[str, int]:
-    state, size = hashlib.sha256(), 0
+    state = hashlib.sha256()
+    size = 0
     for chunk in chunks:
         state.update(chunk)
         size += len(chunk)

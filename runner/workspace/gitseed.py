@@ -21,7 +21,8 @@ _Files = list[tuple[str, bytes | Path]]
 _SUBMODULES = ".git/agent-box-submodules.sh"
 _LFS_FILTER = "agent-box-lfs.py"
 _SAFE_CONFIG = ("core.autocrlf", "core.eol", "core.filemode", "core.symlinks", "core.whitespace")
-_NAME, _EMAIL = "agent-box", "agent-box@example.com"
+_NAME = "agent-box"
+_EMAIL = "agent-box@example.com"
 
 # The index comes last and in one rename, so its presence says that the work is done and is not to be redone.
 _SCRIPT = """\
@@ -129,7 +130,8 @@ def materialise(
         files.append((".git/HEAD", f"ref: refs/heads/{seed.branch or 'main'}\n".encode()))
         return GitFiles(files, _SCRIPT.format(build=_FROM_FILES), extras)
     extras.append((PROGRESS, seed.progress.script(str(seed.head)).encode()))
-    scripts, nested = ["set -eu"], []
+    scripts = ["set -eu"]
+    nested = []
     for name, inner in seed.submodules.items():
         if not is_safe(path := decode(name)):
             continue
@@ -148,7 +150,8 @@ def materialise(
 
 def _history(seed: GitSeed, top: Path, store: Store, shelf: str) -> _Files:
     """Empty if the repo has lost the commit."""
-    head, progress = seed.head, seed.progress
+    head = seed.head
+    progress = seed.progress
     present = _existing(top, [head, *seed.tags.values(), *progress.tips(), *progress.blobs()]) if head else {}
     if not head or present.get(head) != "commit":
         return []

@@ -35,7 +35,8 @@ class History:
         """Cut the history at a depth that fits the size cap, but not before the nearest tag."""
         if _stored_bytes(self._top) <= MAX_HISTORY_BYTES:
             return
-        depth, deepest = self._depth_of_release(tagged), max(self.depths.values())
+        depth = self._depth_of_release(tagged)
+        deepest = max(self.depths.values())
         while depth < deepest and self._bytes_within(depth * 2 + 1) <= MAX_HISTORY_BYTES:
             depth = depth * 2 + 1
         kept = set(self._within(depth))
@@ -51,7 +52,8 @@ class History:
             (into / "shallow").write_bytes(_lines(shallow))
 
     def _reach(self, *starts: str) -> dict[str, int]:
-        depths, queue = dict.fromkeys(starts, 0), list(starts)
+        depths = dict.fromkeys(starts, 0)
+        queue = list(starts)
         for commit in queue:
             for parent in () if commit in self._cut else self._parents[commit]:
                 if parent not in depths:

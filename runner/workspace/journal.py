@@ -21,7 +21,11 @@ from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Entry
 
-_STAGING, _MOVING, _DONE, _UNDOING, _UNDONE = b"S", b"M", b"D", b"U", b"X"
+_STAGING = b"S"
+_MOVING = b"M"
+_DONE = b"D"
+_UNDOING = b"U"
+_UNDONE = b"X"
 
 
 class _Changed(OSError):
@@ -159,7 +163,9 @@ class _Transaction:
     def _write_file(self, folder: int, write: Change, entry: Entry) -> None:
         old = self._record.permissions.get(write.path)
         executable = entry.kind == "executable"
-        mode = 0o600 if old else 0o777 if executable else 0o666
+        mode = 0o777 if executable else 0o666
+        if old:
+            mode = 0o600  # private until it has the old file's owner and mode
         handle = os.open(self._temporary(write), os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
         with open(handle, "wb") as file:
             file.writelines(self._store.chunks(entry.digest))
@@ -244,7 +250,9 @@ def _naming(path: str) -> Iterator[None]:
 def _with_executable(mode: int, executable: bool) -> int:
     if bool(mode & stat.S_IXUSR) == executable:
         return mode
-    return mode | stat.S_IXUSR | (mode & 0o044) >> 2 if executable else mode & ~0o111
+    if not executable:
+        return mode & ~0o111
+    return mode | stat.S_IXUSR | (mode & 0o044) >> 2  # whoever may read it may run it
 
 
 def _describe(disk: Disk, store: Store, writes: Sequence[Change], note: dict[str, Any]) -> _Record:
@@ -258,7 +266,15 @@ def _describe(disk: Disk, store: Store, writes: Sequence[Change], note: dict[str
             permissions[write.path] = (info.st_mode & 0o777, info.st_uid, info.st_gid)
     folders = sorted(filter(disk.is_folder, folders_of(write.path for write in writes)))
     prefix = f".agent-box-{os.urandom(6).hex()}-"
-    return _Record(str(store.folder), str(disk.root), prefix, list(writes), permissions, folders, note)
+    return _Record(
+        store=str(store.folder),
+        folder=str(disk.root),
+        prefix=prefix,
+        writes=list(writes),
+        permissions=permissions,
+        folders=folders,
+        note=note,
+    )
 
 
 def _draft(journal: Path) -> Path:

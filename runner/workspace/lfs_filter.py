@@ -31,7 +31,10 @@ def _clean(content: bytes) -> bytes:
 
 def _smudge(content: bytes) -> bytes:
     pointer = _POINTER.fullmatch(content)
-    return place.read_bytes() if pointer and (place := _place(pointer[1].decode())).exists() else content
+    if not pointer:
+        return content
+    place = _place(pointer[1].decode())
+    return place.read_bytes() if place.exists() else content
 
 
 def _place(digest: str) -> Path:
@@ -56,7 +59,8 @@ def _serve() -> None:
     _receive()
     _send(b"capability=clean\n", b"capability=smudge\n")
     while request := _receive():
-        content = (_clean if b"command=clean\n" in request else _smudge)(b"".join(_receive()))
+        convert = _clean if b"command=clean\n" in request else _smudge
+        content = convert(b"".join(_receive()))
         _send(b"status=success\n")
         _send(*(content[at : at + _PACKET_BYTES] for at in range(0, len(content), _PACKET_BYTES)))
         _send()

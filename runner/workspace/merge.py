@@ -36,7 +36,8 @@ def merge_entry(
         return Merged(ours or theirs, True)
     if base and base.kind == "link":
         base = None
-    kind = theirs.kind if ours.kind == (base.kind if base else "file") else ours.kind
+    base_kind = base.kind if base else "file"
+    kind = theirs.kind if ours.kind == base_kind else ours.kind
     base_digest = base.digest if base else None
     if theirs.digest in (base_digest, ours.digest):
         return Merged(ours._replace(kind=kind), False)

@@ -32,7 +32,9 @@ def patch(store: Store, changes: Sequence[Change], *, binary: bool = True) -> by
         git(scratch, "init", "--quiet", "--bare", "--template=", env=env)
         settings = ("-c", "core.ignoreCase=false", "-c", "core.protectNTFS=false", "-c", "fastimport.unpackLimit=0")
         git(scratch, *settings, "fast-import", "--quiet", stdin=stream, env=env)
-        options = ["-r", "--patch", "--no-renames", "--no-ext-diff", "--no-textconv", *["--binary"] * binary]
+        options = ["-r", "--patch", "--no-renames", "--no-ext-diff", "--no-textconv"]
+        if binary:
+            options.append("--binary")
         return git(scratch, "diff-tree", *options, "refs/heads/before", "refs/heads/after", env=env).stdout
 
 

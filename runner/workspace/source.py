@@ -87,7 +87,7 @@ def snapshot(
     """
     started = time.time_ns()
     try:
-        walk = Walk(source.folder, source.git_top, keep, hidden, include)
+        walk = Walk(source.folder, source.git_top, keep=keep, hidden=hidden, include=include)
         walk.run(avoid=store.folder)
         tree = _read_all(source, store, walk, started)
     except PermissionError as error:
@@ -95,7 +95,11 @@ def snapshot(
             f"Permission was denied for {str(error.filename)!r}; change its permissions or list it in .gitignore."
         ) from None
     return Snapshot(
-        tree, walk.excludes.texts, sorted(walk.withheld), walk.excludes.ignore_case, walk.unmatched(include)
+        tree=tree,
+        ignore=walk.excludes.texts,
+        withheld=sorted(walk.withheld),
+        ignore_case=walk.excludes.ignore_case,
+        unmatched_includes=walk.unmatched(include),
     )
 
 

@@ -273,13 +273,15 @@ class BlobWriter:
 
 
 def _batches(tree: Mapping[str, Entry]) -> Iterator[list[tuple[str, Entry]]]:
-    batch, size = [], 0
+    batch = []
+    size = 0
     for item in tree.items():
         batch.append(item)
         size += item[1].size
         if len(batch) == _BATCH_ROWS or size > _BUFFER_BYTES:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch
 

@@ -81,7 +81,9 @@ class Walk:
 
     def _know_tracked(self, folder: str) -> None:
         paths = git_text(self._root / folder, "ls-files", "-z").split("\0")[:-1]
-        self._tracked.append(paths := [f"{folder}/{path}" for path in paths] if folder else paths)
+        if folder:
+            paths = [f"{folder}/{path}" for path in paths]
+        self._tracked.append(paths)
         self._know(paths)
 
     def _is_known_folder(self, folder: str) -> bool:
@@ -122,8 +124,11 @@ class Walk:
     def _sort(self, prefix: str, children: dict[str, os.DirEntry[str]], ignored: bool) -> list[tuple[str, bool]]:
         """Record a folder's files, and return the folders to visit."""
         folders = []
-        files, known, hidden = self.files, self._known, self._hidden
-        matches, ignore_case = self.excludes.rules.matches, self.excludes.ignore_case
+        files = self.files
+        known = self._known
+        hidden = self._hidden
+        matches = self.excludes.rules.matches
+        ignore_case = self.excludes.ignore_case
         for name, child in children.items():
             if (name[0] == "." or not name.isascii()) and fold(name) == ".git":
                 continue

@@ -36,5 +36,8 @@ def archive(tables: dict[str, bytes], folders: Iterable[str]) -> bytes:
 
 def _member(name: str, mode: int, owner: int) -> tarfile.TarInfo:
     member = tarfile.TarInfo(name)
-    member.mode, member.uid, member.gid, member.mtime = mode, owner, owner, int(time.time())
+    member.mode = mode
+    member.uid = owner
+    member.gid = owner
+    member.mtime = int(time.time())
     return member

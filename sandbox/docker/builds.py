@@ -58,13 +58,15 @@ def _pack(build: Build, context: IO[bytes]) -> None:
     with tarfile.open(fileobj=context, mode="w") as tar:
         for folder in sorted({each for file in files for each in _folders(file.path)}):
             member = tarfile.TarInfo(folder)
-            member.type, member.mode = tarfile.DIRTYPE, 0o755
+            member.type = tarfile.DIRTYPE
+            member.mode = 0o755
             tar.addfile(member)
         for file in (*files, *(ContextFile(path, 0o644, data) for path, data in own.items())):
             member = tarfile.TarInfo(file.path)
             member.mode = stat.S_IMODE(file.mode)
             if stat.S_ISLNK(file.mode):
-                member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(file.data)
+                member.type = tarfile.SYMTYPE
+                member.linkname = os.fsdecode(file.data)
             else:
                 member.size = len(file.data)
             tar.addfile(member, io.BytesIO(file.data))

@@ -33,7 +33,8 @@ Json = dict[str, Any]
 LOCAL = "unix:///var/run/docker.sock"
 OLDEST_API = "1.41"
 TIMEOUT = 120
-NOT_FOUND, CONFLICT = 404, 409
+NOT_FOUND = 404
+CONFLICT = 409
 
 
 class _Api(docker.APIClient):

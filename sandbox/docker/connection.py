@@ -134,7 +134,8 @@ class DockerConnection:
     def _end(self) -> None:
         if self._ended:
             return
-        self._ended = self._broken = True
+        self._ended = True
+        self._broken = True
         self._loop.remove_reader(self._socket.fileno())
         self._loop.remove_writer(self._socket.fileno())
         self._socket.close()

@@ -78,12 +78,11 @@ class Containers:
         if sizes and names:
             with suppress(SandboxError):  # older engines measure for one caller at a time
                 measured = self._client.volume_sizes()
-        return {
-            session: Volumes(
-                session in mounted, sum(measured[name] for name in own) if measured.keys() >= set(own) else None
-            )
-            for session, own in names.items()
-        }
+        volumes = {}
+        for session, own in names.items():
+            size = sum(measured[name] for name in own) if measured.keys() >= set(own) else None
+            volumes[session] = Volumes(mounted=session in mounted, size=size)
+        return volumes
 
     def sweep(self) -> None:
         """Removes containers whose runner died before it started them, which auto-remove never does."""
@@ -172,7 +171,9 @@ class Containers:
 
 
 def _explain(refusal: Refusal, spec: ContainerSpec) -> SandboxError:
-    reason, program, runtime = refusal.reason.lower(), spec.command[0], spec.caps.runtime
+    reason = refusal.reason.lower()
+    program = spec.command[0]
+    runtime = spec.caps.runtime
     if "executable file" in reason or f'exec: "{program.lower()}"' in reason:
         return MissingPrograms(f"The Docker image {spec.image} has no {program}; add it, or pass another with --image.")
     if runtime and runtime.lower() in reason and "runtime" in reason:

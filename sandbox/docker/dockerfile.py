@@ -100,7 +100,9 @@ def _expand(text: str, variables: Mapping[str, str]) -> str:
     """What can't be known here, such as a variable of the base image, becomes a wildcard."""
 
     def value(found: re.Match[str]) -> str:
-        known, operator, word = variables.get(found[1] or found[2]), found[3] or "", found[4] or ""
+        known = variables.get(found[1] or found[2])
+        operator = found[3] or ""
+        word = found[4] or ""
         if operator.endswith("-"):
             return known or _expand(word, variables)
         if operator:

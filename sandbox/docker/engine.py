@@ -97,7 +97,8 @@ class DockerEngine:
 
     async def _start(self, spec: ContainerSpec) -> DockerConnection:
         name, stream = await self._call(lambda: self._containers().start(spec))
-        connection = self._connections[name] = DockerConnection(stream, partial(self._kill, name))
+        connection = DockerConnection(stream, partial(self._kill, name))
+        self._connections[name] = connection
         if not self._swept:
             self._swept = True
             self._spawn(self._call(lambda: self._containers().sweep()))

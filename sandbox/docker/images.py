@@ -136,12 +136,11 @@ class Images:
             self._build(tag, build, f"Building the sandbox image on {base}; this happens once", tail, steps=False)
         except Refusal as refusal:
             arguments = (f"--build-arg {key}={shlex.quote(value)}" for key, value in {"BASE": base, **extra}.items())
-            what, fix = (
-                "the sandbox's programs",
-                "pass --image with an image that has bash, git, ripgrep and Python 3.8+",
-            )
+            what = "the sandbox's programs"
+            fix = "pass --image with an image that has bash, git, ripgrep and Python 3.8+"
             if packages := extra.get("EXTRA_PACKAGES"):
-                what, fix = packages, "check that `sandbox.packages` has the names that its distribution uses"
+                what = packages
+                fix = "check that `sandbox.packages` has the names that its distribution uses"
             summary = (
                 f"Docker could not add {what} to {base}; {fix}. "
                 f"`docker build {' '.join(arguments)} - < {SANDBOX_RECIPE}` ended with:"
@@ -177,9 +176,12 @@ def _bad_name(name: str) -> SandboxError:
 
 def _pull_failed(name: str, reason: str) -> SandboxError:
     if OFFLINE.search(reason):
-        cause, fix = "no registry is reachable", "pass --image with an image that `docker images` lists"
+        cause = "no registry is reachable"
+        fix = "pass --image with an image that `docker images` lists"
     elif ABSENT.search(reason):
-        cause, fix = "the registry offers none", "check the name given as --image, or run `docker login`"
+        cause = "the registry offers none"
+        fix = "check the name given as --image, or run `docker login`"
     else:
-        cause, fix = "could not pull it", "try again, or pass --image with an image that `docker images` lists"
+        cause = "could not pull it"
+        fix = "try again, or pass --image with an image that `docker images` lists"
     return SandboxError(f"Docker has no image {name} and {cause} (`docker pull {name}`: {reason}); {fix}.")

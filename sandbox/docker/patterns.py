@@ -17,7 +17,8 @@ class Pattern:
         reached = {0}  # how many of the names may have been matched so far
         for n, part in enumerate(self._parts, 1):
             if part == "**":
-                reached = set(range(min(reached) + (n == len(self._parts)), len(names) + 1))
+                least = 1 if n == len(self._parts) else 0  # at the end, it must match something
+                reached = set(range(min(reached) + least, len(names) + 1))
             else:
                 reached = {at + 1 for at in reached if at < len(names) and fnmatchcase(names[at], part)}
             if not reached:

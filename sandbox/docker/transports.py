@@ -87,7 +87,8 @@ def _relay(local: socket.socket, remote: ssl.SSLSocket) -> None:
     with local, remote, suppress(OSError):
         local.setblocking(False)
         remote.setblocking(False)
-        up, down = _Flow(local, remote), _Flow(remote, local)
+        up = _Flow(local, remote)
+        down = _Flow(remote, local)
         while not down.ended:
             if not up.move() | down.move():
                 poll = select.poll()
@@ -103,7 +104,8 @@ class _Flow:
     """One direction of a relay, holding at most one chunk."""
 
     def __init__(self, source: socket.socket, sink: socket.socket) -> None:
-        self._source, self._sink = source, sink
+        self._source = source
+        self._sink = sink
         self._held = b""
         self.ended = False
 

@@ -47,8 +47,11 @@ class Target(NamedTuple):
 
 def parse_target(authority: str, default_port: int = 0) -> Target:
     match = _AUTHORITY.fullmatch(authority)
-    if match and 0 < (port := int(match[2] or default_port)) < 65536 and (host := normal_host(match[1])):
-        return Target(host, port)
+    if match:
+        host = normal_host(match[1])
+        port = int(match[2] or default_port)
+        if host and 0 < port < 65536:
+            return Target(host, port)
     raise BadRequest(f"{authority[:100]!r} is not a host and a port, such as example.com:443")
 
 

@@ -26,12 +26,15 @@ class _Answer(Exception):
     """The proxy's own response, which ends the connection."""
 
     def __init__(self, status: int, text: str) -> None:
-        self.status, self.text = status, text
+        self.status = status
+        self.text = text
 
 
 class Conversation:
     def __init__(self, link: Link, judge: Judge, router: Router) -> None:
-        self._link, self._judge, self._router = link, judge, router
+        self._link = link
+        self._judge = judge
+        self._router = router
         self._client = relay.Peer(link, h11.SERVER)
         self._method = b""
 
@@ -50,7 +53,8 @@ class Conversation:
             await self._send_error(error.error_status_hint, f"Bad request: {error}")
 
     async def _next_request(self) -> h11.Request | None:
-        http, self._method = self._client.http, b""
+        http = self._client.http
+        self._method = b""
         if http.our_state is h11.DONE and http.their_state is h11.DONE:
             http.start_next_cycle()
         if http.their_state is not h11.IDLE:
@@ -142,7 +146,8 @@ class Conversation:
         host = str(route.target).removesuffix(":80")
         headers = [(b"Host", host.encode()), *relay.forwarded_headers(request), *relay.connection_headers(request)]
         if route.forwarder:
-            path, headers = f"http://{host}{path}", headers + route.forwarder.headers
+            path = f"http://{host}{path}"
+            headers = headers + route.forwarder.headers
         outgoing = h11.Request(method=request.method, target=path, headers=headers)
         await relay.exchange(self._client, outgoing, remote, proxied=bool(route.forwarder))
 
@@ -199,7 +204,8 @@ def _path_within(request: h11.Request, target: Target) -> str:
     path = request.target.decode()
     named = [value.decode("latin-1") for name, value in request.headers if name == b"host"]
     if url := _URL.match(path):
-        named, path = [*named, url[1]], _path(url[2])
+        named = [*named, url[1]]
+        path = _path(url[2])
     if request.method.upper() == b"CONNECT" or not (path.startswith("/") or path == "*"):
         raise Forbidden("a request in its tunnel asks to be passed on")
     for authority in named:

@@ -44,7 +44,8 @@ def _names(message: bytes) -> list[str]:
     extensions = _take(rest, 2)[0] if rest else b""
     names = []
     while extensions:
-        kind, (content, extensions) = extensions[:2], _take(extensions[2:], 2)
+        kind = extensions[:2]
+        content, extensions = _take(extensions[2:], 2)
         entries = _take(content, 2)[0] if kind == _SERVER_NAME else b""
         while entries:
             name, entries = _take(entries[1:], 2)

@@ -12,7 +12,8 @@ _LINGER_SECONDS = 2
 
 class Link:
     def __init__(self, stream: Stream, number: int) -> None:
-        self._stream, self._number = stream, number
+        self._stream = stream
+        self._number = number
         self._inbox = bytearray()
         self._changed = asyncio.Event()
         self._credit = wire.WINDOW
@@ -23,7 +24,8 @@ class Link:
     async def read(self) -> bytes:
         """Empty once the client has finished sending."""
         if self._consumed >= wire.WINDOW // 4:  # before taking anything, so that a cancelled read loses nothing
-            amount, self._consumed = self._consumed, 0
+            amount = self._consumed
+            self._consumed = 0
             await self._tell(wire.CREDIT, frames.AMOUNT.pack(amount))
         while not self._inbox and not self.ended:
             await self._wait()

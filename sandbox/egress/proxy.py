@@ -29,7 +29,9 @@ class Egress:
         environ: Mapping[str, str] | None = None,
         resolve: Callable[[str], Awaitable[Sequence[str]]] | None = None,
     ) -> None:
-        self._container, self._judge, self._resolve = container, judge, resolve
+        self._container = container
+        self._judge = judge
+        self._resolve = resolve
         self._environ = os.environ if environ is None else environ
         self._connections: dict[int, tuple[Link, asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()  # also those that are still winding up

@@ -76,13 +76,13 @@ class Route:
 
 class Router:
     def __init__(self, environ: Mapping[str, str], resolve: Callable[[str], Awaitable[Sequence[str]]]) -> None:
-        self._environ, self._resolve = environ, resolve
+        self._environ = environ
+        self._resolve = resolve
 
     async def route(self, target: Target, private: bool, tunnel: bool) -> Route:
         """Raises `Forbidden` or `Unreachable`."""
-        upstream = (
-            None if _is_runner(target.host) else upstream_for(self._environ, "https" if tunnel else "http", target)
-        )
+        scheme = "https" if tunnel else "http"
+        upstream = None if _is_runner(target.host) else upstream_for(self._environ, scheme, target)
         if reason := why_forbidden(target.host, private):
             raise Forbidden(reason)
         try:

@@ -33,7 +33,10 @@ class Upstream:
 
     async def tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, target: Target) -> None:
         try:
-            await (self._connect if self.speaks_http else self._socks)(reader, writer, target)
+            if self.speaks_http:
+                await self._connect(reader, writer, target)
+            else:
+                await self._socks(reader, writer, target)
         except (asyncio.IncompleteReadError, asyncio.LimitOverrunError):
             raise Unreachable("the runner's own proxy gave no proper answer") from None
 
@@ -60,7 +63,9 @@ class Upstream:
         _, failed, _, kind = await reader.readexactly(4)
         if failed:
             raise Unreachable(f"the runner's own proxy answered with SOCKS error {failed}")
-        await reader.readexactly(({1: 4, 4: 16}.get(kind) or (await reader.readexactly(1))[0]) + 2)
+        # The reply ends with an address and a port. A name, unlike an IPv4 or IPv6 address, starts with its length.
+        address_bytes = {1: 4, 4: 16}.get(kind) or (await reader.readexactly(1))[0]
+        await reader.readexactly(address_bytes + 2)
 
 
 def upstream_for(environ: Mapping[str, str], scheme: str, target: Target) -> Upstream | None:
@@ -75,7 +80,8 @@ def upstream_for(environ: Mapping[str, str], scheme: str, target: Target) -> Ups
         url = urlsplit(value if "://" in value else f"http://{value}")
         # An `@` further on means that an unescaped password was cut short, and part of it taken for the host.
         if url.scheme in _PORTS and url.hostname and "@" not in url.path + url.query + url.fragment:
-            user, password = unquote_to_bytes(url.username or ""), unquote_to_bytes(url.password or "")
+            user = unquote_to_bytes(url.username or "")
+            password = unquote_to_bytes(url.password or "")
             return Upstream(url.scheme, Target(url.hostname, url.port or _PORTS[url.scheme]), user, password)
     raise Unreachable(f"the runner's {name} is not an http://, https:// or socks5:// address; correct or unset it")
 

@@ -12,10 +12,13 @@ _COUNTED_BYTES = 32 << 20  # counting the lines of more would slow the command d
 class Capture:
     def __init__(self, path: str, keep: int, cap: int, eager: bool = False) -> None:
         """With `eager`, the file is there from the start."""
-        self._path, self._keep, self._cap = path, keep, cap
+        self._path = path
+        self._keep = keep
+        self._cap = cap
         self._file: BinaryIO | None = create(path) if eager else None
         self._head = b""
-        self._size = self._lines = 0
+        self._size = 0
+        self._lines = 0
         self.tail = b""
         self.stopped = ""  # why nothing more is taken: "cap", or the disk's error
 
@@ -23,7 +26,8 @@ class Capture:
         if self.stopped or not data:
             return
         if self._size + len(data) > self._cap:
-            data, self.stopped = data[: self._cap - self._size], "cap"
+            data = data[: self._cap - self._size]
+            self.stopped = "cap"
         if self._file or self._size + len(data) > self._keep:
             self._spill(data)
         self._size += len(data)

@@ -79,7 +79,9 @@ def _with_line_ends(new: bytes, match: re.Match[bytes]) -> bytes:
 
 
 def _line_numbers(content: bytes, matches: Iterable[re.Match[bytes]]) -> list[int]:
-    numbers, line, at = [], 1, 0
+    numbers = []
+    line = 1
+    at = 0
     for match in matches:
         line += content.count(b"\n", at, match.start())
         at = match.start()

@@ -27,7 +27,9 @@ def pack_files(files: Iterable[tuple[str, str, Iterable[bytes]]]) -> Iterator[by
     """Turns (path, kind, content) into the payloads of DATA frames."""
     batch = bytearray()
     for path, kind, content in files:
-        name, code, held = path.encode("utf-8", "surrogateescape"), KINDS.index(kind), b""
+        name = path.encode("utf-8", "surrogateescape")
+        code = KINDS.index(kind)
+        held = b""
         for chunk in content:
             for start in range(0, len(chunk), PIECE_BYTES):
                 if held:

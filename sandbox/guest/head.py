@@ -13,7 +13,8 @@ _COMMIT = re.compile(r"[0-9a-f]{40,64}")
 
 def head(*_: object) -> dict[str, Any]:
     """Both are empty where there is none."""
-    branch, commit = "", read_small(".git/HEAD")
+    branch = ""
+    commit = read_small(".git/HEAD")
     if commit.startswith("ref: refs/heads/"):
         branch = commit[len("ref: refs/heads/") :][:255]
         commit = read_small(f".git/refs/heads/{branch}") or _packed(branch)

@@ -52,7 +52,8 @@ class Rules:
             self.add(folder, text)
 
     def add(self, folder: str, text: str) -> None:
-        file = self._files[_narrow(folder)] = _File(list(_parse(text)), self._flags)
+        file = _File(list(_parse(text)), self._flags)
+        self._files[_narrow(folder)] = file
         self.matches_anywhere |= any(not pattern.anchored or pattern.parts[0] == "**" for pattern in file.patterns)
 
     def matches(self, path: str, is_dir: bool) -> bool:
@@ -68,7 +69,8 @@ class Rules:
         while path:
             if self.matches(path, is_dir):
                 return True
-            path, is_dir = path.rpartition("/")[0], True
+            path = path.rpartition("/")[0]
+            is_dir = True
         return False
 
     def leads_into(self, folder: str) -> bool:
@@ -99,7 +101,8 @@ def rebase(text: str, folder: str, ignore_case: bool = False) -> str:
     flags = re.ASCII | (re.IGNORECASE if ignore_case else 0)
     lines = []
     for pattern in _parse(text):
-        start, end = "!" * pattern.negated, "/" * pattern.folders_only
+        start = "!" if pattern.negated else ""
+        end = "/" if pattern.folders_only else ""
         rests = _remainders(pattern.parts, names, flags) if pattern.anchored else [["**", *pattern.parts]]
         for rest in rests:
             line = start + ("" if rest[0] == "**" else "/") + "/".join(rest) + end
@@ -155,7 +158,7 @@ def _narrow(text: str) -> str:
 def _parse(text: str) -> Iterator[_Pattern]:
     for line in _narrow(text[1:] if text.startswith("\ufeff") else text).replace("\r\n", "\n").split("\n"):
         negated = line.startswith("!")
-        tokens = _TOKEN.findall(line[negated:])
+        tokens = _TOKEN.findall(line[1:] if negated else line)
         while tokens and tokens[-1] == " ":
             tokens.pop()
         folders_only = tokens[-1:] == ["/"]
@@ -166,7 +169,7 @@ def _parse(text: str) -> Iterator[_Pattern]:
             continue
         anchored = any("/" in token for token in tokens)
         parts = [""]
-        for token in tokens[tokens[0] == "/" :]:
+        for token in tokens[1:] if tokens[0] == "/" else tokens:
             if token in ("/", "\\/"):
                 parts.append("")
             else:
@@ -231,13 +234,16 @@ def _join(pieces: list[str], gap: str, ids: Iterator[int]) -> str:
 def _bracket_regex(body: str) -> str:
     negated = body.startswith(("!", "^"))
     members = ""
-    for match in _MEMBER.finditer(body[negated:]):
+    for match in _MEMBER.finditer(body[1:] if negated else body):
         name, low, high = match.groups()
         if name is None:
-            first, last = ord(low[-1]), ord((high or low)[-1])
+            first = ord(low[-1])
+            last = ord((high or low)[-1])
             members += f"\\x{first:02x}-\\x{max(first, last):02x}"
         elif name in _CLASSES:
             members += _CLASSES[name]
         else:
             return _NEVER
-    return f"(?!/)[{'^' * negated}{members}]" if members else _NEVER
+    if not members:
+        return _NEVER
+    return f"(?!/)[^{members}]" if negated else f"(?!/)[{members}]"

@@ -20,7 +20,10 @@ _LAST_WORDS_SECONDS = 1
 
 class Piped:
     def __init__(self, processes: Processes, workers: Workers, bash: str, env: Mapping[str, str]) -> None:
-        self._processes, self._workers, self._bash, self._env = processes, workers, bash, env
+        self._processes = processes
+        self._workers = workers
+        self._bash = bash
+        self._env = env
 
     def run(
         self,

@@ -41,7 +41,8 @@ def execute(
         _require_program(argv[0], cwd, os.get_exec_path({**commands.env, **env}))
     if cwd != os.getcwd() or not isinstance(command, str):
         argv = [bash, "-c", _IN_FOLDER, "bash", cwd, *argv]
-    out, err = _Tail(limit), _Tail(limit)
+    out = _Tail(limit)
+    err = _Tail(limit)
     with contextlib.ExitStack() as cleanup:
         errors = cleanup.enter_context(contextlib.closing(_Pipe()))
         fds = {2: errors.sink}
@@ -62,7 +63,8 @@ def execute(
 
 def load(stream: Stream, path: str, limit: int) -> None:
     with _open_regular(path, os.O_RDONLY, "rb") as file:
-        size, sent = os.fstat(file.fileno()).st_size, 0
+        size = os.fstat(file.fileno()).st_size
+        sent = 0
         for data in iter(lambda: file.read(PIECE_BYTES), b""):
             sent += len(data)
             if max(size, sent) > limit:
@@ -79,7 +81,9 @@ def save(stream: Stream, path: str) -> None:
 
 class _Tail:
     def __init__(self, limit: int) -> None:
-        self._limit, self._data, self.size = limit, bytearray(), 0
+        self._limit = limit
+        self._data = bytearray()
+        self.size = 0
 
     def add(self, data: bytes) -> None:
         self.size += len(data)

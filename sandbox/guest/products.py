@@ -22,7 +22,8 @@ class Products:
 
     def scrub(self, _: Stream, secrets: Sequence[str]) -> dict[str, Any]:
         """Deletes each file that holds one of `secrets`."""
-        needles, removed = [os.fsencode(secret) for secret in secrets], []
+        needles = [os.fsencode(secret) for secret in secrets]
+        removed = []
         for path, status in _walk(f"{ROOT}/.git/objects"):
             if not stat.S_ISDIR(status.st_mode) and _holds(path, status, needles):
                 with _writable(os.path.dirname(path)):
@@ -32,7 +33,9 @@ class Products:
 
     def pack(self, stream: Stream, changed: Sequence[str]) -> None:
         """Sends the home folder, and all of the workspace that is `changed` or that the host doesn't know."""
-        given, also, batch = self._given(), set(changed), bytearray()
+        given = self._given()
+        also = set(changed)
+        batch = bytearray()
         for path, status in _walk(f"{ROOT}/.git"):
             inside = _in_workspace(path)
             if inside is not None and inside in given and inside not in also:
@@ -46,7 +49,9 @@ class Products:
 
     def unpack(self, stream: Stream, changed: Sequence[str]) -> None:
         """The user's own files win, except for those that are `changed`."""
-        given, also, folders = self._given(), set(changed), []
+        given = self._given()
+        also = set(changed)
+        folders = []
         source = io.BufferedReader(_Reader(stream), PIECE_BYTES)
         for header in iter(lambda: source.read(_RECORD.size), b""):
             mode, modified, name_length, size = _RECORD.unpack(header)
@@ -68,7 +73,8 @@ class Products:
 
 class _Reader(io.RawIOBase):
     def __init__(self, stream: Stream) -> None:
-        self._chunks, self._rest = iter(stream), memoryview(b"")
+        self._chunks = iter(stream)
+        self._rest = memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -76,7 +82,8 @@ class _Reader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self._rest = self._rest or memoryview(next(self._chunks, b""))
         size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        buffer[:size] = self._rest[:size]
+        self._rest = self._rest[size:]
         return size
 
 
@@ -128,7 +135,8 @@ def _place(path: str, mode: int, modified: int, content: Iterator[bytes]) -> Non
 
 
 def _holds(path: str, status: os.stat_result, needles: list[bytes]) -> bool:
-    overlap, window = max(map(len, needles)), b""
+    overlap = max(map(len, needles))
+    window = b""
     for part in _record(path, status):
         window = window[-overlap:] + part
         if any(needle in window for needle in needles):

@@ -52,16 +52,20 @@ def _write_bundle(certificates: bytes) -> None:
 
 class _Client:
     def __init__(self, number: int, sock: socket.socket) -> None:
-        self.number, self.socket = number, sock
+        self.number = number
+        self.socket = sock
         self.unsent: deque[memoryview] = deque()
-        self.credit, self.delivered = WINDOW, 0
+        self.credit = WINDOW
+        self.delivered = 0
         self.reading = True
-        self.ending = self.closing = False
+        self.ending = False
+        self.closing = False
 
 
 class _Relay:
     def __init__(self, stream: Stream, listener: socket.socket) -> None:
-        self._stream, self._listener = stream, listener
+        self._stream = stream
+        self._listener = listener
         self._clients: dict[int, _Client] = {}
         self._count = 0
         self._selector = selectors.DefaultSelector()
@@ -113,13 +117,15 @@ class _Relay:
         sock.setblocking(False)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._count += 1
-        client = self._clients[self._count] = _Client(self._count, sock)
+        client = _Client(self._count, sock)
+        self._clients[self._count] = client
         self._tell(OPENED, client.number)
         self._advance(client, readable=True)
 
     def _obey(self, message: bytes) -> None:
         kind, number = MESSAGE.unpack_from(message)
-        client, body = self._clients.get(number), memoryview(message)[MESSAGE.size :]
+        client = self._clients.get(number)
+        body = memoryview(message)[MESSAGE.size :]
         if client is None:
             return
         if kind == RESET:

@@ -18,14 +18,18 @@ _LEFT_OUT = (_IGNORED, _DEPENDENCY)
 
 class Scanner:
     def __init__(self, index: Index, watch: Watch, ignore: Rules, guarded: Rules) -> None:
-        self._index, self._watch, self._ignore, self._guarded = index, watch, ignore, guarded
+        self._index = index
+        self._watch = watch
+        self._ignore = ignore
+        self._guarded = guarded
 
     def roots(self, touched: Iterable[str]) -> dict[str, int]:
         """The fewest paths to look at to cover `touched`, each with its parent's state."""
         roots: dict[str, int] = {}
         states: dict[str, int] = {"": _PLAIN}
         for path in sorted(touched):
-            at, state = "", _PLAIN
+            at = ""
+            state = _PLAIN
             for name in path.split("/"):
                 if "" in roots or at in roots:
                     break

@@ -13,7 +13,8 @@ from .ignore import Rules
 from .reading import missing, require_regular
 from .streams import Refused, Stream
 
-_LONG_LINE, _AROUND = 500, 120
+_LONG_LINE = 500
+_AROUND = 120
 _MAX_ALTERNATIVES = 200
 _COMMON = ["--no-config", "--hidden", "--no-require-git", "--no-messages", "--null", "--sort=path"]
 _MATCH = re.compile(rb"([^\0]*)\0(\d+):(\d+):(\d+):(.*)", re.DOTALL)  # path, line, column, byte in the file, text
@@ -21,13 +22,15 @@ _MATCH = re.compile(rb"([^\0]*)\0(\d+):(\d+):(\d+):(.*)", re.DOTALL)  # path, li
 
 class Search:
     def __init__(self, commands: Commands, ripgrep: str) -> None:
-        self._commands, self._ripgrep = commands, ripgrep
+        self._commands = commands
+        self._ripgrep = ripgrep
 
     def grep(
         self, stream: Stream, pattern: str, path: str, glob: str | None, ignore_case: bool, capture: dict[str, Any]
     ) -> dict[str, Any]:
         output = Capture(**capture)
-        last_line, shown_to = (b"", b""), 0
+        last_line = (b"", b"")
+        shown_to = 0
 
         def show(row: bytes) -> None:
             nonlocal last_line, shown_to
@@ -35,7 +38,8 @@ class Search:
             if not match:
                 return output.add(row.replace(b"\0", b": ") + b"\n")
             file, line, column, byte, text = match.groups()
-            again, last_line = (file, line) == last_line, (file, line)
+            again = (file, line) == last_line
+            last_line = (file, line)
             if not text.startswith(b"[Omitted long line"):
                 if not again:
                     output.add(b"%s:%s:%s\n" % (_plain(file), line, text.rstrip(b"\r")))
@@ -45,8 +49,12 @@ class Search:
                 output.add(b"%s:%s:[column %s of a long line] %s\n" % (_plain(file), line, column, excerpt))
 
         flags = ["--vimgrep", "--byte-offset", f"--max-columns={_LONG_LINE}", f"--regexp={pattern}"]
-        flags += ["--ignore-case"] * ignore_case + [f"--glob={glob}"] * bool(glob)
-        flags += ["--text"] * path.startswith("/outputs")
+        if ignore_case:
+            flags.append("--ignore-case")
+        if glob:
+            flags.append(f"--glob={glob}")
+        if path.startswith("/outputs"):
+            flags.append("--text")
         return self._run(stream, flags, path, b"\n", show, output)
 
     def glob(self, stream: Stream, pattern: str, path: str, capture: dict[str, Any]) -> dict[str, Any]:

@@ -45,10 +45,12 @@ class Workers:
 
 class Stream:
     def __init__(self, number: int, write: Callable[[int, int, bytes], None]) -> None:
-        self._number, self._write = number, write
+        self._number = number
+        self._write = write
         self._inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._changed = threading.Condition()
-        self._credit, self._consumed = frames.WINDOW, 0
+        self._credit = frames.WINDOW
+        self._consumed = 0
         self._on_cancel: Callable[[], object] | None = None
         self.cancelled = False
 
@@ -110,7 +112,10 @@ Operation = Callable[..., "dict[str, Any] | None"]
 
 class Server:
     def __init__(self, source: BinaryIO, sink: BinaryIO, workers: Workers, operations: Mapping[str, Operation]) -> None:
-        self._source, self._sink, self._workers, self._operations = source, sink, workers, operations
+        self._source = source
+        self._sink = sink
+        self._workers = workers
+        self._operations = operations
         self._streams: dict[int, Stream] = {}
         self._writing = threading.Lock()
 
@@ -132,7 +137,8 @@ class Server:
                 stream.deliver(kind, payload)
 
     def _open(self, number: int, request: bytes) -> None:
-        stream = self._streams[number] = Stream(number, self._write)
+        stream = Stream(number, self._write)
+        self._streams[number] = stream
         try:
             self._workers.run(lambda: self._answer(number, stream, request))
         except RuntimeError:

@@ -27,7 +27,8 @@ _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EISDI
 class Tracker:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._index, self._watch = Index(), Watch()
+        self._index = Index()
+        self._watch = Watch()
         self._scanner = Scanner(self._index, self._watch, Rules({}), Rules({}))
         self._limits: Mapping[str, int] = {}
         self._watching = False
@@ -47,19 +48,23 @@ class Tracker:
         """Sets the rules and, with `files`, what the host believes the workspace holds."""
         with self._lock:
             if files is not None:
-                self._index, self._reported = Index(), []
+                self._index = Index()
+                self._reported = []
                 for path, entry in files.items():
                     self._index.put(path, Known(*entry))
             guard = Rules({"": "\n".join(guarded)}, ignore_case=True)
             self._scanner = Scanner(self._index, self._watch, Rules(ignore, ignore_case), guard)
-            self._limits, self._watching = limits, False
+            self._limits = limits
+            self._watching = False
 
     def paths(self) -> Container[str]:
         return self._index.files
 
     def put(self, stream: Stream, tracked: bool) -> None:
         with self._lock:
-            placer, written, was_empty = Placer(), [], not os.listdir(".")
+            placer = Placer()
+            written = []
+            was_empty = not os.listdir(".")
             pieces = (piece for payload in stream for piece in frames.unpack_pieces(payload))
             for path, kind, content, last in pieces:
                 if kind == "deleted":
@@ -159,7 +164,9 @@ class Tracker:
     def _if_changed(
         self, path: str, status: os.stat_result, file: BinaryIO
     ) -> Iterator[tuple[str, str, Iterable[bytes]]]:
-        kind = "link" if stat.S_ISLNK(status.st_mode) else "executable" if status.st_mode & 0o100 else "file"
+        kind = "executable" if status.st_mode & 0o100 else "file"
+        if stat.S_ISLNK(status.st_mode):
+            kind = "link"
         sure = stamp(status) if settled(status.st_ctime_ns) else None
         old = self._index.files.get(path)
         if old and (old.kind, old.size) == (kind, status.st_size):
@@ -184,7 +191,8 @@ class Tracker:
 
 class _Digest:
     def __init__(self) -> None:
-        self._hash, self._size = hashlib.sha256(), 0
+        self._hash = hashlib.sha256()
+        self._size = 0
 
     def of(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:

@@ -11,7 +11,9 @@ import termios
 
 _EVENT = struct.Struct("iIII")  # watch, mask, cookie, length of the name
 _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200  # modify, attrib, close after write, moves, create, delete
-_DONT_FOLLOW, _OVERFLOW, _WATCH_GONE = 0x02000000, 0x4000, 0x8000
+_DONT_FOLLOW = 0x02000000
+_OVERFLOW = 0x4000
+_WATCH_GONE = 0x8000
 
 
 class Watch:

@@ -20,8 +20,11 @@ class ExecConnection:
         self, process: Process, why: Callable[[], Awaitable[str | None]], destroy: Callable[[], Awaitable[None]]
     ) -> None:
         assert process.stdin and process.stdout and process.stderr
-        self._process, self._stdin, self._stdout = process, process.stdin, process.stdout
-        self._why, self._destroy = why, destroy
+        self._process = process
+        self._stdin = process.stdin
+        self._stdout = process.stdout
+        self._why = why
+        self._destroy = destroy
         self._stderr = b""
         self._reading = asyncio.Lock()
         self._listening = asyncio.create_task(self._listen(process.stderr))

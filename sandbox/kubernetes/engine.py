@@ -43,7 +43,8 @@ class KubernetesEngine:
     """`state` has a file named after each session that has a volume claim, which outlasts its pods."""
 
     def __init__(self, home: Path, state: Path, cluster: Cluster) -> None:
-        self._state, self._cluster = state, cluster
+        self._state = state
+        self._cluster = cluster
         self._owner = Owner(_identity(state), str(home.absolute()))
         self._kubectl = Kubectl(cluster)
         self._jobs = Jobs(self._kubectl, self._owner, cluster.start_timeout)
@@ -77,7 +78,8 @@ class KubernetesEngine:
                 with contextlib.suppress(SandboxDied):
                     return await self._connect(pod, container, spec)
         await self._end(spec.session)
-        pod = self._pods[spec.session] = await self._new_pod(spec)
+        pod = await self._new_pod(spec)
+        self._pods[spec.session] = pod
         return await self._connect(pod, pod.take(spec.read_only) or WRITERS[0], spec)
 
     async def remove(self, session: str) -> None:
@@ -109,7 +111,8 @@ class KubernetesEngine:
         await asyncio.gather(*map(self._end, list(self._pods)))
 
     async def _new_pod(self, spec: ContainerSpec) -> _Pod:
-        name, cluster = new_name(), self._cluster
+        name = new_name()
+        cluster = self._cluster
         _logger.debug("starting job %s from %s, on %s", name, spec.image, cluster)
         self._sweep = self._sweep or asyncio.create_task(self._jobs.sweep())
         if cluster.storage_class:

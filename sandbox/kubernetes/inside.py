@@ -14,8 +14,11 @@ import socket
 import sys
 import time
 
-DOOR, DOORS, DATA = "/run/agent-box", "/doors", "/data"
-READY, MISSING = b"+", b"-"
+DOOR = "/run/agent-box"
+DOORS = "/doors"
+DATA = "/data"
+READY = b"+"
+MISSING = b"-"
 IDLE_SECONDS = 30
 PORT = 8080
 
@@ -40,11 +43,13 @@ def wait(patience: float) -> None:
     door = socket.socket(socket.AF_UNIX)
     door.bind(f"{DOOR}/socket")
     door.listen(1)
-    deadline, seen = time.monotonic() + patience, os.stat(DOOR).st_mtime
+    deadline = time.monotonic() + patience
+    seen = os.stat(DOOR).st_mtime
     while not select.select([door], [], [], 1)[0]:
         beat = os.stat(DOOR).st_mtime
         if beat != seen:
-            deadline, seen = time.monotonic() + IDLE_SECONDS, beat
+            deadline = time.monotonic() + IDLE_SECONDS
+            seen = beat
         if time.monotonic() > deadline:
             return
     caller = door.accept()[0]
@@ -91,12 +96,14 @@ def witness(seconds: float) -> None:
 
 def probe(address: str, settles_on: str) -> None:
     """A new policy takes a moment to hold, and a new witness to listen. Nor is one lost packet a sign of a policy."""
-    began = last_reached = time.monotonic()
+    began = time.monotonic()
+    last_reached = began
     outcome = ""
     while outcome != settles_on and (not outcome or time.monotonic() < began + 4):
         try:
             socket.create_connection((address, PORT), timeout=1).close()
-            outcome, last_reached = "reached", time.monotonic()
+            outcome = "reached"
+            last_reached = time.monotonic()
         except OSError:
             outcome = "blocked" if time.monotonic() > last_reached + 3 else ""
         time.sleep(0 if outcome == settles_on else 0.25)

@@ -13,7 +13,8 @@ async def confirm(kubectl: Kubectl, jobs: Jobs, pod: Json, witness_job: Json) ->
 
     Nothing else will do. A policy never blocks a pod's own node, and a Service may be silent for other reasons.
     """
-    labels, name = pod["metadata"]["labels"], witness_job["metadata"]["name"]
+    labels = pod["metadata"]["labels"]
+    name = witness_job["metadata"]["name"]
     if wider := openings(await kubectl.items("networkpolicies"), labels):
         raise _unconfirmed(f"the NetworkPolicy {wider[0]} allows it traffic", "use a namespace without that policy")
     try:
@@ -53,7 +54,8 @@ def _selects(spec: Json, labels: Mapping[str, str]) -> bool:
 
 
 def _holds(term: Json, labels: Mapping[str, str]) -> bool:
-    present, listed = term["key"] in labels, labels.get(term["key"]) in term.get("values", ())
+    present = term["key"] in labels
+    listed = labels.get(term["key"]) in term.get("values", ())
     return {"In": listed, "NotIn": not listed, "Exists": present, "DoesNotExist": not present}[term["operator"]]
 
 

@@ -21,18 +21,22 @@ def new_name() -> str:
 
 class Jobs:
     def __init__(self, kubectl: Kubectl, owner: Owner, start_timeout: float) -> None:
-        self._kubectl, self._owner, self._timeout = kubectl, owner, start_timeout
+        self._kubectl = kubectl
+        self._owner = owner
+        self._timeout = start_timeout
 
     async def started(self, name: str, image: str) -> Json:
         """The Job's pod, once all of its containers run."""
         began = time.monotonic()
         while True:
-            pod, waited = await self.pod(name), time.monotonic() - began
+            pod = await self.pod(name)
+            waited = time.monotonic() - began
             if pod and len(status.running(pod)) == len(pod["spec"]["containers"]):
                 return pod
             if waited > self._timeout:
                 raise status.lateness(pod, await self._events(pod["metadata"]["name"] if pod else name), self._timeout)
-            if error := status.failure(pod, image) if pod else status.refusal(await self._events(name)):
+            error = status.failure(pod, image) if pod else status.refusal(await self._events(name))
+            if error:
                 raise error
             await asyncio.sleep(min(0.4 + waited / 10, 5))
 

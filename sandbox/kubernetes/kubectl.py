@@ -53,7 +53,8 @@ class Kubectl:
         try:
             await asyncio.wait([talking], timeout=seconds)
         finally:
-            if late := not talking.done():
+            late = not talking.done()
+            if late:
                 kill(process)
             stdout, stderr = await talking
             seconds_taken = time.monotonic() - started

@@ -23,7 +23,10 @@ from agent_box.sandbox.kubernetes.kubectl import Json
 
 JOB_LABEL = "agent-box.job"
 # A container starts once, and the volumes end with the pod. So it has one for set-up, one after it, and one that reads.
-WRITERS, READER, RELAY, WITNESS = ("first", "second"), "read-only", "relay", "witness"
+WRITERS = ("first", "second")
+READER = "read-only"
+RELAY = "relay"
+WITNESS = "witness"
 FINISHED_SECONDS = 10  # for which a pod that ended can still say why
 _PROGRAM = "AGENT_BOX_PROGRAM"
 _SMALL = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "500m", "memory": "128Mi"}}

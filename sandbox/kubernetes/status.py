@@ -37,7 +37,8 @@ def failure(pod: Json, image: str) -> SandboxError | None:
     """Why a new pod will never start. Waiting may cure anything else."""
     for container in _containers(pod):
         state = container.get("state", {})
-        waiting, ended = state.get("waiting", {}), state.get("terminated", {})
+        waiting = state.get("waiting", {})
+        ended = state.get("terminated", {})
         if waiting.get("reason") in _NO_IMAGE and "QPS exceeded" not in _reason_and_message(
             waiting
         ):  # a node that is only busy

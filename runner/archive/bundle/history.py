@@ -52,20 +52,25 @@ def _search(run: _Git, head: str, leaks: Leaks) -> None:
         names = run("log", "--format=", "--name-only", "-z", "-m", "--root", "--no-renames", head, "--")
         for path in sorted(set(names.split(b"\0")) - {b""}):
             leaks.check_path(os.fsdecode(path), "The git history")
-    for batch in _batches(run) if leaks.has_secrets else ():
+    if not leaks.has_secrets:
+        return
+    for batch in _batches(run):
         if leaks.variable_in(_contents(run, batch)):
             name = _object_with_secret(run, batch, leaks)
             leaks.check(_contents(run, [name]), f"The git history, in the object {name.decode()},")
 
 
 def _batches(run: _Git) -> Iterator[list[bytes]]:
-    batch, total = [], 0
+    batch = []
+    total = 0
     listing = run("cat-file", "--batch-all-objects", "--unordered", "--batch-check=%(objectname) %(objectsize)")
     for name, size in map(bytes.split, listing.splitlines()):
         batch.append(name)
-        if (total := total + int(size)) > _BATCH_BYTES:
+        total += int(size)
+        if total > _BATCH_BYTES:
             yield batch
-            batch, total = [], 0
+            batch = []
+            total = 0
     yield batch
 
 

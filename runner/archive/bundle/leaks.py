@@ -31,7 +31,8 @@ class Leaks:
             for form in _spellings(value)
         }
         self._overlap = max(map(len, self._names), default=0)
-        self.has_secrets, self.hides_anything = bool(self._names), self._policy.hides_anything
+        self.has_secrets = bool(self._names)
+        self.hides_anything = self._policy.hides_anything
 
     def check_path(self, path: str, place: str) -> None:
         if self.hides_anything and self._policy.hides(path):
@@ -51,7 +52,8 @@ class Leaks:
         tail = b""
         for chunk in chunks:
             if self.has_secrets:
-                self.check(tail := tail[-self._overlap :] + chunk, place)
+                tail = tail[-self._overlap :] + chunk
+                self.check(tail, place)
             yield chunk
 
     def check(self, data: bytes, place: str) -> None:

@@ -48,11 +48,13 @@ class Order:
     def _start(self, event: ev.StepStarted) -> None:
         if not self._step < event.step <= _MAX_STEP:
             raise Damage(f"its step's number can't follow {self._step}")
-        self._step, self._open = event.step, event
+        self._step = event.step
+        self._open = event
         self._steps.add(event.step)
 
     def _end(self, event: ev.ModelReplied | ev.StepFailed | ev.Compacted) -> None:
-        started, self._open = self._open, None
+        started = self._open
+        self._open = None
         if not started or started.step != event.step:
             raise Damage(f"{event.type} answers no request")
         if event.type == ("compacted" if started.purpose == "reply" else "model_replied"):

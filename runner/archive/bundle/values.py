@@ -24,6 +24,7 @@ def within(event: object, kind: type[T]) -> Iterator[T]:
                 below += (*value, *value.values())
             elif not isinstance(value, str | int) and is_dataclass(value):
                 below += vars(value).values()
-        if not (level := below):
+        if not below:
             return
+        level = below
     raise Damage(f"it is nested more than {MAX_NESTING} deep")

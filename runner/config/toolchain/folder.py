@@ -12,7 +12,8 @@ MAX_BYTES = 1 << 20
 
 class Folder:
     def __init__(self, workspace: Path, inside: str, notes: list[str]) -> None:
-        self.inside, self.notes = inside, notes
+        self.inside = inside
+        self.notes = notes
         self._workspace = Path(os.path.realpath(workspace))
 
     def has(self, *names: str) -> bool:
@@ -62,7 +63,8 @@ class Folder:
         try:
             if len(text) > MAX_BYTES:
                 raise ValueError("it is over 1 MiB")
-            if isinstance(value := parse(text) if text.strip() else {}, dict):
+            value = parse(text) if text.strip() else {}
+            if isinstance(value, dict):
                 return value
             raise ValueError("it is not an object")
         except (ValueError, RecursionError) as error:

@@ -19,4 +19,4 @@ def detect(folder: Folder) -> Toolchain | None:
     setup = ["go version" if folder.has("vendor/modules.txt") else "go mod download"]
     # The official image's GOPATH is outside the home folder, where it would be lost after set-up.
     env = {"GOPATH": "$HOME/go", "GOTOOLCHAIN": "auto"}
-    return Toolchain("Go", image, ("golang-go", "ca-certificates"), setup, env)
+    return Toolchain(tool="Go", image=image, instead=("golang-go", "ca-certificates"), setup=setup, env=env)

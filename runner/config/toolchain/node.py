@@ -23,7 +23,8 @@ def detect(folder: Folder) -> Toolchain | None:
     if not folder.ignores("node_modules"):
         setup.append("mkdir -p node_modules && echo '*' > node_modules/.gitignore")
     env = {"NPM_CONFIG_UPDATE_NOTIFIER": "false"}
-    return Toolchain(tool, f"node:{_version(folder, keys)}", ("nodejs", "npm", "ca-certificates"), setup, env)
+    image = f"node:{_version(folder, keys)}"
+    return Toolchain(tool=tool, image=image, instead=("nodejs", "npm", "ca-certificates"), setup=setup, env=env)
 
 
 def _manager(folder: Folder, keys: dict[str, Any]) -> tuple[str, str]:
@@ -34,7 +35,9 @@ def _manager(folder: Folder, keys: dict[str, Any]) -> tuple[str, str]:
     locks = list(filter(folder.has, _LOCKS))
     if len({_LOCKS[name] for name in locks}) > 1:
         folder.note(locks[0], f"was chosen over {locks[1]}; set packageManager in package.json to settle it.")
-    return _LOCKS[locks[0]] if locks else "pnpm" if folder.has("pnpm-workspace.yaml") else "npm", ""
+    if locks:
+        return _LOCKS[locks[0]], ""
+    return ("pnpm" if folder.has("pnpm-workspace.yaml") else "npm"), ""
 
 
 def _version(folder: Folder, keys: dict[str, Any]) -> str:

@@ -63,13 +63,13 @@ def propose(workspace: Path, image: str | None = None) -> Proposal:
     if "alpine" in (base or ""):
         packages = [_ON_ALPINE.get(name, name) for name in packages]
     return Proposal(
-        tuple(dict.fromkeys(chain.tool for chain in chains)),
-        base,
-        tuple(dict.fromkeys(packages)),
-        {name: value for chain in chains for name, value in chain.env.items()},
-        tuple(command for chain in chains for command in chain.setup),
-        _ignored_lockfiles(workspace) if chains else (),
-        tuple(dict.fromkeys(notes)),
+        tools=tuple(dict.fromkeys(chain.tool for chain in chains)),
+        image=base,
+        packages=tuple(dict.fromkeys(packages)),
+        env={name: value for chain in chains for name, value in chain.env.items()},
+        setup=tuple(command for chain in chains for command in chain.setup),
+        include=_ignored_lockfiles(workspace) if chains else (),
+        notes=tuple(dict.fromkeys(notes)),
     )
 
 
@@ -89,11 +89,11 @@ def _find(detect: Callable[[Folder], Toolchain | None], workspace: Path, notes: 
     """A manifest at the top is taken to cover the folders below it."""
     if chain := detect(Folder(workspace, "", notes)):
         return [chain]
-    found = {
-        part: replace(chain, setup=[f"cd {part} && {command}" for command in chain.setup])
-        for part in PARTS
-        if (folder := Folder(workspace, part, notes)).has("") and (chain := detect(folder))
-    }
+    found: dict[str, Toolchain] = {}
+    for part in PARTS:
+        folder = Folder(workspace, part, notes)
+        if folder.has("") and (chain := detect(folder)):
+            found[part] = replace(chain, setup=[f"cd {part} && {command}" for command in chain.setup])
     if detect is python.detect and len(found) > 1:
         first, *others = found
         notes.append(f"There is one .venv, for {first}; add {', '.join(others)} to sandbox.setup if it is needed.")

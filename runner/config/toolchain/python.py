@@ -11,7 +11,8 @@ from agent_box.runner.config.toolchain.versions import choose
 from agent_box.sandbox.engine import WORKSPACE
 
 _SERIES = [(3, minor) for minor in (13, 12, 11, 10, 9, 8, 14, 15, 7)]
-_TEST, _DEV = ("test", "tests", "testing"), ("dev", "develop", "development")
+_TEST = ("test", "tests", "testing")
+_DEV = ("dev", "develop", "development")
 _BASE_FILES = ("requirements.txt", "requirements/base.txt", "requirements/common.txt", "requirements/main.txt")
 _FILE_FORMS = (
     "requirements-{}.txt", "requirements_{}.txt", "requirements.{}.txt", "{}-requirements.txt", "{}_requirements.txt",
@@ -50,8 +51,14 @@ def detect(folder: Folder) -> Toolchain | None:
         tool, setup, env = _pip(project)
     else:
         return None
-    # Suites that test paging expect less.
-    return Toolchain(tool, f"python:{_version(project)}", ("python3-venv",), setup, env, ("less",))
+    return Toolchain(
+        tool=tool,
+        image=f"python:{_version(project)}",
+        instead=("python3-venv",),
+        setup=setup,
+        env=env,
+        packages=("less",),  # suites that test paging expect it
+    )
 
 
 def _read(folder: Folder) -> _Project:
@@ -62,12 +69,20 @@ def _read(folder: Folder) -> _Project:
     # A dev set often holds much that tests don't need and that may not install, so it is the second choice.
     for names in (_TEST, _DEV):
         files = [path for name in names for form in _FILE_FORMS if folder.has(path := form.format(name))]
-        chosen = _among(extras, names), _among(groups, names)
-        if files or any(chosen):
+        chosen_extras = _among(extras, names)
+        chosen_groups = _among(groups, names)
+        if files or chosen_extras or chosen_groups:
             break
     tested = folder.has(*_TEST, "conftest.py", "pytest.ini") or "pytest" in table(keys, "tool")
     tested = tested or any(map(folder.matches, ("test_*.py", "*_test.py", "*/tests/*.py")))
-    return _Project(folder, keys, *chosen, [*filter(folder.has, _BASE_FILES), *files], tested)
+    return _Project(
+        folder=folder,
+        keys=keys,
+        extras=chosen_extras,
+        groups=chosen_groups,
+        files=[*filter(folder.has, _BASE_FILES), *files],
+        pytest=tested,
+    )
 
 
 def _among(found: Iterable[str], names: tuple[str, ...]) -> list[str]:
@@ -84,7 +99,8 @@ def _setuptools_extras(folder: Folder) -> list[str]:
 
 
 def _is_package(project: _Project) -> bool:
-    folder, keys = project.folder, project.keys
+    folder = project.folder
+    keys = project.keys
     if table(keys, "tool", "uv").get("package") is False:
         return False
     if "project" in keys:
@@ -93,7 +109,8 @@ def _is_package(project: _Project) -> bool:
 
 
 def _version(project: _Project) -> str:
-    folder, keys = project.folder, project.keys
+    folder = project.folder
+    keys = project.keys
     if pinned := folder.first_word(".python-version"):
         if found := re.match(r"(?:c?python[-@]?)?(3\.[0-9]{1,2})(?![0-9])", pinned):
             return found[1]
@@ -110,21 +127,30 @@ def _pip(project: _Project) -> _Install:
     setup = [_MAKE_VENV, *(f"{_PIP} -r {name}" for name in project.files)]
     if project.groups:
         setup.append(f"{_PIP} 'pip>=25.1'")  # the first with --group
-    words = [*_editable(project), *_flags("--group", project.groups), *["pytest"] * project.pytest]
-    return "pip", setup + [" ".join([_PIP, *words])] * bool(words), _import_path(project)
+    words = [*_editable(project), *_flags("--group", project.groups)]
+    if project.pytest:
+        words.append("pytest")
+    if words:
+        setup.append(" ".join([_PIP, *words]))
+    return "pip", setup, _import_path(project)
 
 
 def _uv(project: _Project) -> _Install:
     words = ["uv sync --frozen --no-cache", *_flags("--extra", project.extras), *_flags("--group", project.groups)]
-    words += ["--all-packages"] * ("workspace" in table(project.keys, "tool", "uv"))
-    setup = [_tool("uv"), _MAKE_VENV, " ".join(words), *[f"{_UV_PIP} pytest"] * project.pytest]
+    if "workspace" in table(project.keys, "tool", "uv"):
+        words.append("--all-packages")
+    setup = [_tool("uv"), _MAKE_VENV, " ".join(words)]
+    if project.pytest:
+        setup.append(f"{_UV_PIP} pytest")
     return "uv", setup, _UV_ENV | _import_path(project)
 
 
 def _uv_unlocked(project: _Project) -> _Install:
     """Unlike pip, uv follows `tool.uv.sources` and can install what an application needs without building it."""
     words = _editable(project) or ["-r pyproject.toml", *_flags("--extra", project.extras)]
-    words += [*_flags("--group", project.groups), *["pytest"] * project.pytest]
+    words += _flags("--group", project.groups)
+    if project.pytest:
+        words.append("pytest")
     pinned = [f"{_UV_PIP} -r {name}" for name in project.files]
     return "uv", [_tool("uv"), _MAKE_VENV, *pinned, " ".join([_UV_PIP, *words])], _UV_ENV | _import_path(project)
 
@@ -134,9 +160,13 @@ def _poetry(project: _Project) -> _Install:
     module = re.sub(r"\W", "_", string(project.keys, "project", "name") or string(own, "name")).lower()[:200]
     places = [f"{folder}{module}{suffix}" for folder in ("", "src/") for suffix in ("", ".py")]
     rooted = own.get("package-mode") is not False and ("packages" in own or project.folder.has(*places))
-    words = ["poetry install --no-interaction --no-cache", *["--no-root"] * (not rooted)]
+    words = ["poetry install --no-interaction --no-cache"]
+    if not rooted:
+        words.append("--no-root")
     words += [*_flags("--extras", project.extras), *_flags("--with", project.groups)]
-    setup = [_tool("poetry"), _MAKE_VENV, " ".join(words), *[f"{_PIP} pytest"] * project.pytest]
+    setup = [_tool("poetry"), _MAKE_VENV, " ".join(words)]
+    if project.pytest:
+        setup.append(f"{_PIP} pytest")
     env = {"VIRTUAL_ENV": _VENV, "POETRY_KEYRING_ENABLED": "false"}
     return "Poetry", setup, env if rooted else env | _python_path(project.folder)
 

@@ -20,7 +20,7 @@ def detect(folder: Folder) -> Toolchain | None:
         env["RUSTUP_HOME"] = "$HOME/.rustup"
         setup.insert(0, "if command -v rustup; then rustup toolchain install --no-self-update || rustup show; fi")
     version = channel if re.fullmatch(r"1\.[0-9]{1,3}(\.[0-9]{1,2})?", channel) else "1"
-    return Toolchain("Cargo", f"rust:{version}", ("cargo", "ca-certificates"), setup, env)
+    return Toolchain(tool="Cargo", image=f"rust:{version}", instead=("cargo", "ca-certificates"), setup=setup, env=env)
 
 
 def _channel(folder: Folder) -> str:

@@ -18,7 +18,8 @@ def choose(wanted: str, candidates: Sequence[Series]) -> Series | None:
 
 def _fits(series: Series, operator: str, number: str, wildcard: str) -> bool:
     whole = tuple(map(int, number.split(".")))
-    bound, finer = whole[: len(series)], whole[len(series) :]
+    bound = whole[: len(series)]
+    finer = whole[len(series) :]
     own = series[: len(bound)]
     match operator:
         case ">=":
