@@ -1,4 +1,4 @@
-"""The words that rules and decisions are made of."""
+"""The types that rules and decisions are made of: modes, verdicts, `Rule` and `Decision`."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,6 +13,8 @@ RuleKind = Literal["bash", "edit", "read", "net", "mcp", "tool"]
 
 @dataclass(frozen=True)
 class Rule:
+    """One allow, ask or deny rule, with the place where it was written."""
+
     verdict: Verdict
     kind: RuleKind
     pattern: str  # what stands in the brackets, or a bare tool's name
@@ -20,11 +22,14 @@ class Rule:
 
     @property
     def text(self) -> str:
+        """The rule as a policy writes it, such as `bash(git push *)`."""
         return self.pattern if self.kind == "tool" else f"{self.kind}({self.pattern})"
 
 
 @dataclass(frozen=True)
 class Decision:
+    """A verdict on one call, path or host, with the reason for it."""
+
     verdict: Verdict
     reason: str  # a phrase, such as "the rule deny bash(git push *) in policy.yaml:3"
     rule: Rule | None = None
@@ -32,9 +37,10 @@ class Decision:
 
     @classmethod
     def by(cls, rule: Rule) -> "Decision":
+        """Makes the decision that a matching rule gives."""
         return cls(rule.verdict, f"the rule {rule.verdict} {rule.text} in {rule.origin}", rule)
 
 
 def strictest(*decisions: Decision | None) -> Decision | None:
-    """The first of the strictest."""
+    """Returns the strictest of the decisions, and the first among equals. None if there are none."""
     return min(filter(None, decisions), key=lambda each: STRICTEST_FIRST.index(each.verdict), default=None)

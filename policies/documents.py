@@ -23,6 +23,7 @@ MAX_DEPTH = 32
 
 
 def read_document(data: bytes, name: str) -> Document:
+    """Parses a YAML file. Raises `PolicyError`, with the line, if it is malformed or past a limit."""
     if len(data) > MAX_BYTES:
         raise PolicyError(f"{name}:1: the file is larger than {MAX_BYTES >> 20} MiB; shorten it.")
     try:
@@ -35,7 +36,9 @@ def read_document(data: bytes, name: str) -> Document:
 
 
 def validate(document: Document, model: type[Model], hints: Mapping[str, str] | None = None) -> Model:
-    """`hints` gives, for top-level keys that belong in another kind of file, the sentence that says so.
+    """Checks a document against a pydantic model, and returns the model's instance.
+
+    `hints` gives, for top-level keys that belong in another kind of file, the sentence that says so.
 
     The document learns the lines of keys that were written in another letter case.
     """
@@ -64,6 +67,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, data: bytes, name: str) -> str:
 
 
 class _Reader:
+    """Builds a `Document` from the parser's events, counting values against the limits as it goes."""
+
     def __init__(self, name: str, events: Iterator[Any]) -> None:
         self._name = name
         self._events = events
@@ -75,6 +80,7 @@ class _Reader:
         self._characters = 0
 
     def read(self) -> Document:
+        """Reads the file's one document."""
         data = None
         while not isinstance(event := self._next(), yaml.StreamEndEvent):
             if not isinstance(event, yaml.NodeEvent):

@@ -2,4 +2,7 @@
 
 
 class PolicyError(Exception):
-    """Exit 2. The message names the place as `file:line` where there is one, then the cause and the fix."""
+    """A policy or config file can't be used: exit 2.
+
+    The message names the place as `file:line` where there is one, then the cause and the fix.
+    """

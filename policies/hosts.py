@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 
 
 def check_pattern(pattern: str) -> str:
-    """The normal form of `HOST[:PORT]`. Raises ValueError, with the cause and the fix."""
+    """Returns the normal form of `HOST[:PORT]`. Raises ValueError, with the cause and the fix."""
     text = pattern.strip()
     if len(text) > _MAX_PATTERN:
         raise ValueError(f"the host is over {_MAX_NAME} characters long; write one such as example.com")
@@ -31,12 +31,12 @@ def names_exactly(rule: Rule) -> bool:
 
 
 def pattern_for(host: str, port: int) -> str:
-    """The narrowest pattern that people would write for this connection."""
+    """Returns the narrowest pattern that people would write for this connection."""
     return _bracketed(host) if port in WEB_PORTS else f"{_bracketed(host)}:{port}"
 
 
 class HostRules:
-    """Ignores rules of other kinds than `net`."""
+    """The `net` rules, indexed by host and port. Rules of other kinds are ignored."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._best: dict[tuple[str, str], tuple[tuple[int, bool, int], Rule]] = {}
@@ -49,7 +49,7 @@ class HostRules:
                 self._best[host, each] = min(ranked, self._best.get((host, each), ranked), key=lambda pair: pair[0])
 
     def match(self, host: str, port: int) -> Rule | None:
-        """The strictest rule for a normalised host; among equals, one that names it exactly, then the first."""
+        """Returns the strictest rule for a normalised host; among equals, one that names it exactly, then the first."""
         labels = host.split(".")
         names = [_bracketed(host), "*", *(".".join(["*", *labels[at:]]) for at in range(1, len(labels)))]
         found = [self._best[name, each] for name in names for each in (str(port), "*") if (name, each) in self._best]

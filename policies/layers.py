@@ -17,6 +17,8 @@ CAPS = ("memory", "cpus", "pids")
 
 @dataclass(frozen=True)
 class Example:
+    """A call from a policy's `examples`, with the verdict that it must get."""
+
     kind: RuleKind
     target: str
     expect: Verdict
@@ -42,14 +44,16 @@ class Layer:
     pins: dict[str, str] = field(default_factory=dict)  # for a repo's own policy, the digest of each trusted file
 
     def origin(self, key: str) -> str:
+        """Returns where a key was set: its `file:line`, or else the layer's name."""
         return self.origins.get(key, self.name)
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the fields that are set, as JSON values for the log."""
         return {key: value for key, value in asdict(self).items() if value}
 
     @classmethod
     def from_json(cls, data: Any) -> "Layer":
-        """Checks the data as strictly as a file, since it may come from a bundle."""
+        """Makes a layer from `to_json`'s data. It is checked as strictly as a file, since it may come from a bundle."""
         from agent_box.policies.reading import layer_from_json
 
         return layer_from_json(data)
@@ -60,6 +64,7 @@ DEFAULT = Layer("preset", "the preset default", mode="ask")
 
 
 def combine(layers: Sequence[Layer]) -> Policy:
+    """Adds the layers up to one policy, and applies the organisation's ceilings."""
     whole = flatten(layers)
     organisations = _organisations(layers)
     values = {"sandbox": dict(whole.sandbox), "limits": dict(whole.limits)}
@@ -77,7 +82,7 @@ def combine(layers: Sequence[Layer]) -> Policy:
 
 
 def flatten(layers: Sequence[Layer]) -> Layer:
-    """All layers as one, before the organisation's ceilings."""
+    """Stacks all layers into one, without applying the organisation's ceilings."""
     whole = Layer("preset", "")
     for layer in in_order(layers):
         whole = stack(whole, layer)
@@ -85,11 +90,12 @@ def flatten(layers: Sequence[Layer]) -> Layer:
 
 
 def in_order(layers: Sequence[Layer]) -> list[Layer]:
+    """Sorts layers from the lowest to the highest."""
     return sorted(layers, key=lambda layer: ORDER.index(layer.kind))
 
 
 def stack(lower: Layer, upper: Layer) -> Layer:
-    """Rules and lists add up; for a single value, the upper layer wins."""
+    """Lays one layer over another. Rules and lists add up; for a single value, the upper layer wins."""
     return replace(
         upper,
         mode=upper.mode or lower.mode,
@@ -107,11 +113,12 @@ def stack(lower: Layer, upper: Layer) -> Layer:
 
 
 def audit_logs(layers: Sequence[Layer]) -> list[str]:
+    """Lists the audit logs that the organisation's layers name."""
     return list(dict.fromkeys(layer.audit_log for layer in _organisations(layers) if layer.audit_log))
 
 
 def overruled(layers: Sequence[Layer]) -> list[str]:
-    """A sentence for each value that the organisation's policy holds against a later layer."""
+    """Returns a sentence for each value that the organisation's policy holds against a later layer."""
     whole = flatten(layers)
     return [
         f"{whole.origin(f'{section}.{key}')} sets {section}.{key} to {getattr(whole, section)[key]}, "
@@ -142,7 +149,7 @@ def _stack_sandbox(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, An
 
 
 def _overruled(whole: Layer, organisations: Sequence[Layer]) -> Iterator[tuple[str, str, Any, str]]:
-    """The section, the key, the value that holds, and where that is set."""
+    """Yields each value that the organisation overrules: its section, its key, the value that holds, and its origin."""
     keys = [("sandbox", key) for key in (*CAPS, "runtime")] + [("limits", key) for key in whole.limits]
     for section, key in keys:
         set_by = [

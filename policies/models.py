@@ -10,7 +10,10 @@ from agent_box.policies.spelling import quoted
 
 
 def check_model(layers: Sequence[Layer], name: str, address: str) -> None:
-    """Names bind if any is listed, and so do addresses."""
+    """Raises `PolicyError` unless the organisation allows the model's name and address.
+
+    Names are checked only if some are listed, and so are addresses.
+    """
     for layer in layers:
         if layer.kind != "organisation":
             continue

@@ -11,17 +11,20 @@ Place = tuple[str | int, ...]  # the keys and list positions that lead to a valu
 
 @dataclass(frozen=True)
 class Document:
+    """A YAML file's data, with the line and the original text of each value."""
+
     name: str
     data: Any  # None for an empty file
     lines: dict[Place, int]
     texts: dict[Place, str]  # each single value as it was written
 
     def where(self, *place: str | int) -> str:
-        """`file:line` of a key or item, or else of the nearest one above it."""
+        """Returns `file:line` for a key or item. For one that is not there, it gives the nearest one above."""
         while place and place not in self.lines:
             place = place[:-1]
         return f"{self.name}:{self.lines.get(place, 1)}"
 
     def error(self, place: Place, cause: str) -> PolicyError:
+        """Makes an error that names the file, line and key of `place`."""
         key = ".".join(quoted(part)[1:-1] for part in place if isinstance(part, str))
         return PolicyError(": ".join(filter(None, (self.where(*place), key, cause))))

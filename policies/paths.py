@@ -14,14 +14,20 @@ _GROUP = 16
 
 
 class PathSet:
-    """Gitignore patterns. A loose set also matches every spelling that some file system takes for the same name."""
+    """A list of gitignore patterns.
+
+    A loose set also matches every spelling that some file system takes for the same name.
+    """
 
     def __init__(self, patterns: Sequence[str], *, loose: bool) -> None:
         self._patterns = patterns
         self._loose = loose
 
     def find(self, path: str, *, link: bool = False) -> int | None:
-        """The index of the first pattern that covers `path`. A link stands for all that could be reached through it."""
+        """Returns the index of the first pattern that covers `path`.
+
+        A link stands for all that could be reached through it.
+        """
         if not self._patterns:
             return None
         return self._find(_fold(path) if self._loose else path, link)
@@ -41,13 +47,18 @@ class PathSet:
 
     @cached_property
     def _parts(self) -> list[tuple[int, "PathSet"]]:
-        """One expression says quickly whether any pattern matches, but not which; these narrow it down."""
+        """The patterns in smaller sets.
+
+        One expression says quickly whether any matches, but not which; these narrow it down.
+        """
         size = math.ceil(len(self._patterns) / _GROUP)
         starts = range(0, len(self._patterns), size)
         return [(start, PathSet(self._patterns[start : start + size], loose=self._loose)) for start in starts]
 
 
 class PathRules:
+    """The `edit` rules or the `read` rules, ready for matching. Deny and ask rules match loosely; allow rules don't."""
+
     def __init__(self, rules: Sequence[Rule]) -> None:
         groups = {verdict: [rule for rule in rules if rule.verdict == verdict] for verdict in STRICTEST_FIRST}
         self._groups = [
@@ -57,7 +68,7 @@ class PathRules:
         ]
 
     def match(self, path: str, *, link: bool = False) -> Rule | None:
-        """The strictest rule that covers `path`."""
+        """Returns the strictest rule that covers `path`."""
         for rules, patterns in self._groups:
             index = patterns.find(path, link=link and rules[0].verdict != "allow")
             if index is not None:

@@ -44,7 +44,10 @@ _EFFECTS: dict[str, Effect] = {
 
 @dataclass(frozen=True)
 class Policy:
-    """Paths are relative to the workspace; an absolute one lies outside it, where no path rule reaches."""
+    """The rules and settings that govern a session, and the decisions that follow from them.
+
+    Paths are relative to the workspace; an absolute one lies outside it, where no path rule reaches.
+    """
 
     mode: Mode = "ask"
     rules: tuple[Rule, ...] = ()
@@ -54,13 +57,15 @@ class Policy:
     audit_log: str | None = None
 
     def with_rules(self, rules: Iterable[Rule]) -> "Policy":
+        """Returns a copy that also has `rules`."""
         return replace(self, rules=(*self.rules, *rules))
 
     def offers(self, tool: str, effect: Effect) -> bool:
+        """Says whether the model is offered the tool, which it is unless the whole tool is denied."""
         return self.decide_tool(tool, effect).verdict != "deny"
 
     def decide_tool(self, tool: str, effect: Effect) -> Decision:
-        """On the tool as a whole, whatever its arguments."""
+        """Decides on a tool as a whole, whatever its arguments."""
         if effect == "edit" and self.mode == "read-only":
             return self._default("edits")
         names = [("tool", tool)]
@@ -76,7 +81,7 @@ class Policy:
         return replace(self._default("commands"), always=always)
 
     def decide(self, tool: str, effect: Effect, target: str) -> Decision:
-        """On a call, before it runs."""
+        """Decides on a call before it runs. `target` is its command line or path."""
         whole = self.decide_tool(tool, effect)
         part: Decision | None = None
         if effect == "command":
@@ -92,7 +97,7 @@ class Policy:
         return strictest(whole if tightens else None, part) or whole
 
     def decide_change(self, path: str, *, link: bool = False) -> Decision | None:
-        """On a change to a path, by any means. None if neither a rule nor the kind of file has a say."""
+        """Decides on a change to a path, however it was made. None if neither a rule nor the kind of file has a say."""
         if path.startswith("/"):
             return None
         hidden = self._reads.match(path, link=link)
@@ -104,6 +109,7 @@ class Policy:
         return replace(self._default("files that run on the host by themselves"), always=_path_rule(path))
 
     def decide_host(self, host: str, port: int) -> Decision:
+        """Decides on a network connection."""
         always = (f"net({hosts.pattern_for(host, port)})",)
         rule = self._hosts.match(host, port)
         # An ask rule needs no trust, so it must not open a network that read-only mode keeps shut.
@@ -112,7 +118,7 @@ class Policy:
         return replace(self._default("the network"), always=always)
 
     def explain(self, kind: RuleKind, target: str) -> Decision:
-        """The decision on a call that is written like a rule."""
+        """Returns the decision on a call that is written like a rule."""
         match kind:
             case "bash":
                 return self.decide("bash", "command", target)
@@ -139,10 +145,11 @@ class Policy:
 
     @property
     def hides_anything(self) -> bool:
+        """Whether any `read` rule denies."""
         return any(rule.verdict == "deny" for rule in self._of("read"))
 
     def guarded(self) -> list[str]:
-        """Patterns for the paths whose changes must be seen even where git ignores them."""
+        """Returns patterns for the paths whose changes must be seen even where git ignores them."""
         edits = [rule.pattern for rule in self._of("edit") if rule.verdict != "allow"]
         patterns = [
             f"/{_OWN_FILES.pattern}",
@@ -192,12 +199,15 @@ def _by(rule: Rule | None) -> Decision | None:
 
 
 def _configures_programs(path: str) -> bool:
-    """A line in `.git/config` or `~/.gitconfig` can make `git status` run anything."""
+    """Says whether a file there can name programs to run.
+
+    A line in `.git/config` or `~/.gitconfig` can make `git status` run anything.
+    """
     return ".git" in path.split("/") or path.startswith("/home/")
 
 
 def _path_rule(path: str) -> tuple[str, ...]:
-    """The rule that allows this one path, if it can be written."""
+    """Returns the rule that allows this one path, if it can be written."""
     if path.startswith("/") or not path.isprintable() or path != path.strip():
         return ()
     return (f"edit({literal_glob(path)})",)

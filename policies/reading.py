@@ -27,11 +27,12 @@ MISPLACED = {
 
 
 def read_rules(document: Document, verdict: Verdict, texts: list[str]) -> tuple[Rule, ...]:
+    """Parses a file's `allow`, `ask` or `deny` list, giving each rule its line."""
     return tuple(parse_rule(text, verdict, document.where(verdict, n)) for n, text in enumerate(texts))
 
 
 def layer_of(document: Document, keys: PolicyFile, kind: LayerKind) -> Layer:
-    """The file's own keys, without what it extends."""
+    """Makes a layer of the file's own keys, without what it extends."""
     sandbox = keys.sandbox.model_dump(exclude_defaults=True) if keys.sandbox else {}
     limits = keys.limits.model_dump(exclude_defaults=True) if keys.limits else {}
     places = [(key,) for key in ("mode", "max_mode", "models") if getattr(keys, key, None)]
@@ -61,6 +62,7 @@ def layer_of(document: Document, keys: PolicyFile, kind: LayerKind) -> Layer:
 
 
 def layer_from_json(data: Any) -> Layer:
+    """Makes a layer from logged data. Raises `PolicyError` for anything that a file could not say."""
     try:
         layer = TypeAdapter(Layer).validate_python(data)
         servers = {name: asdict(server) for name, server in layer.mcp.items()}

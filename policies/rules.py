@@ -1,4 +1,4 @@
-"""Rules and example calls, from their text."""
+"""Parses rules and example calls from their text."""
 
 import re
 from collections.abc import Collection
@@ -19,6 +19,7 @@ _ELSEWHERE = {"webfetch": "net", "multiedit": "edit", "shell": "bash", "network"
 
 
 def parse_rule(text: str, verdict: Verdict, origin: str, extra_tools: Collection[str] = ()) -> Rule:
+    """Parses a rule such as `bash(git push *)`. Raises `PolicyError`, naming `origin`, if it is not valid."""
     try:
         if len(text) > MAX_RULE_CHARACTERS:
             raise ValueError(f"it is longer than {MAX_RULE_CHARACTERS:,} characters; shorten it")
@@ -32,7 +33,7 @@ def parse_rule(text: str, verdict: Verdict, origin: str, extra_tools: Collection
 
 
 def parse_call(text: str, origin: str, extra_tools: Collection[str] = ()) -> tuple[RuleKind, str]:
-    """The arguments of `Policy.explain` for a call such as `bash(git push)` or `edit(a.py)`."""
+    """Returns the arguments of `Policy.explain` for a call such as `bash(git push)` or `edit(a.py)`."""
     try:
         name, inside = _split(text)
         if inside is None:
@@ -46,7 +47,7 @@ def parse_call(text: str, origin: str, extra_tools: Collection[str] = ()) -> tup
 
 
 def literal_glob(path: str) -> str:
-    """The glob that matches just this path."""
+    """Returns the glob that matches just this path."""
     escaped = re.sub(r"[\\*?\[{ ]", r"\\\g<0>", path)
     escaped = re.sub(r"[\x00-\x1f\x7f]", "?", escaped)
     return _not_the_mount("/" + escaped)
@@ -110,7 +111,10 @@ def _pattern(kind: RuleKind, inside: str) -> str:
 
 
 def check_glob(text: str) -> str:
-    """The normal form of a glob in gitignore syntax. One that git would silently never match is a ValueError."""
+    """Returns the normal form of a glob in gitignore syntax.
+
+    One that git would silently never match is a ValueError.
+    """
     glob = text.strip()
     if glob.endswith("\\") and text.lstrip().startswith(glob + " "):
         glob += " "

@@ -86,6 +86,8 @@ Size = Annotated[int, BeforeValidator(_size(1, "100m")), _SIZE_SCHEMA]
 
 
 class Keys(BaseModel):
+    """The base of every section of a file: frozen, and with no unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
 
 
@@ -94,6 +96,8 @@ def _key(description: str, default: Any = None) -> Any:
 
 
 class SandboxKeys(Keys):
+    """A policy's `sandbox` section."""
+
     image: Image | None = _key("The container's image.")
     dockerfile: RepoPath | None = _key("A Dockerfile to build the image from, relative to the repo.")
     build_context: RepoPath | None = _key("The folder that the Dockerfile copies from; by default its own.")
@@ -118,6 +122,8 @@ class SandboxKeys(Keys):
 
 
 class LimitKeys(Keys):
+    """A policy's `limits` section."""
+
     steps: Count | None = _key("The most model requests.")
     tokens: Count | None = _key("The most tokens.")
     cost_usd: Amount | None = _key("The highest cost, in US dollars.")
@@ -126,16 +132,22 @@ class LimitKeys(Keys):
 
 
 class ServerKeys(Keys):
+    """One server under a policy's `mcp`."""
+
     command: list[Value] = Field(min_length=1, description="The program and its arguments. It runs in the sandbox.")
     env: dict[Variable, Value] = _key("Variables to set for the server.", {})
 
 
 class ExampleKeys(Keys):
+    """One item of a policy's `examples`."""
+
     call: str = Field(description="A call, such as bash(git push origin main).")
     expect: Verdict = Field(description="The decision that it must get.")
 
 
 class PolicyFile(Keys):
+    """The top-level keys of any policy file."""
+
     version: Version | None = _key("The format's version.")
     extends: Text | None = _key("A preset (default, ci, review), or a file relative to this one.")
     mode: Mode | None = _key("What the agent may do where no rule matches.")
@@ -149,6 +161,8 @@ class PolicyFile(Keys):
 
 
 class OrganisationFile(PolicyFile):
+    """A policy file with the keys that only an organisation may set."""
+
     max_mode: Mode | None = _key("Only in an organisation's policy: the freest mode that anyone may use.")
     models: Annotated[list[Annotated[str, AfterValidator(_model)]], Field(min_length=1)] | None = _key(
         "Only in an organisation's policy: the allowed models (PROVIDER/NAME, with *) and addresses."
@@ -157,8 +171,10 @@ class OrganisationFile(PolicyFile):
 
 
 def json_schema() -> str:
+    """Returns the JSON Schema of a policy file, as text."""
     schema = OrganisationFile.model_json_schema()
     for model in (schema, *schema["$defs"].values()):
+        model.pop("description", None)  # the class's docstring, which is not written for a policy's author
         for key in model["properties"].values():
             key.pop("title", None)
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

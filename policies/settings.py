@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class SandboxSettings:
+    """The container's image, set-up, variables and caps."""
+
     image: str | None = None
     dockerfile: str | None = None  # as written, relative to the repo
     build_context: str | None = None  # the Dockerfile's; by default the folder that it is in
@@ -24,6 +26,8 @@ class SandboxSettings:
 
 @dataclass(frozen=True)
 class Limits:
+    """The budgets of one invocation. None stands for no limit."""
+
     steps: int = 200
     tokens: int | None = None
     cost_usd: float | None = None
@@ -33,5 +37,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class McpServer:
+    """How to start one MCP server in the sandbox."""
+
     command: tuple[str, ...]
     env: dict[str, str] = field(default_factory=dict)

@@ -14,6 +14,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def check(document: Document, model: type[Model], hints: Mapping[str, str]) -> Model:
+    """Returns the document as an instance of `model`, or raises `PolicyError` for its first mistake."""
     data = _Fitter(document, hints).fit({} if document.data is None else document.data, model, (), ())
     try:
         return model.model_validate(data)
@@ -30,7 +31,10 @@ class _Fitter:
         self._hints = hints
 
     def fit(self, value: Any, annotation: Any, place: Place, known: Place) -> Any:
-        """`place` has the keys as they were written, and `known` as the model spells them."""
+        """Converts one value, and all inside it, for its annotation.
+
+        `place` has the keys as they were written, and `known` as the model spells them.
+        """
         if place != known:
             self._document.lines[known] = self._document.lines[place]
         wanted = _bare(annotation)
@@ -87,7 +91,7 @@ def _is_model(wanted: Any) -> bool:
 
 
 def _bare(annotation: Any) -> Any:
-    """Without `Annotated` and `| None`."""
+    """Strips `Annotated` and `| None` from an annotation."""
     if get_origin(annotation) is Annotated:
         return _bare(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):

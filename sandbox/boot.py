@@ -31,7 +31,7 @@ COMMAND = ("python3", "-I", "-S", "-X", "utf8", "-c", _LOADER)
 
 
 def guest_code() -> bytes:
-    """The first line that the host sends."""
+    """Returns the source of the guest's modules as JSON, which is the first line that the host sends."""
     modules = {
         f"guest.{file.name.removesuffix('.py')}".removesuffix(".__init__"): file.read_text("utf-8")
         for file in resources.files("agent_box.sandbox.guest").iterdir()

@@ -21,6 +21,8 @@ _LOGGED_STDERR = 2000  # characters
 
 
 class Stream:
+    """One operation in the guest: data both ways, then a result or an error."""
+
     def __init__(self, channel: "Channel", number: int) -> None:
         self._channel = channel
         self._number = number
@@ -33,7 +35,7 @@ class Stream:
         self.outcome: dict[str, Any] | Exception | None = None
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        """The guest's data, until it ends it or answers."""
+        """Yields the guest's data, until it ends it or answers."""
         while self._inbox or not (self._ended or self.outcome is not None):
             if not self._inbox:
                 await self._wait()
@@ -48,6 +50,7 @@ class Stream:
             yield data
 
     async def send(self, data: bytes) -> None:
+        """Sends data to the guest, waiting while it has too much unread."""
         for start in range(0, len(data), frames.MAX_FRAME):
             while self._credit <= 0 and self.outcome is None:
                 await self._wait()
@@ -58,9 +61,11 @@ class Stream:
             await self._channel.write(frames.DATA, self._number, part)
 
     async def end(self) -> None:
+        """Tells the guest that no more data follows."""
         await self._channel.write(frames.END, self._number, b"")
 
     async def result(self) -> dict[str, Any]:
+        """Waits for the guest's answer. Raises `GuestError` or `SandboxDied`."""
         while self.outcome is None:
             await self._wait()
         if isinstance(self.outcome, Exception):
@@ -68,7 +73,7 @@ class Stream:
         return self.outcome
 
     async def cancel(self) -> None:
-        """Returns once the guest has stopped the work, so that nothing of it runs into the next call."""
+        """Cancels the operation, and waits until the guest has stopped, so that nothing runs into the next call."""
         if self.outcome is not None:
             return
         try:
@@ -80,7 +85,7 @@ class Stream:
             self._channel.fail("its guest stopped answering")
 
     def deliver(self, kind: int, payload: bytes) -> None:
-        """Raises ValueError if the guest broke the protocol."""
+        """Takes one frame from the guest. Raises ValueError if the guest broke the protocol."""
         if kind == frames.DATA:
             self._unacknowledged += len(payload)
             if not payload or self._unacknowledged > frames.WINDOW + frames.MAX_FRAME:
@@ -98,6 +103,7 @@ class Stream:
         self._changed.set()
 
     def abort(self, error: SandboxDied) -> None:
+        """Ends the stream with the container's death."""
         self.outcome = error
         self._changed.set()
 
@@ -107,6 +113,8 @@ class Stream:
 
 
 class Channel:
+    """Carries any number of streams over one container's connection."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._streams: dict[int, Stream] = {}
@@ -117,7 +125,7 @@ class Channel:
 
     @contextlib.asynccontextmanager
     async def open(self, operation: str, /, **arguments: object) -> AsyncIterator[Stream]:
-        """Leaving before the guest has answered cancels the operation."""
+        """Starts an operation, and yields its stream. Leaving before the guest has answered cancels the operation."""
         self._count += 1
         number = self._count
         stream = Stream(self, number)
@@ -139,10 +147,12 @@ class Channel:
                 del self._streams[number]
 
     async def call(self, operation: str, /, **arguments: object) -> dict[str, Any]:
+        """Runs an operation that has no data, and returns its result."""
         async with self.open(operation, **arguments) as stream:
             return await stream.result()
 
     async def write(self, kind: int, number: int, payload: bytes) -> None:
+        """Sends one frame. Raises `SandboxDied`."""
         if self.death:
             raise self.death
         try:
@@ -164,6 +174,7 @@ class Channel:
         return self.death
 
     async def close(self) -> None:
+        """Ends the container, and waits until it has stopped."""
         self.fail("the session closed it")
         self._reader.cancel()
         assert self._closing

@@ -18,6 +18,8 @@ Progress = Callable[[str], None]
 
 @dataclass(frozen=True)
 class ContextFile:
+    """One file or link in a build's context."""
+
     path: str
     mode: int  # as `stat` gives it
     data: bytes = field(repr=False)  # of a link, its target
@@ -37,6 +39,8 @@ class Build:
 
 @dataclass(frozen=True)
 class ImageSpec:
+    """The image that a session asks for."""
+
     base: str | None = None  # None stands for the default image
     packages: tuple[str, ...] = ()
     build: Build | None = None  # in place of `base`
@@ -44,6 +48,8 @@ class ImageSpec:
 
 @dataclass(frozen=True)
 class Caps:
+    """A container's limits on memory, processors and processes, and its runtime."""
+
     memory_bytes: int = 4 << 30
     cpus: float = 2
     pids: int = 1024
@@ -52,6 +58,8 @@ class Caps:
 
 @dataclass(frozen=True)
 class ContainerSpec:
+    """What an engine needs to start one container."""
+
     session: str
     image: str
     command: Sequence[str]  # runs as PID 1, in place of the image's entrypoint
@@ -61,7 +69,7 @@ class ContainerSpec:
 
 @dataclass(frozen=True)
 class Volumes:
-    """All of one session's."""
+    """The state of one session's volumes, taken together."""
 
     mounted: bool  # by a container, running or about to
     size: int | None = None  # in bytes; None if not asked for, or if the engine can't tell
@@ -71,7 +79,7 @@ class Connection(Protocol):
     """The standard input and output of a container's PID 1. The container ends when this does."""
 
     async def read(self) -> bytes:
-        """The next bytes of output; empty once the container has ended."""
+        """Returns the next bytes of output; empty once the container has ended."""
 
     async def write(self, data: bytes) -> None:
         """Sends `data` whole and in call order, even if the wait for room is cancelled. Raises `SandboxDied`."""
@@ -85,13 +93,16 @@ class Connection(Protocol):
 
 
 class Engine(Protocol):
-    """Every method raises `SandboxError`, and nothing of the engine's own."""
+    """Something that runs containers, such as Docker or Kubernetes.
+
+    Every method raises `SandboxError`, and nothing of the engine's own.
+    """
 
     async def image(self, spec: ImageSpec, progress: Progress, *, complete: bool = False) -> str:
-        """The image to start, pulled or built if need be. With `complete`, missing programs are added to it."""
+        """Returns the image to start, pulled or built if need be. With `complete`, missing programs are added to it."""
 
     async def image_id(self, image: str) -> str:
-        """Changes whenever the content does, for a name that `image` returned."""
+        """Returns an id that changes whenever the content does, for a name that `image` returned."""
 
     async def start(self, spec: ContainerSpec) -> Connection:
         """Starts a container on the session's volumes, making any that is missing.
@@ -103,9 +114,10 @@ class Engine(Protocol):
         """Removes the session's containers and volumes."""
 
     async def volumes(self, *, sizes: bool = False) -> dict[str, Volumes]:
-        """By session, for each of this home's that has any. `sizes` is slow: the engine visits every file."""
+        """Describes the volumes of each of this home's sessions. `sizes` is slow: the engine visits every file."""
 
     async def describe(self) -> str:
-        """The engine's name, version and address."""
+        """Returns the engine's name, version and address."""
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """Ends the containers that are still open, and releases the engine."""

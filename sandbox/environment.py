@@ -16,7 +16,10 @@ HOME_FILES = {
 
 
 def variables(read_only: bool, extra: Mapping[str, str]) -> dict[str, str]:
-    """`$NAME` stands for the value that the image gives it. In `extra`, a variable's own name stands for ours."""
+    """Returns the environment variables for commands.
+
+    `$NAME` stands for the value that the image gives it. In `extra`, a variable's own name stands for ours.
+    """
     env = {
         "HOME": HOME,
         "PATH": f"{WORKSPACE}/.venv/bin:{WORKSPACE}/node_modules/.bin:{HOME}/.local/bin:${{PATH}}",

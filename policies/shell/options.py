@@ -11,7 +11,7 @@ _NO_VALUE = frozenset({"--stat", "--oneline", "--cached", "--staged", "--name-on
 
 @dataclass(frozen=True)
 class WithoutOptions:
-    """Any arguments but these options."""
+    """A check that passes any arguments, unless they hold or could expand to one of the listed options."""
 
     short: str = ""
     long: str = ""
@@ -30,7 +30,7 @@ class WithoutOptions:
         return True
 
     def _is_fixed(self, word: Word) -> bool:
-        """As in `--glob="$x"`, where only the value is open."""
+        """Says whether a word is a harmless option in which only the value expands, as in `--glob="$x"`."""
         return not word.splits and word.head.startswith("--") and "=" in word.head and not self._is_listed(word.head)
 
     def _is_listed(self, text: str) -> bool:

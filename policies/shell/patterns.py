@@ -18,11 +18,14 @@ _NO_VALUE = frozenset({"--", "--no-pager", "--paginate", "--bare", "--no-optiona
 
 @dataclass(frozen=True)
 class Pattern:
+    """The words of a `bash(WORDS)` rule."""
+
     words: tuple[str, ...]
     open: bool  # it ends in `*`
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Parses a rule's words. Raises ValueError with the cause and the fix."""
         text = text.strip()
         if not text:
             raise ValueError("The rule names no command. Write one, as in bash(pytest *).")
@@ -41,26 +44,30 @@ class Pattern:
 
     @property
     def program(self) -> str:
+        """The first word without its folder; empty for a lone `*`."""
         return self.words[0].rpartition("/")[2] if self.words else ""
 
     @cached_property
     def options(self) -> list[str]:
+        """The words after the program that start with `-`."""
         return [text for text in self.words[1:] if text.startswith("-")]
 
     @cached_property
     def operands(self) -> list[str]:
+        """The words after the program that are not options."""
         return [text for text in self.words[1:] if not text.startswith("-")]
 
     def allows(self, words: Sequence[Word]) -> bool:
-        """Word for word, with nothing left to chance."""
+        """Matches a command as an allow rule does: word for word, with no expansion among the rule's words."""
         if len(words) < len(self.words) or (len(words) > len(self.words) and not self.open):
             return False
         return all(word.exact and word.text == text for word, text in zip(words, self.words, strict=False))
 
     def catches(self, words: Sequence[Word], *, possibly: bool = False) -> bool:
-        """For a command with this program: options count wherever they stand, and other options are passed over.
+        """Matches a command of this program as a deny or ask rule does.
 
-        With `possibly`, an expansion stands for whatever would match.
+        The rule's options count wherever they stand, and other options are passed over. With `possibly`, an expansion
+        stands for whatever would match.
         """
         arguments = words[1:]
         options = self.options
@@ -100,7 +107,7 @@ class Pattern:
 
 
 def leading_operands(words: Sequence[Word], count: int) -> set[str] | None:
-    """The words that could be among a command's first `count` operands, or None if any could."""
+    """Returns the words that could be among a command's first `count` operands, or None if any could."""
     texts = set()
     after_option = False
     for word in words[1:]:

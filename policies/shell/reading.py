@@ -42,6 +42,7 @@ _SED_SCRIPT = (
 
 
 def only_reads(words: Sequence[Word]) -> bool:
+    """Says whether a simple command is known to write nothing and run nothing else."""
     name = words[0].text
     arguments = words[1:]
     if name in _ALWAYS:
@@ -93,7 +94,7 @@ def _awk(arguments: Sequence[Word]) -> bool:
 
 
 def _one_operand(valued: str, plain: str) -> Callable[[Sequence[Word]], bool]:
-    """For a program that writes to its second operand."""
+    """Makes the check for a program that writes to its second operand, and so may have only one."""
     form = rf"(?:-[{valued}]\0?\d+\0|(?:{plain})\0)*(?:[^-\0][^\0]*\0)?"
 
     def check(arguments: Sequence[Word]) -> bool:
@@ -110,7 +111,7 @@ def _date(arguments: Sequence[Word]) -> bool:
 
 
 def _xargs(arguments: Sequence[Word]) -> bool:
-    """Its input can supply any argument, so the program must be harmless with all."""
+    """Says whether `xargs` only reads. Its input can supply any argument, so the program must be harmless with all."""
     start = wrappers.inner_command_start([Word(bare="xargs"), *arguments], 0)
     if start is None or not all(word.exact for word in arguments[:start]):
         return False

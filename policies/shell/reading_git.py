@@ -32,6 +32,7 @@ _FORMS = {
 
 
 def only_reads(arguments: Sequence[Word]) -> bool:
+    """Says whether git is known only to read when it gets these arguments."""
     at = 0
     while at < len(arguments) and arguments[at].text in (*_GLOBAL_OPTIONS, "-C"):
         at += 2 if arguments[at].text == "-C" else 1

@@ -12,7 +12,7 @@ _EVALUATORS = frozenset({"let", "declare", "typeset", "local", "read", "printf",
 
 
 def recover(first: Scan, budget: Budget) -> Iterator[Command]:
-    """Each command with its program first, once for every wrapper around it. Raises `TooComplex`."""
+    """Yields each command, once for every wrapper around it, with its program first. Raises `TooComplex`."""
     scans = [first]
     while scans:
         found = scans.pop()
@@ -81,6 +81,6 @@ def _printed(found: Scan) -> list[str]:
 
 
 def loose_words(line: str) -> set[str]:
-    """Whatever looks like a word, for a line that is too much to scan."""
+    """Returns whatever looks like a word, for a line that is too much to scan."""
     plain = line.replace("\\\n", "").translate(str.maketrans(";&|()<>`{},=/", " " * 13, "'\"\\$\0"))
     return set(plain.split())

@@ -17,11 +17,13 @@ _Entry = tuple[Pattern, Rule]
 
 
 def check_pattern(pattern: str) -> str:
-    """The normal form of the WORDS in `bash(WORDS)`. Raises ValueError with the cause and the fix."""
+    """Returns the normal form of the WORDS in `bash(WORDS)`. Raises ValueError with the cause and the fix."""
     return str(Pattern.parse(pattern))
 
 
 class CommandRules:
+    """The `bash` rules, indexed by program."""
+
     def __init__(self, rules: Sequence[Rule]) -> None:
         # By program, with a lone `*` under "". Guards are the deny rules and, after them, the ask rules.
         self._allows: dict[str, list[_Entry]] = {}
@@ -36,7 +38,7 @@ class CommandRules:
         return Grammar()
 
     def decide(self, line: str, default: Decision) -> Decision:
-        """`default` is the mode's decision for other commands."""
+        """Decides on a command line. `default` is the mode's decision for other commands."""
         default = replace(default, always=())
         budget = Budget()
         try:
@@ -51,7 +53,10 @@ class CommandRules:
         return self._analysed(found, default)
 
     def _guards_for(self, command: Command) -> list[_Entry]:
-        """Without those that the first operands rule out, which is far quicker than trying each."""
+        """Lists the deny and ask rules that could match a command.
+
+        Those that its first operands rule out are left out, which is far quicker than trying each.
+        """
         guards = self._guards.get(command.words[0].program, []) + self._guards.get("", [])
         for index in range(2):
             if guards and (texts := leading_operands(command.words, index + 1)) is not None:
@@ -71,7 +76,7 @@ class CommandRules:
         return asked
 
     def _expansion_problem(self, commands: Iterable[Command]) -> str:
-        """An expansion must not carry a command past a guard, into a wider allow rule."""
+        """Names a command that could expand to match a deny or ask rule, and so slip into a wider allow rule."""
         for command in commands:
             if not all(word.exact for word in command.words):
                 for pattern, rule in self._guards_for(command):
@@ -80,7 +85,10 @@ class CommandRules:
         return ""
 
     def _too_complex(self, line: str, default: Decision) -> Decision:
-        """Padding must gain nothing, so a guard's words count wherever they stand."""
+        """Decides on a line that is too much to scan.
+
+        Padding must gain nothing, so a guard's words count wherever they stand.
+        """
         problem = "it is too long or too deeply nested; split it, or put it in a script"
         if not self._guards or default.verdict == "deny":
             return _not_analysable(default, problem)

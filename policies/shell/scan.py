@@ -31,7 +31,7 @@ _JOINED_LINE = re.compile(r"((?:[^\n\\]++|\\.?)*+)\n?", re.DOTALL)
 
 
 class TooComplex(Exception):
-    pass
+    """The line needs more work than its `Budget` allows."""
 
 
 @dataclass(slots=True)
@@ -41,6 +41,7 @@ class Budget:
     steps: int = 0
 
     def spend(self, steps: int = 1, characters: int = 0) -> None:
+        """Counts work done, and raises `TooComplex` once it is too much."""
         self.steps += steps + characters // _CHARACTERS_A_STEP
         if self.steps > MAX_STEPS:
             raise TooComplex
@@ -48,6 +49,8 @@ class Budget:
 
 @dataclass(slots=True)
 class Scan:
+    """What a scan found in a line."""
+
     commands: list[Command] = field(default_factory=list)
     writes: list[str] = field(default_factory=list)  # redirects to files
     scripts: list[str] = field(default_factory=list)  # code that needs a scan of its own
@@ -73,11 +76,17 @@ class _Frame:
 
 
 def scan(text: str, budget: Budget, *, template: bool = False) -> Scan:
+    """Splits text into simple commands.
+
+    A `template` is text, such as a here-document, in which only substitutions run.
+    """
     budget.spend(characters=len(text))
     return _Scanner(text, budget, template).run()
 
 
 class _Scanner:
+    """The state of one pass over a text."""
+
     def __init__(self, text: str, budget: Budget, template: bool) -> None:
         self.text = text
         self.budget = budget
@@ -88,6 +97,7 @@ class _Scanner:
         self.rejoined = False
 
     def run(self) -> Scan:
+        """Scans to the end of the text."""
         if "\0" in self.text:
             self._note_problem("it holds a NUL character")
             self.text = self.text.replace("\0", "")

@@ -32,12 +32,13 @@ _ARITHMETIC_TESTS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 
 
 def changes_what_runs(variable: str) -> bool:
+    """Says whether setting the variable could change which code runs."""
     name = variable.upper() if variable.lower().startswith("npm_") or variable.endswith("_proxy") else variable
     return not _NAME.fullmatch(variable) or bool(_RISKY.fullmatch(name) and not _HARMLESS.fullmatch(name))
 
 
 def problem(words: Sequence[Word]) -> str:
-    """What the command does that no rule can vouch for, or nothing."""
+    """Returns what the command does that no rule can vouch for, or nothing."""
     if not words[0].exact:
         return "takes its program from an expansion"
     name = words[0].text
@@ -71,7 +72,7 @@ def _sets_risky_variable(name: str, arguments: Sequence[Word]) -> bool:
 
 
 def _printf_assigns(arguments: Sequence[Word]) -> bool:
-    """Both `-v NAME` and the format `%n` do."""
+    """Says whether `printf` may set a variable, as both `-v NAME` and the format `%n` do."""
     operands = arguments[1:] if arguments and arguments[0].text == "--" else arguments
     if not operands:
         return False
@@ -84,7 +85,10 @@ def _printf_assigns(arguments: Sequence[Word]) -> bool:
 
 
 def _evaluates(name: str, arguments: Sequence[Word]) -> bool:
-    """`-v 'a[$(…)]'` runs the substitution, and so does a comparison of numbers in `[[`."""
+    """Says whether a test may run a value as code.
+
+    `-v 'a[$(…)]'` runs the substitution, and so does a comparison of numbers in `[[`.
+    """
     if name == "[[":
         return any(word.text in ("-v", *_ARITHMETIC_TESTS) for word in arguments)
     return any(word.many for word in arguments) or any(

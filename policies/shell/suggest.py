@@ -19,7 +19,10 @@ _VALUED = ("-C", "-c", "--prefix", "--git-dir", "--work-tree", "--directory", "-
 
 
 def suggest(words: Sequence[Word]) -> Pattern | None:
-    """The program, its subcommand if it has any, then `*`. A wrapper is kept, with what it runs."""
+    """Returns a pattern of the program, its subcommand if it has any, and `*`.
+
+    A wrapper is kept, with what it runs. None if one of those words is an expansion.
+    """
     start = 0
     while inner := wrappers.inner_command_start(words, start):
         start = inner

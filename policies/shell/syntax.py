@@ -21,6 +21,8 @@ _STARTS_A_COMMAND = frozenset({"command_name", "declaration_command", "unset_com
 
 
 class Grammar:
+    """The tree-sitter parser for bash, which is loaded when this is made."""
+
     def __init__(self) -> None:
         import tree_sitter
         import tree_sitter_bash
@@ -28,7 +30,7 @@ class Grammar:
         self._parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
 
     def problem(self, line: str, found: Scan) -> str:
-        """Why the line can't be trusted to do just what was found, or nothing."""
+        """Returns why the line can't be trusted to do just what was found, or nothing."""
         if len(line) > MAX_CHARACTERS or len(found.commands) > MAX_COMMANDS or len(found.inputs) > MAX_INPUTS:
             return f"it has over {MAX_CHARACTERS:,} characters, {MAX_COMMANDS} commands or {MAX_INPUTS} here-documents"
         if any(len(row) > MAX_ROW and row.count("$") > 50 for text in found.inputs for row in text.split("\n")):

@@ -13,6 +13,8 @@ _MAX_ALTERNATIVES = 64
 
 @dataclass(slots=True)
 class Word:
+    """One word of a command, and what is certain about it before expansion."""
+
     text: str = ""  # without quotes; an expansion stands as `$_`
     bare: str = ""  # what is left if every variable is empty
     head: str = ""  # what it is certain to start with
@@ -26,6 +28,7 @@ class Word:
     start: int = 0
 
     def add(self, text: str) -> None:
+        """Appends literal text."""
         self.text += text
         self.bare += text
         self.tail += text
@@ -33,6 +36,7 @@ class Word:
             self.head = self.text
 
     def add_unknown(self, text: str = "$_", bare: str = "", *, many: bool = False, splits: bool = False) -> None:
+        """Appends an expansion, whose value is not known."""
         self.text += text
         self.bare += bare
         self.tail = ""
@@ -41,27 +45,33 @@ class Word:
         self.splits |= splits
 
     def could_be(self, text: str) -> bool:
+        """Says whether the word could expand to `text`."""
         if self.exact:
             return text == self.text
         return self.splits or (text.startswith(self.head) and text.endswith(self.tail))
 
     @property
     def could_be_option(self) -> bool:
+        """Whether the word could expand to something that starts with `-`."""
         return self.splits or self.head.startswith("-") or not (self.exact or self.head)
 
     @property
     def program(self) -> str:
+        """The program that the word names, without its folder."""
         return self.bare.rpartition("/")[2]
 
 
 @dataclass(slots=True)
 class Command:
+    """One simple command."""
+
     words: list[Word] = field(default_factory=list)
     assignments: int = 0  # how many of the first words set variables
     source: str = ""  # for messages
 
 
 def literal(text: str) -> Word:
+    """Makes a word with no expansions."""
     return Word(text, text, text, text)
 
 
@@ -71,7 +81,7 @@ def nul_joined(words: Iterable[Word]) -> str:
 
 
 def unescape(text: str) -> str:
-    """The value of `$'text'`, but for ending at a NUL."""
+    """Returns the value of `$'text'`. Unlike the shell, it does not stop at a NUL."""
     return _ESCAPE.sub(_character, text)
 
 
@@ -85,7 +95,10 @@ def _character(match: re.Match[str]) -> str:
 
 
 def expand_braces(word: Word) -> list[Word]:
-    """The first words that `{a,b}` stands for. It can't tell which braces were quoted, so it serves only to refuse."""
+    """Returns the first words that `{a,b}` stands for.
+
+    It can't tell which braces were quoted, so it serves only to refuse.
+    """
     if not word.braces:
         return [word]
     done: list[Word] = []
@@ -103,7 +116,7 @@ def expand_braces(word: Word) -> list[Word]:
 
 
 def excerpt(text: str) -> str:
-    """A short, printable quotation."""
+    """Quotes the start of a text for a message, short and printable."""
     short = " ".join(text[:200].split())
     short = short if len(short) <= 80 else short[:79] + "…"
     return "`" + "".join(each if each.isprintable() else "?" for each in short) + "`"

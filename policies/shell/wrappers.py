@@ -11,6 +11,8 @@ SHELLS = frozenset({"bash", "sh", "dash", "zsh", "ksh", "ash", "rbash", "fish"})
 
 @dataclass(frozen=True)
 class _Wrapper:
+    """The shape of the arguments that stand between a wrapper and the command that it runs."""
+
     short: str = ""  # the options that take a value
     long: str = ""
     operands: int = 0  # words between the options and the command
@@ -52,7 +54,7 @@ _TRANSPARENT = {
 
 
 def inner_command_start(words: Sequence[Word], at: int) -> int | None:
-    """Where the command starts that the program at `at` runs, if it runs one."""
+    """Returns the index of the command that the program at `at` runs, or None if it runs none."""
     name = words[at].program
     wrapper = _WRAPPERS.get(name)
     at += 1
@@ -87,7 +89,7 @@ def _takes_value(wrapper: _Wrapper, option: str) -> bool:
 
 
 def without_timing_wrappers(words: Sequence[Word]) -> Sequence[Word]:
-    """The command without the wrappers that change nothing but its time and priority."""
+    """Returns the command without the wrappers that change nothing but its time and priority."""
     for _ in range(8):
         options = _TRANSPARENT.get(words[0].text)
         start = inner_command_start(words, 0) if options else None
@@ -100,7 +102,7 @@ def without_timing_wrappers(words: Sequence[Word]) -> Sequence[Word]:
 
 
 def with_input(options: Sequence[Word], command: Sequence[Word]) -> list[Word]:
-    """The command that xargs runs. Its input goes at the end or, with a placeholder, anywhere."""
+    """Returns the command that xargs runs. Its input goes at the end or, with a placeholder, anywhere."""
     unknown = Word()
     unknown.add_unknown(splits=True)
     at = 1 if any(re.match(r"-[0rt]*[Ii]|--r", word.text) for word in options) else len(command)
@@ -108,6 +110,7 @@ def with_input(options: Sequence[Word], command: Sequence[Word]) -> list[Word]:
 
 
 def find_actions(words: Sequence[Word]) -> Iterator[list[Word]]:
+    """Yields the commands that `find` runs through `-exec` and its like."""
     action: list[Word] | None = None
     for word in words:
         if action is None:
@@ -122,11 +125,12 @@ def find_actions(words: Sequence[Word]) -> Iterator[list[Word]]:
 
 
 def takes_code(name: str) -> bool:
+    """Says whether the program can take shell code as an argument."""
     return name in SHELLS or name in ("eval", "trap", "alias", "watch", "parallel", "env", "su", "flock", "script")
 
 
 def code_in(name: str, arguments: Sequence[Word]) -> list[str]:
-    """The arguments that the program reads as shell code."""
+    """Returns the arguments that the program reads as shell code."""
     texts = [word.text for word in arguments]
     if name == "eval":
         return [" ".join(texts[1:] if texts[:1] == ["--"] else texts)]

@@ -17,12 +17,14 @@ _TREE = re.compile(rb"[^\0]+\0[a-z]+\0[0-9a-f]{64}\0")  # how one starts
 
 @dataclass
 class Collected:
+    """The bytes that a collection freed, and notes on the stores that it had to leave."""
+
     size: int = 0
     notes: list[str] = field(default_factory=list)
 
 
 def store_of(home: Home, session: str) -> str | None:
-    """None if the log's first line doesn't tell."""
+    """Returns the name of a session's store, or None if its log's first line doesn't tell."""
     name = header(home.log(session)).get("store")
     return home.store(name).name if isinstance(name, str) else None
 
@@ -30,7 +32,7 @@ def store_of(home: Home, session: str) -> str | None:
 def collect(
     home: Home, names: Collection[str | None] | None = None, *, without: Collection[str] = (), dry_run: bool = False
 ) -> Collected:
-    """Collects the named stores, or all. The sessions in `without` count as gone."""
+    """Frees unneeded content in the named stores, or in all. The sessions in `without` count as gone."""
     collected = Collected()
     for folder in sorted(home.folder.glob("stores/*")):
         if folder.is_dir() and (names is None or folder.name in names):
@@ -45,6 +47,7 @@ def collect(
 
 
 def folder_size(folder: Path) -> int:
+    """Adds up the sizes of the files under a folder."""
     return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())
 
 
@@ -69,7 +72,7 @@ def _collect(home: Home, folder: Path, without: Collection[str], dry_run: bool) 
 
 
 def _roots(logs: Iterable[Path]) -> set[str]:
-    """Every digest that is needed for its own sake.
+    """Returns every digest that is needed for its own sake.
 
     Lines are searched, not parsed, so a damaged log keeps what a repair would need.
     """
@@ -81,7 +84,10 @@ def _roots(logs: Iterable[Path]) -> set[str]:
 
 
 def _with_trees(store: Store, roots: set[str]) -> set[str]:
-    """Trees are told by their content, so that it doesn't matter which event names one."""
+    """Adds the digests that the trees among `roots` name.
+
+    Trees are told by their content, so that it doesn't matter which event names one.
+    """
     live = set(roots)
     for root in roots:
         if _TREE.match(next(store.chunks(root), b"")):

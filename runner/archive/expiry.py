@@ -16,7 +16,10 @@ VOLUME_DAYS = 7
 
 
 async def expire_volumes(home: Home, engine: VolumeAdmin) -> None:
-    """At most one pass a day. It never raises. One that is cancelled doesn't count, so the next run goes on."""
+    """Removes the volumes of stale sessions, at most once a day.
+
+    It never raises. A pass that is cancelled doesn't count, so the next run goes on.
+    """
     if not _due(home):
         return
     with contextlib.suppress(Exception), locked(home.folder / "expiry.lock", timeout=0):
@@ -29,18 +32,19 @@ async def expire_volumes(home: Home, engine: VolumeAdmin) -> None:
 
 
 def stale(home: Home, sessions: Iterable[str]) -> list[str]:
+    """Picks the sessions that have gone unused for long enough to lose their volumes."""
     return [session for session in sessions if unused_for(home, session, VOLUME_DAYS * DAY)]
 
 
 def unused_for(home: Home, session: str, seconds: float) -> bool:
-    """False if there is no such session."""
+    """Says whether a session's log has not grown for `seconds`. False if there is no such session."""
     with contextlib.suppress(OSError):
         return time.time() - home.log(session).stat().st_mtime >= seconds
     return False
 
 
 async def expire(home: Home, engine: VolumeAdmin, session: str) -> bool:
-    """Whether the volumes were removed: not if the session is in use, or has just been."""
+    """Removes a stale session's volumes, and says whether it did. One that is in use, or has just been, is left."""
     with contextlib.suppress(InUse, FileNotFoundError), writing(home, session, wait=0):
         if stale(home, [session]):
             await engine.remove(session)

@@ -1,4 +1,4 @@
-"""Each session in brief, from the two ends of its log."""
+"""Summarises sessions for a listing, reading only the two ends of each log."""
 
 import contextlib
 import json
@@ -21,6 +21,8 @@ _BLOCK_BYTES = 4096
 
 @dataclass
 class Summary:
+    """One session's row in a listing."""
+
     session: str
     status: ev.Status | Literal["running", "damaged", "newer"]
     used: float  # when the log last grew, in seconds since 1970
@@ -31,7 +33,10 @@ class Summary:
 
 
 def summaries(home: Home, repo: Path | None = None) -> list[Summary]:
-    """The most recently used first. With `repo`, those that started in that folder or below it."""
+    """Summarises the sessions, the most recently used first.
+
+    With `repo`, only those that started in that folder or below it.
+    """
     found = []
     for session in session_ids(home):
         with contextlib.suppress(FileNotFoundError):  # it has just been removed
@@ -43,6 +48,7 @@ def summaries(home: Home, repo: Path | None = None) -> list[Summary]:
 
 
 def summary(home: Home, session: str) -> Summary:
+    """Summarises one session. A log that can't be read gives the status `damaged` or `newer`."""
     path = home.log(session)
     running = in_use(home, session)
     found = Summary(session, "interrupted", path.stat().st_mtime)
@@ -58,7 +64,7 @@ def summary(home: Home, session: str) -> Summary:
 
 
 def header(log: Path) -> dict[str, object]:
-    """The first line's fields, whatever its format; none if it can't be read."""
+    """Returns the fields of a log's first line, whatever its format. Empty if it can't be read."""
     with contextlib.suppress(OSError, ValueError, RecursionError), log.open("rb") as lines:
         if isinstance(fields := json.loads(lines.readline()), dict):
             return fields
@@ -66,11 +72,12 @@ def header(log: Path) -> dict[str, object]:
 
 
 def is_newer(fields: dict[str, object]) -> bool:
+    """Says whether a log's header is from a newer format than this version reads."""
     return isinstance(number := fields.get("format"), int | float) and number > ev.FORMAT
 
 
 def lines_backwards(file: BinaryIO, stop: int = 0) -> Iterator[bytes]:
-    """The lines from offset `stop` on, last first, with their line ends."""
+    """Yields the lines from offset `stop` on, last first, with their line ends."""
     position = file.seek(0, os.SEEK_END)
     size = _BLOCK_BYTES
     rest = b""
@@ -88,7 +95,7 @@ def lines_backwards(file: BinaryIO, stop: int = 0) -> Iterator[bytes]:
 
 
 def _read_start(log: BinaryIO, found: Summary) -> bytes:
-    """Returns the first line."""
+    """Fills in the repo and the title, and returns the log's first line."""
     first = log.readline()
     for _, event in parse_log(chain([first], islice(log, _HEAD_LINES)), found.session):
         if isinstance(event, ev.SessionStarted):
@@ -101,7 +108,10 @@ def _read_start(log: BinaryIO, found: Summary) -> bytes:
 
 
 def _read_end(log: BinaryIO, first: bytes, found: Summary) -> None:
-    """Goes back to the last step. If no turn has ended since, its turn was cut short."""
+    """Fills in the status and the steps, reading back to the last step.
+
+    If no turn has ended since, its turn was cut short.
+    """
     known = False
     for _, event in parse_log(chain([first], lines_backwards(log, len(first))), found.session, whole=False):
         if isinstance(event, ev.StepStarted):

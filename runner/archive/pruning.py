@@ -22,7 +22,7 @@ _NONE = Volumes(mounted=False, size=0)
 
 
 def parse_age(text: str) -> float:
-    """In seconds."""
+    """Turns an age such as `30d` into seconds."""
     if text.strip() == "0":
         return 0
     if found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])", text.strip().lower()):
@@ -32,6 +32,8 @@ def parse_age(text: str) -> float:
 
 @dataclass(frozen=True)
 class Old:
+    """A session that is old enough to remove. `loses` describes any work that would go with it."""
+
     session: str
     log_size: int
     written: int  # the log's time when it was looked at
@@ -40,6 +42,8 @@ class Old:
 
 @dataclass(frozen=True)
 class Freed:
+    """One thing that pruning removed, with the bytes that this freed on disk and in volumes."""
+
     what: Literal["session", "expired", "stray", "stores", "setups"]
     session: str = ""
     disk: int = 0
@@ -48,7 +52,10 @@ class Freed:
 
 @dataclass
 class Pruning:
-    """Choosing and removing are apart, so that the user can be asked in between, with no lock held."""
+    """One run of `agent-box prune`.
+
+    Choosing and removing are apart, so that the user can be asked in between, with no lock held.
+    """
 
     home: Home
     engine: VolumeAdmin
@@ -59,6 +66,7 @@ class Pruning:
     _volumes: dict[str, Volumes] = field(default_factory=dict)
 
     async def run(self, old: list[Old]) -> AsyncIterator[Freed]:
+        """Removes the `old` sessions, then unused volumes, content and set-ups, and yields each as it goes."""
         try:
             self._volumes = await self.engine.volumes()
             going = {each.session for each in old}
@@ -108,7 +116,7 @@ class Pruning:
 
 
 def prune_setups(home: Home, seconds: float, dry_run: bool) -> list[Freed]:
-    """Cached set-up that no session has used for so long. One that is being read stays whole for its reader."""
+    """Removes cached set-ups that have gone unused for `seconds`. One that is being read stays whole for its reader."""
     size = 0
     for path in home.folder.glob("setups/*-*.*"):
         with contextlib.suppress(FileNotFoundError):
@@ -121,7 +129,7 @@ def prune_setups(home: Home, seconds: float, dry_run: bool) -> list[Freed]:
 
 
 def old_sessions(home: Home, seconds: float) -> list[Old]:
-    """Those unused for so long, oldest first."""
+    """Lists the sessions that have gone unused for `seconds`, oldest first."""
     found = []
     for session in reversed(session_ids(home)):
         if unused_for(home, session, seconds) and not in_use(home, session):

@@ -12,7 +12,7 @@ from agent_box.sandbox.errors import SandboxError
 
 
 def unapplied(home: Home, session: str) -> str | None:
-    """In words, the work that would be lost with the session."""
+    """Describes the work that would be lost with the session, or returns None if there is none."""
     try:
         stored = Stored.read(home, session)
         with stored.open_store() as store:
@@ -23,8 +23,11 @@ def unapplied(home: Home, session: str) -> str | None:
 
 
 async def remove_session(home: Home, engine: VolumeAdmin, session: str) -> SandboxError | None:
-    """The caller holds the session's lock. Returns why the volumes are left, if they are: a full disk must be
-    curable while the engine is down."""
+    """Removes a session whose lock the caller holds, with its volumes.
+
+    If the engine fails, the rest is still removed and its error is returned: a full disk must be curable while the
+    engine is down.
+    """
     if (home.folder / "journals" / f"{session}.json").exists():
         raise UsageError(f"Session {session} was stopped in the middle of an apply; run this again to finish it first.")
     failure = None

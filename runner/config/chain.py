@@ -21,6 +21,8 @@ MAX_FILES = 10
 
 @dataclass(frozen=True)
 class Chain:
+    """A policy file and those that it extends, and the one layer that they make."""
+
     layer: Layer
     files: tuple[File, ...]
     keys: PolicyFile  # of the first file
@@ -29,6 +31,7 @@ class Chain:
 def read_chain(
     file: File, kind: LayerKind, files: HostFiles, model: type[PolicyFile] | None = None, above: tuple[File, ...] = ()
 ) -> Chain:
+    """Reads a policy file and all that it extends. `above` holds the files that led here, so that a cycle is seen."""
     _logger.debug("reading %s, %d bytes, for the %s layer", file.name, len(file.data), kind)
     document = read_document(file.data, file.name)
     if model is None:
@@ -47,7 +50,10 @@ def read_chain(
 
 
 def preset(name: str, kind: LayerKind) -> Layer:
-    """The default is beneath everything already, so naming it adds nothing and undoes nobody's choice."""
+    """Reads a built-in preset as a layer.
+
+    The default is beneath everything already, so naming it adds nothing and undoes nobody's choice.
+    """
     if name == "default" and kind != "preset":
         return Layer(kind, "the preset default")
     _logger.debug("reading the preset %s", name)

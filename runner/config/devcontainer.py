@@ -25,16 +25,22 @@ SUBJECT = "devcontainer"
 
 @dataclass(frozen=True)
 class Devcontainer:
+    """The layer that a devcontainer gives, if it is used, and notices for the user."""
+
     layer: Layer | None = None
     notices: tuple[str, ...] = ()
 
 
 def names_an_image(layers: Sequence[Layer]) -> bool:
-    """A policy that does so describes the sandbox in the devcontainer's place. --image only swaps the image."""
+    """Says whether a policy sets the image, and so describes the sandbox in the devcontainer's place.
+
+    The --image flag doesn't count, since it only swaps the image.
+    """
     return any(layer.sandbox.keys() & {"image", "dockerfile"} for layer in layers if layer.kind != "flags")
 
 
 def find_devcontainer(files: RepoFiles) -> Path | None:
+    """Returns the path of the repo's devcontainer file, if it has one."""
     for name in PATHS:
         try:
             files.read(files.folder / name)
@@ -47,7 +53,10 @@ def find_devcontainer(files: RepoFiles) -> Path | None:
 
 
 def trusted_devcontainer(source: Source, files: RepoFiles, home: Home) -> Devcontainer:
-    """The file is there for other tools too, so one that can't be used never stops a run."""
+    """Reads the repo's devcontainer, if the user trusts it.
+
+    The file is there for other tools too, so one that can't be used never stops a run.
+    """
     if (path := find_devcontainer(files)) is None:
         return Devcontainer()
     name = files.name(path)
@@ -67,7 +76,7 @@ def trusted_devcontainer(source: Source, files: RepoFiles, home: Home) -> Devcon
 
 
 def read_devcontainer(path: Path, files: RepoFiles) -> tuple[Layer, tuple[str, ...]]:
-    """The layer, and notices of what is left out of it."""
+    """Reads a devcontainer file as a layer, with notices of what is left out of it."""
     from agent_box.runner.config.devcontainer_keys import translate
 
     name = files.name(path)

@@ -28,17 +28,21 @@ _FIXED = {
 
 @dataclass(frozen=True)
 class Translation:
+    """The `sandbox` keys that a devcontainer amounts to, and what in it was not used."""
+
     sandbox: dict[str, Any]
     ignored: list[str]  # keys
     unread: list[str]  # the host's variables that it asks for
 
 
 def translate(keys: Any, name: str, folder: str) -> Translation:
-    """`folder` holds the file, and is relative to the workspace."""
+    """Translates the parsed file called `name`. `folder` holds the file, and is relative to the workspace."""
     return _Translator(name, folder).translate(keys)
 
 
 class _Translator:
+    """The state of one file's translation."""
+
     def __init__(self, name: str, folder: str) -> None:
         self._name = name
         self._folder = folder
@@ -47,6 +51,7 @@ class _Translator:
         self._room = _MAX_EXPANDED
 
     def translate(self, keys: Any) -> Translation:
+        """Translates the top-level object."""
         if not isinstance(keys, dict):
             raise PolicyError(f'{self._name}: this is not an object; write one such as {{"image": "node:22"}}.')
         top = dict(keys)
@@ -81,7 +86,10 @@ class _Translator:
         return kept | self._values(remote, "remoteEnv")
 
     def _values(self, entries: dict[str, Any], key: str) -> dict[str, str]:
-        """One that only passes on a host's variable is left unset: an empty HTTP_PROXY would cut off the network."""
+        """Fills in the values of variables or build arguments.
+
+        One that only passes on a host's variable is left unset: an empty HTTP_PROXY would cut off the network.
+        """
         texts = {name: self._text(value, f"{key}.{name}") for name, value in entries.items() if value is not None}
         return {name: text for name, text in texts.items() if text or entries[name] == ""}
 

@@ -16,16 +16,20 @@ _MAX_LINKS = 40
 
 
 class Unreadable(Exception):
-    """The message follows the file's name, as in `x does not exist`."""
+    """A file can't be read. The message follows the file's name, as in `x does not exist`."""
 
 
 class Missing(Unreadable):
+    """A file does not exist."""
+
     def __init__(self, where: str = "") -> None:
         super().__init__(f"does not exist{where}")
 
 
 @dataclass(frozen=True)
 class File:
+    """A file's content, and the way that led to it."""
+
     name: str  # for messages
     path: Path  # with no links in it
     links: tuple[Path, ...]  # those followed on the way
@@ -33,14 +37,16 @@ class File:
 
 
 class HostFiles:
-    """Any file that the user can read. For policies that the caller vouches for."""
+    """Reads any file that the user can. It is for policies that the caller vouches for."""
 
     def read(self, path: Path) -> File:
+        """Reads a file, following links. Raises `Unreadable`."""
         data = _read_file(path, regular_only=False)
         real, links = self._resolve(path.absolute())
         return File(os.path.normpath(path), real, links, data)
 
     def link(self, path: Path) -> str | None:
+        """Returns a link's target, or None if the path is no link."""
         return os.readlink(path) if os.path.islink(path) else None
 
     def _resolve(self, path: Path) -> tuple[Path, tuple[Path, ...]]:
@@ -60,7 +66,7 @@ class HostFiles:
 
 
 class RepoFiles(HostFiles):
-    """A repo's working tree, and nothing outside it or in its `.git`."""
+    """Reads a repo's working tree, and nothing outside it or in its `.git`."""
 
     def __init__(self, source: Source) -> None:
         self.folder = source.folder
@@ -75,6 +81,7 @@ class RepoFiles(HostFiles):
         return File(self.name(real), real, links, self._content(real))
 
     def name(self, path: Path) -> str:
+        """Returns how messages name the path."""
         return os.path.relpath(path, self.folder)
 
     def link(self, path: Path) -> str | None:
@@ -91,7 +98,7 @@ class RepoFiles(HostFiles):
 
 
 class RefFiles(RepoFiles):
-    """A repo as it is in one commit."""
+    """Reads a repo as it is in one commit."""
 
     def __init__(self, source: Source, ref: str) -> None:
         super().__init__(source)
@@ -110,7 +117,7 @@ class RefFiles(RepoFiles):
         return f"{self._ref}:{path.relative_to(self.top)}"
 
     def _entry(self, path: Path) -> list[str]:
-        """Mode, type, id and size; nothing if there is no such path."""
+        """Returns a path's mode, type, id and size. Empty if there is no such path."""
         name = str(path.relative_to(self.top))
         listing = git_text(self.top, "--literal-pathspecs", "ls-tree", "-l", "-z", self.commit, "--", name)
         return listing.partition("\t")[0].split()

@@ -15,6 +15,7 @@ _TRAILING_COMMA = rf"{_STRING}|(,)(?=\s*[}}\]])"
 
 
 def read_jsonc(data: bytes, name: str) -> Any:
+    """Parses a file, leaving its numbers as text. Raises `PolicyError` if it is malformed."""
     if len(data) > MAX_BYTES:
         raise PolicyError(f"{name}: the file is larger than {MAX_BYTES >> 20} MiB; shorten it.")
     try:
@@ -37,7 +38,7 @@ def read_jsonc(data: bytes, name: str) -> Any:
 
 
 def _blank(found: re.Match[str]) -> str:
-    """Line breaks stay, so that errors name the right line."""
+    """Replaces a comment or a trailing comma with spaces. Line breaks stay, so that errors name the right line."""
     return re.sub(r"[^\n]", " ", found[0]) if found[1] else found[0]
 
 

@@ -41,6 +41,8 @@ _LIMIT_FLAGS = {
 
 @dataclass(frozen=True)
 class PolicyRequest:
+    """The repo and the flags that a policy is loaded for."""
+
     source: Source
     files: Sequence[Path] = ()
     ref: str | None = None
@@ -63,17 +65,21 @@ class Untrusted:
     changed: tuple[str, ...]  # since it was last trusted
 
     def summary(self) -> str:
+        """Says in one line which keys are widened, and why they are not trusted."""
         keys = widened_keys(self.widenings)
         state = f"is no longer trusted, since {name_list(self.changed)} changed" if self.changed else "is not trusted"
         return on_one_line(f"{' with '.join(self.names)} widens what the agent may do ({keys}) and {state}")
 
     def details(self) -> str:
+        """Returns the summary with each widening on a line of its own, safe to print."""
         lines = [f"{self.summary()}:", *(f"  {each}" for each in self.widenings)]
         return "\n".join(map(on_one_line, [*lines, f"Trust lasts until one of these changes: {', '.join(self.pins)}"]))
 
 
 @dataclass(frozen=True)
 class LoadedPolicy:
+    """A policy, with the layers, the user's config and the repo's files that it came from."""
+
     policy: Policy
     layers: tuple[Layer, ...]
     config: UserConfig
@@ -85,11 +91,17 @@ class LoadedPolicy:
 
     @property
     def audit_logs(self) -> list[str]:
-        """Each of the organisation's two files may name one. `policy.audit_log` is the first."""
+        """The audit logs to write.
+
+        Each of the organisation's two files may name one; `policy.audit_log` is the first.
+        """
         return audit_logs(self.layers)
 
     def read_file(self, path: str | Path) -> bytes:
-        """A file that the policy names, relative to the workspace. One that trust is pinned to must be unchanged."""
+        """Reads a file that the policy names, relative to the workspace.
+
+        One that trust is pinned to must be unchanged.
+        """
         full = self.files.folder / path
         try:
             data = self.files.read(full).data
@@ -106,7 +118,10 @@ class LoadedPolicy:
         return data
 
     def check_model(self, name: str, base_url: str | None) -> None:
-        """With no `base_url`, the provider's own address is judged."""
+        """Raises `PolicyError` unless the organisation allows the model.
+
+        With no `base_url`, the provider's own address is judged.
+        """
         if any(layer.models for layer in self.layers):
             own = (each.base_url for each in PROVIDERS if each.name == name.partition("/")[0].lower())
             models.check_model(self.layers, name, base_url or next(own, None) or "")
@@ -119,7 +134,10 @@ def load_policy(
     confirm: Callable[[str], bool] | None = None,
     recorded: Sequence[Layer] | None = None,
 ) -> LoadedPolicy:
-    """`confirm` gets lines that are safe to print, and adds its own question. `recorded` layers count as trusted."""
+    """Loads the policy for a run, asking the user to trust whatever the repo's own widens.
+
+    `confirm` gets lines that are safe to print, and adds its own question. `recorded` layers count as trusted.
+    """
     loaded = inspect_policy(request, home, recorded=recorded)
     if (untrusted := loaded.untrusted) is None:
         return loaded
@@ -130,7 +148,7 @@ def load_policy(
 
 
 def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Layer] | None = None) -> LoadedPolicy:
-    """The policy as it would be if it were trusted. For showing, never for running."""
+    """Loads the policy as it would be if it were trusted. It is for showing, never for running."""
     source = request.source
     files = RepoFiles(source) if request.ref is None else RefFiles(source, request.ref)
     user, config = _user(source)
@@ -169,15 +187,17 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
 
 
 def own_layers(source: Source) -> list[Layer]:
-    """The preset and the user's config."""
+    """Returns the layers of the default preset and the user's config."""
     return [layer for layer in (DEFAULT, _user(source)[0]) if layer]
 
 
 def user_config() -> UserConfig:
+    """Reads the user's config, or gives the defaults if there is none."""
     return _user(Source(Path.cwd(), None))[1]
 
 
 def project_widenings(project: Sequence[Layer], below: Sequence[Layer]) -> list[Widening]:
+    """Lists what a repo's layers widen, each measured against all that lies beneath it."""
     return [each for n, layer in enumerate(project) for each in widenings(layer, [*below, *project[:n]])]
 
 
@@ -220,6 +240,7 @@ def _user(source: Source) -> tuple[Layer | None, UserConfig]:
 
 
 def organisation_layers(source: Source) -> list[Layer]:
+    """Reads the system's policy and the one that AGENT_BOX_SYSTEM_POLICY names, where they exist."""
     found = [_read_if_present(SYSTEM_POLICY)]
     if named := os.environ.get("AGENT_BOX_SYSTEM_POLICY"):
         try:

@@ -25,6 +25,7 @@ _INTERPRETER = r"(.*/)?((ba|z|da)?sh|source|\.|python[0-9.]*|node|ruby|perl)"
 
 
 def project_layers(source: Source, files: RepoFiles) -> list[Layer]:
+    """Reads the policy of each folder from the repo's top down to the workspace, with its pins."""
     layers = []
     for folder in folders_from_top(source):
         if file := _find(folder, files):
@@ -40,11 +41,12 @@ def project_layers(source: Source, files: RepoFiles) -> list[Layer]:
 
 
 def pin_name(path: Path, files: RepoFiles) -> str:
+    """Returns a file's name in a set of pins: its path from the top of the repo."""
     return os.path.relpath(path, files.top)
 
 
 def protected(layer: Layer, used: Iterable[File], source: Source) -> Layer:
-    """Denies edits to the layer's own files, which could otherwise free the next session."""
+    """Adds rules that deny edits to the layer's own files, which could otherwise free the next session."""
     depth = len(source.folder.parts)
     inside = [
         "/".join(path.parts[depth:])
@@ -72,7 +74,7 @@ def _find(folder: Path, files: RepoFiles) -> File | None:
 
 
 def _moved_down(layer: Layer, way: Path) -> Layer:
-    """The layer of a folder above the workspace, with its paths as seen from the workspace."""
+    """Returns the layer of a folder above the workspace, with its paths as seen from the workspace."""
     if not way.parts:
         return layer
     rules: list[Rule] = []
@@ -98,7 +100,10 @@ def _rebased(glob: str, way: Path, ignore_case: bool) -> list[str]:
 
 
 def named_files(layer: Layer, files: RepoFiles) -> dict[Path, File]:
-    """The Dockerfile, and the scripts that set-up and servers run. Data, such as a lockfile, may change freely."""
+    """Reads the Dockerfile, and the scripts that set-up and servers run.
+
+    Data, such as a lockfile, may change freely.
+    """
     found = {}
     if name := layer.sandbox.get("dockerfile"):
         try:
@@ -123,7 +128,7 @@ def named_files(layer: Layer, files: RepoFiles) -> dict[Path, File]:
 
 
 def _words(layer: Layer) -> Iterator[tuple[str, bool]]:
-    """The words of the layer's commands, each with whether it stands where a script would."""
+    """Yields the words of the layer's commands, each with whether it stands where a script would."""
     lines = [*layer.sandbox.get("setup", ()), *(" ".join(server.command) for server in layer.mcp.values())]
     commands = [list(server.command) for server in layer.mcp.values()]
     for line in lines:

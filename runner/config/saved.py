@@ -14,10 +14,12 @@ from agent_box.runner.workspace.source import Source
 
 
 def saved_path(home: Home, source: Source) -> Path:
+    """Returns the file that holds a repo's saved rules."""
     return state_file(home, "rules", source.folder, ".yaml")
 
 
 def saved_layer(home: Home, source: Source) -> Layer | None:
+    """Reads a repo's saved rules as a layer, or returns None if it has none."""
     path = saved_path(home, source)
     data = read_state(path)
     return Layer("saved", str(path), rules=_parse(data, path)) if data else None

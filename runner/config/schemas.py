@@ -72,6 +72,8 @@ Rate = Annotated[float, Field(ge=0, le=10**6)]
 
 
 class ProviderKeys(Keys):
+    """One entry under `providers` in the user's config."""
+
     like: Annotated[str, AfterValidator(_like)] | None = None
     dialect: Dialect | None = None
     base_url: Annotated[str, AfterValidator(_url)] | None = None
@@ -82,6 +84,7 @@ class ProviderKeys(Keys):
     prices_from: Text | None = None
 
     def provider(self, name: str) -> Provider:
+        """Makes the provider, starting from the built-in one that it is like or that has its name."""
         base = _built_in(self.like or name) or Provider(name, None, needs_key=False, chat=COMPATIBLE_CHAT)
         return replace(
             base,
@@ -98,6 +101,8 @@ class ProviderKeys(Keys):
 
 
 class PriceKeys(Keys):
+    """A model's `price`, in US dollars for a million tokens."""
+
     input: Rate
     output: Rate
     cache_read: Rate | None = None
@@ -105,16 +110,21 @@ class PriceKeys(Keys):
 
 
 class OverrideKeys(Keys):
+    """One entry under `model_overrides` in the user's config."""
+
     context_window: Count | None = None
     max_output_tokens: Count | None = None
     price: PriceKeys | None = None
 
     def override(self) -> Override:
+        """Converts the keys to an `Override`."""
         price = Prices(**self.price.model_dump()) if self.price else None
         return Override(self.context_window, self.max_output_tokens, price)
 
 
 class KubernetesKeys(Keys):
+    """The `kubernetes` section of the user's config."""
+
     context: Text | None = None
     namespace: ObjectName | None = None
     storage_class: ObjectName | None = None
@@ -127,6 +137,8 @@ class KubernetesKeys(Keys):
 
 
 class UserFile(PolicyFile):
+    """The user's config file: a policy's keys, and those for models and the engine."""
+
     model: Text | None = None
     base_url: Text | None = None
     summary_model: ModelName | None = None
@@ -152,6 +164,7 @@ class UserFile(PolicyFile):
         return self
 
     def config(self) -> UserConfig:
+        """Returns the keys that are not a policy's."""
         providers = tuple(keys.provider(name) for name, keys in self.providers.items())
         overrides = {name: keys.override() for name, keys in self.model_overrides.items()}
         models = ModelConfig(providers, overrides, self.stall_timeout)
@@ -167,5 +180,7 @@ class UserFile(PolicyFile):
 
 
 class SavedFile(Keys):
+    """The file of rules that "always" answers added."""
+
     version: Version | None = None
     allow: list[str] = []  # noqa: RUF012 (pydantic copies it)

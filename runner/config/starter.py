@@ -45,6 +45,7 @@ examples:
 
 
 def check_image(name: str | None) -> None:
+    """Raises `UsageError` unless `name` could be an image's."""
     from agent_box.policies.schema import SandboxKeys
 
     try:
@@ -54,7 +55,10 @@ def check_image(name: str | None) -> None:
 
 
 def write_starter(source: Source, home: Home, sandbox: Sequence[str]) -> Untrusted | None:
-    """Trusts what it writes, unless a folder above has an untrusted policy. That one is returned."""
+    """Writes the starter policy, with `sandbox` as the lines of that section, and trusts it.
+
+    If a folder above has an untrusted policy, nothing is trusted and that one is returned.
+    """
     above = inspect_policy(PolicyRequest(source, mode="read-only"), home).untrusted
     lines = sandbox or ("# image: node:22", "# setup: [npm ci]")
     _write(source, STARTER.replace("SANDBOX", "\n".join(f"  {line}" for line in lines)))

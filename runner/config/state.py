@@ -15,11 +15,13 @@ _logger = logging.getLogger(__name__)
 
 
 def state_file(home: Home, topic: str, folder: Path, suffix: str) -> Path:
+    """Returns the path of the file about `folder` under one topic, such as `trust`."""
     label = re.sub(r"[^A-Za-z0-9_-]", "_", folder.name)[:40]
     return home.folder / topic / f"{label}-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]}{suffix}"
 
 
 def read_state(path: Path) -> bytes:
+    """Reads a state file. A missing one is empty."""
     try:
         data = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
@@ -31,7 +33,10 @@ def read_state(path: Path) -> bytes:
 
 
 def update_state(home: Home, path: Path, change: Callable[[bytes], bytes]) -> None:
-    """Writers take turns, and a reader sees the old content or the new."""
+    """Replaces a state file's content with what `change` makes of it.
+
+    Writers take turns, and a reader sees the old content or the new.
+    """
     folder = home.make(path.parent.name)
     try:
         with locked(folder / ".lock"):

@@ -22,6 +22,7 @@ Pins = Mapping[str, str]
 
 
 def digest(data: bytes) -> str:
+    """Returns the pin of a file's content: its SHA-256 in hex."""
     return hashlib.sha256(data).hexdigest()
 
 
@@ -36,25 +37,29 @@ def changed_pins(before: Pins, now: Pins) -> list[str]:
 
 
 def record_path(home: Home, folder: Path) -> Path:
+    """Returns the file that records what is trusted in a folder."""
     return state_file(home, "trust", folder, ".json")
 
 
 def folders_from_top(source: Source) -> list[Path]:
+    """Lists the folders from the repo's top down to the workspace."""
     top = source.git_top or source.folder
     return [each for each in (*reversed(source.folder.parents), source.folder) if each.is_relative_to(top)]
 
 
 def trusted_pins(home: Home, source: Source, subject: str) -> list[Pins]:
-    """What was trusted for this folder and for those above it in its repo, nearest first."""
+    """Lists what was trusted for this folder and for those above it in its repo, nearest first."""
     paths = [record_path(home, folder) for folder in reversed(folders_from_top(source))]
     return [pins for path in paths if (pins := _parse(read_state(path), path).get(subject))]
 
 
 def is_trusted(home: Home, source: Source, subject: str, pins: Pins) -> bool:
+    """Says whether the user has trusted exactly these pins for the subject."""
     return pins in trusted_pins(home, source, subject)
 
 
 def record_trust(home: Home, source: Source, subject: str, pins: Pins) -> None:
+    """Records that the user trusts these pins, in place of the subject's earlier ones."""
     path = record_path(home, source.folder)
 
     def add(data: bytes) -> bytes:
@@ -65,13 +70,14 @@ def record_trust(home: Home, source: Source, subject: str, pins: Pins) -> None:
 
 
 def trust_command(source: Source) -> str:
+    """Returns the command that trusts the repo, as it would be typed in the current folder."""
 
     here = source.folder == Path(os.path.realpath("."))
     return "agent-box trust" + ("" if here else f" --repo {shlex.quote(str(source.folder))}")
 
 
 def _parse(data: bytes, path: Path) -> dict[str, Pins]:
-    """A damaged record trusts nothing, and trusting again replaces it."""
+    """Returns a record's pins by subject. A damaged record trusts nothing, and trusting again replaces it."""
     try:
         record = json.loads(data)
         if record["version"] > VERSION:

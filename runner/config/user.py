@@ -13,7 +13,7 @@ from agent_box.runner.model.config import ModelConfig
 
 @dataclass(frozen=True)
 class UserConfig:
-    """The keys that are not a policy's. `UserFile` checks them."""
+    """The settings in the user's config that are not a policy's. `UserFile` checks them."""
 
     model: str | None = None
     base_url: str | None = field(default=None, repr=False)  # it may hold a password
@@ -24,6 +24,7 @@ class UserConfig:
 
 
 def config_path() -> Path:
+    """Returns where the user's config is, whether or not it exists."""
     named = os.environ.get("XDG_CONFIG_HOME", "")
     folder = Path(named, "agent-box") if os.path.isabs(named) else platformdirs.user_config_path("agent-box")
     return folder / "config.yaml"

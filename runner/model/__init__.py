@@ -1,1 +1,1 @@
-"""One door for every model provider."""
+"""Talks to every model provider through one interface, `types.Model`."""

@@ -12,12 +12,18 @@ from agent_box.runner.util.errors import UsageError
 
 @dataclass(frozen=True)
 class Access:
+    """The URL and headers that reach a provider, with the `Peer` that messages name in their place."""
+
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     peer: Peer
 
 
 def access(provider: Provider, base_url: str | None, environ: Mapping[str, str]) -> Access:
+    """Works out how to reach a provider.
+
+    Raises `UsageError` if its address, key or a variable is missing or unusable.
+    """
     url = _base_url(provider, base_url)
     variable, key = _key(provider, environ)
     values = {name: _variable(provider, name, environ) for name in provider.placeholders - {KEY}} | {KEY: key}
@@ -34,6 +40,7 @@ def access(provider: Provider, base_url: str | None, environ: Mapping[str, str])
 
 
 def is_url(url: str) -> bool:
+    """Says whether the text is a usable http:// or https:// URL."""
     try:
         parts = urlsplit(url)
         host = (parts.hostname or "").encode("idna")
@@ -67,7 +74,7 @@ def _base_url(provider: Provider, given: str | None) -> str:
 
 
 def _key(provider: Provider, environ: Mapping[str, str]) -> tuple[str, str]:
-    """The variable to name in messages, and the key."""
+    """Returns the variable to name in messages, and the key."""
     for variable in (provider.key_variable, SHARED_KEY_VARIABLE):
         if key := environ.get(variable, "").strip():
             if not re.fullmatch(r"[!-~]+", key):
@@ -91,7 +98,10 @@ def _variable(provider: Provider, name: str, environ: Mapping[str, str]) -> str:
 
 
 def _peer(url: str, variable: str, secrets: list[str]) -> Peer:
-    """Credentials may sit before the host or in the query, so the address shows neither."""
+    """Describes the server for messages.
+
+    Credentials may sit before the host or in the query, so the address shows neither.
+    """
     parts = urlsplit(url)
     address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
     in_query = (value for name, value in parse_qsl(parts.query) if "version" not in name)

@@ -17,12 +17,16 @@ class Reader(Protocol):
 
     done: bool  # its last event has come
 
-    def read(self, data: str) -> Iterator[Chunk]: ...
+    def read(self, data: str) -> Iterator[Chunk]:
+        """Yields the chunks in one event's data."""
 
-    def end(self) -> Iterator[Chunk]: ...
+    def end(self) -> Iterator[Chunk]:
+        """Yields the last chunks, ending with a `Finish`. Raises `ModelError` if the reply is incomplete."""
 
 
 class HttpModel:
+    """A `Model` that sends one dialect's requests to an HTTP endpoint."""
+
     def __init__(self, target: Target, path: str, writer: Writer, new_reader: Callable[[], Reader]) -> None:
         self._info = target.info
         self._writer = writer
@@ -39,6 +43,10 @@ class HttpModel:
         return self._info
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        """Makes one attempt.
+
+        A rejection that the writer can repair is raised as transient, so that it is tried again.
+        """
         reader = self._new_reader()
         body = self._writer.body(request)
         try:

@@ -24,6 +24,8 @@ MAX_CALLS = 1000
 
 @dataclass(frozen=True)
 class Reply:
+    """A model's complete reply, with its usage and how it ended."""
+
     message: AssistantMessage
     usage: Usage
     finish: Finish
@@ -31,13 +33,15 @@ class Reply:
 
 @dataclass
 class _Call:
+    """The fragments of one tool call so far."""
+
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
 
 
 class Assembler:
-    """Collects one attempt. `usage` holds the latest count, also after a failure."""
+    """Collects the chunks of one attempt into a reply. `usage` holds the latest count, also after a failure."""
 
     def __init__(self, info: ModelInfo, step: int) -> None:
         self.usage = Usage()
@@ -50,7 +54,7 @@ class Assembler:
         self._size = 0
 
     def add(self, chunk: Chunk) -> None:
-        """Raises `ModelError` once the reply is too large."""
+        """Takes the next chunk. Raises `ModelError` once the reply is too large."""
         match chunk:
             case TextChunk() | ReasoningChunk():
                 self._count(len(chunk.text))
@@ -68,6 +72,7 @@ class Assembler:
                 assert_never(chunk)
 
     def reply(self) -> Reply:
+        """Returns the reply. Raises a transient `ModelError` if no `Finish` has come."""
         if self._finish is None:
             raise ModelError("The model's reply ended before it was whole; try again.", "transient")
         message = AssistantMessage(

@@ -18,12 +18,14 @@ _KINDS = ("input", "output", "cache_read", "cache_write")
 
 @dataclass(frozen=True)
 class Listing:
+    """A model's context window and prices, as far as they are known."""
+
     window: int | None = None
     tariff: Tariff | None = None
 
 
 def look_up(seller: str, name: str) -> Listing:
-    """`seller` is a provider's id in genai-prices, or its address."""
+    """Looks a model up, in the cache first. `seller` is a provider's id in genai-prices, or its address."""
     file = _cache_file(seller, name)
     with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
         return _listing(json.loads(file.read_bytes()))

@@ -16,6 +16,8 @@ _UNKNOWN_FIELD = ("unsupported", "not supported", "unknown", "unrecognized", "no
 
 
 class ChatWriter(Writer):
+    """Writes Chat Completions requests, allowing for the server's quirks."""
+
     optional: ClassVar = {
         "stream_options": r"stream_options|include_usage",
         "prompt_cache_key": r"prompt_cache_key",
@@ -101,7 +103,10 @@ class ChatWriter(Writer):
         return wire
 
     def _call(self, call: ToolCall, same_model: bool) -> dict[str, Any]:
-        """A model gets its own ids back, since signatures cite them. Others are made to suit any server."""
+        """Writes one tool call.
+
+        A model gets its own ids back, since signatures cite them. Others are made to suit any server.
+        """
         if self._quirks.nine_character_ids:
             call_id = self._wire_id(call.id, r"[A-Za-z0-9]{9}")
         else:

@@ -18,19 +18,21 @@ _JOINED_FIELD = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 @dataclass
 class _Call:
+    """The fragments of one tool call so far."""
+
     position: int
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
 
     def complete_arguments(self) -> str:
-        """The arguments so far if they make a JSON object, else nothing."""
+        """Returns the arguments so far if they make a JSON object, else nothing."""
         text = "".join(self.arguments)
         return text if isinstance(parse(text), dict) else ""
 
 
 class ChatReader:
-    """`echo` names the fields to keep in `Finish.native`."""
+    """The `Reader` for Chat Completions. `echo` names the fields to keep in `Finish.native`."""
 
     def __init__(self, peer: Peer, echo: tuple[str, ...]) -> None:
         self._peer = peer
@@ -114,7 +116,10 @@ class ChatReader:
             yield from self._think.feed(as_text(part.get("text")))
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
-        """Text joins the unsigned entry before it, if of the same type and index. Encrypted entries stay apart."""
+        """Adds an entry of `reasoning_details`.
+
+        Text joins the unsigned entry before it, if of the same type and index. Encrypted entries stay apart.
+        """
         last = self._details[-1] if self._details else {}
         name = _JOINED_FIELD.get(as_text(detail.get("type")))
         same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
@@ -151,7 +156,7 @@ class ChatReader:
         yield CallChunk(call.position, call_id, name, arguments)
 
     def _continued(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call | None:
-        """The call that a fragment goes on with, or None if it opens a new one."""
+        """Returns the call that a fragment goes on with, or None if it opens a new one."""
         call = self._by_index.get(index)
         if call and call_id and call.id:
             call = self._by_id.get((index, call_id))

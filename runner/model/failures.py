@@ -30,14 +30,14 @@ _SERVER_FLAGS = r"--jinja|--enable-auto-tool-choice"
 
 @dataclass(frozen=True)
 class Peer:
-    """How messages speak of a server, and what they must leave out."""
+    """A server as messages name it, with the secrets that they must leave out."""
 
     address: str
     key_variable: str
     secrets: tuple[str, ...] = field(default=(), repr=False)
 
     def quote(self, words: str) -> str:
-        """Someone else's words as one short, printable line without our secrets."""
+        """Returns someone else's words as one short, printable line without our secrets."""
         for secret in filter(None, self.secrets):
             # A placeholder key such as "x" must not blank out parts of words.
             pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
@@ -56,15 +56,20 @@ class Rejection(ModelError):
 
 
 def unfinished(peer: Peer) -> ModelError:
+    """Makes the error for a stream that ended before the reply did."""
     return ModelError(f"{peer.address} stopped before the reply was whole; try again.", "transient")
 
 
 def gave_up(peer: Peer, reason: str) -> ModelError:
+    """Makes the error for a reply that the server itself abandoned."""
     return ModelError(f'{peer.address} gave up on the reply ("{peer.quote(reason)}"); try again.', "transient")
 
 
 def parse_event(peer: Peer, data: str) -> dict[str, Any]:
-    """Data that is not an object is ignored, but a broken object may have held part of the reply."""
+    """Parses an event's data as a JSON object.
+
+    Other data counts as empty, but a broken object is an error, since it may have held part of the reply.
+    """
     value = parse(data)
     if value is None and data.lstrip().startswith("{"):
         raise ModelError(f"{peer.address} sent an event that is not valid JSON; try again.", "transient")
@@ -72,7 +77,7 @@ def parse_event(peer: Peer, data: str) -> dict[str, Any]:
 
 
 def from_response(peer: Peer, status: int, headers: Mapping[str, str], body: str) -> ModelError:
-    """For an answer that is not a stream. `headers` has lower-case names."""
+    """Makes the error for an HTTP answer that is not a stream. `headers` has lower-case names."""
     if 300 <= status < 400:
         target = peer.quote(headers.get("location", "").partition("?")[0]) or "another address"
         return ModelError(f"{peer.address} redirects to {target}, which is not followed; set --base-url to the target.")
@@ -82,7 +87,7 @@ def from_response(peer: Peer, status: int, headers: Mapping[str, str], body: str
 
 
 def from_event(peer: Peer, event: object) -> ModelError:
-    """For an error that arrives under status 200."""
+    """Makes the error for a failure that arrives under status 200."""
     error = _error(event)
     stated = (as_count(error.get(name)) for name in ("status_code", "status", "code"))
     guess = 400 if error.get("type") == "invalid_request_error" or error.get("code") == "invalid_prompt" else 500
@@ -104,7 +109,10 @@ def _window(value: object, words: str) -> int | None:
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """Seconds to wait. Azure sends 0 ms beside 1 s, so a zero gives way and there is a floor."""
+    """Returns the seconds that the server asks us to wait.
+
+    Azure sends 0 ms beside 1 s, so a zero gives way and there is a floor.
+    """
     millis = _number(headers.get("retry-after-ms", ""))
     seconds = _seconds(headers.get("retry-after", ""))
     if millis is None and seconds is None:
@@ -127,7 +135,7 @@ def _seconds(text: str) -> float | None:
 
 
 def _classify(peer: Peer, status: int, body: str, should_retry: str | None) -> tuple[FailureKind, str]:
-    """The kind of failure, and what the user can do about it."""
+    """Returns the kind of failure, and what the user can do about it."""
     body = body.lower()
     if re.search(_QUOTA, body) or status == 402:
         return "fatal", "check the account's credit and limits"

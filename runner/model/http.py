@@ -38,6 +38,7 @@ _HEADERS = {
 
 
 def is_loopback(host: str) -> bool:
+    """Says whether a host is `localhost` or a loopback address."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -45,6 +46,8 @@ def is_loopback(host: str) -> bool:
 
 
 class Endpoint:
+    """One URL that answers a POST with server-sent events."""
+
     def __init__(
         self,
         base_url: str,
@@ -64,7 +67,7 @@ class Endpoint:
         self._has_answered = False
 
     async def events(self, body: bytes, is_last: Callable[[], bool]) -> AsyncGenerator[str, None]:
-        """The data of each event of the answer, up to and including the last one."""
+        """Posts `body`, and yields the data of each event until `is_last` says so. Raises `ModelError`."""
         import httpx
 
         address = self._peer.address  # which has neither credentials nor a query
@@ -110,6 +113,7 @@ class Endpoint:
             _logger.debug("request to %s: received %d bytes in %.3f s", address, received, time.monotonic() - started)
 
     async def aclose(self) -> None:
+        """Closes the connection. A later request opens a new one."""
         await self._settle()
         client = self._client
         self._client = None
@@ -178,7 +182,7 @@ class Endpoint:
         return ModelError(f"{self._peer.address} did not answer with a stream; check that --base-url is a model's API.")
 
     async def _read_error(self, pieces: AsyncIterator[bytes]) -> str:
-        """As much of the body as arrives, since the status is worth reporting without it."""
+        """Reads as much of the body as arrives, since the status is worth reporting without it."""
         import httpx
 
         body = b""
@@ -210,7 +214,7 @@ def _is_ping(event: str) -> bool:
 
 
 async def _drain(response: "httpx.Response", pieces: AsyncIterator[bytes]) -> None:
-    """A connection is reused only once its answer has been read to the end."""
+    """Reads an answer to its end, since only then is its connection used again."""
     import httpx
 
     with suppress(httpx.HTTPError, OSError):

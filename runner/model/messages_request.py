@@ -20,6 +20,8 @@ _USER_START = b'{"role":"user","content":['
 
 
 class MessagesWriter(Writer):
+    """Writes Messages requests, with their settings for thinking and their cache markers."""
+
     optional: ClassVar = {"thinking.display": r"\bdisplay\b", "cache_control": r"cache_control"}
     needs_cap = True
 
@@ -71,7 +73,10 @@ class MessagesWriter(Writer):
             yield "has other settings for thinking"
 
     def _history(self, request: Request) -> list[bytes]:
-        """The cache looks back only some 20 blocks from a marker, so the last request's end is marked as well."""
+        """Returns the encoded messages, with cache markers.
+
+        The cache looks back only some 20 blocks from a marker, so the last request's end is marked as well.
+        """
         parts = self._encoded.copy()
         if self._wants_markers(request):
             for index in {self._before_reply, len(parts) - 1}:
@@ -111,7 +116,10 @@ class MessagesWriter(Writer):
         self._encoded.append(encode({"role": "assistant", "content": text_before_calls(blocks, "text", "tool_use")}))
 
     def _layout(self, message: AssistantMessage) -> list[dict[str, Any]]:
-        """The blocks as they came, while they still match the message. A call is only a place."""
+        """Returns a reply's blocks as they came, while they still match the message.
+
+        A call's block only marks its place.
+        """
         blocks = [as_dict(block) for block in as_list(self._native(message).get("content"))]
         text = "".join(as_text(block.get("text")) for block in blocks if block.get("type") == "text")
         if text == message.text and sum(block.get("type") == "tool_use" for block in blocks) == len(message.calls):

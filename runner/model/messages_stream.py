@@ -26,19 +26,25 @@ _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_toke
 
 @dataclass
 class _Block:
+    """One content block so far."""
+
     start: dict[str, Any]
     position: int
     parts: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def type(self) -> str:
+        """The block's type, such as `text` or `tool_use`."""
         return as_text(self.start.get("type"))
 
     def joined(self, name: str) -> str:
+        """Returns all that has streamed for one field."""
         return "".join(self.parts[name])
 
 
 class MessagesReader:
+    """The `Reader` for Anthropic's Messages."""
+
     def __init__(self, peer: Peer) -> None:
         self.done = False
         self._peer = peer
@@ -124,7 +130,10 @@ class MessagesReader:
         return ("tool_calls" if has_calls else "stop"), detail
 
     def _native(self) -> dict[str, Any] | None:
-        """Without thinking, the message itself says all that must go back."""
+        """Returns the blocks that must go back as they came.
+
+        Without thinking, the message itself says all that must go back.
+        """
         blocks = [kept for block in self._blocks if (kept := self._to_send_back(block))]
         return {"content": blocks} if any("thinking" in block["type"] for block in blocks) else None
 

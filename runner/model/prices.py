@@ -22,19 +22,24 @@ class Period:
     length: float = DAY
 
     def applies(self, now: float) -> bool:
+        """Says whether these prices hold at a Unix time."""
         return now >= self.since and (now - self.start) % DAY < self.length
 
     def rate(self, kind: str, prompt: int) -> float:
+        """Returns the price of a million tokens of one kind, in a request with `prompt` input tokens."""
         tiers = self.rates.get(kind) or (self.rates.get("input") if kind.startswith("cache") else None) or [(0, 0)]
         return next((price for size, price in reversed(tiers) if prompt > size), tiers[0][1])
 
 
 @dataclass(frozen=True)
 class Tariff:
+    """A model's prices over time. Called with a usage, it returns the request's cost in US dollars."""
+
     periods: Sequence[Period]  # the last that applies wins
 
     @classmethod
     def flat(cls, prices: Prices) -> "Tariff":
+        """Makes a tariff that is the same at every time and size."""
         return cls([Period({kind: [(0, price)] for kind, price in asdict(prices).items() if price is not None})])
 
     def __call__(self, usage: Usage, now: float | None = None) -> float:

@@ -28,6 +28,8 @@ class ChatQuirks:
 
 @dataclass(frozen=True)
 class Provider:
+    """A service that runs models: its address, dialect, key and quirks."""
+
     name: str
     base_url: str | None
     default_model: str | None = None
@@ -43,10 +45,12 @@ class Provider:
 
     @property
     def key_variable(self) -> str:
+        """The environment variable that holds its key."""
         return self.named_key_variable or f"{self.name.upper().replace('-', '_')}_API_KEY"
 
     @property
     def placeholders(self) -> frozenset[str]:
+        """The names that its headers and query ask to have filled in."""
         return frozenset(name for _, text in (*self.headers, *self.query) for name in re.findall(PLACEHOLDER, text))
 
 

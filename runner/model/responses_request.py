@@ -12,6 +12,8 @@ LEAST_CAP = 16
 
 
 class ResponsesWriter(Writer):
+    """Writes Responses requests, sending earlier reasoning back as it came."""
+
     history_field = "input"
     optional: ClassVar = {
         "prompt_cache_key": r"prompt_cache_key",
@@ -53,7 +55,7 @@ class ResponsesWriter(Writer):
                 self._encoded.append(encode(item | self._call(next(calls)) if _is_call(item) else item))
 
     def _layout(self, message: AssistantMessage) -> list[dict[str, Any]]:
-        """The items as they came, while they still match the message."""
+        """Returns a reply's items as they came, while they still match the message."""
         items = [as_dict(item) for item in as_list(self._native(message).get("items"))]
         if "".join(map(item_text, items)) != message.text or sum(map(_is_call, items)) != len(message.calls):
             text = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": message.text}]}

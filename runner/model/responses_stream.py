@@ -18,6 +18,7 @@ _DELTAS = {
 
 
 def item_text(item: dict[str, Any]) -> str:
+    """Returns the text of an output item. Empty unless it is a message."""
     return _joined(item.get("content"), "text") if item.get("type") == "message" else ""
 
 
@@ -32,6 +33,8 @@ class _Slot:
 
 
 class ResponsesReader:
+    """The `Reader` for OpenAI's Responses."""
+
     def __init__(self, peer: Peer) -> None:
         self.done = False
         self._peer = peer
@@ -70,7 +73,10 @@ class ResponsesReader:
         yield Finish(*self._outcome(), native={"items": items} if items else None)
 
     def _slot(self, event: dict[str, Any], item: dict[str, Any], opens: bool = False) -> _Slot:
-        """Servers name an item by index, by id, by call id or not at all."""
+        """Finds or opens the slot that an event is about.
+
+        Servers name an item by index, by id, by call id or not at all.
+        """
         kind = as_text(item.get("type"))
         index = event.get("output_index")
         names = [as_text(name) for name in (item.get("call_id"), item.get("id"), event.get("item_id"))]
@@ -88,7 +94,10 @@ class ResponsesReader:
         return slot
 
     def _grow(self, slot: _Slot, text: str) -> Iterator[Chunk]:
-        """A call's arguments wait for its closing event, which has the last word on them."""
+        """Adds streamed text to a slot.
+
+        A call's arguments wait for its closing event, which has the last word on them.
+        """
         if text:
             slot.streamed.append(text)
             if slot.item.get("type") == "message":
@@ -139,7 +148,7 @@ class ResponsesReader:
 
 
 def _to_send_back(item: dict[str, Any]) -> dict[str, Any] | None:
-    """What goes back. A call's name and arguments come from the message."""
+    """Returns what later requests repeat of an item. A call's name and arguments come from the message."""
     if item.get("type") == "function_call":
         return {key: item[key] for key in item if key not in ("call_id", "name", "arguments", "status")}
     return item if item.get("type") == "reasoning" or item_text(item) else None

@@ -12,21 +12,23 @@ from agent_box.runner.model.types import CallChunk, Chunk, Finish, ModelError, M
 
 @dataclass(frozen=True)
 class ScriptedReply:
+    """One reply in a script. Make it with `say` or `call`, and join several with `+`."""
+
     text: str = ""
     calls: tuple[tuple[str, str], ...] = ()  # each a tool's name and its arguments as JSON
 
     def __add__(self, other: "ScriptedReply") -> "ScriptedReply":
-        """One reply with the text and the calls of both."""
+        """Makes one reply with the text and the calls of both."""
         return ScriptedReply(self.text + other.text, self.calls + other.calls)
 
 
 def say(text: str) -> ScriptedReply:
-    """A reply that ends the turn."""
+    """Makes a reply that ends the turn."""
     return ScriptedReply(text)
 
 
 def call(tool: str, text: str = "", /, **arguments: object) -> ScriptedReply:
-    """A reply that says `text` and calls `tool`."""
+    """Makes a reply that says `text` and calls `tool`."""
     return ScriptedReply(text, ((tool, json.dumps(arguments, ensure_ascii=False)),))
 
 
@@ -44,6 +46,7 @@ class ScriptedModel:
         self._replies = deque(replies)
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        """Records the request, and plays the next reply."""
         # A copy, since the caller's history goes on growing.
         request = Request(request.system, tuple(request.tools), tuple(request.messages), request.session)
         self.requests.append(request)
@@ -59,4 +62,4 @@ class ScriptedModel:
         yield Finish("tool_calls" if reply.calls else "stop")
 
     async def aclose(self) -> None:
-        """There is nothing to release."""
+        """Does nothing, since there is nothing to release."""

@@ -8,7 +8,7 @@ MAX_EVENT_BYTES = 16 * 2**20
 
 
 class Splitter:
-    """Yields the data of each event. Names are dropped, since every dialect repeats them in the data."""
+    """Splits a stream into the data of its events. Names are dropped, since every dialect repeats them in the data."""
 
     def __init__(self, limit: int = MAX_EVENT_BYTES) -> None:
         self._limit = limit
@@ -17,6 +17,7 @@ class Splitter:
         self._after_cr = False
 
     def feed(self, piece: bytes) -> Iterator[str]:
+        """Takes the next bytes, and yields the data of each event that they complete."""
         for part in piece.splitlines(keepends=True):
             rest_of_crlf = self._after_cr and part == b"\n"
             self._after_cr = part.endswith(b"\r")
@@ -29,7 +30,7 @@ class Splitter:
                 yield event
 
     def close(self) -> Iterator[str]:
-        """Some servers leave out the blank line after their last event."""
+        """Yields the last event, if the server left out the blank line after it."""
         return self.feed(b"\n\n\n")
 
     def _end_line(self) -> str:

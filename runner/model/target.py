@@ -10,6 +10,8 @@ from agent_box.runner.model.types import ModelInfo
 
 @dataclass(frozen=True)
 class Target:
+    """One model at one address, with the settings for its requests."""
+
     provider: Provider
     info: ModelInfo
     peer: Peer

@@ -1,4 +1,4 @@
-"""Servers with no reasoning parser open a reply's text with `<think>…</think>`. This parts the two."""
+"""Separates `<think>…</think>` from a reply's text, for servers that have no reasoning parser."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -10,6 +10,8 @@ _CLOSE = "</think>"
 
 
 class ThinkSplitter:
+    """Splits streamed text into reasoning and text, wherever the pieces are cut."""
+
     def __init__(self) -> None:
         self._state: Literal["start", "thinking", "gap", "text"] = "start"
         self._held = ""  # may turn out to be part of a tag
@@ -21,6 +23,7 @@ class ThinkSplitter:
         return "".join(self._taken)
 
     def feed(self, piece: str) -> Iterator[TextChunk | ReasoningChunk]:
+        """Takes the next piece, and yields the chunks that are now certain."""
         self._held += piece
         if self._state == "start":
             if self._held.lstrip().startswith(_OPEN):
@@ -37,6 +40,7 @@ class ThinkSplitter:
             yield from self.flush()
 
     def flush(self) -> Iterator[TextChunk | ReasoningChunk]:
+        """Yields whatever is still held back."""
         if self._held and self._state == "thinking":
             yield ReasoningChunk(self._take(len(self._held)))
         elif self._held:

@@ -7,6 +7,8 @@ from typing import Any, Literal, Protocol
 
 @dataclass(frozen=True)
 class ToolSpec:
+    """A tool as the model sees it. `parameters` is a JSON Schema."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -14,6 +16,8 @@ class ToolSpec:
 
 @dataclass(frozen=True)
 class ToolCall:
+    """The model's request to run one tool."""
+
     id: str
     name: str
     arguments: str  # JSON as the model wrote it, so possibly broken
@@ -21,11 +25,15 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class UserMessage:
+    """A message to the model, from the user or the runner."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class AssistantMessage:
+    """One reply of the model's, as it stays in the history."""
+
     text: str = ""
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
@@ -36,6 +44,8 @@ class AssistantMessage:
 
 @dataclass(frozen=True)
 class ToolResult:
+    """The answer to one tool call."""
+
     call_id: str
     text: str
     is_error: bool = False
@@ -46,6 +56,8 @@ Message = UserMessage | AssistantMessage | ToolResult
 
 @dataclass(frozen=True)
 class Request:
+    """All that a model gets for one reply. `session` serves providers as a key for their cache."""
+
     system: str
     tools: Sequence[ToolSpec]
     messages: Sequence[Message]
@@ -54,12 +66,16 @@ class Request:
 
 @dataclass(frozen=True)
 class TextChunk:
+    """The next piece of the reply's text."""
+
     text: str
     kind: Literal["text"] = "text"
 
 
 @dataclass(frozen=True)
 class ReasoningChunk:
+    """The next piece of the model's reasoning."""
+
     text: str
     kind: Literal["reasoning"] = "reasoning"
 
@@ -77,7 +93,7 @@ class CallChunk:
 
 @dataclass(frozen=True)
 class Usage:
-    """The latest count for the whole request; it replaces any earlier one."""
+    """The tokens that the whole request has used so far. It replaces any earlier count."""
 
     input_tokens: int = 0  # cached ones included
     cached_input_tokens: int = 0
@@ -120,12 +136,16 @@ class ModelError(Exception):
 
 @dataclass(frozen=True)
 class Setting:
+    """The value of one of a model's settings, and where it came from."""
+
     value: str | int | float | bool | None
     origin: Literal["caller", "config", "genai-prices", "default"]
 
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """A model's name, limits and price."""
+
     provider: str
     name: str
     context_window: int = 128_000
@@ -135,10 +155,14 @@ class ModelInfo:
 
 
 class Model(Protocol):
+    """Anything that can answer requests: a provider's model, a script or one of your own."""
+
     @property
-    def info(self) -> ModelInfo: ...
+    def info(self) -> ModelInfo:
+        """The model's name, limits and price."""
 
     def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        """One attempt, which ends with a `Finish` or raises `ModelError`."""
+        """Makes one attempt at a reply, which ends with a `Finish` or raises `ModelError`."""
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """Releases any connections."""

@@ -1,4 +1,4 @@
-"""What the dialects' request writers share: encoded history, call ids, and mending a request that was refused."""
+"""What the dialects' request writers share: encoded history, call ids, and repairing a request that was refused."""
 
 import json
 import re
@@ -22,7 +22,10 @@ _CAP = r"max_(completion_|output_)?tokens"
 
 
 class Writer(ABC):
-    """A history only grows between compactions, so each message is encoded once and its bytes are kept."""
+    """Writes the bodies of one dialect's requests.
+
+    A history only grows between compactions, so each message is encoded once and its bytes are kept.
+    """
 
     history_field: ClassVar[str] = "messages"
     # Parameters that we add unasked and can do without, each with how a complaint names it.
@@ -38,6 +41,7 @@ class Writer(ABC):
         self._reset()
 
     def body(self, request: Request) -> bytes:
+        """Returns the JSON body for a request."""
         self._catch_up(request.messages)
         fields = {name: value for name, value in self._parameters(request).items() if name not in self._dropped}
         start = f',"{self.history_field}":['.encode()
@@ -61,7 +65,7 @@ class Writer(ABC):
                 yield "has another cap on output"
 
     def fit(self, window: int) -> None:
-        """Servers count the cap against the window, so ours shrinks with it."""
+        """Shrinks a default output cap to suit a smaller window, since servers count the cap against it."""
         if self.cap and self._cap_is_ours:
             self.cap = min(self.cap, reply_share(window))
 
@@ -76,7 +80,7 @@ class Writer(ABC):
         return self._encoded
 
     def _rewordings(self, complaint: str) -> Iterator[str]:
-        """Mends that say the same thing in another way."""
+        """Makes the repairs that say the same thing in another way."""
         return iter(())
 
     def _reset(self) -> None:
@@ -98,11 +102,14 @@ class Writer(ABC):
         return as_dict(message.native) if own and not (self._stale and encode(message.native) in self._stale) else {}
 
     def _wants_markers(self, request: Request) -> bool:
-        """Writing to the cache costs extra, and nothing follows a request for a summary."""
+        """Says whether to mark the request for caching.
+
+        Writing to the cache costs extra, and nothing follows a request for a summary.
+        """
         return "cache_control" not in self._dropped and bool(request.tools or len(request.messages) > 1)
 
     def _wire_id(self, call_id: str, shape: str, may_repeat: bool = False) -> str:
-        """The id, or a stand-in if the server would refuse it."""
+        """Returns the id, or a stand-in if the server would refuse it."""
         wire_id = call_id
         number = crc32(encode([call_id, len(self._messages)]))
         while not re.fullmatch(shape, wire_id) or (wire_id in self._used_ids and not may_repeat):
@@ -119,11 +126,15 @@ def function_spec(tool: ToolSpec) -> dict[str, Any]:
 
 
 def wire_name(call: ToolCall) -> str:
+    """Returns the call's name, with any character that a server would refuse replaced."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", call.name[:64]) or "unnamed"
 
 
 def wire_arguments(call: ToolCall) -> str:
-    """Some servers parse the arguments in a history, and refuse it unless they are a strict JSON object."""
+    """Returns the call's arguments as a strict JSON object, or `{}`.
+
+    Some servers parse the arguments in a history, and refuse anything else.
+    """
     try:
         value = json.loads(call.arguments)
         strict = json.dumps(value, ensure_ascii=False, allow_nan=False)
@@ -135,6 +146,9 @@ def wire_arguments(call: ToolCall) -> str:
 
 
 def text_before_calls(parts: list[dict[str, Any]], text: str, call: str) -> list[dict[str, Any]]:
-    """Servers take text after a call as a sign that its result is missing. `text` and `call` are the parts' types."""
+    """Moves a reply's text ahead of its first call.
+
+    Servers take text after a call as a sign that its result is missing. `text` and `call` are the parts' types.
+    """
     first = next((index for index, part in enumerate(parts) if part.get("type") == call), len(parts))
     return parts[:first] + sorted(parts[first:], key=lambda part: part.get("type") != text)

@@ -29,7 +29,10 @@ _MAX_LINK_HOPS = 40
 
 @dataclass(frozen=True)
 class Plan:
-    """`writes` never touches a path in `conflicts`."""
+    """What an apply would write, what conflicts, and what it skips and why.
+
+    `writes` never touches a path in `conflicts`.
+    """
 
     writes: list[Change]
     conflicts: list[str]
@@ -44,7 +47,10 @@ def plan_apply(
     denied: Callable[[str], bool] = lambda path: False,
     restoring: bool = False,
 ) -> Plan:
-    """With `restoring`, the changes put back what the user had, so their links may lead anywhere."""
+    """Merges `changes` with the working tree, and writes nothing.
+
+    With `restoring`, the changes put back what the user had, so their links may lead anywhere.
+    """
     skipped = {change.path: UNSAFE for change in changes if not is_safe(change.path)}
     skipped |= {change.path: DENIED for change in changes if change.path not in skipped and denied(change.path)}
     try:
@@ -81,7 +87,7 @@ def _plan(source: Source, store: Store, changes: list[Change], skipped: dict[str
 
 
 def _obstacles(disk: Disk, changes: list[Change], tree: Tree) -> Tree:
-    """Other files that stand where a new file needs a folder, or that lie in a folder it would replace."""
+    """Finds other files that stand where a new file needs a folder, or that lie in a folder it would replace."""
     added = {change.path for change in changes if change.after and change.path not in tree}
     folders = {folder for path in added for folder in parents(path)}
     found = [folder for folder in folders if disk.stat(folder) and not disk.is_folder(folder)]
@@ -92,7 +98,7 @@ def _obstacles(disk: Disk, changes: list[Change], tree: Tree) -> Tree:
 
 
 def _protected(source: Source, disk: Disk, files: Tree, unknown: set[str]) -> dict[str, str]:
-    """The files that git ignores, and of those that the sandbox never saw, the secrets."""
+    """Finds the files not to overwrite, with the reason: ignored ones, and secrets that the sandbox never saw."""
     if not files:
         return {}
     excludes = Excludes(source.folder, source.git_top)
@@ -121,7 +127,7 @@ def _protected(source: Source, disk: Disk, files: Tree, unknown: set[str]) -> di
 
 
 def _collisions(disk: Disk, writes: list[Change]) -> Iterator[str]:
-    """New files with a name, or a folder's name, that the file system takes for another that stays."""
+    """Yields new files with a name, or a folder's name, that the file system takes for another that stays."""
     if (key := disk.key) is None:
         return
     deleted = {write.path for write in writes if write.after is None}
@@ -168,7 +174,10 @@ def _bad_links(disk: Disk, store: Store, writes: list[Change]) -> list[str]:
 
 
 def is_harmless_link(store: Store, path: str, entry: Entry, target_of: Callable[[str], str | None]) -> bool:
-    """`target_of` gives the target of any path that is a link, this one included."""
+    """Says whether a link stays inside the folder and out of `.git`.
+
+    `target_of` gives the target of any path that is a link, this one included.
+    """
     target = store.get(entry.digest) if entry.size <= MAX_PATH_BYTES else b""
     # `name/..` could be turned outwards later, by making `name` a link that is harmless by itself.
     climbs_late = b".." in dropwhile(lambda part: part in (b"..", b".", b""), target.split(b"/"))

@@ -24,7 +24,7 @@ _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 def name_key(folder: Path) -> Callable[[str], str] | None:
-    """How the folder's file system compares names, or None if it compares bytes. Writes nothing."""
+    """Returns how the folder's file system compares names, or None if it compares bytes. Writes nothing."""
     names = os.listdir(folder)
     for name in names:
         if name.isascii() and name.swapcase() != name:
@@ -35,7 +35,10 @@ def name_key(folder: Path) -> Callable[[str], str] | None:
 
 
 class Disk:
-    """A name exists only under its exact spelling, even where the file system is more lenient."""
+    """The working tree on disk.
+
+    A name exists only under its exact spelling, even where the file system is more lenient.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -43,6 +46,7 @@ class Disk:
 
     @contextmanager
     def folder(self, path: str, *, create: bool = False) -> Iterator[int]:
+        """Opens a folder, and yields its descriptor. With `create`, missing folders are made."""
         handle = os.open(self.root, _FOLDER)
         try:
             for name in path.split("/") if path else ():
@@ -59,27 +63,31 @@ class Disk:
 
     @contextmanager
     def parent(self, path: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        """Opens the folder that holds `path`, and yields its descriptor and the path's last name."""
         folder, _, name = path.rpartition("/")
         with self.folder(folder, create=create) as handle:
             yield handle, name
 
     def stat(self, path: str) -> os.stat_result | None:
+        """Returns a path's own status, or None if it is absent or lies behind a link."""
         with _if_present(), self.parent(path) as (handle, name):
             self._check_spelling(handle, name)
             return os.lstat(name, dir_fd=handle)
         return None
 
     def is_folder(self, path: str) -> bool:
+        """Says whether the path is a folder, and not a link to one."""
         info = self.stat(path)
         return info is not None and stat.S_ISDIR(info.st_mode)
 
     def names(self, path: str) -> list[str]:
+        """Lists a folder. Empty if there is none."""
         with _if_present(), self.folder(path) as handle:
             return os.listdir(handle)
         return []
 
     def leaves(self, path: str) -> Iterator[str]:
-        """Everything at or below an existing path, other than folders."""
+        """Yields everything at or below an existing path, other than folders."""
         todo = [path]
         while todo:
             path = todo.pop()
@@ -89,6 +97,7 @@ class Disk:
                 yield path
 
     def link_target(self, path: str) -> str | None:
+        """Returns a link's target, or None if the path is no link."""
         info = self.stat(path)
         if info is None or not stat.S_ISLNK(info.st_mode):
             return None
@@ -96,7 +105,7 @@ class Disk:
             return os.readlink(name, dir_fd=handle)
 
     def entry(self, path: str, store: Store | None = None) -> Entry | None:
-        """What is at the path now; None for a folder. The content goes to `store`, if given."""
+        """Returns what is at the path now; None for a folder or nothing. The content goes to `store`, if given."""
         info = self.stat(path)
         if info is None or stat.S_ISDIR(info.st_mode):
             return None
@@ -110,6 +119,7 @@ class Disk:
         return Entry("executable" if info.st_mode & stat.S_IXUSR else "file", *content)
 
     def head(self, path: str, size: int) -> bytes:
+        """Reads a file's first `size` bytes."""
         with self._open(path) as read:
             return read(size)
 

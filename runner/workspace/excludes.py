@@ -9,7 +9,10 @@ from agent_box.sandbox.guest.ignore import Rules, rebase
 
 
 class Excludes:
-    """The rules of a workspace. Call `enter` for each folder, parents first, before asking `rules` about its files."""
+    """A workspace's ignore rules.
+
+    Call `enter` for each folder, parents first, before asking `rules` about its files.
+    """
 
     def __init__(self, folder: Path, git_top: Path | None) -> None:
         self._folder = folder
@@ -23,6 +26,7 @@ class Excludes:
         self.rules = Rules({}, self.ignore_case)
 
     def enter(self, folder: str, *, is_repo: bool = False) -> None:
+        """Adds one folder's rules. `is_repo` says that it is a nested repo."""
         place = self._folder / folder
         if is_repo:
             # The outer repo's rules stop at a nested one.
@@ -60,6 +64,7 @@ def holds_repo(folder: Path) -> bool:
 
 
 def repo_attributes(top: Path) -> str:
+    """Reads the repo's `info/attributes`."""
     return _read(git_path(top, "info/attributes"))
 
 

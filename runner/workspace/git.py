@@ -28,6 +28,8 @@ _ENVIRONMENT = {
 
 
 class GitError(UsageError):
+    """Git failed. `cause` holds its own words."""
+
     def __init__(self, folder: Path, stderr: bytes) -> None:
         lines = stderr.decode(errors="replace").splitlines() or ["it gave no reason"]
         cause = next((line for line in lines if line.startswith("fatal: ")), lines[0])
@@ -45,6 +47,7 @@ def git(
     ok: Container[int] = (0,),
     env: Mapping[str, str] | None = None,
 ) -> subprocess.CompletedProcess[bytes]:
+    """Runs git in `folder`. Raises `GitError` for an exit code that is not in `ok`."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(_INHERITED)}
     command = ["git", "-C", str(folder), *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
     data, file = (stdin, None) if isinstance(stdin, bytes) else (None, stdin)
@@ -72,33 +75,35 @@ def _subcommand(arguments: Sequence[str]) -> str:
 
 
 def git_text(folder: Path, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> str:
+    """Runs git, and returns its output as text without the last line end."""
     return os.fsdecode(git(folder, *arguments, stdin=stdin, ok=ok).stdout).removesuffix("\n")
 
 
 def git_path(folder: Path, name: str) -> Path:
-    """Where the repo keeps a file such as `info/exclude`, which differs for linked worktrees and submodules."""
+    """Returns where the repo keeps a file such as `info/exclude`, which differs for linked worktrees and submodules."""
     return folder / git_text(folder, "rev-parse", "--git-path", name)
 
 
 def read_config(folder: Path) -> dict[str, str]:
+    """Returns git's whole config as it applies in `folder`."""
     records = (record.partition("\n") for record in git_text(folder, "config", "--list", "-z").split("\0") if record)
     return {key: value if separator else "true" for key, separator, value in records}
 
 
 def borrowing(top: Path, objects: Path) -> dict[str, str]:
-    """The environment for a git that reads the repo's objects, but writes new ones to the folder `objects`."""
+    """Returns the environment for a git that reads the repo's objects, but writes new ones to the folder `objects`."""
     (objects / "pack").mkdir(parents=True, exist_ok=True)
     borrowed = "".join(f"\\{byte:03o}" for byte in os.fsencode(git_path(top, "objects")))
     return {"GIT_OBJECT_DIRECTORY": str(objects), "GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{borrowed}"'}
 
 
 def shell_word(text: str) -> str:
-    """Quoted for bash in plain ASCII, since a file's name need not be valid text."""
+    """Quotes text for bash in plain ASCII, since a file's name need not be valid text."""
     return "$'" + re.sub(rb"[^\w ./:=@-]", lambda found: b"\\%03o" % found[0][0], os.fsencode(text)).decode() + "'"
 
 
 def isolated(scratch: Path) -> dict[str, str]:
-    """The environment for a git that works in `scratch` and knows nothing of the user's config or attributes."""
+    """Returns the environment for a git that works in `scratch`, without the user's config or attributes."""
     return {
         "GIT_ATTR_NOSYSTEM": "1",
         "GIT_CONFIG_COUNT": "0",

@@ -50,7 +50,10 @@ git update-ref HEAD "$commit\""""
 
 @dataclass(frozen=True)
 class GitSeed:
-    """Every field survives JSON unchanged."""
+    """A description of the user's repo, from which the sandbox's `.git` is made.
+
+    Every field survives JSON unchanged.
+    """
 
     head: str | None = None  # None: one synthetic commit of the files
     branch: str | None = "main"  # None: detached
@@ -67,7 +70,7 @@ class GitSeed:
     submodules: "dict[str, GitSeed | None]" = field(default_factory=dict)  # By encoded path; None: not checked out
 
     def __post_init__(self) -> None:
-        """JSON gives the nested values back as dicts."""
+        """Converts the nested values, which JSON gives back as dicts."""
         fields = vars(self)
         if isinstance(fields["progress"], dict):
             fields["progress"] = Progress(**fields["progress"])
@@ -77,6 +80,8 @@ class GitSeed:
 
 @dataclass(frozen=True)
 class GitFiles:
+    """The files to put in the sandbox, and the script that makes a working `.git` of them."""
+
     files: _Files
     script: str
     extras: _Files  # Needed too, but made afresh each time and never saved
@@ -84,6 +89,7 @@ class GitFiles:
 
 
 def describe(source: Source, *, synthetic: bool = False) -> GitSeed:
+    """Describes the source's repo. With `synthetic`, the seed has no history, only one commit of the files."""
     top = source.git_top
     if top is None:
         return GitSeed()
@@ -113,9 +119,10 @@ def describe(source: Source, *, synthetic: bool = False) -> GitSeed:
 def materialise(
     seed: GitSeed, source: Source | None, store: Store, saved: Mapping[str, str] | None = None, shelf: str = "packs"
 ) -> GitFiles:
-    """The seed may come from a bundle, so only well-formed object ids reach the host's git.
+    """Makes the files of the sandbox's `.git` from a seed.
 
-    `saved` holds the digests of the files of an earlier call, to use in place of the repo.
+    The seed may come from a bundle, so only well-formed object ids reach the host's git. `saved` holds the digests of
+    the files of an earlier call, to use in place of the repo.
     """
     files: _Files = [(".git/config", _config(seed)), (".git/info/exclude", seed.excludes.encode())]
     extras: _Files = [(".git/info/attributes", seed.attributes.encode())]
@@ -149,7 +156,7 @@ def materialise(
 
 
 def _history(seed: GitSeed, top: Path, store: Store, shelf: str) -> _Files:
-    """Empty if the repo has lost the commit."""
+    """Returns the packs and refs of the seed's history. Empty if the repo has lost the commit."""
     head = seed.head
     progress = seed.progress
     present = _existing(top, [head, *seed.tags.values(), *progress.tips(), *progress.blobs()]) if head else {}
@@ -210,7 +217,7 @@ def _choose_history(top: Path, head: str, tips: list[str]) -> tuple[dict[str, st
 
 
 def _existing(top: Path, names: list[str]) -> dict[str, str]:
-    """The type of each object that the repo still has."""
+    """Returns the type of each object that the repo still has."""
     asked = "".join(f"{name}\n" for name in names if OBJECT_ID.fullmatch(name)).encode()
     # In a partial clone, git may give up at a missing object, since it isn't allowed to fetch it.
     lines = git_text(top, "cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=asked, ok=(0, 128))

@@ -29,10 +29,11 @@ class History:
         self.depths = self._reach(*self._tips)  # Nearest first
 
     def shallow(self) -> list[str]:
+        """Lists the commits at which the history is cut off."""
         return sorted(self._cut.intersection(self.depths))
 
     def trim(self, tagged: Collection[str]) -> None:
-        """Cut the history at a depth that fits the size cap, but not before the nearest tag."""
+        """Cuts the history at a depth that fits the size cap, but not before the nearest tag."""
         if _stored_bytes(self._top) <= MAX_HISTORY_BYTES:
             return
         depth = self._depth_of_release(tagged)
@@ -44,7 +45,7 @@ class History:
         self.depths = self._reach(*self._tips)
 
     def pack(self, tags: Iterable[str], into: Path) -> None:
-        """Write a pack with its index, and the `shallow` file that goes with it."""
+        """Writes a pack with its index, and the `shallow` file that goes with it."""
         listing = git(self._top, *_OBJECTS, "--stdin", stdin=_lines(self.depths)).stdout
         listing += git(self._top, *_OBJECTS, "--filter=tree:0", "--stdin", stdin=_lines(tags)).stdout
         write_pack(self._top, listing, into)
@@ -62,7 +63,7 @@ class History:
         return depths
 
     def _depth_of_release(self, tagged: Collection[str]) -> int:
-        """Deep enough for the nearest tag and every commit since, which `git describe` counts."""
+        """Returns the depth that holds the nearest tag and every commit since, which `git describe` counts."""
         tag = next((commit for commit in self.depths if commit in tagged), None)
         if tag is None:
             return 0
@@ -77,6 +78,7 @@ class History:
 
 
 def write_pack(top: Path, listing: bytes, into: Path) -> None:
+    """Packs the objects that `listing` names under `into`, and writes nothing to the repo."""
     # Git drafts a pack inside its object folder, so give it one of ours.
     env = borrowing(top, into / "objects")
     settings = ("-c", "pack.packSizeLimit=0", "-c", "pack.indexVersion=2", "-c", "pack.writeReverseIndex=false")
@@ -86,7 +88,7 @@ def write_pack(top: Path, listing: bytes, into: Path) -> None:
 
 
 def cached_pack(shelf: Path, key: str, make: Callable[[Path], None]) -> Path:
-    """A folder of files for `.git`, made if the shelf lacks it. The least recently used make way."""
+    """Returns a folder of files for `.git`, made if the shelf lacks it. The least recently used make way."""
     folder = shelf / key
     shelf.mkdir(mode=0o700, exist_ok=True)
     if not folder.exists():
@@ -107,7 +109,7 @@ def cached_pack(shelf: Path, key: str, make: Callable[[Path], None]) -> Path:
 
 
 def _stored_bytes(top: Path) -> float:
-    """A quick upper bound on the size of any history in the repo."""
+    """Returns a quick upper bound on the size of any history in the repo."""
     counts = dict(line.split(": ", 1) for line in git_text(top, "count-objects", "-v").splitlines())
     return float("inf") if "alternate" in counts else (int(counts["size"]) + int(counts["size-pack"])) * 1024
 

@@ -29,12 +29,16 @@ _UNDONE = b"X"
 
 
 class _Changed(OSError):
+    """Someone changed a path while the apply was under way."""
+
     def __init__(self, path: str) -> None:
         super().__init__(errno.EBUSY, "it changed while the apply was under way", path)
 
 
 @dataclass(frozen=True)
 class _Record:
+    """What the journal holds: all that is needed to finish an apply or take it back."""
+
     store: str
     folder: str
     prefix: str  # Of the temporary files
@@ -45,7 +49,10 @@ class _Record:
 
 
 def commit_plan(source: Source, store: Store, writes: Sequence[Change], journal: Path, note: dict[str, Any]) -> None:
-    """On success the journal stays, for the caller to remove once the apply is logged. A rollback removes it."""
+    """Writes changes to the working tree, all or none.
+
+    On success the journal stays, for the caller to remove once the apply is logged. A rollback removes it.
+    """
     if unsafe := [write.path for write in writes if not is_safe(write.path)]:
         raise UsageError(f"Nothing was applied, because {unsafe[0]!r} is not a safe path; leave that change out.")
     if journal.exists() and journal.read_bytes()[:1] not in (_DONE, _UNDONE):
@@ -67,7 +74,7 @@ def commit_plan(source: Source, store: Store, writes: Sequence[Change], journal:
 
 
 def recover(journal: Path) -> dict[str, Any] | None:
-    """Finish an interrupted apply and return its note, or else take it back. The caller removes the journal."""
+    """Finishes an interrupted apply and returns its note, or else takes it back. The caller removes the journal."""
     if not journal.exists():
         _draft(journal).unlink(missing_ok=True)
         return None
@@ -87,6 +94,8 @@ def recover(journal: Path) -> dict[str, Any] | None:
 
 
 class _Transaction:
+    """Carries out one journal's writes, or takes them back."""
+
     def __init__(self, disk: Disk, store: Store, record: _Record, journal: Path, phase: bytes = _STAGING) -> None:
         self._disk = disk
         self._store = store
@@ -96,7 +105,7 @@ class _Transaction:
         self._numbers = {write.path: number for number, write in enumerate(record.writes)}
 
     def remaining(self) -> list[Change]:
-        """The writes still to do. Raises if the user has since edited a file that was waiting for its turn."""
+        """Returns the writes still to do. Raises if the user has since edited a file that was waiting for its turn."""
         staged = {path.rpartition("/")[2] for path in self._temporaries()}
         todo = []
         for write in self._record.writes:
@@ -109,6 +118,7 @@ class _Transaction:
         return todo
 
     def forward(self, writes: list[Change]) -> None:
+        """Stages the new contents, then puts them in place."""
         staged = {write.path: self._stage(write, write.after) for write in writes if write.after}
         for write in writes:
             self._expect(write)
@@ -124,7 +134,7 @@ class _Transaction:
         self._mark(_DONE)
 
     def undo(self) -> None:
-        """Take back what was written, except where the user has edited it since."""
+        """Takes back what was written, except where the user has edited it since."""
         try:
             if self._touched:
                 self._mark(_UNDOING)
@@ -151,7 +161,7 @@ class _Transaction:
         self._sweep()
 
     def _stage(self, write: Change, entry: Entry) -> str:
-        """Write the content to the nearest folder that exists, and return that folder."""
+        """Writes the content to the nearest folder that exists, and returns that folder."""
         folder = next(filter(self._disk.is_folder, parents(write.path)), "")
         with _naming(write.path), self._disk.folder(folder) as handle:
             if entry.kind == "link":
@@ -239,7 +249,7 @@ class _Transaction:
 
 @contextmanager
 def _naming(path: str) -> Iterator[None]:
-    """Have errors name the whole path, rather than its last part or a temporary file."""
+    """Makes errors name the whole path, rather than its last part or a temporary file."""
     try:
         yield
     except OSError as error:

@@ -15,11 +15,15 @@ _SNIFF_BYTES = 8000  # Git calls a file binary if it has a NUL this early.
 
 
 class Merged(NamedTuple):
+    """The outcome of merging one path."""
+
     entry: Entry | None
     conflict: bool
 
 
 class MergeResult(NamedTuple):
+    """The changes that a merge makes, and the paths that conflict."""
+
     changes: list[Change]
     conflicts: list[str]
 
@@ -27,7 +31,10 @@ class MergeResult(NamedTuple):
 def merge_entry(
     store: Store, base: Entry | None, ours: Entry | None, theirs: Entry | None, labels: tuple[str, str] = _LABELS
 ) -> Merged:
-    """A conflict in text gives markers. Any other keeps ours, or theirs if ours was deleted."""
+    """Merges two versions of one path.
+
+    A conflict in text gives markers. Any other keeps ours, or theirs if ours was deleted.
+    """
     if theirs in (base, ours):
         return Merged(ours, False)
     if ours == base:
@@ -52,7 +59,7 @@ def merge_entry(
 def merge_changes(
     store: Store, changes: Sequence[Change], tree: Mapping[str, Entry], labels: tuple[str, str] = _LABELS
 ) -> MergeResult:
-    """Carry `changes` (theirs) onto `tree` (ours). The changes returned are relative to `tree`."""
+    """Carries `changes` (theirs) onto `tree` (ours). The changes returned are relative to `tree`."""
     merged: dict[str, Entry | None] = {}
     conflicts = set()
     for change in changes:
@@ -68,7 +75,7 @@ def merge_changes(
 
 
 def clashing(tree: Mapping[str, object], merged: Mapping[str, Entry | None]) -> list[str]:
-    """The new files that would lie under a file, or in the place of a folder."""
+    """Lists the new files that would lie under a file, or in the place of a folder."""
     added = sorted(path for path, entry in merged.items() if entry and path not in tree)
     if not added:
         return []
@@ -96,7 +103,10 @@ def _merge_text(store: Store, sides: Mapping[str, Entry | None], labels: tuple[s
 
 
 def give_way(tree: Tree, path: str, working_tree: Tree) -> None:
-    """Where markers can't show both sides, the user's wins: an apply must never take it away unasked."""
+    """Sets `path` in `tree` to what the working tree has, and drops whatever is in its way.
+
+    Where markers can't show both sides, the user's wins: an apply must never take it away unasked.
+    """
     if path in working_tree:
         for other in [*parents(path), *(other for other in tree if other.startswith(path + "/"))]:
             tree.pop(other, None)

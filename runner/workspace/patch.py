@@ -15,7 +15,7 @@ _MODES = {"file": b"100644", "executable": b"100755", "link": b"120000"}
 
 
 def patch(store: Store, changes: Sequence[Change], *, binary: bool = True) -> bytes:
-    """Without `binary`, a binary file gets one line, for people to read."""
+    """Returns the changes as a git patch. Without `binary`, a binary file gets one line, for people to read."""
     if not changes:
         return b""
     if unsafe := [change.path for change in changes if not is_safe(change.path)]:
@@ -39,7 +39,7 @@ def patch(store: Store, changes: Sequence[Change], *, binary: bool = True) -> by
 
 
 def _commit(store: Store, branch: bytes, tree: Tree) -> Iterator[bytes]:
-    """One commit in the language of `git fast-import`."""
+    """Yields one commit in the language of `git fast-import`."""
     yield b"commit refs/heads/%s\ncommitter agent-box <> 0 +0000\ndata 0\n" % branch
     for path, entry, chunks in store.contents(tree):
         quoted = b"".join(b"\\%03o" % byte for byte in os.fsencode(path))

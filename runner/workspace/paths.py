@@ -13,7 +13,7 @@ _IGNORABLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 
 
 def fold(path: str) -> str:
-    """A form that is equal for two paths if some file system takes them for the same."""
+    """Returns a form that is equal for two paths if some file system takes them for the same."""
     if path.isascii():
         return path.lower()
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", _IGNORABLE.sub("", path)).casefold())
@@ -34,12 +34,12 @@ def is_safe(path: str) -> bool:
 
 
 def parents(path: str) -> Iterator[str]:
-    """The folders above a path, nearest first, without the root."""
+    """Yields the folders above a path, nearest first, without the root."""
     while path := path.rpartition("/")[0]:
         yield path
 
 
 def folders_of(paths: Iterable[str]) -> set[str]:
-    """Every folder that holds one of the paths at any depth, without the root."""
+    """Returns every folder that holds one of the paths at any depth, without the root."""
     nearest = {path.rpartition("/")[0] for path in paths} - {""}
     return nearest.union(*map(parents, nearest))

@@ -25,20 +25,26 @@ _COMMAND = re.compile(r"^[ \t]*(x|exec)\s.*\n?", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Progress:
+    """A repo's staged changes and unfinished operation."""
+
     index: list[str] = field(default_factory=list)  # Where it differs from HEAD, as `git update-index` reads it
     intended: list[str] = field(default_factory=list)  # By `git add -N`
     skipped: list[str] = field(default_factory=list)  # Files and folders that a sparse checkout leaves out
     files: dict[str, str] = field(default_factory=dict)  # Those in `.git` that tell of an operation
 
     def tips(self) -> list[str]:
-        """The commits that the operation needs."""
+        """Lists the commits that the operation needs."""
         return sorted({name for file in _TIPS for name in OBJECT_ID.findall(decode(self.files.get(file, "")))})
 
     def blobs(self) -> list[str]:
+        """Lists the objects that the staged changes need."""
         return sorted({name for mode, name, _, _ in self._records() if mode not in ("0", SUBMODULE)})
 
     def script(self, head: str) -> str:
-        """Brings it back in a repo whose index is HEAD's. It does nothing at another commit, or if objects are lost."""
+        """Returns a script that restores this state in a repo whose index is HEAD's.
+
+        It does nothing at another commit, or if objects are lost.
+        """
         lines = [
             f'[ "$(git rev-parse HEAD)" = {shell_word(head)} ] || exit 0',
             "export GIT_LITERAL_PATHSPECS=1",
@@ -70,7 +76,7 @@ class Progress:
 
 
 def read_progress(top: Path, head: str) -> tuple[Progress, list[str]]:
-    """Also returns the paths of the submodules."""
+    """Reads a repo's work in progress, and the paths of its submodules."""
     listing = git_text(top, "ls-files", "-z", "-t", "--stage").split("\0")[:-1]
     staged, intended = _staged(top, head)
     staged += (_record(*line[2:].split("\t", 1)) for line in listing if line[0] == "M")
@@ -86,10 +92,12 @@ def read_progress(top: Path, head: str) -> tuple[Progress, list[str]]:
 
 
 def encode(text: str) -> str:
+    """Percent-encodes a path or text, which need not be valid UTF-8."""
     return quote(os.fsencode(text))
 
 
 def decode(text: str) -> str:
+    """Reverses `encode`."""
     return os.fsdecode(unquote_to_bytes(text))
 
 

@@ -19,8 +19,10 @@ _KEY = re.compile(rb'(?:^(?:\xef\xbb\xbf)?|"private_key": ?")-----BEGIN [A-Z0-9 
 
 
 def has_secret_name(name: str) -> bool:
+    """Says whether a file's name marks it as a secret. Samples, such as `.env.example`, are not."""
     return bool(_NAME.fullmatch(name)) and not _SAMPLE.search(name)
 
 
 def has_private_key(content: bytes) -> bool:
+    """Says whether a private key starts within a file's first bytes."""
     return content.find(b"PRIVATE KEY", 0, HEAD_BYTES) >= 0 and bool(_KEY.search(content, 0, HEAD_BYTES))

@@ -24,11 +24,14 @@ _SECOND = 10**9
 
 @dataclass(frozen=True)
 class Source:
+    """The user's folder, and the top of the git repo that it is in, if any."""
+
     folder: Path
     git_top: Path | None
 
     @classmethod
     def locate(cls, path: Path | str) -> "Source":
+        """Resolves a folder and finds its repo. Raises `UsageError` if it can't be worked in."""
         folder = Path(os.path.realpath(path))
         if not os.path.isdir(folder):
             problem = "is not a folder" if os.path.exists(folder) else "does not exist"
@@ -52,12 +55,14 @@ class Source:
         return cls(folder, None if ignored else top)
 
     def branch(self) -> str | None:
+        """Returns the current branch, or None if HEAD is detached or there is no repo."""
         if self.git_top is None:
             return None
         name = git_text(self.git_top, "symbolic-ref", "--quiet", "HEAD", ok=(0, 1)).removeprefix("refs/heads/")
         return os.fsencode(name).decode(errors="replace") or None
 
     def head(self) -> str | None:
+        """Returns HEAD's commit, or None if there is none."""
         if self.git_top is None:
             return None
         return git_text(self.git_top, "rev-parse", "--quiet", "--verify", "HEAD", ok=(0, 1)) or None
@@ -65,6 +70,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The working tree at one moment: its files, its ignore rules, and the files withheld as secrets."""
+
     tree: Tree
     ignore: dict[str, str]  # With `ignore_case`, the arguments of `Rules`
     withheld: list[str]
@@ -80,10 +87,10 @@ def snapshot(
     hidden: Callable[[str], bool] | None = None,
     include: Sequence[str] = (),
 ) -> Snapshot:
-    """Put the working tree's files in the store.
+    """Puts the working tree's files in the store.
 
-    `include` holds gitignore patterns for files to take even if they are ignored or look like secrets.
-    `hidden` is asked about each file, and outranks both that and `keep`.
+    `include` holds gitignore patterns for files to take even if they are ignored or look like secrets. `hidden` is
+    asked about each file, and outranks both that and `keep`.
     """
     started = time.time_ns()
     try:
@@ -144,7 +151,7 @@ def _is_settled(stamp: Stamp, started: int) -> bool:
 
 
 def _read(path: str, stamp: Stamp, store: Store, *, take_keys: bool) -> tuple[Entry | None, bool]:
-    """Store one file. Also says whether it holds a private key."""
+    """Stores one file. Also says whether it holds a private key."""
     mode, size = stamp[:2]
     if stat.S_ISLNK(mode):
         target = os.fsencode(os.readlink(path))

@@ -35,16 +35,20 @@ CREATE TABLE IF NOT EXISTS blobs (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
 
 
 def store_folder(home: Path, repo: Path) -> Path:
+    """Returns the folder of a repo's store."""
     return home / "stores" / hashlib.sha256(os.fsencode(repo.resolve())).hexdigest()[:24]
 
 
 def sole_use(folder: Path) -> AbstractContextManager[None]:
-    """Makes everyone else wait to open the store. Raises `BlockingIOError` if anyone has it open."""
+    """Locks a store, so that everyone else waits to open it. Raises `BlockingIOError` if anyone has it open."""
     return _store_lock(folder, shared=False, timeout=0)
 
 
 def delete_store(folder: Path) -> None:
-    """Only inside `sole_use`. The cache goes first and the lock last, so a crash part-way leaves a usable store."""
+    """Deletes a store, which needs `sole_use`.
+
+    The cache goes first and the lock last, so a crash part-way leaves a usable store.
+    """
     for path in sorted(folder.iterdir(), key=lambda path: (path.name != "cache", path.name == "lock", path.name)):
         if path.is_dir():
             shutil.rmtree(path)
@@ -55,10 +59,13 @@ def delete_store(folder: Path) -> None:
 
 
 class Store:
-    """Safe to share between threads and processes. Every storage failure, a missing blob included, is an OSError."""
+    """One repo's blobs, by digest.
+
+    Safe to share between threads and processes. Every storage failure, a missing blob included, is an OSError.
+    """
 
     def __init__(self, folder: Path, *, lock: bool = True) -> None:
-        """`lock` is off only for a caller that is inside `sole_use`."""
+        """Opens the store, making it if need be. `lock` is off only for a caller that is inside `sole_use`."""
         self.folder = folder.resolve()
         self._mutex = threading.RLock()
         self._pending: dict[str, bytes] = {}
@@ -86,10 +93,12 @@ class Store:
         self.close()
 
     def close(self) -> None:
+        """Flushes and closes the store."""
         with self._mutex, self._resources:
             self.flush()
 
     def put(self, data: bytes) -> str:
+        """Stores a blob, and returns its digest. A small one stays in memory until `flush`."""
         if len(data) > SMALL_BYTES:
             return self.put_chunks([data])[0]
         digest = hashlib.sha256(data).hexdigest()
@@ -101,6 +110,7 @@ class Store:
         return digest
 
     def put_chunks(self, chunks: Iterable[bytes]) -> tuple[str, int]:
+        """Stores a blob from its pieces, and returns its digest and size."""
         writer = self.writer()
         try:
             for chunk in chunks:
@@ -110,10 +120,11 @@ class Store:
             writer.abort()
 
     def writer(self) -> "BlobWriter":
+        """Starts a blob that is written piece by piece."""
         return BlobWriter(self)
 
     def flush(self) -> None:
-        """Make everything put so far outlast this process."""
+        """Writes out everything put so far, so that it outlasts this process."""
         with self._mutex:
             if not self._pending:
                 return
@@ -124,16 +135,19 @@ class Store:
             self._pending_bytes = 0
 
     def has(self, digest: str) -> bool:
+        """Says whether the store holds a blob."""
         return bool(_DIGEST.fullmatch(digest)) and (bool(self._small([digest])) or self._large(digest).exists())
 
     def get(self, digest: str) -> bytes:
+        """Returns a whole blob."""
         return b"".join(self.chunks(digest))
 
     def content(self, digest: str) -> bytes | Path:
-        """A small blob's bytes, or a large one's file."""
+        """Returns a small blob's bytes, or a large one's file."""
         return self._small([digest]).get(digest, self._large(digest))
 
     def chunks(self, digest: str) -> Iterator[bytes]:
+        """Yields a blob in pieces."""
         if small := self._small([digest]):
             yield small[digest]
             return
@@ -142,7 +156,7 @@ class Store:
                 yield chunk
 
     def contents(self, tree: Mapping[str, Entry]) -> Iterator[tuple[str, Entry, Iterable[bytes]]]:
-        """Every file with its content, in the tree's order."""
+        """Yields every file with its content, in the tree's order."""
         for batch in _batches(tree):
             small = self._small([entry.digest for _, entry in batch])
             for path, entry in batch:
@@ -150,6 +164,7 @@ class Store:
                 yield path, entry, self.chunks(entry.digest) if data is None else (data,)
 
     def put_tree(self, tree: Mapping[str, Entry]) -> str:
+        """Stores a tree as a blob, and returns its digest."""
         records = [f"{path}\0{kind}\0{digest}\0{size}\0" for path, (kind, digest, size) in tree.items()]
         records.sort()
         digest = self.put(os.fsencode("".join(records)))
@@ -157,6 +172,7 @@ class Store:
         return digest
 
     def get_tree(self, digest: str) -> Tree:
+        """Returns a tree that `put_tree` stored."""
         if digest in self._last_tree:
             return self._last_tree.pop(digest)
         fields = os.fsdecode(self.get(digest)).split("\0")[:-1]
@@ -164,12 +180,13 @@ class Store:
         return dict(zip(fields[::4], entries, strict=True))
 
     def read_cache(self, name: str) -> bytes | None:
+        """Returns what `write_cache` kept under a name, or None."""
         with suppress(FileNotFoundError):
             return self._cache(name).read_bytes()
         return None
 
     def write_cache(self, name: str, data: bytes) -> None:
-        """Keep derived data that may name blobs. Whatever removes blobs must empty the `cache` folder first."""
+        """Keeps derived data that may name blobs. Whatever removes blobs must empty the `cache` folder first."""
         self.flush()
         with tempfile.TemporaryDirectory(dir=self.folder / "tmp") as scratch:
             draft = Path(scratch, "cache")
@@ -178,7 +195,7 @@ class Store:
             draft.replace(self._cache(name))
 
     def sizes(self) -> dict[str, int]:
-        """Of every blob, by digest."""
+        """Returns the size of every blob, by digest."""
         self.flush()
         with self._mutex, self._database_errors():
             small = {key.hex(): size for key, size in self._db.execute("SELECT digest, length(data) FROM blobs")}
@@ -240,6 +257,7 @@ class BlobWriter:
         self._draft = ""
 
     def write(self, data: bytes) -> None:
+        """Adds the next piece."""
         self._size += len(data)
         if self._size <= SMALL_BYTES:
             self._head += data
@@ -253,6 +271,7 @@ class BlobWriter:
         self._file.write(data)
 
     def finish(self) -> tuple[str, int]:
+        """Stores the blob, and returns its digest and size."""
         if self._file is None:
             return self._store.put(bytes(self._head)), self._size
         digest = self._hash.hexdigest()
@@ -265,7 +284,7 @@ class BlobWriter:
         return digest, self._size
 
     def abort(self) -> None:
-        """Drop what was written. Harmless after `finish`."""
+        """Drops what was written. Harmless after `finish`."""
         if self._file is not None:
             with suppress(OSError):
                 self._file.close()

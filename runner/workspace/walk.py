@@ -19,6 +19,8 @@ Stamp = tuple[int, int, int, int, int]
 
 
 class Walk:
+    """One pass over a working tree, which finds its files and withholds those named like secrets."""
+
     def __init__(
         self,
         folder: Path,
@@ -42,7 +44,7 @@ class Walk:
             self._know_tracked("")
 
     def run(self, avoid: Path) -> None:
-        """Fill `files`, staying out of the folder `avoid`."""
+        """Fills `files`, staying out of the folder `avoid`."""
         todo = [("", self.excludes.all_ignored)]
         while todo:
             folder, ignored = todo.pop()
@@ -55,7 +57,7 @@ class Walk:
         self._check_sizes()
 
     def unmatched(self, patterns: Sequence[str]) -> list[str]:
-        """The patterns that name none of the files found."""
+        """Lists the patterns that name none of the files found."""
         return [p for p in patterns if not p.startswith("!") and not any(map(self._rules(p).covers, self.files))]
 
     def _rules(self, *patterns: str) -> Rules:
@@ -67,7 +69,10 @@ class Walk:
         return Path(os.path.realpath(self._root / path)).is_relative_to(self._root)
 
     def _may_hold_included(self, folder: str, *, by_name: bool) -> bool:
-        """Without `by_name`, a pattern that could match in any folder is no reason to look."""
+        """Says whether an `include` pattern could match in the folder.
+
+        Without `by_name`, a pattern that could match in any folder is no reason to look.
+        """
         rules = self._include
         if rules is None:
             return False
@@ -117,12 +122,15 @@ class Walk:
             os.close(handle)
 
     def _is_wanted_repo(self, folder: str, ignored: bool) -> bool:
-        """An ignored repo that only holds included files must not bring all that it tracks."""
+        """Says whether the folder is a nested repo whose tracked files count.
+
+        An ignored repo that only holds included files must not bring all that it tracks.
+        """
         tracked = (f"{path}/".startswith(f"{folder}/") for paths in self._tracked for path in paths)
         return (not ignored or any(tracked)) and holds_repo(self._root / folder)
 
     def _sort(self, prefix: str, children: dict[str, os.DirEntry[str]], ignored: bool) -> list[tuple[str, bool]]:
-        """Record a folder's files, and return the folders to visit."""
+        """Records a folder's files, and returns the folders to visit."""
         folders = []
         files = self.files
         known = self._known

@@ -11,7 +11,7 @@ NAME = USER
 
 
 def with_entry(table: bytes, entry: str) -> bytes:
-    """A passwd or group file in which `entry` replaces whatever had its name or number."""
+    """Returns a passwd or group file in which `entry` replaces whatever had its name or number."""
     name, _, number, *_ = entry.encode().split(b":")
     rows = (line.split(b":") for line in table.splitlines() if line)
     kept = [b":".join(row) for row in rows if row[0] != name and row[2:3] != [number]]
@@ -19,7 +19,7 @@ def with_entry(table: bytes, entry: str) -> bytes:
 
 
 def archive(tables: dict[str, bytes], folders: Iterable[str]) -> bytes:
-    """Adds the user to the image's `tables` (keyed as `ACCOUNT_ENTRIES` is), and gives it `folders`."""
+    """Makes a tar that adds the user to the image's `tables` (passwd and group), and gives it `folders`."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         for name, entry in ACCOUNT_ENTRIES.items():

@@ -28,12 +28,13 @@ ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def fingerprint(build: Build) -> str:
+    """Returns a digest of the Dockerfile, arguments and files of a build."""
     files = [(file.path, file.mode, hashlib.sha256(file.data).hexdigest()) for file in build.files]
     return hashlib.sha256(ascii((build.dockerfile, build.arguments, files)).encode()).hexdigest()
 
 
 def run(client: Client, build: Build, tag: str) -> Generator[str]:
-    """What the build prints, in whole lines. Raises `Refusal` if it fails, and stops it if closed."""
+    """Builds an image, and yields each line of output. Raises `Refusal` if it fails, and stops it if closed."""
     labels = {LABEL: tag.partition(":")[0].removeprefix("agent-box-")}
     with tempfile.TemporaryFile() as context:
         _pack(build, context)
@@ -48,6 +49,7 @@ def run(client: Client, build: Build, tag: str) -> Generator[str]:
 
 
 def strip_escapes(text: str) -> str:
+    """Removes terminal escapes, control characters and outer spaces from a line."""
     return ESCAPES.sub("", text).strip()
 
 
@@ -79,7 +81,10 @@ def _folders(path: str) -> Iterator[str]:
 
 
 def _with_buildkit(build: Build, context: IO[bytes], tag: str, labels: dict[str, str]) -> Generator[Json]:
-    """The SDK can't drive BuildKit. The docker command can, and finds the same engine by the same settings."""
+    """Builds through the docker command, since the SDK can't drive BuildKit.
+
+    The command finds the same engine by the same settings.
+    """
     command = [*_builder(build), "--progress=plain", f"--file={RECIPE}", f"--tag={tag}"]
     command += [f"--label={key}={value}" for key, value in labels.items()]
     command += [f"--build-arg={key}={value}" for key, value in build.arguments]

@@ -38,6 +38,8 @@ CONFLICT = 409
 
 
 class _Api(docker.APIClient):
+    """The SDK's client, changed to close a stream that is abandoned."""
+
     def _stream_helper(self, response: requests.Response, decode: bool = False) -> Iterator[Any]:
         # The SDK leaves an abandoned stream open, and the engine stops a build or a pull only when it closes.
         with response:
@@ -45,6 +47,8 @@ class _Api(docker.APIClient):
 
 
 class Client:
+    """A connection to the engine that DOCKER_HOST or the current context names."""
+
     def __init__(self) -> None:
         try:
             endpoint = _endpoint()
@@ -74,6 +78,7 @@ class Client:
         _logger.debug("%s speaks API version %s", "Podman" if self.is_podman else "Docker", self._api.api_version)
 
     def close(self) -> None:
+        """Closes every socket to the engine."""
         for adapter in self._api.adapters.values():
             if isinstance(adapter, HTTPAdapter):  # which would leave its sockets to the garbage collector
                 pools = adapter.poolmanager.pools
@@ -82,23 +87,28 @@ class Client:
         self._api.close()
 
     def version(self) -> Json:
+        """Returns the engine's description of its version."""
         with self._operation("version"):
             return self._api.version()
 
     def cpus(self) -> int:
+        """Returns how many processors the engine has."""
         with self._operation("info"):
             return int(self._api.info()["NCPU"])
 
     def image(self, name: str) -> Json | None:
+        """Returns an image's details, or None if the engine lacks it."""
         with self._operation("inspect image", name, ignore=(NOT_FOUND,)):
             return dict(self._api.inspect_image(name))  # type: ignore[no-untyped-call]
         return None
 
     def pull(self, name: str) -> Generator[Json]:
+        """Pulls an image, and yields the engine's progress events."""
         with self._operation("pull", name):
             yield from self._api.pull(name, stream=True, decode=True)
 
     def build(self, context: IO[bytes], dockerfile: str, tag: str, arguments: Json, labels: Json) -> Generator[Json]:
+        """Builds an image from a tar with the classic builder, and yields the engine's events."""
         with self._operation("build", tag):
             yield from self._api.build(
                 fileobj=context,
@@ -113,12 +123,13 @@ class Client:
             )
 
     def create(self, name: str, config: Json) -> None:
+        """Creates a container, without starting it."""
         # Unlike `create_container`, this adds no proxy variables from the user's Docker config.
         with self._operation("create", name):
             self._api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
 
     def read_file(self, container: str, path: str) -> bytes:
-        """Empty if there is no such file."""
+        """Reads a file from a container. Empty if there is no such file."""
         with self._operation("get archive", container, ignore=(NOT_FOUND,)):
             chunks, stat = self._api.get_archive(container, path)
             archive = b"".join(chunks)
@@ -130,11 +141,15 @@ class Client:
         return b""
 
     def unpack(self, container: str, archive: bytes) -> None:
+        """Unpacks a tar at a container's root."""
         with self._operation("put archive", container):
             self._api.put_archive(container, "/", archive)
 
     def attach(self, container: str) -> socket.socket:
-        """Call this before `start`: while there is no output, none can be stranded in the HTTP client's buffer."""
+        """Returns a socket to a container's standard streams.
+
+        Call this before `start`: while there is no output, none can be stranded in the HTTP client's buffer.
+        """
         with self._operation("attach", container):
             reply = self._api.post(
                 f"{self._api.base_url}/v{self._api.api_version}/containers/{container}/attach",
@@ -151,11 +166,12 @@ class Client:
             return bridge_tls(stream) if isinstance(stream, ssl.SSLSocket) else stream
 
     def start(self, container: str) -> None:
+        """Starts a container that was created."""
         with self._operation("start", container):
             self._api.start(container)
 
     def kill(self, container: str) -> None:
-        """Returns once the container has stopped."""
+        """Kills a container, and returns once it has stopped."""
         with self._operation("kill", container, ignore=(NOT_FOUND, CONFLICT)):
             try:
                 self._api.kill(container)
@@ -165,11 +181,12 @@ class Client:
                     raise
 
     def containers(self, filters: Json) -> list[str]:
+        """Lists the ids of the containers that match, running or not."""
         with self._operation("list containers"):
             return [each["Id"] for each in self._api.containers(all=True, filters=filters)]
 
     def remove_container(self, container: str) -> None:
-        """Returns once the container is gone, with its anonymous volumes."""
+        """Removes a container with its anonymous volumes, and returns once it is gone."""
         with self._operation("remove container", container, ignore=(NOT_FOUND,)):
             try:
                 self._api.remove_container(container, v=True, force=True)
@@ -179,15 +196,17 @@ class Client:
                 self._api.wait(container, timeout=TIMEOUT, condition="removed")  # it is removing itself
 
     def container_labels(self, filters: Json) -> list[Json]:
+        """Lists the labels of each container that matches."""
         with self._operation("list containers"):
             return [each["Labels"] for each in self._api.containers(all=True, filters=filters)]
 
     def volume_labels(self, filters: Json) -> dict[str, Json]:
+        """Returns the labels of each volume that matches, by name."""
         with self._operation("list volumes"):
             return {each["Name"]: each["Labels"] for each in self._api.volumes(filters)["Volumes"] or []}
 
     def volume_sizes(self) -> dict[str, int]:
-        """Of every volume that the engine can measure."""
+        """Returns the size of every volume that the engine can measure, by name."""
         with self._operation("measure volumes"):
             # The SDK's `df` can't ask for volumes alone, which spares newer engines measuring the images.
             reply = self._api.get(
@@ -201,11 +220,12 @@ class Client:
         return {name: size for name, size in sizes.items() if size >= 0}
 
     def create_volume(self, name: str, labels: Json) -> None:
-        """One that exists is left as it is."""
+        """Creates a volume. One that exists is left as it is."""
         with self._operation("create volume", name):
             self._api.create_volume(name, labels=labels)
 
     def remove_volume(self, name: str) -> None:
+        """Removes a volume, if it exists."""
         with self._operation("remove volume", name, ignore=(NOT_FOUND,)):
             self._api.remove_volume(name)
 

@@ -26,6 +26,7 @@ class Demultiplexer:
         self._remaining = 0
 
     def feed(self, data: bytes) -> None:
+        """Takes the next bytes from the socket."""
         view = memoryview(data)
         while view:
             if self._remaining:
@@ -45,7 +46,10 @@ class Demultiplexer:
 
 
 class DockerConnection:
-    """Works on the bare socket: when a write fails, asyncio's transports drop the unread output, which says why."""
+    """A `Connection` over Docker's attach stream.
+
+    It works on the bare socket: when a write fails, asyncio's transports drop the unread output, which says why.
+    """
 
     def __init__(self, stream: socket.socket, kill: Callable[[], Awaitable[None]]) -> None:
         stream.setblocking(False)

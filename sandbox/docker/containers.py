@@ -32,6 +32,8 @@ SHM_BYTES = 1 << 30
 
 
 class Containers:
+    """Starts, lists and removes the containers and volumes of one state folder."""
+
     def __init__(self, client: Client, home: Path, state: Path) -> None:
         self._client = client
         self._home = home
@@ -40,7 +42,7 @@ class Containers:
         self._start_lock = state / "start.lock"
 
     def start(self, spec: ContainerSpec) -> tuple[str, socket.socket]:
-        """The running container's name and its attach stream."""
+        """Starts a container, and returns its name and its attach stream."""
         image = inspect(self._client, spec.image)
         if image is None:
             raise SandboxError(f"Docker has no image {spec.image}; build or pull it, or pass another with --image.")
@@ -60,6 +62,7 @@ class Containers:
         return name, stream
 
     def remove(self, session: str) -> None:
+        """Removes a session's containers and volumes."""
         filters = {"label": [f"{key}={value}" for key, value in self._labels(session).items()]}
         for container in self._client.containers(filters):
             self._client.remove_container(container)
@@ -68,6 +71,7 @@ class Containers:
                 self._client.remove_volume(volume)
 
     def volumes(self, *, sizes: bool) -> dict[str, Volumes]:
+        """Describes the volumes of each session. They are measured only with `sizes`."""
         filters = {"label": [f"{HOME_LABEL}={self._home}", SESSION_LABEL]}
         names: dict[str, list[str]] = {}
         with locked(self._start_lock):  # or volumes whose container is being made would seem unmounted
@@ -93,7 +97,10 @@ class Containers:
                 self._discard(container)
 
     def _volume_owners(self) -> dict[str, str]:
-        """The session of each of this home's volumes. Asked for two labels, Podman lists volumes that have either."""
+        """Returns the session of each of this home's volumes.
+
+        Asked for two labels, Podman lists volumes that have either.
+        """
         listed = self._client.volume_labels({"label": f"{HOME_LABEL}={self._home}"})
         return {name: labels[SESSION_LABEL] for name, labels in listed.items() if SESSION_LABEL in labels}
 
@@ -114,7 +121,7 @@ class Containers:
             self._client.create(name, self._config(spec, min(spec.caps.cpus, self._client.cpus())))
 
     def _tables(self, container: str, image_id: str) -> dict[str, bytes]:
-        """The image's passwd and group files. Reading them mounts the container, so they are kept."""
+        """Returns the image's passwd and group files. Reading them mounts the container, so they are kept."""
         tables = {}
         for name in ACCOUNT_ENTRIES:
             path = self._state / f"{image_id.rpartition(':')[2]}.{name}"

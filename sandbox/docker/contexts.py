@@ -11,6 +11,8 @@ from agent_box.sandbox.errors import SandboxError
 
 @dataclass(frozen=True)
 class Context:
+    """An engine's address, and the files for TLS with it."""
+
     host: str
     verify: bool
     ca: str | None
@@ -18,7 +20,7 @@ class Context:
 
 
 def current_context() -> Context | None:
-    """None stands for the local engine."""
+    """Returns the context that the docker command would use. None stands for the local engine."""
     folder = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))
     name = os.environ.get("DOCKER_CONTEXT") or _chosen(folder) or "default"
     if name == "default":

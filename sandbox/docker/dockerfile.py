@@ -19,11 +19,14 @@ _CLASSIC_FLAGS = ("--from", "--chown")
 
 @dataclass
 class Needs:
+    """The files that a Dockerfile reads, and what in it needs BuildKit."""
+
     sources: list[str] = field(default_factory=list)  # patterns
     buildkit: str | None = None  # the first thing that only BuildKit understands
 
 
 def needs_of(dockerfile: str, arguments: Mapping[str, str]) -> Needs:
+    """Works out what a Dockerfile needs, given its build arguments."""
     needs = Needs()
     variables: dict[str, str] = {}
     for keyword, flags, rest, has_heredoc in _instructions(dockerfile):
@@ -97,7 +100,7 @@ def _assign(keyword: str, words: list[str], variables: dict[str, str], arguments
 
 
 def _expand(text: str, variables: Mapping[str, str]) -> str:
-    """What can't be known here, such as a variable of the base image, becomes a wildcard."""
+    """Fills in variables. What can't be known here, such as a variable of the base image, becomes a wildcard."""
 
     def value(found: re.Match[str]) -> str:
         known = variables.get(found[1] or found[2])

@@ -23,7 +23,10 @@ DEFAULT_BASE = "python:3.13-slim"
 
 
 class DockerEngine:
-    """Modules that lead to the SDK are imported in the first thread that needs them, while the loop goes on."""
+    """The `Engine` for Docker and Podman.
+
+    Modules that lead to the SDK are imported in the first thread that needs them, while the loop goes on.
+    """
 
     def __init__(self, home: Path, *, default_base: str = DEFAULT_BASE) -> None:
         self._home = home.absolute()
@@ -87,7 +90,7 @@ class DockerEngine:
         return await self._call(ask)
 
     async def aclose(self) -> None:
-        """Also ends every container that is still open."""
+        """Ends every container that is still open, and disconnects."""
         await self._settle()
         await asyncio.gather(*(each.close() for each in self._connections.values()), return_exceptions=True)
         await self._settle()
@@ -109,7 +112,7 @@ class DockerEngine:
         return self._spawn(self._call(lambda: self._connect().kill(name)))
 
     def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Work that outlives a cancelled caller, and that `aclose` waits for."""
+        """Starts work that outlives a cancelled caller, and that `aclose` waits for."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._forget)

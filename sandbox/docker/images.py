@@ -27,11 +27,13 @@ ABSENT = re.compile(r"not found|manifest unknown|denied|unauthorized|does not ex
 
 
 def dockerfile() -> bytes:
+    """Reads the Dockerfile that adds the sandbox's programs to an image."""
     # Beside the rooms: at the top of a checkout, and in `agent_box/` once installed.
     return (Path(__file__).resolve().parents[2] / SANDBOX_RECIPE).read_bytes()
 
 
 def inspect(client: Client, name: str) -> Json | None:
+    """Returns an image's details, or None if the engine lacks it. Raises `SandboxError` for a malformed name."""
     if not REFERENCE.fullmatch(name):
         raise _bad_name(name)
     try:
@@ -43,18 +45,25 @@ def inspect(client: Client, name: str) -> Json | None:
 
 
 def identify(client: Client, name: str) -> str:
+    """Returns the id of an image that the engine has."""
     if (image := inspect(client, name)) is None:
         raise SandboxError(f"Docker no longer has the image {name}; try again.")
     return str(image["Id"])
 
 
 class Images:
+    """Pulls and builds images, one session at a time for each."""
+
     def __init__(self, client: Client, state: Path, progress: Progress) -> None:
         self._client = client
         self._state = state
         self._progress = progress
 
     def prepare(self, spec: ImageSpec, default_base: str, complete: bool) -> str:
+        """Returns the name of the image for `spec`, pulled or built if need be.
+
+        With `complete`, missing programs are added to it.
+        """
         for package in spec.packages:
             if not PACKAGE.fullmatch(package):
                 raise SandboxError(f"{package!r} is not a package's name; correct `sandbox.packages` in the policy.")
@@ -102,7 +111,7 @@ class Images:
         return tag
 
     def _obtain(self, name: str) -> str:
-        """The image's id, after a pull if need be."""
+        """Returns the image's id, after a pull if need be."""
         image = inspect(self._client, name)
         if image is None:
             with self._image_lock(name):

@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 
 
 class Pattern:
+    """One path pattern."""
+
     def __init__(self, text: str) -> None:
         # Go escapes with a backslash and negates a class with ^. `**.log` crosses folders, as `**/*.log` does.
         text = re.sub(r"\\(.)|\[\^", _for_fnmatch, re.sub(r"(?<![^/])\*\*(?=[^/])", "**/*", text))
@@ -27,6 +29,8 @@ class Pattern:
 
 
 class DockerIgnore:
+    """The rules of a .dockerignore file."""
+
     def __init__(self, text: str) -> None:
         lines = (line.strip() for line in text.splitlines() if not line.startswith("#"))
         self._rules = [
@@ -36,6 +40,7 @@ class DockerIgnore:
         ]
 
     def excludes(self, path: str) -> bool:
+        """Says whether the path is left out of the context. The last rule that matches decides."""
         return next((excluded for pattern, excluded in reversed(self._rules) if pattern.covers(path)), False)
 
 

@@ -20,6 +20,8 @@ Dial = Callable[[], socket.socket]
 
 
 def unix_dialer(address: str) -> Dial:
+    """Returns a function that connects to a unix:// address."""
+
     def dial() -> socket.socket:
         with socket.socket(socket.AF_UNIX) as sock:
             sock.connect(address.removeprefix("unix://"))
@@ -29,7 +31,7 @@ def unix_dialer(address: str) -> Dial:
 
 
 def ssh_dialer(address: str) -> Dial:
-    """Goes through the user's own `ssh`, as the Docker CLI does."""
+    """Returns a function that connects to an ssh:// address through the user's own `ssh`, as the Docker CLI does."""
     url = urlsplit(address)
     options = (["-l", url.username] if url.username else []) + (["-p", str(url.port)] if url.port else [])
     command = ["ssh", "-T", "-o", "ConnectTimeout=30", *options, "--", url.hostname or "", "docker system dial-stdio"]
@@ -63,6 +65,8 @@ class DialAdapter(HTTPAdapter):
 
 
 class _Connection(HTTPConnection):
+    """An HTTP connection whose socket comes from `dial`."""
+
     def __init__(self, *args: Any, dial: Dial, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._dial = dial
@@ -72,11 +76,13 @@ class _Connection(HTTPConnection):
 
 
 class _Pool(HTTPConnectionPool):
+    """A pool of dialled connections."""
+
     ConnectionCls = _Connection
 
 
 def bridge_tls(remote: ssl.SSLSocket) -> socket.socket:
-    """A plain socket that carries what `remote` does. asyncio can't adopt a finished handshake."""
+    """Returns a plain socket that carries what `remote` does. asyncio can't adopt a finished handshake."""
     ours, theirs = socket.socketpair()
     threading.Thread(target=_relay, args=(theirs, remote), name="docker-tls", daemon=True).start()
     return ours
@@ -111,14 +117,16 @@ class _Flow:
 
     @property
     def reads(self) -> int:
+        """The events to poll the source for."""
         return 0 if self._held else select.POLLIN
 
     @property
     def writes(self) -> int:
+        """The events to poll the sink for."""
         return select.POLLOUT if self._held else 0
 
     def move(self) -> bool:
-        """Whether anything could be done without waiting."""
+        """Reads or writes once, and says whether that could be done without waiting."""
         try:
             if self._held:
                 self._held = self._held[self._sink.send(self._held) :]

@@ -38,6 +38,8 @@ _ISATAP = (b"\x00\x00\x5e\xfe", b"\x02\x00\x5e\xfe")
 
 
 class Target(NamedTuple):
+    """A host, in normal form, and a port."""
+
     host: str
     port: int
 
@@ -46,6 +48,7 @@ class Target(NamedTuple):
 
 
 def parse_target(authority: str, default_port: int = 0) -> Target:
+    """Parses `HOST[:PORT]`. Raises `BadRequest`."""
     match = _AUTHORITY.fullmatch(authority)
     if match:
         host = normal_host(match[1])
@@ -56,7 +59,10 @@ def parse_target(authority: str, default_port: int = 0) -> Target:
 
 
 def normal_host(text: str) -> str | None:
-    """Every spelling that a resolver would take for an address, such as `0x7f.1`, becomes that address."""
+    """Returns a host's normal form, or None if it is no host.
+
+    Every spelling that a resolver would take for an address, such as `0x7f.1`, becomes that address.
+    """
     name = text.lower().removesuffix(".")
     try:
         if text.startswith("[") and text.endswith("]"):
@@ -70,6 +76,7 @@ def normal_host(text: str) -> str | None:
 
 
 def ip_literal(host: str) -> IPv4Address | IPv6Address | None:
+    """Returns the host as an IP address, or None if it is a name."""
     try:
         return ip_address(host.partition("%")[0])
     except ValueError:
@@ -77,7 +84,7 @@ def ip_literal(host: str) -> IPv4Address | IPv6Address | None:
 
 
 def reach(host: str) -> Reach:
-    """Of a name, only as far as can be told without resolving it."""
+    """Classes a host as public, private or never to be reached. A name is judged without resolving it."""
     address = ip_literal(host)
     if address is None:
         return "never" if host in _METADATA_NAMES else "public"
@@ -94,7 +101,7 @@ def reach(host: str) -> Reach:
 
 
 def why_forbidden(host: str, private: bool) -> str | None:
-    """Why this address may not be reached, if it may not."""
+    """Returns why the host may not be reached, or None if it may. `private` allows private addresses."""
     kind = reach(host)
     if kind == "never":
         return f"{host} is a link-local or cloud metadata address, which no rule can allow"

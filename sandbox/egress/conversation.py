@@ -31,6 +31,8 @@ class _Answer(Exception):
 
 
 class Conversation:
+    """Serves one client's connection to the proxy."""
+
     def __init__(self, link: Link, judge: Judge, router: Router) -> None:
         self._link = link
         self._judge = judge
@@ -39,6 +41,7 @@ class Conversation:
         self._method = b""
 
     async def run(self) -> None:
+        """Serves requests until the client has finished, or one is turned down."""
         try:
             while request := await self._next_request():
                 if request.method == b"CONNECT":
@@ -173,7 +176,10 @@ class Conversation:
             _logger.debug("%s: %s after %.3f s", target, outcome, time.monotonic() - started)
 
     async def _send_error(self, status: int, text: str) -> None:
-        """In the status line too, which is all that most programs show of a refused tunnel."""
+        """Answers with the proxy's own error.
+
+        The text is in the status line too, which is all that most programs show of a refused tunnel.
+        """
         state = self._client.http.our_state
         if state is h11.SWITCHED_PROTOCOL and status == 403:
             await self._link.write(hello.ACCESS_DENIED)
@@ -200,7 +206,7 @@ def _path(rest: str) -> str:
 
 
 def _path_within(request: h11.Request, target: Target) -> str:
-    """The path of a request inside a tunnel, which may name no other host than the tunnel's."""
+    """Returns the path of a request inside a tunnel, which may name no other host than the tunnel's."""
     path = request.target.decode()
     named = [value.decode("latin-1") for name, value in request.headers if name == b"host"]
     if url := _URL.match(path):

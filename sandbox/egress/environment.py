@@ -16,7 +16,10 @@ _CERTIFICATE = re.compile(r"-----BEGIN ((?:TRUSTED )?CERTIFICATE)-----[A-Za-z0-9
 
 
 def variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """For the sandbox's commands, given the host's variables. None of the host's values is passed on."""
+    """Returns the proxy and certificate variables for commands, given the host's.
+
+    None of the host's values is passed on.
+    """
     env = dict.fromkeys(_PROXIES, f"http://127.0.0.1:{PORT}")
     env |= {"NO_PROXY": _LOOPBACK, "no_proxy": _LOOPBACK, "NODE_USE_ENV_PROXY": "1"}
     if _certificates(environ, _BUNDLES):
@@ -27,7 +30,7 @@ def variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def certificates(environ: Mapping[str, str]) -> str:
-    """Those in the bundles that the host names, without whatever else shares their files."""
+    """Returns the certificates in the bundles that the host names, without whatever else shares their files."""
     return _certificates(environ, (*_BUNDLES, _NODE_EXTRA))
 
 

@@ -11,7 +11,7 @@ _MALFORMED = "its TLS hello is malformed or too large"
 
 
 class Hello:
-    """Takes a connection's first bytes, however they are cut into reads and records."""
+    """Collects a TLS ClientHello from a connection's first bytes, however they are cut into reads and records."""
 
     def __init__(self) -> None:
         self.received = bytearray()
@@ -19,7 +19,7 @@ class Hello:
         self._at = 0
 
     def feed(self, data: bytes) -> list[str] | None:
-        """The names, once the hello is whole. Raises `Forbidden`."""
+        """Takes the next bytes, and returns the server names once the hello is whole. Raises `Forbidden`."""
         self.received += data
         while len(header := self.received[self._at : self._at + 5]) == 5:
             end = self._at + 5 + int.from_bytes(header[3:])
@@ -54,7 +54,7 @@ def _names(message: bytes) -> list[str]:
 
 
 def _take(data: bytes, width: int) -> tuple[bytes, bytes]:
-    """A field that starts with its length, and what follows it."""
+    """Returns a field that starts with its length, and what follows it."""
     end = width + int.from_bytes(data[:width])
     if end > len(data):
         raise Forbidden(_MALFORMED)

@@ -6,19 +6,27 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class Permit:
+    """A judge's decision on one connection."""
+
     allowed: bool
     reason: str = ""
     private: bool = False  # whether the host may be at a private or loopback address
 
 
 class Judge(Protocol):
-    """Hosts are in normal form: lower-case ASCII with no trailing dot, or an IP address without brackets."""
+    """Decides which connections the proxy may make.
+
+    Hosts are in normal form: lower-case ASCII with no trailing dot, or an IP address without brackets.
+    """
 
     async def permit(self, host: str, port: int) -> Permit:
-        """May take minutes, is called concurrently, and is cancelled if the connection is dropped meanwhile."""
+        """Decides on a connection.
+
+        It may take minutes, is called concurrently, and is cancelled if the connection is dropped meanwhile.
+        """
 
     def refused(self, host: str, port: int, reason: str) -> None:
-        """Something that was permitted is refused after all. The client has not been told yet."""
+        """Hears that a permitted connection is refused after all. The client has not been told yet."""
 
 
 class Forbidden(Exception):

@@ -11,6 +11,8 @@ _LINGER_SECONDS = 2
 
 
 class Link:
+    """One client's connection, carried over the proxy's stream with flow control of its own."""
+
     def __init__(self, stream: Stream, number: int) -> None:
         self._stream = stream
         self._number = number
@@ -22,7 +24,7 @@ class Link:
         self.ended = False  # whether the client has finished sending
 
     async def read(self) -> bytes:
-        """Empty once the client has finished sending."""
+        """Returns the client's next bytes. Empty once the client has finished sending."""
         if self._consumed >= wire.WINDOW // 4:  # before taking anything, so that a cancelled read loses nothing
             amount = self._consumed
             self._consumed = 0
@@ -35,6 +37,7 @@ class Link:
         return data
 
     async def write(self, data: bytes) -> None:
+        """Sends bytes to the client, waiting while it has too many unread."""
         for start in range(0, len(data), wire.CHUNK):
             while self._credit <= 0:
                 await self._wait()
@@ -43,12 +46,16 @@ class Link:
             await self._tell(wire.DATA, part)
 
     async def end(self) -> None:
+        """Tells the client that no more bytes follow. It may still send."""
         if not self._told_end:
             self._told_end = True
             await self._tell(wire.END)
 
     async def close(self) -> None:
-        """Lets a client that is still sending finish first, or it would see a broken pipe instead of the answer."""
+        """Closes the connection.
+
+        A client that is still sending may finish first, or it would see a broken pipe instead of the answer.
+        """
         await self.end()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LINGER_SECONDS):
@@ -57,10 +64,11 @@ class Link:
         await self._tell(wire.CLOSE)
 
     async def reset(self) -> None:
+        """Cuts the connection at once."""
         await self._tell(wire.RESET)
 
     def deliver(self, kind: int, body: bytes) -> None:
-        """Raises ValueError if the guest broke the protocol."""
+        """Takes one message from the guest. Raises ValueError if the guest broke the protocol."""
         if kind == wire.DATA and len(self._inbox) + len(body) <= wire.WINDOW:
             self._inbox += body
         elif kind == wire.CREDIT:

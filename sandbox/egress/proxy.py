@@ -20,7 +20,7 @@ _START_SECONDS = 60
 
 
 class Egress:
-    """`environ` stands in for the host's variables, and `resolve` for its name service."""
+    """The proxy of one container. `environ` stands in for the host's variables, and `resolve` for its name service."""
 
     def __init__(
         self,
@@ -40,7 +40,10 @@ class Egress:
         self._failure: Exception | None = None
 
     async def start(self) -> None:
-        """Returns once the guest listens. Raises `SandboxDied` if the container is gone, or else `SandboxError`."""
+        """Starts the proxy, and returns once the guest listens.
+
+        Raises `SandboxDied` if the container is gone, or else `SandboxError`.
+        """
         self._main = asyncio.create_task(self._run())
         try:
             async with asyncio.timeout(_START_SECONDS):
@@ -53,6 +56,7 @@ class Egress:
             raise SandboxError(f"The sandbox's proxy did not start ({self._failure}); try `agent-box doctor`.")
 
     async def close(self) -> None:
+        """Stops the proxy, and waits for its connections to end."""
         if self._main:
             self._main.cancel()
             await asyncio.wait([self._main, *self._tasks])

@@ -32,16 +32,18 @@ class Peer(Generic[Wire]):
         self.http = h11.Connection(role, max_incomplete_event_size=MAX_HEAD_BYTES)
 
     async def receive(self) -> object:
+        """Returns the next HTTP event, reading as much as that takes."""
         while (event := self.http.next_event()) is h11.NEED_DATA:
             self.http.receive_data(await self.wire.read())
         return event
 
     async def send(self, event: h11.Event) -> None:
+        """Writes one HTTP event."""
         await self.wire.write(self.http.send(event) or b"")
 
 
 def forwarded_headers(message: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
-    """Without Host and the headers that concern one hop only."""
+    """Returns the headers to pass on: all but Host and those that concern one hop only."""
     dropped = _ONE_HOP | {b"host"} | (_tokens(message, b"connection") - _FRAMING)
     if _tokens(message, b"transfer-encoding"):
         dropped.add(b"content-length")
@@ -49,7 +51,10 @@ def forwarded_headers(message: h11.Request | h11.Response | h11.InformationalRes
 
 
 def connection_headers(message: h11.Request | h11.InformationalResponse) -> Headers:
-    """No upgrade to HTTP/2 is passed on: it would carry requests for other hosts."""
+    """Returns the headers that ask for an upgrade, or else for a close.
+
+    No upgrade to HTTP/2 is passed on: it would carry requests for other hosts.
+    """
     protocols = [value for name, value in message.headers if name == b"upgrade"]
     if protocols and not any(token.startswith((b"h2", b"http/")) for token in _tokens(message, b"upgrade")):
         return [(b"Connection", b"Upgrade"), (b"Upgrade", b", ".join(protocols))]
@@ -57,7 +62,10 @@ def connection_headers(message: h11.Request | h11.InformationalResponse) -> Head
 
 
 async def exchange(client: Peer[Link], request: h11.Request, remote: Remote, proxied: bool) -> None:
-    """Sends and receives at once, since a server may answer before it has the body. Raises `Unreachable`."""
+    """Carries one request and its response.
+
+    It sends and receives at once, since a server may answer before it has the body. Raises `Unreachable`.
+    """
     server = Peer(remote, h11.CLIENT)
     with _server_failures():
         await server.send(request)
@@ -80,7 +88,7 @@ async def exchange(client: Peer[Link], request: h11.Request, remote: Remote, pro
 
 
 async def splice(client: Link, remote: Remote, first: bytes) -> None:
-    """Each direction ends by itself."""
+    """Carries raw bytes both ways, starting with `first` from the client. Each direction ends by itself."""
 
     async def send() -> None:
         with contextlib.suppress(OSError):
@@ -97,7 +105,10 @@ async def splice(client: Link, remote: Remote, first: bytes) -> None:
 
 
 async def _while_wanted(read: Callable[[], Awaitable[T]], client: Link) -> T:
-    """A client that has gone looks half-closed, so from then on the server's silence is limited."""
+    """Waits for a read from the server.
+
+    A client that has gone looks half-closed, so from then on the server's silence is limited.
+    """
     while True:
         try:
             async with asyncio.timeout(_ANSWER_SECONDS) as silence:

@@ -20,23 +20,30 @@ _ADVISORY_LOOKUP_SECONDS = 2
 
 @dataclass(frozen=True)
 class Remote:
+    """An open connection to a server, or to the host's own proxy."""
+
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
     async def read(self) -> bytes:
+        """Returns the next bytes. Empty at the end."""
         return await self.reader.read(CHUNK)
 
     async def write(self, data: bytes) -> None:
+        """Sends bytes, and waits for room."""
         self.writer.write(data)
         await self.writer.drain()
 
     async def end(self) -> None:
+        """Says that no more bytes follow, where the transport can."""
         if self.writer.can_write_eof():
             self.writer.write_eof()
 
 
 @dataclass(frozen=True)
 class Route:
+    """The checked way to a target: directly to its addresses, or through the host's own proxy."""
+
     target: Target
     addresses: Sequence[str]
     upstream: Upstream | None
@@ -49,7 +56,7 @@ class Route:
 
     @contextlib.asynccontextmanager
     async def connect(self) -> AsyncIterator[Remote]:
-        """Raises `Unreachable`."""
+        """Opens a connection for the block. Raises `Unreachable`."""
         with contextlib.ExitStack() as stack:
             try:
                 async with asyncio.timeout(_CONNECT_SECONDS):
@@ -75,12 +82,14 @@ class Route:
 
 
 class Router:
+    """Finds the route to a host that the judge has permitted."""
+
     def __init__(self, environ: Mapping[str, str], resolve: Callable[[str], Awaitable[Sequence[str]]]) -> None:
         self._environ = environ
         self._resolve = resolve
 
     async def route(self, target: Target, private: bool, tunnel: bool) -> Route:
-        """Raises `Forbidden` or `Unreachable`."""
+        """Resolves a target and checks its addresses. Raises `Forbidden` or `Unreachable`."""
         scheme = "https" if tunnel else "http"
         upstream = None if _is_runner(target.host) else upstream_for(self._environ, scheme, target)
         if reason := why_forbidden(target.host, private):
@@ -105,13 +114,14 @@ class Router:
 
 
 async def lookup(host: str) -> list[str]:
-    """Led by an address of each family, so that a broken one costs a single attempt."""
+    """Resolves a name. An address of each family comes first, so that a broken family costs a single attempt."""
     found = await in_thread(lambda: socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
     leaders = [found[0], *[entry for entry in found if entry[0] != found[0][0]][:1]]
     return list(dict.fromkeys(str(entry[4][0]) for entry in [*leaders, *found]))
 
 
 def describe_os_error(error: OSError) -> str:
+    """Words a network error as a short phrase."""
     if isinstance(error, TimeoutError):
         return "it timed out"
     if isinstance(error, ConnectionError) and error.errno:

@@ -17,6 +17,8 @@ _PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 
 @dataclass(frozen=True)
 class Upstream:
+    """The host's own HTTP or SOCKS proxy, with its credentials."""
+
     scheme: str
     address: Target
     user: bytes = field(repr=False)
@@ -24,14 +26,17 @@ class Upstream:
 
     @property
     def speaks_http(self) -> bool:
+        """Whether it is an HTTP proxy, and not a SOCKS one."""
         return self.scheme.startswith("http")
 
     @property
     def headers(self) -> list[tuple[bytes, bytes]]:
+        """The headers that log in to it, if it has credentials."""
         token = base64.b64encode(self.user + b":" + self.password)
         return [(b"Proxy-Authorization", b"Basic " + token)] if self.user or self.password else []
 
     async def tunnel(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, target: Target) -> None:
+        """Asks the proxy, on an open connection, for a tunnel to `target`. Raises `Unreachable`."""
         try:
             if self.speaks_http:
                 await self._connect(reader, writer, target)
@@ -69,7 +74,10 @@ class Upstream:
 
 
 def upstream_for(environ: Mapping[str, str], scheme: str, target: Target) -> Upstream | None:
-    """As in curl, a variable in lower case comes before the same in capitals."""
+    """Returns the proxy that the host's variables name for a target, if any.
+
+    As in curl, a variable in lower case comes before the same in capitals.
+    """
     names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
     name = next((name for name in names if environ.get(name, "").strip()), None)
     exempt = (environ.get("no_proxy") or environ.get("NO_PROXY", "")).lower().replace(",", " ").split()

@@ -10,6 +10,8 @@ _COUNTED_BYTES = 32 << 20  # counting the lines of more would slow the command d
 
 
 class Capture:
+    """Collects one output, up to `cap` bytes."""
+
     def __init__(self, path: str, keep: int, cap: int, eager: bool = False) -> None:
         """With `eager`, the file is there from the start."""
         self._path = path
@@ -23,6 +25,7 @@ class Capture:
         self.stopped = ""  # why nothing more is taken: "cap", or the disk's error
 
     def add(self, data: bytes) -> None:
+        """Takes the next bytes."""
         if self.stopped or not data:
             return
         if self._size + len(data) > self._cap:
@@ -37,6 +40,7 @@ class Capture:
         self.tail = (self.tail + data[-self._keep :])[-self._keep :]
 
     def finish(self) -> dict[str, Any]:
+        """Closes the file, and describes the output for the host."""
         if self._file:
             with contextlib.suppress(OSError):  # already reported, when the write failed
                 self._file.close()
@@ -64,7 +68,7 @@ class Capture:
 
 
 def create(path: str) -> BinaryIO:
-    """A new file, whatever a command left in its place: opening a pipe there would block."""
+    """Makes a new file, removing whatever is there: opening a pipe would block."""
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
     return open(path, "xb")

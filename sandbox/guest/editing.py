@@ -17,11 +17,12 @@ _LINE_END = re.compile(rb"\r?\n")
 
 
 def resolve(_: Stream, path: str) -> dict[str, Any]:
+    """Follows a path's links."""
     return {"path": os.path.realpath(os.path.expanduser(path))}
 
 
 def write(stream: Stream, path: str, preview: bool) -> dict[str, Any]:
-    """The content comes as the stream's data. With `preview`, the diff goes back and nothing is written."""
+    """Writes the stream's data to a file. With `preview`, it only sends the diff back."""
     content = b"".join(stream)
     existed = os.path.exists(path)
     if existed:
@@ -35,6 +36,7 @@ def write(stream: Stream, path: str, preview: bool) -> dict[str, Any]:
 
 
 def edit(stream: Stream, path: str, old: str, new: str, replace_all: bool, preview: bool) -> dict[str, Any]:
+    """Replaces text in a file. With `preview`, it only sends the diff back."""
     if not os.path.lexists(path):
         raise missing(path)
     before = _load(path)
@@ -47,7 +49,7 @@ def edit(stream: Stream, path: str, old: str, new: str, replace_all: bool, previ
 
 
 def replace(content: bytes, old: bytes, new: bytes, replace_all: bool) -> tuple[bytes, int, int]:
-    """The new content, the number of replacements, and the line on which the first starts."""
+    """Returns the new content, the number of replacements, and the line on which the first starts."""
     literal = b"\r\n" in old  # whoever spells out line ends means them
     parts = [re.escape(part) for part in ([old] if literal else old.split(b"\n"))]
     pattern = re.compile(rb"(?:\r\n|(?<!\r)\n)".join(parts))
@@ -65,7 +67,7 @@ def replace(content: bytes, old: bytes, new: bytes, replace_all: bool) -> tuple[
 
 
 def _with_line_ends(new: bytes, match: re.Match[bytes]) -> bytes:
-    """Each line ends as the line that it replaces did; further ones as their neighbours do."""
+    """Gives `new` the line ends of the text that it replaces, or else of its neighbours."""
     *lines, last = _LINE_END.split(new)
     if not lines:
         return new
@@ -118,7 +120,7 @@ def _explain_miss(content: bytes, old: bytes) -> str:
 
 
 def diff(before: bytes, after: bytes) -> bytes:
-    """Unified hunks, without file headers."""
+    """Returns unified hunks, without file headers."""
     import difflib
 
     old, new = (_LINE.findall(content.decode("latin-1")) for content in (before, after))
@@ -136,7 +138,7 @@ def diff(before: bytes, after: bytes) -> bytes:
 
 
 def _same(old: list[str], new: list[str]) -> int:
-    """How many lines the two start with in common."""
+    """Returns how many lines the two start with in common."""
     return next((i for i, (one, other) in enumerate(zip(old, new)) if one != other), min(len(old), len(new)))
 
 

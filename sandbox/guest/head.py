@@ -12,7 +12,7 @@ _COMMIT = re.compile(r"[0-9a-f]{40,64}")
 
 
 def head(*_: object) -> dict[str, Any]:
-    """Both are empty where there is none."""
+    """Returns HEAD's branch and commit, each empty if there is none."""
     branch = ""
     commit = read_small(".git/HEAD")
     if commit.startswith("ref: refs/heads/"):
@@ -22,6 +22,7 @@ def head(*_: object) -> dict[str, Any]:
 
 
 def read_small(path: str, most: int = 4096) -> str:
+    """Returns a file's start as text; empty if it can't be read."""
     try:
         with open_regular(path) as file:
             return file.read(most).decode(errors="replace").strip()

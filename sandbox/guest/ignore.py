@@ -35,6 +35,8 @@ _NEVER = "(?!)"
 
 
 class _Pattern(NamedTuple):
+    """One line of an ignore file."""
+
     negated: bool
     folders_only: bool
     anchored: bool
@@ -42,7 +44,7 @@ class _Pattern(NamedTuple):
 
 
 class Rules:
-    """`files` maps a folder ("" is the root) to the text of its ignore file."""
+    """A tree's ignore rules. `files` maps a folder ("" is the root) to the text of its ignore file."""
 
     def __init__(self, files: Mapping[str, str], ignore_case: bool = False) -> None:
         self._flags = re.ASCII | (re.IGNORECASE if ignore_case else 0)
@@ -52,6 +54,7 @@ class Rules:
             self.add(folder, text)
 
     def add(self, folder: str, text: str) -> None:
+        """Sets one folder's ignore file."""
         file = _File(list(_parse(text)), self._flags)
         self._files[_narrow(folder)] = file
         self.matches_anywhere |= any(not pattern.anchored or pattern.parts[0] == "**" for pattern in file.patterns)
@@ -86,7 +89,7 @@ class Rules:
         )
 
     def _above(self, path: str) -> Iterator[tuple[_File, str]]:
-        """The files that govern `path`, nearest first, each with the path as seen from there."""
+        """Yields the files that govern `path`, nearest first, each with the path as seen from there."""
         cut = len(path)
         while cut > 0:
             cut = path.rfind("/", 0, cut)
@@ -96,7 +99,7 @@ class Rules:
 
 
 def rebase(text: str, folder: str, ignore_case: bool = False) -> str:
-    """Rewrite an ignore file so that it means the same when it is moved down into `folder`."""
+    """Rewrites an ignore file so that it means the same when it is moved down into `folder`."""
     names = _narrow(folder).split("/") if folder else []
     flags = re.ASCII | (re.IGNORECASE if ignore_case else 0)
     lines = []
@@ -111,17 +114,21 @@ def rebase(text: str, folder: str, ignore_case: bool = False) -> str:
 
 
 def is_dependency_folder(name: str, children: Container[str]) -> bool:
+    """Whether a folder holds installed packages or a cache."""
     named = name in ("node_modules", "__pycache__") or name.endswith(".egg-info")
     return named or "pyvenv.cfg" in children or "CACHEDIR.TAG" in children
 
 
 class _File:
+    """One ignore file, compiled when first used."""
+
     def __init__(self, patterns: list[_Pattern], flags: int) -> None:
         self.patterns = patterns
         self._flags = flags
         self._runs: dict[bool, list[tuple[bool, re.Pattern[str], re.Pattern[str]]]] = {}
 
     def judge(self, path: str, is_dir: bool) -> bool | None:
+        """Whether the path is ignored; None if no pattern matches."""
         if is_dir not in self._runs:
             self._runs[is_dir] = list(self._compile(is_dir))
         name = path[path.rfind("/") + 1 :] + "/"
@@ -132,7 +139,10 @@ class _File:
         return None
 
     def _compile(self, is_dir: bool) -> Iterator[tuple[bool, re.Pattern[str], re.Pattern[str]]]:
-        """The last match wins, so neighbours with the same verdict can share an expression."""
+        """Compiles the patterns, last first.
+
+        The last match wins, so neighbours with the same verdict can share an expression.
+        """
         patterns = [pattern for pattern in reversed(self.patterns) if is_dir or not pattern.folders_only]
         ids = itertools.count()
         for negated, run in itertools.groupby(patterns, lambda pattern: pattern.negated):
@@ -181,7 +191,7 @@ def _parse(text: str) -> Iterator[_Pattern]:
 
 
 def _remainders(parts: list[str], names: list[str], flags: int) -> list[list[str]]:
-    """What can be left of a pattern after it has matched the folders `names`."""
+    """Returns what can be left of a pattern after it has matched the folders `names`."""
     places = {0}
     for name in names:
         reached = set()

@@ -11,6 +11,8 @@ _TICK_NS = 20_000_000
 
 
 class Known(NamedTuple):
+    """One file as the host knows it."""
+
     kind: str
     digest: str
     size: int
@@ -18,20 +20,25 @@ class Known(NamedTuple):
 
 
 def stamp(status: os.stat_result) -> tuple[int, ...]:
+    """Returns the parts of a status that change when the file does."""
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode
 
 
 def settled(ctime_ns: int) -> bool:
+    """Whether a further change is sure to move the timestamp."""
     return ctime_ns < time.time_ns() - _TICK_NS
 
 
 class Index:
+    """The known files, by path and by folder."""
+
     def __init__(self) -> None:
         self.files: dict[str, Known] = {}
         self.folders: dict[str, set[str]] = {"": set()}  # each folder with a known file below it, and its entries
         self.bytes = 0
 
     def put(self, path: str, known: Known) -> None:
+        """Adds or replaces a file."""
         old = self.files.get(path)
         self.files[path] = known
         self.bytes += known.size - (old.size if old else 0)
@@ -43,6 +50,7 @@ class Index:
             path = folder
 
     def remove(self, path: str) -> None:
+        """Forgets a file, and the folders that this empties."""
         old = self.files.pop(path, None)
         if old is None:
             return
@@ -55,7 +63,7 @@ class Index:
             path = folder
 
     def below(self, path: str) -> Iterator[str]:
-        """The known files at or under `path`."""
+        """Yields the known files at or under `path`."""
         pending = [path]
         while pending:
             path = pending.pop()

@@ -24,6 +24,7 @@ _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 
 
 def main(source: BinaryIO) -> None:
+    """Serves the host until it goes away."""
     score = OomScore()  # first: the shield closes this file to us too
     sink = _shield()
     gc.set_threshold(100_000)  # the index is many small objects that stay
@@ -75,12 +76,12 @@ def main(source: BinaryIO) -> None:
 
 
 def _lazy(name: str, pick: Callable[[Any], Operation]) -> Operation:
-    """An operation whose module is compiled when it is first used, and not while the host waits for a start."""
+    """Makes an operation whose module is compiled when it is first used, and not while the host waits for a start."""
     return lambda *args, **arguments: pick(importlib.import_module(f".{name}", __package__))(*args, **arguments)
 
 
 def _shield() -> BinaryIO:
-    """Returns the stream to the host, which no command can now inherit or open."""
+    """Shields the guest from commands, and returns the stream to the host, which none can inherit or open."""
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # closes /proc/1/fd and ptrace to our own user
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # PID 1 gets only the signals that it handles
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})

@@ -19,6 +19,8 @@ _LAST_WORDS_SECONDS = 1
 
 
 class Piped:
+    """Runs a long-lived process, such as an MCP server."""
+
     def __init__(self, processes: Processes, workers: Workers, bash: str, env: Mapping[str, str]) -> None:
         self._processes = processes
         self._workers = workers
@@ -34,7 +36,7 @@ class Piped:
         log: str,
         cap: int,
     ) -> dict[str, Any]:
-        """Answers even when cancelled, since the end of its errors may say why it had to be stopped."""
+        """Runs it to its end. It answers even when cancelled, since its last errors may say why."""
         usual = {**self._env, **secrets}
         own = {name: Template(value).safe_substitute(usual) for name, value in env.items()}
         errors = _Errors(log, cap)
@@ -62,7 +64,7 @@ class Piped:
 
 
 class _Errors:
-    """Past the cap, they are still read, so that the process never waits and its last words are known."""
+    """A process's standard error. It is read even past the cap, so that the process never waits."""
 
     def __init__(self, path: str, cap: int) -> None:
         self._file = Capture(path, 1, cap, eager=True)
@@ -70,6 +72,7 @@ class _Errors:
         self.ended = threading.Event()
 
     def drain(self, pipe: int) -> None:
+        """Reads the pipe to its end."""
         for data in iter(lambda: os.read(pipe, 1 << 16), b""):
             self._file.add(data)
             self.tail = (self.tail + data)[-_TAIL_BYTES:]

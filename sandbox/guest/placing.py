@@ -16,16 +16,17 @@ _NEW = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 class Placer:
-    """Follows no link: one that stands where a folder should is replaced."""
+    """Writes and deletes files. A link that stands where a folder should is replaced, never followed."""
 
     def __init__(self) -> None:
         self._ready: set[str] = set()
 
     def folders(self) -> set[str]:
-        """Those that were written in, and all above them."""
+        """Returns the folders that were written in, and all above them."""
         return self._ready
 
     def create(self, path: str, executable: bool) -> int:
+        """Makes an empty file, and returns its descriptor."""
         folder = path.rpartition("/")[0]
         if folder not in self._ready:
             self._prepare(folder)
@@ -36,11 +37,12 @@ class Placer:
             return self._replace(path, lambda: os.open(path, _NEW, mode))
 
     def link(self, path: str, target: bytes) -> None:
+        """Makes a symbolic link."""
         self._prepare(path.rpartition("/")[0])
         self._replace(path, lambda: os.symlink(target, os.fsencode(path)))
 
     def delete(self, path: str) -> None:
-        """Also removes the folders that this empties."""
+        """Deletes a path, and the folders that this empties."""
         folder = path.rpartition("/")[0]
         if folder and (not os.path.isdir(folder) or os.path.realpath(folder) != os.path.abspath(folder)):
             return
@@ -53,7 +55,7 @@ class Placer:
                 folder = folder.rpartition("/")[0]
 
     def _replace(self, path: str, make: Callable[[], T]) -> T:
-        """A background process may make the path again just after it is cleared."""
+        """Clears a path and makes it anew, retrying if a background process makes it in between."""
         for _ in range(_TRIES):
             self._clear(path)
             with contextlib.suppress(FileExistsError):

@@ -31,7 +31,7 @@ def execute(
     timeout: float | None,
     limit: int,
 ) -> dict[str, Any]:
-    """The stream brings the input, and takes back the end of standard output, then that of standard error."""
+    """Runs a command on the stream's data, and sends back the end of its output, then of its errors."""
     cwd = os.path.abspath(cwd)
     os.stat(cwd + "/.")
     if isinstance(command, str):
@@ -62,6 +62,7 @@ def execute(
 
 
 def load(stream: Stream, path: str, limit: int) -> None:
+    """Sends a file of at most `limit` bytes."""
     with _open_regular(path, os.O_RDONLY, "rb") as file:
         size = os.fstat(file.fileno()).st_size
         sent = 0
@@ -73,6 +74,7 @@ def load(stream: Stream, path: str, limit: int) -> None:
 
 
 def save(stream: Stream, path: str) -> None:
+    """Writes the stream's data to a file."""
     with contextlib.suppress(FileExistsError):  # a file in the way, which opening names better
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     with _open_regular(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, "wb") as file:
@@ -80,21 +82,27 @@ def save(stream: Stream, path: str) -> None:
 
 
 class _Tail:
+    """The last `limit` bytes of an output."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._data = bytearray()
         self.size = 0
 
     def add(self, data: bytes) -> None:
+        """Takes the next bytes."""
         self.size += len(data)
         self._data += data
         del self._data[: -self._limit]
 
     def kept(self) -> bytes:
+        """Returns what is held."""
         return bytes(self._data)
 
 
 class _Pipe:
+    """A pipe that is read without blocking."""
+
     def __init__(self) -> None:
         self._source, self.sink = os.pipe()
         os.set_blocking(self._source, False)
@@ -102,12 +110,14 @@ class _Pipe:
             fcntl.fcntl(self.sink, _F_SETPIPE_SZ, _PIPE_BYTES)
 
     def waiting(self) -> bytes:
+        """Returns what can be read now."""
         try:
             return os.read(self._source, _PIPE_BYTES)
         except BlockingIOError:
             return b""
 
     def close(self) -> None:
+        """Closes the pipe, or drains it while a daemon holds it."""
         os.close(self.sink)
         with contextlib.suppress(BlockingIOError):
             if not os.read(self._source, 1):

@@ -17,6 +17,8 @@ _RECORD = struct.Struct(">IqHQ")  # mode, time of modification, length of the pa
 
 
 class Products:
+    """The operations on what set-up made."""
+
     def __init__(self, given: Callable[[], Container[str]]) -> None:
         self._given = given  # the workspace's files that the host knows
 
@@ -48,7 +50,7 @@ class Products:
         stream.send(bytes(batch))
 
     def unpack(self, stream: Stream, changed: Sequence[str]) -> None:
-        """The user's own files win, except for those that are `changed`."""
+        """Unpacks the stream's archive. The user's own files win, except those that are `changed`."""
         given = self._given()
         also = set(changed)
         folders = []
@@ -72,6 +74,8 @@ class Products:
 
 
 class _Reader(io.RawIOBase):
+    """A stream as a binary file."""
+
     def __init__(self, stream: Stream) -> None:
         self._chunks = iter(stream)
         self._rest = memoryview(b"")
@@ -92,7 +96,7 @@ def _in_workspace(path: str) -> str | None:
 
 
 def _walk(skipped: str) -> Iterator[tuple[str, os.stat_result]]:
-    """The files, links and folders in the workspace and the home folder; each folder before what it holds."""
+    """Yields the files, links and folders in the workspace and the home folder; each folder before what it holds."""
     pending = [ROOT, os.environ["HOME"]]
     while pending:
         with os.scandir(pending.pop()) as entries:

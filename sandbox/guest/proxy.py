@@ -32,7 +32,7 @@ _IMAGE_ROOTS = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bun
 
 
 def serve(stream: Stream, certificates: str) -> None:
-    """Runs until the host cancels it."""
+    """Relays connections until the host cancels the stream."""
     if certificates:
         _write_bundle(certificates.encode())
     with socket.create_server(("127.0.0.1", PORT), backlog=1024) as listener:
@@ -40,7 +40,7 @@ def serve(stream: Stream, certificates: str) -> None:
 
 
 def _write_bundle(certificates: bytes) -> None:
-    """With the image's own roots, since the host's bundle may hold a company's authority and no other."""
+    """Writes the host's certificates with the image's own roots, which the host's may lack."""
     for path in filter(os.path.isfile, _IMAGE_ROOTS):
         with contextlib.suppress(OSError), open(path, "rb") as roots:
             certificates += roots.read()
@@ -51,6 +51,8 @@ def _write_bundle(certificates: bytes) -> None:
 
 
 class _Client:
+    """One accepted connection."""
+
     def __init__(self, number: int, sock: socket.socket) -> None:
         self.number = number
         self.socket = sock
@@ -63,6 +65,8 @@ class _Client:
 
 
 class _Relay:
+    """Moves bytes between the clients and the host."""
+
     def __init__(self, stream: Stream, listener: socket.socket) -> None:
         self._stream = stream
         self._listener = listener
@@ -75,6 +79,7 @@ class _Relay:
             each.setblocking(False)
 
     def run(self) -> None:
+        """Relays until the stream is cancelled."""
         try:
             threading.Thread(target=self._listen_to_host, daemon=True).start()
             self._watch(self._bell, selectors.EVENT_READ)

@@ -17,6 +17,8 @@ _LEFT_OUT = (_IGNORED, _DEPENDENCY)
 
 
 class Scanner:
+    """Walks the workspace, and watches what it walks."""
+
     def __init__(self, index: Index, watch: Watch, ignore: Rules, guarded: Rules) -> None:
         self._index = index
         self._watch = watch
@@ -24,7 +26,7 @@ class Scanner:
         self._guarded = guarded
 
     def roots(self, touched: Iterable[str]) -> dict[str, int]:
-        """The fewest paths to look at to cover `touched`, each with its parent's state."""
+        """Returns the fewest paths to look at to cover `touched`, each with its parent's state."""
         roots: dict[str, int] = {}
         states: dict[str, int] = {"": _PLAIN}
         for path in sorted(touched):
@@ -66,7 +68,7 @@ class Scanner:
         return found
 
     def watch_known(self) -> None:
-        """In place of a first scan, where the workspace holds nothing but what the host has just put there."""
+        """Watches the known paths without a scan, for a workspace that the host has just filled."""
         guarded = self._guarded
         for folder, entries in self._index.folders.items():
             self._watch.add(folder)
@@ -92,7 +94,7 @@ class Scanner:
         return [(prefix + name, state) for name in names if name != ".git"]
 
     def _is_established(self, folder: str) -> bool:
-        """A file that is known only because it is guarded must not bring a dependency folder in after it."""
+        """Whether a folder holds a known file. Guarded ones don't count, or they'd bring a dependency folder in."""
         return not folder or any(not self._guarded.covers(path) for path in self._index.below(folder) if path != folder)
 
     def _state(self, path: str, is_folder: bool, parent: int) -> int:
@@ -106,7 +108,7 @@ class Scanner:
 
 
 def make_listable(folder: str, mode: int) -> None:
-    """Or its files would seem deleted."""
+    """Lets us list a folder, or its files would seem deleted."""
     if mode & 0o500 != 0o500:
         os.chmod(folder or ROOT, mode | 0o500)
 

@@ -21,6 +21,8 @@ _MATCH = re.compile(rb"([^\0]*)\0(\d+):(\d+):(\d+):(.*)", re.DOTALL)  # path, li
 
 
 class Search:
+    """The grep and glob operations."""
+
     def __init__(self, commands: Commands, ripgrep: str) -> None:
         self._commands = commands
         self._ripgrep = ripgrep
@@ -28,6 +30,7 @@ class Search:
     def grep(
         self, stream: Stream, pattern: str, path: str, glob: str | None, ignore_case: bool, capture: dict[str, Any]
     ) -> dict[str, Any]:
+        """Lists the lines that match a regex."""
         output = Capture(**capture)
         last_line = (b"", b"")
         shown_to = 0
@@ -58,6 +61,7 @@ class Search:
         return self._run(stream, flags, path, b"\n", show, output)
 
     def glob(self, stream: Stream, pattern: str, path: str, capture: dict[str, Any]) -> dict[str, Any]:
+        """Lists the files that match a pattern."""
         output = Capture(**capture)
         if pattern.startswith("/"):
             path = os.path.dirname(re.split(r"[*?\[{]", pattern)[0])

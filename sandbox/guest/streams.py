@@ -17,7 +17,7 @@ class Refused(Exception):
 
 
 class Cancelled(Exception):
-    pass
+    """The host cancelled the stream."""
 
 
 class Workers:
@@ -30,6 +30,7 @@ class Workers:
             self._grow()
 
     def run(self, job: Callable[[], None]) -> None:
+        """Runs a job in an idle thread, or a new one."""
         if not self._idle.acquire(blocking=False):
             self._grow()
         self._jobs.put(job)
@@ -44,6 +45,8 @@ class Workers:
 
 
 class Stream:
+    """One operation's data, both ways."""
+
     def __init__(self, number: int, write: Callable[[int, int, bytes], None]) -> None:
         self._number = number
         self._write = write
@@ -55,7 +58,7 @@ class Stream:
         self.cancelled = False
 
     def __iter__(self) -> Iterator[bytes]:
-        """The host's data, until it says END."""
+        """Yields the host's data, until it says END."""
         for data in iter(self._inbox.get, None):
             self.check()
             self._consumed += len(data)
@@ -66,6 +69,7 @@ class Stream:
         self.check()
 
     def send(self, data: bytes) -> None:
+        """Sends data, waiting while the host has too much unread."""
         for start in range(0, len(data), frames.MAX_FRAME):
             part = data[start : start + frames.MAX_FRAME]
             with self._changed:
@@ -80,19 +84,23 @@ class Stream:
             self.send(data)
 
     def end(self) -> None:
+        """Tells the host that no more data follows."""
         self._write(frames.END, self._number, b"")
 
     def check(self) -> None:
+        """Raises `Cancelled` if the host has cancelled."""
         if self.cancelled:
             raise Cancelled
 
     def on_cancel(self, action: Callable[[], object] | None) -> None:
+        """Sets what to call on cancellation; at once, if that has happened."""
         with self._changed:
             self._on_cancel = action
             if self.cancelled and action:
                 action()
 
     def deliver(self, kind: int, payload: bytes) -> None:
+        """Takes one frame from the host."""
         if kind in (frames.DATA, frames.END):
             self._inbox.put(payload if kind == frames.DATA else None)
             return
@@ -111,6 +119,8 @@ Operation = Callable[..., "dict[str, Any] | None"]
 
 
 class Server:
+    """Reads frames, and runs an operation for each new stream."""
+
     def __init__(self, source: BinaryIO, sink: BinaryIO, workers: Workers, operations: Mapping[str, Operation]) -> None:
         self._source = source
         self._sink = sink
@@ -120,7 +130,7 @@ class Server:
         self._writing = threading.Lock()
 
     def serve(self) -> None:
-        """Returns when the host has gone."""
+        """Serves until the host has gone."""
         while True:
             header = self._source.read(frames.HEADER.size)
             if len(header) < frames.HEADER.size:
@@ -173,5 +183,5 @@ def _describe(error: Exception) -> dict[str, str]:
 
 
 def printable(text: str) -> str:
-    """A file name that is not UTF-8 holds surrogates, which the host could neither print nor send to a model."""
+    """Replaces the surrogates of a name that is not UTF-8, which the host could not print or send."""
     return text.encode(errors="replace").decode()

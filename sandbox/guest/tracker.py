@@ -25,6 +25,8 @@ _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EISDI
 
 
 class Tracker:
+    """Keeps the index in step with the workspace and the host."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._index = Index()
@@ -58,9 +60,11 @@ class Tracker:
             self._watching = False
 
     def paths(self) -> Container[str]:
+        """Returns the known files."""
         return self._index.files
 
     def put(self, stream: Stream, tracked: bool) -> None:
+        """Writes and deletes the stream's files. With `tracked`, they count as known."""
         with self._lock:
             placer = Placer()
             written = []
@@ -91,7 +95,10 @@ class Tracker:
                 self._index.put(path, known._replace(stamp=None))
 
     def unchanged(self) -> dict[str, Any]:
-        """What `changes` would answer, if it would send no file. This spares most commands a second round trip."""
+        """Returns what `changes` would answer, if it would send no file.
+
+        This spares most commands a second round trip.
+        """
         if not self._lock.acquire(blocking=False):
             return {}
         try:
@@ -190,17 +197,21 @@ class Tracker:
 
 
 class _Digest:
+    """Hashes content as it passes."""
+
     def __init__(self) -> None:
         self._hash = hashlib.sha256()
         self._size = 0
 
     def of(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Passes chunks on, hashing them."""
         for chunk in chunks:
             self._hash.update(chunk)
             self._size += len(chunk)
             yield chunk
 
     def known(self, kind: str, stamp: tuple[int, ...] | None) -> Known:
+        """Returns the index entry for what has passed."""
         return Known(kind, self._hash.hexdigest(), self._size, stamp)
 
 
@@ -227,7 +238,7 @@ def _place(placer: Placer, path: str, kind: str, content: Iterable[bytes]) -> Kn
 
 
 def _place_small(placer: Placer, path: str, kind: str, content: bytes) -> Known:
-    """Nearly every file takes this way, and a start waits for all of them."""
+    """Writes a file of one piece. Nearly all are, and a start waits for them."""
     fd = placer.create(path, kind == "executable")
     try:
         done = os.write(fd, content)
@@ -239,7 +250,7 @@ def _place_small(placer: Placer, path: str, kind: str, content: bytes) -> Known:
 
 
 def _open(path: str, status: os.stat_result) -> BinaryIO | None:
-    """A file's content or a link's target; None if it is no longer what `status` says."""
+    """Opens a file's content or a link's target; None if it is no longer what `status` says."""
     try:
         if stat.S_ISLNK(status.st_mode):
             return io.BytesIO(os.readlink(os.fsencode(path)))
@@ -259,7 +270,7 @@ def _open(path: str, status: os.stat_result) -> BinaryIO | None:
 
 
 def _content(file: BinaryIO, size: int) -> Iterator[bytes]:
-    """At most the `size` bytes that were counted against the limits."""
+    """Yields at most the `size` bytes that were counted against the limits."""
     file.seek(0)
     while size > 0:
         chunk = file.read(min(size, frames.PIECE_BYTES))

@@ -17,6 +17,8 @@ _WATCH_GONE = 0x8000
 
 
 class Watch:
+    """The inotify watches on the workspace."""
+
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -37,7 +39,7 @@ class Watch:
         return self._fd >= 0 and fcntl.ioctl(self._fd, termios.FIONREAD, b"\0" * 4) == b"\0" * 4
 
     def touched(self) -> set[str] | None:
-        """The paths touched since the last call, or None if that is not known."""
+        """Returns the paths touched since the last call, or None if that is not known."""
         if self._fd < 0:
             return None
         paths: set[str] = set()
@@ -62,6 +64,7 @@ class Watch:
         return None if overflowed else paths
 
     def close(self) -> None:
+        """Stops watching for good."""
         if self._fd >= 0:
             os.close(self._fd)
         self._fd = -1

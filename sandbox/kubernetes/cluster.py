@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Cluster:
+    """The user's settings for Kubernetes."""
+
     context: str | None = None  # None: kubectl's current one
     namespace: str | None = None  # None: the context's
     storage_class: str | None = None  # None: the volumes end with the pod

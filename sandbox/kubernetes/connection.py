@@ -14,7 +14,10 @@ _EXIT_SECONDS = 3
 
 
 class ExecConnection:
-    """`why` asks the cluster what ended the container. `destroy` removes its pod, if nothing less will stop it."""
+    """A `Connection` over a `kubectl exec` process.
+
+    `why` asks the cluster what ended the container. `destroy` removes its pod, if nothing less will stop it.
+    """
 
     def __init__(
         self, process: Process, why: Callable[[], Awaitable[str | None]], destroy: Callable[[], Awaitable[None]]
@@ -55,7 +58,10 @@ class ExecConnection:
         await asyncio.shield(self._closing)
 
     async def _close(self) -> None:
-        """The relay exits with 0 only once PID 1 has gone, and with it every process in the container."""
+        """Ends the exec, and destroys the pod unless it ended cleanly.
+
+        The relay exits with 0 only once PID 1 has gone, and with it every process in the container.
+        """
         self._stdin.close()
         draining = asyncio.create_task(self._drain())
         await asyncio.wait([draining], timeout=_EXIT_SECONDS)

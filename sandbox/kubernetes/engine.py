@@ -25,6 +25,8 @@ _CONNECT_SECONDS = 60
 
 @dataclass
 class _Pod:
+    """A session's pod, and those of its containers that are still unused."""
+
     job: str
     name: str
     made_for: tuple[str, Caps]
@@ -32,7 +34,10 @@ class _Pod:
     connections: list[ExecConnection] = field(default_factory=list)
 
     def take(self, read_only: bool) -> str | None:
-        """None is left after the reader, since what a writer filled next could not be handed to another."""
+        """Claims the next unused container of the right kind, if there is one.
+
+        None is left after the reader, since what a writer filled next could not be handed to another.
+        """
         name = next((each for each in self.unused if (each == READER) == read_only), None)
         if name:
             del self.unused[: self.unused.index(name) + 1]
@@ -40,7 +45,10 @@ class _Pod:
 
 
 class KubernetesEngine:
-    """`state` has a file named after each session that has a volume claim, which outlasts its pods."""
+    """The `Engine` for Kubernetes.
+
+    `state` has a file named after each session that has a volume claim, which outlasts its pods.
+    """
 
     def __init__(self, home: Path, state: Path, cluster: Cluster) -> None:
         self._state = state
@@ -67,7 +75,7 @@ class KubernetesEngine:
         raise SandboxError(f"{cause}; {_BRING}, and name it with --image or `sandbox.image`{drop}.")
 
     async def image_id(self, image: str) -> str:
-        """Only a node can tell the content, so this is a mere name until a pod has run it."""
+        """Returns the image's id. Only a node can tell the content, so this is a mere name until a pod has run it."""
         return self._image_ids.get(image, f"{self._cluster} {image}")
 
     async def start(self, spec: ContainerSpec) -> Connection:
@@ -179,7 +187,10 @@ def _image_id(pod: Json) -> str:
 
 
 def _identity(state: Path) -> str:
-    """Random, since a host's name changes with its network, or is the same on every CI runner."""
+    """Returns this state folder's id.
+
+    It is random, since a host's name changes with its network, or is the same on every CI runner.
+    """
     link = state / ".identity"
     try:
         state.mkdir(parents=True, exist_ok=True)

@@ -24,7 +24,7 @@ PORT = 8080
 
 
 def prepare(passwd: str, group: str) -> None:
-    """Folders that the user owns, which a volume's root is not, and the image's accounts with that user added."""
+    """Makes folders that the user owns, which a volume's root is not, and the accounts with that user added."""
     for folder in ("workspace", "outputs", "home"):
         os.makedirs(f"{DATA}/{folder}", exist_ok=True)
         os.chmod(f"{DATA}/{folder}", 0o755)
@@ -39,7 +39,7 @@ def prepare(passwd: str, group: str) -> None:
 
 
 def wait(patience: float) -> None:
-    """Exits if no relay comes to the pod, or none has been there for a while, so that no pod outlives its runner."""
+    """Waits for a relay, then becomes the guest. Exits if none comes, so that no pod outlives its runner."""
     door = socket.socket(socket.AF_UNIX)
     door.bind(f"{DOOR}/socket")
     door.listen(1)
@@ -87,7 +87,7 @@ def relay(container: str, command: "list[str]") -> None:
 
 
 def witness(seconds: float) -> None:
-    """The kernel answers for it."""
+    """Listens on a port for `probe`. The kernel answers for it."""
     with socket.socket(socket.AF_INET6 if ":" in os.environ["POD_IP"] else socket.AF_INET) as server:
         server.bind((os.environ["POD_IP"], PORT))
         server.listen(128)
@@ -95,7 +95,11 @@ def witness(seconds: float) -> None:
 
 
 def probe(address: str, settles_on: str) -> None:
-    """A new policy takes a moment to hold, and a new witness to listen. Nor is one lost packet a sign of a policy."""
+    """Prints whether the witness is reached or blocked.
+
+    It keeps trying: a new policy takes a moment to hold, and a new witness to listen. Nor is one lost packet a sign of
+    a policy.
+    """
     began = time.monotonic()
     last_reached = began
     outcome = ""

@@ -9,9 +9,10 @@ from agent_box.sandbox.kubernetes.kubectl import Json, Kubectl
 
 
 async def confirm(kubectl: Kubectl, jobs: Jobs, pod: Json, witness_job: Json) -> None:
-    """The pod must fail to reach a witness: a pod of our own that admits it, and is then seen to be listening.
+    """Raises `SandboxError` unless the pod is shown to be cut off.
 
-    Nothing else will do. A policy never blocks a pod's own node, and a Service may be silent for other reasons.
+    It must fail to reach a witness: a pod of our own that admits it, and is then seen to be listening. Nothing else
+    will do. A policy never blocks a pod's own node, and a Service may be silent for other reasons.
     """
     labels = pod["metadata"]["labels"]
     name = witness_job["metadata"]["name"]
@@ -39,7 +40,10 @@ async def confirm(kubectl: Kubectl, jobs: Jobs, pod: Json, witness_job: Json) ->
 
 
 def openings(policies: Sequence[Json], labels: Mapping[str, str]) -> list[str]:
-    """Policies add up, so any that allows this pod something undoes ours, in ways that one probe need not see."""
+    """Names the NetworkPolicies that allow a pod any traffic.
+
+    Policies add up, so any such undoes ours, in ways that one probe need not see.
+    """
     return [each["metadata"]["name"] for each in policies if _allows(each["spec"]) and _selects(each["spec"], labels)]
 
 

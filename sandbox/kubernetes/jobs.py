@@ -16,17 +16,20 @@ _ABANDONED_SECONDS = 600  # beyond the time to start, since the clocks may diffe
 
 
 def new_name() -> str:
+    """Returns a random name for a Job."""
     return f"agent-box-{os.urandom(8).hex()}"
 
 
 class Jobs:
+    """The Jobs that one state folder owns."""
+
     def __init__(self, kubectl: Kubectl, owner: Owner, start_timeout: float) -> None:
         self._kubectl = kubectl
         self._owner = owner
         self._timeout = start_timeout
 
     async def started(self, name: str, image: str) -> Json:
-        """The Job's pod, once all of its containers run."""
+        """Waits until all containers of a Job's pod run, and returns the pod. Raises `SandboxError` if they don't."""
         began = time.monotonic()
         while True:
             pod = await self.pod(name)
@@ -41,18 +44,21 @@ class Jobs:
             await asyncio.sleep(min(0.4 + waited / 10, 5))
 
     async def pod(self, name: str) -> Json | None:
+        """Returns a Job's pod, or None if it has none."""
         return next(iter(await self._kubectl.items("pods", f"--selector={JOB_LABEL}={name}")), None)
 
     async def delete(self, *names: str, wait: bool = False) -> None:
-        """With `wait`, until their pods have gone."""
+        """Deletes Jobs. With `wait`, it returns only once their pods have gone."""
         how = "--cascade=foreground" if wait else "--wait=false"
         await self._kubectl.run("delete", "jobs", *names, "--ignore-not-found", how, seconds=30)
 
     async def discard(self, *names: str, wait: bool = False) -> None:
+        """Deletes Jobs, and ignores a failure."""
         with contextlib.suppress(SandboxError):  # with no relay, the pod ends by itself
             await self.delete(*names, wait=wait)
 
     async def sweep(self) -> None:
+        """Deletes abandoned Jobs, and ignores a failure."""
         with contextlib.suppress(SandboxError):  # a later sweep will do, or the deadline
             pods = await self._kubectl.items("pods", self._owner.selector(), "--field-selector=status.phase=Pending")
             if names := abandoned(pods, time.time() - self._timeout - _ABANDONED_SECONDS):
@@ -63,7 +69,10 @@ class Jobs:
 
 
 def abandoned(pods: Sequence[Json], before: float) -> list[str]:
-    """Jobs whose runner died while they waited for a node or an image. They never ran, so can't end by themselves."""
+    """Names the jobs whose runner died while they waited for a node or an image.
+
+    They never ran, so can't end by themselves.
+    """
     pending = [pod["metadata"] for pod in pods if pod.get("status", {}).get("phase") == "Pending"]
     old = [each for each in pending if datetime.fromisoformat(each["creationTimestamp"]).timestamp() < before]
     return [each["labels"][JOB_LABEL] for each in old]

@@ -21,6 +21,8 @@ _SECONDS = 60
 
 
 class Refusal(SandboxError):
+    """kubectl failed. `reason` holds the last line of its errors."""
+
     def __init__(self, stderr: str) -> None:
         lines = [line for line in stderr.splitlines() if line.strip() and not line.startswith("Warning:")]
         self.reason = lines[-1].strip().rstrip(".")[:600] if lines else "it gave no reason"
@@ -31,12 +33,14 @@ class Refusal(SandboxError):
 
 
 class Kubectl:
+    """Runs kubectl with the cluster's context and namespace."""
+
     def __init__(self, cluster: Cluster) -> None:
         options = {"context": cluster.context, "namespace": cluster.namespace}
         self._options = [f"--{name}={value}" for name, value in options.items() if value]
 
     async def spawn(self, *arguments: str) -> Process:
-        """In a session of its own, since Ctrl-C must leave the channel open for a last checkpoint."""
+        """Starts kubectl in a session of its own, since Ctrl-C must leave the channel open for a last checkpoint."""
         try:
             return await asyncio.create_subprocess_exec(
                 "kubectl", *self._options, *arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
@@ -47,6 +51,7 @@ class Kubectl:
             ) from None
 
     async def run(self, *arguments: str, stdin: bytes = b"", seconds: float = _SECONDS) -> str:
+        """Runs kubectl, and returns its output. Raises `Refusal` if it fails or takes over `seconds`."""
         started = time.monotonic()
         process = await self.spawn(*arguments)
         talking = asyncio.ensure_future(process.communicate(stdin))
@@ -64,6 +69,7 @@ class Kubectl:
         return stdout.decode(errors="replace")
 
     async def json(self, *arguments: str, stdin: bytes = b"") -> Json:
+        """Runs kubectl, and parses its output as JSON."""
         text = await self.run(*arguments, "--output=json", stdin=stdin)
         try:
             return dict(json.loads(text))
@@ -71,15 +77,17 @@ class Kubectl:
             raise Refusal("its answer is not JSON") from None
 
     async def items(self, kind: str, *options: str) -> list[Json]:
+        """Lists the objects of a kind."""
         return list((await self.json("get", kind, *options))["items"])
 
     async def create(self, manifest: Json) -> Json:
+        """Creates an object, and returns it as the cluster holds it."""
         # The server validates it anyway, and kubectl's own check would first fetch the cluster's whole schema.
         return await self.json("create", "--validate=false", "--filename=-", stdin=json.dumps(manifest).encode())
 
 
 def kill(process: Process) -> None:
-    """With any log-in plugin that it started, which would hold its pipes open."""
+    """Kills kubectl with any log-in plugin that it started, which would hold its pipes open."""
     if process.returncode is None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)

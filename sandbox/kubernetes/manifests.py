@@ -35,32 +35,43 @@ _ACCOUNT = (ACCOUNT_ENTRIES["passwd"], ACCOUNT_ENTRIES["group"])
 
 @dataclass(frozen=True)
 class Owner:
-    """A state folder. Runners on several machines may share a namespace, with the same path."""
+    """The state folder that owns some objects.
+
+    Runners on several machines may share a namespace, with the same path.
+    """
 
     machine: str
     home: str
 
     @property
     def label(self) -> str:
+        """The value of the home label on its objects."""
         return _digest(f"{self.machine}\0{self.home}")  # a label's value can't hold a path
 
     def selector(self, session: str | None = None) -> str:
+        """Returns the kubectl option that selects its objects, or one session's."""
         return f"--selector={HOME_LABEL}={self.label}" + (f",{SESSION_LABEL}={session}" if session else "")
 
     def claim_name(self, session: str) -> str:
+        """Returns the name of a session's volume claim."""
         return f"agent-box-{_digest(self.label + session)}"
 
     def metadata(self, name: str, session: str) -> Json:
+        """Returns the name, labels and annotations for one of its objects."""
         labels = {HOME_LABEL: self.label, SESSION_LABEL: session, JOB_LABEL: name}
         return {"name": name, "labels": labels, "annotations": {HOME_LABEL: self.home}}
 
 
 def call(function: str, *arguments: object) -> list[str]:
-    """The command for an exec of one of `inside`'s functions. Its source is in the pod, since a URL must be short."""
+    """Returns the command for an exec of one of `inside`'s functions.
+
+    Its source is in the pod, since a URL must be short.
+    """
     return _python(f"import os; exec(os.environ['{_PROGRAM}'])", function, *arguments)
 
 
 def session_job(name: str, owner: Owner, spec: ContainerSpec, cluster: Cluster) -> Json:
+    """Returns the Job for a session's pod: its sandboxes and their relay."""
     sandboxes = (*WRITERS, READER)
     waiting = ("wait", cluster.start_timeout + 90)  # a witness may have to start first
     doors = [_mount(f"door-{each}", f"{DOORS}/{each}") for each in (*sandboxes, RELAY)]
@@ -84,13 +95,17 @@ def session_job(name: str, owner: Owner, spec: ContainerSpec, cluster: Cluster) 
 
 
 def witness_job(name: str, owner: Owner, spec: ContainerSpec, cluster: Cluster) -> Json:
+    """Returns the Job for the pod that isolation is tested against."""
     container = _helper(WITNESS, spec, cluster, "witness", 60)
     container["env"].append({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}})
     return _job(owner.metadata(name, spec.session), {"containers": [container]}, spec, cluster.start_timeout + 60)
 
 
 def network_policy(pod: Json, *, admits: str | None = None) -> Json:
-    """Denies all, but for connections from the job `admits`. The pod owns it, so it holds until the pod has gone."""
+    """Returns a NetworkPolicy that denies all, but for connections from the job `admits`.
+
+    The pod owns it, so it holds until the pod has gone.
+    """
     metadata = pod["metadata"]
     name = metadata["labels"][JOB_LABEL]
     owner = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}
@@ -108,6 +123,7 @@ def network_policy(pod: Json, *, admits: str | None = None) -> Json:
 
 
 def claim(owner: Owner, session: str, cluster: Cluster) -> Json:
+    """Returns the PersistentVolumeClaim for a session."""
     return {
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",
@@ -121,7 +137,7 @@ def claim(owner: Owner, session: str, cluster: Cluster) -> Json:
 
 
 def _job(metadata: Json, pod: Json, spec: ContainerSpec, deadline: float) -> Json:
-    """A Job, because the cluster removes one that has finished, as it never does a bare pod."""
+    """Wraps a pod in a Job, because the cluster removes a Job that has finished, as it never does a bare pod."""
     common = {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,

@@ -7,14 +7,14 @@ _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidIm
 
 
 def running(pod: Json) -> set[str]:
-    """The names of the containers that can be used."""
+    """Returns the names of the containers that can be used."""
     if ending(pod):
         return set()
     return {each["name"] for each in _containers(pod) if "running" in each.get("state", {})}
 
 
 def ending(pod: Json | None) -> str | None:
-    """Why the pod has gone, or is going."""
+    """Returns why the pod has gone or is going, or None if it is not."""
     if pod is None:
         return "its pod was deleted"
     status = pod.get("status", {})
@@ -28,13 +28,14 @@ def ending(pod: Json | None) -> str | None:
 
 
 def death(pod: Json | None, container: str) -> str | None:
+    """Returns why a container stopped, or None if the pod doesn't tell."""
     states = [each.get("state", {}) for each in _containers(pod or {}) if each["name"] == container]
     starved = any(state.get("terminated", {}).get("reason") == "OOMKilled" for state in states)
     return "it ran out of memory" if starved else ending(pod)
 
 
 def failure(pod: Json, image: str) -> SandboxError | None:
-    """Why a new pod will never start. Waiting may cure anything else."""
+    """Returns why a new pod will never start. Waiting may cure anything else."""
     for container in _containers(pod):
         state = container.get("state", {})
         waiting = state.get("waiting", {})
@@ -58,7 +59,7 @@ def failure(pod: Json, image: str) -> SandboxError | None:
 
 
 def refusal(events: list[Json]) -> SandboxError | None:
-    """Why a Job gets no pod. A full quota is not one, since it frees up as other pods end."""
+    """Returns why a Job gets no pod. A full quota is not one, since it frees up as other pods end."""
     for event in events:
         if event.get("reason") == "FailedCreate" and "exceeded quota" not in (said := _reason_and_message(event)):
             fix = "correct `sandbox.runtime`" if "RuntimeClass" in said else "use a namespace that admits it"
@@ -67,6 +68,7 @@ def refusal(events: list[Json]) -> SandboxError | None:
 
 
 def lateness(pod: Json | None, events: list[Json], seconds: float) -> SandboxError:
+    """Makes the error for a pod that did not start in time."""
     longer = "raise `kubernetes.start_timeout` in your config"
     if unscheduled := _condition(pod or {}, "PodScheduled", "False"):
         return SandboxError(

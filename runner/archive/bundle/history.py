@@ -19,7 +19,10 @@ _Git = Callable[..., bytes]
 
 
 def with_history(event: ev.GitSet, source: Source | None, store: Store, leaks: Leaks) -> ev.GitSet:
-    """With its `files` in the store. It has none if the repo has lost the commit."""
+    """Returns the event with its git history stored and named in `files`.
+
+    It has none if the repo has lost the commit.
+    """
     seed = checked_seed(event)
     files = dict(materialise(seed, source, store, event.files).files) if seed.head else {}
     if REFS not in files:
@@ -31,7 +34,7 @@ def with_history(event: ev.GitSet, source: Source | None, store: Store, leaks: L
 
 
 def _scratch_repo(scratch: Path, seed: GitSeed, files: dict[str, bytes | Path]) -> _Git:
-    """A repo of just these objects, so that what is searched is what is sent."""
+    """Makes a repo of just these objects, so that what is searched is what is sent."""
 
     def run(*arguments: str, stdin: bytes = b"") -> bytes:
         return git(scratch, *arguments, stdin=stdin, env=isolated(scratch)).stdout

@@ -23,11 +23,14 @@ FREE_EXPANSION_BYTES = 512 * 1024**2  # so that a small repo may hold a large fi
 
 
 class Damage(Exception):
-    """What is wrong, as a clause. Whoever catches it knows the file and the line."""
+    """A bundle or log is malformed. The message is a clause; whoever catches it adds the file and the line."""
 
 
 def check_limits(name: str, members: Sequence[zipfile.ZipInfo], file_bytes: int) -> None:
-    """By the sizes that the zip declares, past which no member is ever read."""
+    """Raises `UsageError` if a bundle is too large.
+
+    It goes by the sizes that the zip declares, past which no member is ever read.
+    """
     total = sum(member.file_size for member in members)
     if len(members) > MAX_MEMBERS:
         raise too_many_members(name)
@@ -41,13 +44,16 @@ def check_limits(name: str, members: Sequence[zipfile.ZipInfo], file_bytes: int)
 
 
 def check_log_size(name: str, size: int) -> None:
+    """Raises `UsageError` if a log is too large for a bundle."""
     if size > MAX_LOG_BYTES:
         raise past_limit(name, f"has a log of more than {MAX_LOG_BYTES >> 20} MiB")
 
 
 def too_many_members(name: str) -> UsageError:
+    """Makes the error for a bundle with too many members."""
     return past_limit(name, f"has more than {MAX_MEMBERS:,} members")
 
 
 def past_limit(name: str, what: str) -> UsageError:
+    """Makes the error for a bundle that is past a limit, which `what` describes."""
     return UsageError(f"{name} {what}, which is past a bundle's limits; export a smaller session.")

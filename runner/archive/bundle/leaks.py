@@ -15,7 +15,10 @@ from agent_box.runner.util.text import name_list
 
 
 class Leaks:
-    """Each check raises `UsageError`, naming the place and the variable, never the value."""
+    """Searches what is to be exported for secrets and hidden paths.
+
+    Each check raises `UsageError`, naming the place and the variable, never the value.
+    """
 
     def __init__(self, events: Sequence[ev.Event], environ: Mapping[str, str]) -> None:
         runs = [[Layer.from_json(each) for each in run.layers] for run in events if isinstance(run, ev.RunStarted)]
@@ -35,6 +38,7 @@ class Leaks:
         self.hides_anything = self._policy.hides_anything
 
     def check_path(self, path: str, place: str) -> None:
+        """Refuses a path that the session's policy hides."""
         if self.hides_anything and self._policy.hides(path):
             raise UsageError(
                 f"{place} holds {name_list([path])}, which the session's policy now hides, so nothing was exported; "
@@ -42,6 +46,7 @@ class Leaks:
             )
 
     def check_event(self, event: ev.Event, place: str) -> None:
+        """Refuses an event that holds a secret."""
         if self.has_secrets:
             # A reply that failed is there only in pieces, which may divide a value.
             pieces = [chunk[-1] for chunk in getattr(event, "chunks", ()) if isinstance(chunk, list) and chunk]
@@ -49,6 +54,7 @@ class Leaks:
             self.check(_bytes("\0".join([*within(event, str), streamed])), place)
 
     def checked(self, chunks: Iterable[bytes], place: str) -> Iterator[bytes]:
+        """Passes chunks on, and refuses them if they hold a secret, even one that is split between two."""
         tail = b""
         for chunk in chunks:
             if self.has_secrets:
@@ -57,6 +63,7 @@ class Leaks:
             yield chunk
 
     def check(self, data: bytes, place: str) -> None:
+        """Refuses data that holds a secret."""
         if name := self.variable_in(data):
             raise UsageError(
                 f"{place} holds the value of {name}, so nothing was exported; "
@@ -64,11 +71,12 @@ class Leaks:
             )
 
     def variable_in(self, data: bytes) -> str | None:
+        """Returns the name of a secret variable whose value is in `data`, if there is one."""
         return next((name for value, name in self._names.items() if value in data), None)
 
 
 def _spellings(value: str) -> set[str]:
-    """As it is, with Windows line ends, and as inside a call's JSON arguments."""
+    """Returns the forms that a value may take: as it is, with Windows line ends, and inside JSON."""
     return {value, value.replace("\n", "\r\n"), json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]}
 
 

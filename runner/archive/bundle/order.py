@@ -19,6 +19,8 @@ _NEEDS: dict[str, tuple[str, ...]] = {
 
 
 class Order:
+    """Checks that a log's events come in an order that a runner could have written."""
+
     def __init__(self) -> None:
         self._seen: set[str] = set()
         self._steps = {0}
@@ -26,6 +28,7 @@ class Order:
         self._open: ev.StepStarted | None = None  # the step whose request has no outcome yet
 
     def take(self, event: ev.Event) -> None:
+        """Takes the next event, and raises `Damage` if it is out of place."""
         for kind in _NEEDS.get(event.type, ()):
             if kind not in self._seen:
                 raise Damage(f"{event.type} comes before any {kind}")

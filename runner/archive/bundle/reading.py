@@ -30,12 +30,17 @@ _JSON_ERRORS = (ValueError, LookupError, TypeError, OverflowError, RecursionErro
 
 @dataclass(frozen=True)
 class Bundle:
+    """A bundle that has been read and checked."""
+
     events: list[ev.Event]
     digest: str  # of the whole file
 
 
 def read_bundle(path: Path, store: Store) -> Bundle:
-    """Raises `UsageError` for anything but a whole bundle of a known format."""
+    """Returns a bundle's events, and puts its content in `store`.
+
+    Raises `UsageError` for anything but a whole bundle of a known format.
+    """
     with _open(path) as file:
         archive = _Archive(str(path), file)
         events = _events(archive, archive.manifest(), store)
@@ -47,7 +52,10 @@ def read_bundle(path: Path, store: Store) -> Bundle:
 
 
 class _File(io.BufferedReader):
-    """`zipfile` reads and parses the whole directory before its members can be counted, so that read is capped."""
+    """A bundle's file, with a cap on the size of one read.
+
+    `zipfile` reads and parses the whole directory before its members can be counted, so that read is capped.
+    """
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size and size > layout.MAX_DIRECTORY_BYTES:
@@ -66,6 +74,8 @@ def _open(path: Path) -> _File:
 
 
 class _Archive:
+    """A bundle's zip file, which keeps track of the members that have not been read."""
+
     def __init__(self, name: str, file: _File) -> None:
         self.name = name
         try:
@@ -79,7 +89,10 @@ class _Archive:
         self._unread = {member.filename: member for member in self._zip.infolist()}
 
     def manifest(self) -> dict[str, Any]:
-        """The format comes first, since a newer one may have other members and limits."""
+        """Reads the manifest, and checks the bundle's limits.
+
+        The format comes first, since a newer one may have other members and limits.
+        """
         if MANIFEST not in self._unread and LOG not in self._unread:
             raise self._not_a_bundle()
         if MANIFEST in self._unread and self._unread[MANIFEST].file_size > layout.MAX_MANIFEST_BYTES:
@@ -99,13 +112,14 @@ class _Archive:
         return manifest
 
     def check_format(self, found: object, known: int) -> None:
+        """Refuses a format number that is malformed or newer than `known`."""
         if type(found) is not int or not 0 < found < 10**6:
             raise ValueError("no format")
         if found > known:
             raise UsageError(f"{self.name} is in format {found}, from a newer agent-box; upgrade to open it.")
 
     def chunks(self, name: str, digest: str | None = None) -> Iterator[bytes]:
-        """Raises before it ends, if the content is not what `digest` says."""
+        """Yields a member's content. Raises before it ends, if the content is not what `digest` says."""
         if (member := self._unread.pop(name, None)) is None:
             raise self.damaged(name, "that member is missing")
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -122,10 +136,12 @@ class _Archive:
             raise self.damaged(name, "its content does not match its hash")
 
     def refuse_unread(self) -> None:
+        """Refuses the bundle if it has members that nothing has asked for."""
         if self._unread:
             raise self.damaged(name_list(self._unread), "the log does not name that member")
 
     def damaged(self, place: str, problem: str) -> UsageError:
+        """Makes the error for damage at `place`."""
         return UsageError(f"{self.name} is damaged at {place} ({problem}); get another copy, or export it again.")
 
     def _not_a_bundle(self) -> UsageError:

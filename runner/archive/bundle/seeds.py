@@ -23,6 +23,7 @@ _NOT_TEXT = re.compile(r"[\ud800-\udfff]")
 
 
 def checked_seed(git: ev.GitSet) -> GitSeed:
+    """Returns the event's git seed, or raises `Damage` if it or the event's files are malformed."""
     if unknown := git.seed.keys() - {each.name for each in fields(GitSeed)}:
         raise Damage(f"the git seed has the unknown field {name_list(sorted(unknown))}")
     try:
@@ -40,7 +41,10 @@ def checked_seed(git: ev.GitSet) -> GitSeed:
 
 
 def self_contained(git: ev.GitSet, store: Store) -> ev.GitSet:
-    """A git config can name programs to run, so the bundle's own is never used. Nor is the reader's own history."""
+    """Returns the event with a git config made afresh, and needing nothing of the reader's own history.
+
+    A git config can name programs to run, so the bundle's own is never used.
+    """
     seed = checked_seed(git)
     if not git.files:
         return replace(git, seed=asdict(replace(seed, head=None, tags={}, shallow=[])))

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def within(event: object, kind: type[T]) -> Iterator[T]:
-    """Every value of that type at any depth, the keys of mappings included."""
+    """Yields every value of that type at any depth, the keys of mappings included."""
     level = [event]
     for _ in range(MAX_NESTING):
         below: list[object] = []

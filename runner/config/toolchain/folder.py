@@ -11,30 +11,36 @@ MAX_BYTES = 1 << 20
 
 
 class Folder:
+    """Reads the manifests in one folder of a workspace, and collects notes about them."""
+
     def __init__(self, workspace: Path, inside: str, notes: list[str]) -> None:
         self.inside = inside
         self.notes = notes
         self._workspace = Path(os.path.realpath(workspace))
 
     def has(self, *names: str) -> bool:
+        """Says whether any of the names exists."""
         return any(os.path.exists(self._path(name)) for name in names)
 
     def matches(self, glob: str) -> bool:
+        """Says whether any path matches the glob."""
         return any(self._path("").glob(glob))
 
     def text(self, name: str) -> str:
-        """Of a large file, such as a lockfile, only the start."""
+        """Reads a file as text. Of a large one, such as a lockfile, it reads only the start."""
         return self._bytes(name).decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
     def first_word(self, *names: str) -> str:
-        """Of the first version file that has one."""
+        """Returns the first word, in lower case, of the first version file that has one."""
         lines = (line.partition("#")[0].split() for name in names for line in self.text(name).splitlines())
         return next((words[0].lower() for words in lines if words), "")
 
     def toml(self, name: str) -> dict[str, Any]:
+        """Reads a TOML file."""
         return self._parsed(name, "TOML", tomllib.loads)
 
     def json(self, name: str) -> dict[str, Any]:
+        """Reads a JSON file that holds an object."""
         return self._parsed(name, "JSON", json.loads)
 
     def ignores(self, name: str) -> bool:
@@ -42,6 +48,7 @@ class Folder:
         return any(line.strip().removeprefix("**").strip("/") == name for line in self.text(".gitignore").splitlines())
 
     def note(self, name: str, text: str) -> None:
+        """Adds a note for the user about the file `name`."""
         self.notes.append(f"{os.path.join(self.inside, name)} {text}")
 
     def _path(self, name: str) -> Path:
@@ -73,12 +80,13 @@ class Folder:
 
 
 def table(data: Any, *keys: str) -> dict[str, Any]:
-    """Empty if a key is missing, or holds something else."""
+    """Returns the mapping that the keys lead to. Empty if one is missing, or holds something else."""
     for key in keys:
         data = data.get(key) if isinstance(data, dict) else None
     return data if isinstance(data, dict) else {}
 
 
 def string(data: Any, *keys: str) -> str:
+    """Returns the text that the keys lead to. Empty if one is missing, or holds something else."""
     value = table(data, *keys[:-1]).get(keys[-1])
     return value.strip() if isinstance(value, str) else ""

@@ -9,6 +9,7 @@ _FIRST_STRICT = 21  # before 1.21, the `go` line did not say which release a mod
 
 
 def detect(folder: Folder) -> Toolchain | None:
+    """Returns the toolchain for a Go module or workspace, or None if the folder is neither."""
     if not folder.has("go.mod", "go.work"):
         return None
     text = f"{folder.text('go.work')}\n{folder.text('go.mod')}"

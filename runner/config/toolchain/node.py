@@ -15,6 +15,7 @@ _INSTALL = "npm install --global --prefix ~/.local --no-audit --no-fund"
 
 
 def detect(folder: Folder) -> Toolchain | None:
+    """Returns the toolchain for a Node project, or None if the folder has no package.json."""
     if not folder.has("package.json"):
         return None
     keys = folder.json("package.json")

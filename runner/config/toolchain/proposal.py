@@ -27,6 +27,8 @@ _ON_ALPINE = {"python3-venv": "python3", "golang-go": "go"}
 
 @dataclass(frozen=True)
 class Proposal:
+    """The `sandbox` section that is proposed for a project, with notes for the user."""
+
     tools: tuple[str, ...] = ()
     image: str | None = None
     packages: tuple[str, ...] = ()
@@ -36,7 +38,7 @@ class Proposal:
     notes: tuple[str, ...] = ()
 
     def lines(self) -> list[str]:
-        """The keys under `sandbox`, as YAML."""
+        """Returns the keys under `sandbox`, as YAML."""
         lines = [f"image: {json.dumps(self.image)}"] if self.image else []
         if self.packages:
             lines.append(f"packages: {json.dumps(self.packages)}")
@@ -50,7 +52,7 @@ class Proposal:
 
 
 def propose(workspace: Path, image: str | None = None) -> Proposal:
-    """With `image`, the proposal builds on that one."""
+    """Proposes an image and set-up for the workspace. With `image`, the proposal builds on that one."""
     notes: list[str] = []
     chains = [chain for detect in _DETECTORS for chain in _find(detect, workspace, notes)]
     base = image or next((chain.image for chain in chains), None)
@@ -74,7 +76,10 @@ def propose(workspace: Path, image: str | None = None) -> Proposal:
 
 
 def _ignored_lockfiles(workspace: Path) -> tuple[str, ...]:
-    """Libraries often ignore theirs. It would not reach the sandbox, where set-up counts on it."""
+    """Lists the lockfiles that git ignores, as libraries' often are.
+
+    They would not reach the sandbox, where set-up counts on them.
+    """
     source = Source.locate(workspace)
     excludes = Excludes(source.folder, source.git_top)
     for part in ("", *PARTS):
@@ -86,7 +91,10 @@ def _ignored_lockfiles(workspace: Path) -> tuple[str, ...]:
 
 
 def _find(detect: Callable[[Folder], Toolchain | None], workspace: Path, notes: list[str]) -> list[Toolchain]:
-    """A manifest at the top is taken to cover the folders below it."""
+    """Finds one language's toolchains, at the top or in the usual folders.
+
+    A manifest at the top is taken to cover the folders below it.
+    """
     if chain := detect(Folder(workspace, "", notes)):
         return [chain]
     found: dict[str, Toolchain] = {}
@@ -102,6 +110,9 @@ def _find(detect: Callable[[Folder], Toolchain | None], workspace: Path, notes: 
 
 
 def _lacks(image: str, chain: Toolchain) -> bool:
-    """Judged by the image's name. One that names no language is taken to have Python and venv, and no more."""
+    """Guesses from an image's name whether it lacks the toolchain.
+
+    One that names no language is taken to have Python and venv, and no more.
+    """
     named = [name for name, words in _LANGUAGES.items() if re.search(rf"(?<![a-z])({words})(?![a-z])", image.lower())]
     return chain.image.partition(":")[0] not in (named or ["python"])

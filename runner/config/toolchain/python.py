@@ -30,6 +30,8 @@ _Install = tuple[str, list[str], dict[str, str]]  # the tool, its commands and i
 
 @dataclass(frozen=True)
 class _Project:
+    """A Python project's pyproject.toml, and the extras, groups and requirements files that its tests need."""
+
     folder: Folder
     keys: dict[str, Any]
     extras: list[str]
@@ -39,6 +41,7 @@ class _Project:
 
 
 def detect(folder: Folder) -> Toolchain | None:
+    """Returns the toolchain for a Python project, or None if the folder has nothing to install."""
     project = _read(folder)
     keys = project.keys
     if folder.has("uv.lock") and folder.has("pyproject.toml"):
@@ -91,7 +94,7 @@ def _among(found: Iterable[str], names: tuple[str, ...]) -> list[str]:
 
 
 def _setuptools_extras(folder: Folder) -> list[str]:
-    """setup.py is searched, never run. pip only warns of an extra that does not exist."""
+    """Lists what may be extras in setup.py, which is never run, and setup.cfg. A wrong guess only makes pip warn."""
     script = folder.text("setup.py")
     section = folder.text("setup.cfg").partition("[options.extras_require]")[2].partition("\n[")[0]
     in_script = re.findall(r"""\b(\w{1,20})["']?\]? ?[:=]""", script) if "extras_require" in script else []
@@ -146,7 +149,10 @@ def _uv(project: _Project) -> _Install:
 
 
 def _uv_unlocked(project: _Project) -> _Install:
-    """Unlike pip, uv follows `tool.uv.sources` and can install what an application needs without building it."""
+    """Installs with uv, for a project with no lockfile.
+
+    Unlike pip, uv follows `tool.uv.sources` and can install what an application needs without building it.
+    """
     words = _editable(project) or ["-r pyproject.toml", *_flags("--extra", project.extras)]
     words += _flags("--group", project.groups)
     if project.pytest:
@@ -172,7 +178,7 @@ def _poetry(project: _Project) -> _Install:
 
 
 def _tool(name: str) -> str:
-    """In an environment of its own, where its dependencies can't disturb the project's."""
+    """Returns the command that installs a tool in its own environment, where it can't disturb the project's."""
     place = f"~/.local/share/{name}-venv"
     return (
         f"python3 -m venv {place} && {place}/bin/{_PIP} {name}"
@@ -191,7 +197,7 @@ def _import_path(project: _Project) -> dict[str, str]:
 
 
 def _python_path(folder: Folder) -> dict[str, str]:
-    """Lets tests import code that is not installed."""
+    """Returns the variable that lets tests import code that is not installed."""
     return {"PYTHONPATH": f"{WORKSPACE}/{folder.inside}".rstrip("/")}
 
 

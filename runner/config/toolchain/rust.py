@@ -7,6 +7,7 @@ from agent_box.runner.config.toolchain.toolchain import Toolchain
 
 
 def detect(folder: Folder) -> Toolchain | None:
+    """Returns the toolchain for a Rust project, or None if the folder has no Cargo.toml."""
     if not folder.has("Cargo.toml"):
         return None
     folder.toml("Cargo.toml")  # for the note, if it is malformed

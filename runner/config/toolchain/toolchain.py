@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Toolchain:
+    """The image, packages, commands and variables that set one language up."""
+
     tool: str  # for people, such as `Poetry`
     image: str
     instead: tuple[str, ...]  # Debian's packages that supply it in another image

@@ -9,7 +9,7 @@ _CLAUSE = r"(===?|~=|!=|<=|>=|[<>=^~])?\s*v?([0-9]{1,6}(?:\.[0-9]{1,6})*)(\.[*xX
 
 
 def choose(wanted: str, candidates: Sequence[Series]) -> Series | None:
-    """The first candidate that has a release in the range."""
+    """Returns the first candidate that has a release in the range."""
     wanted = re.sub(r"(\S+)\s+-\s+(\S+)", r">=\1 <=\2", wanted[:_MAX_LENGTH])
     options = [re.findall(_CLAUSE, option) for option in re.split(r"\|+", wanted)]
     fitting = (each for each in candidates for clauses in options if all(_fits(each, *clause) for clause in clauses))

@@ -17,7 +17,6 @@ from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.store import Store
 from tests.runner.archive.bundle.parts import FIXTURE, Parts
 
-
 COMMON = ("type", "agent")  # described once, for all events
 
 
