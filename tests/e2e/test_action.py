@@ -208,6 +208,7 @@ def test_the_fixing_example_leaves_a_branch_to_push(job, project):
     assert project.git("show", f"{ran.outputs['commit']}:calc.py") == "N = 2\n" and "passed" in ran.summary
 
 
+@pytest.mark.slow
 def test_the_review_example_sees_the_change_and_cannot_write(job, project):
     job.event = {"pull_request": {"base": {"sha": head(project)}}}
     project.git("switch", "--create", "feature")
@@ -220,6 +221,7 @@ def test_the_review_example_sees_the_change_and_cannot_write(job, project):
     assert "+proposed" in job.server.results[0] and "Read-only" in job.server.results[0]
 
 
+@pytest.mark.slow
 def test_the_gitlab_example_reviews_and_keeps_its_artifacts(job, project):
     base, work = head(project), example("gitlab-ci.yml")["review"]
     project.git("switch", "--create", "feature")

@@ -1,6 +1,6 @@
 """Kills the runner or its container at random moments. Every session must resume.
 
-    FAULT_MOMENTS=200 FAULT_SEED=7 pytest -s tests/e2e/test_faults.py    # -s shows where the kills landed
+    FAULT_MOMENTS=200 FAULT_SEED=7 pytest -m slow -s tests/e2e/test_faults.py    # -s shows where the kills landed
 
 The seed settles what each kill waits for and how long it then delays. Where it lands also depends on the machine.
 """
@@ -11,6 +11,8 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+
+import pytest
 
 from tests.e2e.helpers import files, until
 from tests.support import images
@@ -122,6 +124,7 @@ def assert_nothing_leaks(project, session):
     assert not [*project.home.glob("sessions/*"), *project.home.glob("stores/*/tmp/*")]
 
 
+@pytest.mark.slow
 def test_a_session_survives_a_kill_at_any_moment(tmp_path, image):
     def moment(number):
         (folder := tmp_path / str(number)).mkdir()

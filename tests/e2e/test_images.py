@@ -43,6 +43,7 @@ def test_a_dockerfile_is_built_once_and_completed(project, base):
     assert built(base) == first
 
 
+@pytest.mark.slow
 def test_packages_are_added_and_a_wrong_one_is_named(project, base):
     flags = project.policy(sandbox={"image": base, "packages": ["tree"]})
     project.run(bash("tree --version >seen"), "Done.", flags=flags).expect(0)

@@ -113,6 +113,7 @@ def test_rules_bounds_and_masking_apply(project):
         assert words in notices(project, run)
 
 
+@pytest.mark.slow
 def test_a_faulty_server_is_started_again_but_not_for_ever(project):
     project.commit({"server.py": SERVER})
     project.env["AGENT_BOX_MCP_TIMEOUT"] = "4"
@@ -189,6 +190,7 @@ def image_with_servers(full_image, tmp_path):
     images.docker("rmi", "--force", tag)
 
 
+@pytest.mark.slow
 def test_servers_from_their_makers(image_with_servers, project):
     project.env["AGENT_BOX_IMAGE"] = image_with_servers
     env = {"PYTHONPATH": "/opt/site"}

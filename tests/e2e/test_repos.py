@@ -55,6 +55,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow
 def test_shapes(released, shape):
     shell(released, "set -e;" + SHAPES[shape])
     run = agrees(released, COMMIT, folder="../other" if "../other" in SHAPES[shape] else ".")

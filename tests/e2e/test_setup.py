@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.e2e.helpers import kill_container, logged, until
 from tests.support.model_server import after, bash, call, say
 
@@ -10,6 +12,7 @@ def cached(project, run):
     return [event["cached"] for event in logged(project, run, "set_up_finished")]
 
 
+@pytest.mark.slow
 def test_products_are_cached_whole_until_an_input_changes(project, site):
     project.commit({".gitignore": "deps/\n", "sub/package.json": "{}", "deps.txt": "1", "gone": ""})
     make = (
