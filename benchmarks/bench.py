@@ -65,7 +65,7 @@ class Bench:
 def open_bench(sizes: Sizes, rounds: int | None) -> Iterator[Bench]:
     require(images.engine_runs(), "No Docker engine answers `docker version`; install or start Docker.")
     try:
-        engine = Engine(os.environ.get("AGENT_BOX_IMAGE") or images.full())
+        engine = Engine(images.chosen())
     except images.SetupError as error:
         raise BenchmarkError(str(error)) from None
     require(images.succeeds("image", "inspect", engine.image), f"There is no image {engine.image}; pull or build it.")

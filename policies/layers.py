@@ -51,13 +51,6 @@ class Layer:
         """Returns the fields that are set, as JSON values for the log."""
         return {key: value for key, value in asdict(self).items() if value}
 
-    @classmethod
-    def from_json(cls, data: Any) -> "Layer":
-        """Makes a layer from `to_json`'s data. It is checked as strictly as a file, since it may come from a bundle."""
-        from agent_box.policies.reading import layer_from_json
-
-        return layer_from_json(data)
-
 
 # The same as presets/default.yaml, so that a run with no policy file loads no parser.
 DEFAULT = Layer("preset", "the preset default", mode="ask")

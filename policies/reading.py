@@ -62,7 +62,7 @@ def layer_of(document: Document, keys: PolicyFile, kind: LayerKind) -> Layer:
 
 
 def layer_from_json(data: Any) -> Layer:
-    """Makes a layer from logged data. Raises `PolicyError` for anything that a file could not say."""
+    """Makes a layer from `Layer.to_json`'s data, checked as strictly as a file, since it may come from a bundle."""
     try:
         layer = TypeAdapter(Layer).validate_python(data)
         servers = {name: asdict(server) for name, server in layer.mcp.items()}

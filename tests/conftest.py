@@ -19,11 +19,8 @@ def docker_engine():
 
 @pytest.fixture(scope="session")
 def image(docker_engine):
-    """The name of the image to run in: AGENT_BOX_IMAGE, or else the tests' own.
-
-    Beside what the sandbox needs, tests use pip, venv, procps and curl.
-    """
-    return os.environ.get("AGENT_BOX_IMAGE") or images.full()
+    """The name of the image to run in: AGENT_BOX_IMAGE, or else the tests' own."""
+    return images.chosen()
 
 
 @pytest.fixture(scope="session")

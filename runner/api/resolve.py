@@ -203,7 +203,9 @@ def organisations_audit_logs(repo: Path) -> Sequence[str]:
 
 
 def _layers(run: ev.RunStarted) -> list[Layer]:
-    return [Layer.from_json(layer) for layer in run.layers]
+    from agent_box.policies.reading import layer_from_json
+
+    return [layer_from_json(layer) for layer in run.layers]
 
 
 def _sections(settings: Settings) -> tuple[Section, ...]:

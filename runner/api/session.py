@@ -64,6 +64,7 @@ class Session:
         self._closed = False
         self._task: asyncio.Task[Any] | None = None  # the one whose turn, undo or switch is under way
         self._expiry: asyncio.Task[None] | None = None
+        self._left_pending: list[Change] | None = None  # at the close, since finding them needs the store
         self._end = COMPLETED  # of the last turn
         files.enter_context(record.subscribed(self._audit))
         for subscriber in hooks.subscribers:
@@ -185,7 +186,7 @@ class Session:
 
     def pending(self) -> list[Change]:
         """Returns the agent's changes that have not reached the working tree."""
-        return self._log.trees.pending()
+        return self._log.trees.pending() if self._left_pending is None else self._left_pending
 
     def diff(self, *, pending: bool = False, binary: bool = True) -> bytes:
         """Returns the agent's changes, or only the `pending` ones, as a patch that `git apply` takes.
@@ -293,6 +294,9 @@ class Session:
         if task := self._task:  # as when a loop over `events` was left early
             task.cancel()
             await asyncio.wait([task])
+        if self._runtime and not self._closed:
+            with contextlib.suppress(OSError):
+                self._left_pending = self.pending()
         self._closed = True
         try:
             if self._expiry:

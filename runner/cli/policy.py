@@ -24,7 +24,7 @@ from agent_box.runner.config.policy import (
 from agent_box.runner.config.project import POLICY_PATH, project_layers
 from agent_box.runner.config.starter import check_image, write_starter
 from agent_box.runner.config.toolchain.proposal import Proposal, propose
-from agent_box.runner.config.trust import record_trust, trust_command
+from agent_box.runner.config.trust import pins_of, record_trust, trust_command
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.util.text import plural
@@ -92,7 +92,7 @@ def run_trust(repo: Path) -> None:
 
 
 def _trust(home: Home, source: Source, subject: str, layers: list[Layer], below: list[Layer]) -> None:
-    pins = {name: each for layer in layers for name, each in layer.pins.items()}
+    pins = pins_of(layers)
     widened = project_widenings(layers, below)
     record_trust(home, source, subject, pins)
     _say(f"Trusted the {subject} of {source.folder}. " + ("It widens:" if widened else "It widens nothing."))

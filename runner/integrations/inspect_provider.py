@@ -20,8 +20,7 @@ from inspect_ai.util import (
 
 from agent_box.runner.api.sandbox import Sandbox
 from agent_box.runner.util.errors import UsageError
-from agent_box.sandbox.docker.account import NAME
-from agent_box.sandbox.engine import UID
+from agent_box.sandbox.engine import UID, USER
 from agent_box.sandbox.errors import SandboxError
 
 
@@ -102,8 +101,8 @@ class AgentBoxEnvironment(SandboxEnvironment):
 
 @contextlib.contextmanager
 def _call_as(user: str | None) -> Iterator[None]:
-    if user not in (None, NAME, str(UID)):
-        raise SandboxUserUnsupportedError(f"The agent-box sandbox has only the user {NAME}, not {user}; omit `user`.")
+    if user not in (None, USER, str(UID)):
+        raise SandboxUserUnsupportedError(f"The agent-box sandbox has only the user {USER}, not {user}; omit `user`.")
     try:
         yield
     except SandboxError as error:

@@ -5,9 +5,7 @@ import tarfile
 import time
 from collections.abc import Iterable
 
-from agent_box.sandbox.engine import ACCOUNT_ENTRIES, UID, USER
-
-NAME = USER
+from agent_box.sandbox.engine import ACCOUNT_ENTRIES, UID
 
 
 def with_entry(table: bytes, entry: str) -> bytes:

@@ -8,6 +8,7 @@ from agent_box.policies.decision import MODES, Rule
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import DEFAULT, ORDER, Layer, audit_logs, combine, overruled
 from agent_box.policies.models import check_model
+from agent_box.policies.reading import layer_from_json
 from agent_box.policies.settings import McpServer
 from agent_box.policies.widening import Widening, widened_keys, widenings
 
@@ -72,7 +73,7 @@ def test_no_layer_drops_a_rule_or_passes_the_organisation():
         assert set(policy.rules) == {rule for layer in layers for rule in layer.rules}
         values = asdict(policy.limits) | asdict(policy.sandbox)
         for layer in layers:
-            assert Layer.from_json(json.loads(json.dumps(layer.to_json()))) == layer
+            assert layer_from_json(json.loads(json.dumps(layer.to_json()))) == layer
             if layer.kind == "organisation":
                 assert all(values[k] <= v for k, v in (layer.limits | layer.sandbox).items() if k != "pass_env")
 
@@ -114,7 +115,7 @@ def test_widenings_print_as_json_and_repeats_fall_together():
 )
 def test_a_damaged_record_is_refused(keys):
     with pytest.raises(PolicyError, match="damaged"):
-        Layer.from_json({"kind": "project", "name": "p"} | keys)
+        layer_from_json({"kind": "project", "name": "p"} | keys)
 
 
 @pytest.mark.parametrize(

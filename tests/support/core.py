@@ -1,4 +1,4 @@
-"""A scratch git repo in which tests drive the public Python API, in this process and on the fake engine.
+"""A scratch git repo in which tests drive `Session`, in this process and on the fake engine.
 
     def test_a_fix_lands(core):
         core.commit({"a.txt": "old"})
@@ -24,8 +24,10 @@ from unittest import mock
 
 import pytest
 
-import agent_box
 from agent_box import Answer, Hooks, ModelSettings, Result, Session, Settings
+from agent_box.runner.api.parts import Parts
+from agent_box.runner.workflows.replay.open_replay import open_replay
+from agent_box.runner.workflows.tasks.open_task import open_task
 from tests.support.fake_engine import FakeEngine
 from tests.support.model_server import ModelServer
 from tests.support.project import PATIENCE, Scratch
@@ -94,39 +96,23 @@ class Core(Scratch):
         return self.converse(lambda opened: opened.turn(prompt), *answers, session=session, **options)
 
     def undo(self, session, to=None):
-        self.converse(lambda opened: opened.undo(to), session=session, mode=None)
+        """Undoes as the command does: with no model and no engine."""
+        return self._offline(session, lambda opened: opened.undo(to))
 
     def apply(self, session):
-        async def apply(opened):
-            opened.apply()
-
-        self.converse(apply, session=session, mode=None)
+        return self._offline(session, Session.apply)
 
     def diff(self, session):
-        patches = []
-
-        async def diff(opened):
-            patches.append(opened.diff().decode())
-
-        self.converse(diff, session=session, mode=None)
-        return patches[0]
+        return self._offline(session, Session.diff).decode()
 
     def converse(self, work, *answers, session=None, **options):
         """Opens a new session, or the one named, awaits `work(session)`, and closes it."""
-
-        async def main():
-            opened = Session.resume(session, *given) if session else Session.create(*given)
-            async with opened:
-                self._work = asyncio.ensure_future(work(opened))
-                await asyncio.wait([self._work], timeout=PATIENCE)
-                assert self._work.done(), f"it hangs, or has skipped over {PATIENCE} s"
-                if not self._work.cancelled():
-                    self._work.result()
-                return opened.result()
-
         with self.invocation(*answers, **options) as run:
             given = run.settings, run.hooks
-            run.result = asyncio.run(main())
+            parts = Parts(engine=self.engine)
+            opened = Session.resume(session, *given, parts=parts) if session else Session.create(*given, parts=parts)
+            self._finish(opened, lambda: work(opened))
+            run.result = opened.result()
         return run
 
     def task(self, task, *answers, inputs=None, **options):
@@ -134,19 +120,47 @@ class Core(Scratch):
         if isinstance(task, list | dict):
             content, task = task, self.folder / "task.yaml"
             task.write_text(json.dumps({"steps": content} if isinstance(content, list) else content))
+        pairs = [f"{name}={value}" for name, value in (inputs or {}).items()]
         with self.invocation(*answers, **options) as run:
-            run.result = agent_box.run_task(task, inputs, run.settings, run.hooks)
+            opened, work = open_task(task, pairs, run.settings, run.hooks, parts=Parts(engine=self.engine))
+            self._finish(opened, work)
+            run.result = opened.result()
         return run
 
     def replay(self, recording, *answers, strict=False, live_from=None, **options):
         """Replays a session or a bundle, as it was recorded. Only with `live_from` is it given a model."""
         defaults = {"mode": None} if live_from else {"mode": None, "model": ModelSettings()}
         with self.invocation(*answers, **defaults | options) as run:
-            run.result = agent_box.replay(recording, run.settings, run.hooks, strict=strict, live_from=live_from)
+            given = str(recording), run.settings, run.hooks
+            opened, player = open_replay(*given, strict=strict, live_from=live_from, parts=Parts(engine=self.engine))
+            self._finish(opened, player.play)
+            run.result = player.result()
         return run
 
+    def _finish(self, session, work):
+        """Awaits `work()`, which `interrupt` may cancel, and closes the session."""
+
+        async def main():
+            async with session:
+                self._work = asyncio.ensure_future(work())
+                await asyncio.wait([self._work], timeout=PATIENCE)
+                assert self._work.done(), f"it hangs, or has skipped over {PATIENCE} s"
+                if not self._work.cancelled():
+                    self._work.result()
+
+        asyncio.run(main())
+
+    def _offline(self, session, work):
+        async def main():
+            async with Session.offline(session) as opened:
+                outcome = work(opened)
+                return await outcome if asyncio.iscoroutine(outcome) else outcome
+
+        with mock.patch.dict(os.environ, self.env, clear=True):
+            return asyncio.run(main())
+
     def interrupt(self):
-        """Cancels what `run`, `resume` or `converse` is doing, as Ctrl-C would. Any thread may call this."""
+        """Cancels what the session is doing, as Ctrl-C would. Any thread may call this."""
         self._work.get_loop().call_soon_threadsafe(self._work.cancel)
 
     @contextlib.contextmanager
@@ -165,7 +179,6 @@ class Core(Scratch):
             defaults["model"] = ModelSettings("openai-compatible/test", server.url, context_window)
         self.engine.on_sleep = on_sleep or (lambda: None)
         with (
-            mock.patch("agent_box.runner.api.session.open_engine", return_value=self.engine),
             mock.patch.dict(os.environ, self.env, clear=True),
             contextlib.chdir(self.repo),
         ):

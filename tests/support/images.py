@@ -36,8 +36,13 @@ def bare():
 
 
 def full():
-    """All that the sandbox needs, with pip, venv, procps and curl. AGENT_BOX_IMAGE can name another."""
-    return GIVEN or ensure(FULL, _make_full)
+    """All that the sandbox needs, with pip, venv, procps and curl."""
+    return ensure(FULL, _make_full)
+
+
+def chosen():
+    """The image to run in: the one that AGENT_BOX_IMAGE names, which needs all that `full` has, or else that."""
+    return GIVEN or full()
 
 
 def _make_full():

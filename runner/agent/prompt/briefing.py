@@ -80,9 +80,7 @@ class Briefing:
         self._room = model.context_window * BYTES_PER_TOKEN // 8
         listing, faulty = skills(log.store, log.trees.current, min(self._room // 2, MAX_BYTES))
         if faulty:
-            log.notify_once(
-                f"Not offered as skills, for lack of a `description` between --- lines: {name_list(faulty)}"
-            )
+            log.notify_once(f"Not offered as skills, for lack of a SKILL.md with a `description`: {name_list(faulty)}")
         parts = (repo_instructions(log.store, log.trees.current, self._room), listing)
         return log.mask("\n\n".join(filter(None, parts)))
 

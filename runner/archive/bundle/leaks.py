@@ -4,7 +4,8 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from agent_box.policies.layers import Layer, combine
+from agent_box.policies.layers import combine
+from agent_box.policies.reading import layer_from_json
 from agent_box.runner.archive.bundle.values import within
 from agent_box.runner.config.policy import user_config
 from agent_box.runner.log import events as ev
@@ -21,7 +22,7 @@ class Leaks:
     """
 
     def __init__(self, events: Sequence[ev.Event], environ: Mapping[str, str]) -> None:
-        runs = [[Layer.from_json(each) for each in run.layers] for run in events if isinstance(run, ev.RunStarted)]
+        runs = [[layer_from_json(each) for each in run.layers] for run in events if isinstance(run, ev.RunStarted)]
         self._policy = combine(runs[-1] if runs else [])
         layers = [layer for run in runs for layer in run]
         names = {name for each in layers for key in ("pass_env", "setup_env") for name in each.sandbox.get(key, ())}

@@ -8,6 +8,7 @@ from pathlib import Path
 from agent_box.policies.decision import MODES
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer, flatten
+from agent_box.policies.reading import layer_from_json
 from agent_box.policies.widening import Widening, widened_keys, widenings
 from agent_box.runner.api.resolve import policy_request
 from agent_box.runner.config.policy import PolicyRequest, inspect_policy, own_layers, trust_command
@@ -84,7 +85,7 @@ def _approvals(events: Sequence[ev.Event]) -> list[Widening]:
 
 def _as_one_layer(run: ev.RunStarted, path: Path, request: PolicyRequest) -> Layer:
     """Whatever kind each recorded layer claims to be, here it counts as a stranger's. Flags replace their part."""
-    layers = [Layer.from_json(layer) for layer in run.layers]
+    layers = [layer_from_json(layer) for layer in run.layers]
     replaced = request.files or request.ref is not None
     whole = flatten([layer for layer in layers if not (replaced and layer.kind == "project")])
     dropped = ("image", "dockerfile") if request.image else ()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.layers import Layer
+from agent_box.policies.reading import layer_from_json
 from agent_box.runner.cli.policy_work import run_trust
 from agent_box.runner.config.devcontainer_keys import translate
 from agent_box.runner.config.jsonc import read_jsonc
@@ -41,7 +41,7 @@ def test_a_trusted_one_is_a_layer_beneath_the_policy(trusted):
     assert box.setup == ("sh tools/go.sh", "last") and box.env == {"A": "2"}
     assert loaded.notices == (f"{FILE}: these keys are ignored: features, build.target.",)
     trusted.write({FILE: "{}"})
-    assert trusted.load(recorded=[Layer.from_json(each.to_json()) for each in loaded.layers]).policy.sandbox == box
+    assert trusted.load(recorded=[layer_from_json(each.to_json()) for each in loaded.layers]).policy.sandbox == box
 
 
 @pytest.mark.parametrize("name", [FILE, ".devcontainer/Dockerfile", "tools/go.sh"])

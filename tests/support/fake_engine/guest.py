@@ -25,7 +25,7 @@ class Guest:
         self._on_sleep = on_sleep
         self._env = {}
         tracker = Tracker(disk)
-        own = (self.hello, self.proxy, self.run, self.resolve, self.read, self.write, self.edit)
+        own = (self.hello, self.proxy, self.run, self.resolve, self.read, self.load, self.write, self.edit)
         tracking = (tracker.track, tracker.put, tracker.changes, tracker.head, tracker.pack, tracker.unpack)
         self.operations = {operation.__name__: operation for operation in (*own, *tracking)}
 
@@ -39,13 +39,16 @@ class Guest:
         await stream.send(wire.MESSAGE.pack(wire.READY, 0))
         await stream.receive()
 
-    async def run(self, stream, command, timeout, capture, env, live):
+    async def run(self, stream, command, timeout, capture, env, live, stdout=None):
         if seeded := _SEEDS_GIT.search(command):
             command = f"echo -n {seeded[1]} > {FILLED}"
         output = _Capture(self._disk, **capture)
+        apart = _Capture(self._disk, **stdout) if stdout else None
 
-        async def show(data):
+        async def show(descriptor, data):
             output.add(data)
+            if apart and descriptor == 1:
+                apart.add(data)
             if live and data:
                 await stream.send(data if live == "all" else output.data[-4096:])
 
@@ -72,9 +75,18 @@ class Guest:
         page = [f"{number:6}\t{line}" for number, line in enumerate(lines, 1)][offset - 1 :][:limit]
         if column > 1 or b"\0" in content or not page or len("\n".join(page).encode()) >= budget - _NOTE_BYTES:
             raise Unsupported("a page that is binary, past the end, within a line or over its budget")
+        shown = len(page)
         if offset + limit <= len(lines):
             page.append(f"[The file has {len(content):,} bytes and goes on. Read more with offset={offset + limit}.]")
-        return {"text": "\n".join(page)}
+        return {"text": "\n".join(page), "lines": shown}
+
+    async def load(self, stream, path, limit):
+        content = self._load(path)
+        if len(content) > limit:
+            raise Unsupported("loading a file past its limit")
+        if content:
+            await stream.send(content)
+        return {}
 
     async def write(self, stream, path, preview):
         content = b"".join(await stream.receive())

@@ -28,7 +28,7 @@ class Shell:
         self._folder = WORKSPACE
 
     async def run(self, line, show):
-        """Gives `show` both output streams, and returns the exit code."""
+        """Gives `show` each write with its descriptor, and returns the exit code."""
         code = 0
         for joint, pipeline in _parse(line):
             if (joint == "&&" and code) or (joint == "||" and not code):
@@ -44,7 +44,7 @@ class Shell:
                     if descriptor == 1 and tokens is not pipeline[-1]:
                         piped += data
                     else:
-                        await show(data)
+                        await show(descriptor, data)
         return code
 
     async def _command(self, tokens, process):
