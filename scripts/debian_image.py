@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from filelock import FileLock
+from agent_box.sandbox.locks import locked
 
 SUITE = "bookworm"
 # Without root, mmdebstrap needs uidmap. On Debian's relatives, such as Ubuntu, it needs Debian's keys.
@@ -51,7 +51,7 @@ def succeeds(*arguments: str) -> bool:
 
 def ensure(name: str, make: Callable[[], object]) -> str:
     """Calls `make` unless the engine has the image, and returns its name. Parallel callers wait for the first."""
-    with FileLock(Path(tempfile.gettempdir(), f"{name.replace(':', '-')}-{os.getuid()}.lock")):
+    with locked(Path(tempfile.gettempdir(), f"{name.replace(':', '-')}-{os.getuid()}.lock")):
         if not succeeds("image", "inspect", name):
             make()
     return name

@@ -45,7 +45,21 @@ def test_an_example_runs(project, name, printed):
     assert name != "own_parts" or done.stdout.startswith("4\nThis call was denied")
 
 
-@pytest.mark.parametrize("keys", [{"mode": "Auto"}, {"changes": "no"}, {"deny": "bash"}, {"model": "a/b"}])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"mode": "Auto"},
+        {"changes": "no"},
+        {"deny": "bash"},
+        {"model": "a/b"},
+        {"attempts": -1},
+        {"attempts": 0},
+        {"attempts": 1.5},
+        {"max_retries": -1},
+        {"max_steps": "3"},
+        {"check": ["pytest"]},
+    ],
+)
 def test_a_programs_mistakes_are_named(keys):
     with pytest.raises(UsageError, match=next(iter(keys))):
         Settings(**keys)

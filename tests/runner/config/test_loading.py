@@ -181,6 +181,12 @@ def test_the_models_key_cannot_be_passed(place):
     assert "p.yaml:2: sandbox.setup_env: OPENAI_API_KEY" in place.refusal(files=[file])
 
 
+def test_saved_rules_of_format_1_still_hold(place):
+    path = save_rules(place.home, Source.locate(place.repo), ["glob"])
+    path.write_bytes((Path(__file__).parent / "fixtures/rules-1.yaml").read_bytes())
+    assert [(rule.verdict, rule.text) for rule in place.load().policy.rules] == [("allow", "bash(touch *)")]
+
+
 def test_saved_rules_survive_edits_and_concurrent_sessions(place):
     source = Source.locate(place.repo)
     path = save_rules(place.home, source, ['edit(/a: "é" #b)'])

@@ -1,4 +1,4 @@
-"""The compatibility promise: what format 1 wrote stays readable."""
+"""The compatibility promise: what each format wrote stays readable."""
 
 import re
 from dataclasses import fields
@@ -40,8 +40,11 @@ def test_the_fixtures_log_opens_whole_as_a_stored_session(stored, parts):
         assert log.trees.current["link"].kind == "link" and not log.trees.pending()
 
 
-def test_the_fixture_replays(project):
-    run = project.cli("replay", FIXTURE, "--mode", "auto", "--output", "json").expect(0, "completed")
+@pytest.mark.parametrize("log_format", range(1, ev.FORMAT + 1))
+def test_the_fixture_of_each_format_replays(project, log_format):
+    fixture = FIXTURE.with_name(f"format-{log_format}.bundle")
+    assert Parts(fixture).events[0]["format"] == log_format
+    run = project.cli("replay", fixture, "--mode", "auto", "--output", "json").expect(0, "completed")
     assert {"both", "calc.py", "data.bin", "link", "version"} <= set(run.result["changed_files"])
 
 
@@ -49,6 +52,14 @@ def test_exporting_it_again_loses_nothing(stored, parts, store, tmp_path):
     assert write_bundle(*stored, tmp_path / "again", {}) == []
     assert read_bundle(tmp_path / "again", store).events == read_bundle(FIXTURE, store).events
     assert Parts(tmp_path / "again").members == parts.members
+
+
+def test_a_picture_travels_with_the_result_that_names_it(parts, store, tmp_path):
+    digest = parts.blob(b"a picture")
+    parts.first("call_finished")["images"] = [{"media_type": "image/png", "digest": digest}]
+    events = read_bundle(parts.write(tmp_path / "b"), store).events
+    (image,) = next(event.images for event in events if isinstance(event, ev.CallFinished))
+    assert store.get(image.digest) == b"a picture"
 
 
 def test_a_failed_export_leaves_the_old_file(stored, parts, tmp_path):

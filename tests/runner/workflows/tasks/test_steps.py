@@ -3,7 +3,7 @@
 import pytest
 
 from agent_box import ModelSettings, UsageError
-from tests.support.model_server import bash, say
+from tests.support.model_server import bash, error, say
 
 
 def test_values_flow_between_steps_as_data(core):
@@ -51,3 +51,39 @@ def test_a_task_comes_from_the_ref_and_needs_no_model_without_an_agent_step(core
     del core.env["LLM_API_KEY"]
     core.task("ci/task.yaml", policy_ref="main", mode=None, model=ModelSettings()).expect("completed")
     assert core.has("base") and not core.has("pull-request")
+
+
+@pytest.mark.parametrize("noise", ["warning", '{"n": 0}', "[1"])
+def test_json_comes_from_standard_output_alone(core, noise):
+    scan = {"id": "scan", "run": f"""echo '{noise}' >&2; echo '{{"n": 7}}'; echo '{noise}' >&2"""}
+    use = {"run": 'echo "$N $ALL" > seen', "env": {"N": "{{ scan.json.n }}", "ALL": "{{ scan.output }}"}}
+    core.task([scan, use]).expect("completed")
+    assert core.read("seen") == f'7 {noise}\n{{"n": 7}}\n{noise}\n'
+
+
+def test_other_text_on_standard_output_is_named_as_the_cause(core):
+    steps = [{"id": "scan", "run": "echo banner; echo '[1]'"}, {"run": "true", "env": {"N": "{{ scan.json[0] }}"}}]
+    said = core.task(steps).expect("failed").result.error
+    assert "not JSON" in said and "stderr" in said
+
+
+def test_a_stopped_command_says_which_limit_it_hit(core):
+    said = core.task([{"run": "echo '[not this]'; sleep 600", "timeout": 0.01}]).expect("failed").result.error
+    assert "was stopped: timed out" in said and "not this" not in said
+
+
+def test_a_forgiven_block_does_not_carry_over_and_each_step_has_its_own_reply(core):
+    steps = [
+        {"id": "first", "agent": "One.", "continue_on_error": True},
+        {"id": "second", "agent": "Two.", "continue_on_error": True},
+        {"run": 'echo "$A,$B" > seen', "env": {"A": "{{ first.output }}", "B": "{{ second.output }}"}},
+    ]
+    core.task(steps, bash("touch no"), say("Could not."), error(400, "bad"), mode="ask").expect("completed")
+    assert core.read("seen") == "Could not.,\n" and not core.has("no")
+
+
+def test_a_task_without_an_agent_records_no_model(core):
+    session = core.task([{"run": "touch a"}], model=ModelSettings()).expect("completed").session
+    core.env["AGENT_BOX_MODEL"] = "openai-compatible/later"
+    server = core.serve(say("Hello."))
+    assert core.resume(session, model=ModelSettings(base_url=server.url)).expect("completed").result.text == "Hello."

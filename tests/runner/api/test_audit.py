@@ -1,0 +1,74 @@
+"""Whichever door it comes through, a change of settings or of the working tree is audited."""
+
+import json
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from agent_box import UsageError
+from agent_box.runner.log.session_log import SessionLog
+from tests.support.model_server import bash
+
+RELEASED = Path(__file__).with_name("fixtures") / "audit-1.jsonl"
+
+
+@pytest.fixture
+def audited(core):
+    """`audited(kind)` returns the entries of that type so far."""
+    path = core.folder / "audit.jsonl"
+    core.env["AGENT_BOX_SYSTEM_POLICY"] = str(core.policy_file(audit_log=str(path)))
+    return lambda kind: [entry for entry in map(json.loads, path.read_text().splitlines()) if entry["type"] == kind]
+
+
+def test_entries_have_every_field_that_format_1_was_released_with(core, audited):
+    core.run(bash("touch a")).expect("completed")
+    for released in map(json.loads, RELEASED.read_text().splitlines()):
+        (entry,) = audited("decision" if released["type"] == "host" else released["type"])
+        assert entry.keys() >= released.keys() and entry["format"] == released["format"]
+
+
+def test_every_switch_is_a_run_entry(core, audited):
+    async def talk(session):
+        await session.switch(mode="edit")
+        await session.switch(model="openai-compatible/second")
+        await session.switch(mode="read-only")
+
+    core.converse(talk, mode="ask")
+    assert [(entry["mode"], entry["model"].partition("/")[2]) for entry in audited("run")] == [
+        ("ask", "test"),
+        ("edit", "test"),
+        ("edit", "second"),
+        ("read-only", "second"),
+    ]
+
+
+def test_the_commands_apply_and_undo_say_who_wrote_what_where(core, audited):
+    session = core.run(bash("touch a"), changes="keep").session
+    del core.env["LLM_API_KEY"]
+    core.cli("apply", session).expect(0)
+    core.cli("undo", session).expect(0)
+    (run,) = audited("run")
+    for (entry,) in (audited("applied"), audited("undone")):
+        assert (entry["paths"], entry["user"], entry["repo"]) == (["a"], run["user"], str(core.repo))
+    assert not core.has("a")
+
+
+def test_nothing_is_written_unless_it_can_be_audited(core, audited):
+    session = core.run(bash("touch a"), changes="keep").session
+    (core.folder / "audit.jsonl").unlink()
+    (core.folder / "audit.jsonl").mkdir()
+    for attempt in (lambda: core.apply(session), lambda: core.undo(session), core.run):
+        with pytest.raises(UsageError, match="audit log"):
+            attempt()
+    assert not core.has("a") and "a/a b/a" in core.diff(session)
+    assert [path.name for path in (core.home / "sessions").iterdir()] == [session]
+
+
+def test_an_apply_that_a_crash_cut_short_is_audited_when_it_is_finished(core, audited):
+    session = core.run(bash("touch a"), changes="keep").session
+    with mock.patch.object(SessionLog, "emit", side_effect=SystemExit), pytest.raises(SystemExit):
+        core.apply(session)
+    assert not audited("applied")
+    assert "Finished an interrupted change" in core.cli("sessions").expect(0).stderr
+    assert [(entry["paths"], entry["repo"]) for entry in audited("applied")] == [(["a"], str(core.repo))]
