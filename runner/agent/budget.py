@@ -83,8 +83,8 @@ class Budget:
     @contextlib.asynccontextmanager
     async def clock(self, limits: Limits) -> AsyncIterator[None]:
         """Times the block, and raises `OutOfTime` at the limit. Outside it, as between turns, no time counts."""
-        now = asyncio.get_running_loop().time
-        started = now()
+        loop = asyncio.get_running_loop()
+        started = loop.time()
         allowed = limits.seconds or math.inf
         left = allowed - self._seconds
         if self._shared and self._shared.seconds_left < left:
@@ -99,7 +99,7 @@ class Budget:
                 raise
             raise OutOfTime(_out_of_time(allowed).error) from None
         finally:
-            self._seconds += now() - started
+            self._seconds += loop.time() - started
 
 
 def _overspent(now: Totals, before: Totals, tokens: int | None, cost_usd: float | None) -> ev.TurnFinished | None:
