@@ -12,6 +12,7 @@ import anyio
 import pytest
 
 from agent_box import CommandResult, PolicyError, Sandbox, SandboxError
+from tests.runner.api.helpers import containers, kill, leftovers
 from tests.support.images import docker
 from tests.support.project import COMMAND
 from tests.support.web import Site
@@ -19,18 +20,6 @@ from tests.support.web import Site
 pytestmark = pytest.mark.anyio
 
 FETCH = "import sys, urllib.request as r; print(r.urlopen('http://' + sys.argv[1]).read().decode(), end='')"
-
-
-def containers(home):
-    return docker("ps", "-aq", "--filter", f"label=agent-box.home={home}").split()
-
-
-def leftovers(home):
-    return containers(home) + docker("volume", "ls", "-q", "--filter", f"label=agent-box.home={home}").split()
-
-
-def kill(home):
-    docker("kill", *containers(home))
 
 
 @pytest.fixture(scope="module")

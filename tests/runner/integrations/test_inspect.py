@@ -11,7 +11,7 @@ from inspect_ai.util import SandboxUnavailableError, SandboxUserUnsupportedError
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
 from agent_box.runner.integrations.inspect_provider import AgentBoxEnvironment
-from tests.runner.api.test_sandbox import kill, leftovers
+from tests.runner.api.helpers import kill, leftovers
 
 pytestmark = pytest.mark.anyio
 

@@ -5,10 +5,12 @@ from contextlib import aclosing
 from agent_box.runner.model.assemble import Assembler
 from agent_box.runner.model.registry import ModelSettings, open_model
 from agent_box.runner.model.sse import Splitter
-from agent_box.runner.model.types import ModelInfo, Request, UserMessage
+from agent_box.runner.model.types import AssistantMessage, ModelInfo, Request, ToolCall, ToolResult, UserMessage
+from tests.support.model_server import ModelServer
 
 KEY = "secret-key-0123456789"
 HELLO = Request("Be brief.", (), (UserMessage("Hello"),))
+TASK = UserMessage("Go")
 
 
 def model_at(url, model="openai-compatible/m", **settings):
@@ -46,3 +48,19 @@ def ask(model, *requests):
             return [await reply_of(model, request) for request in requests or [HELLO]][-1]
 
     return asyncio.run(main())
+
+
+def sent(model, *requests, **settings):
+    """The last request's body, which the server found valid."""
+    with ModelServer() as server:
+        ask(model_at(server.url, model, **settings), *requests)
+    return server.requests[-1].body
+
+
+def history(*messages):
+    return Request("Be brief.", (), (TASK, *messages))
+
+
+def step(*ids, arguments="{}", name="f", **fields):
+    calls = tuple(ToolCall(call_id, name, arguments) for call_id in ids)
+    return AssistantMessage(calls=calls, **fields), *(ToolResult(call_id, "ok") for call_id in ids)

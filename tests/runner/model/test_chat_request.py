@@ -3,27 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from agent_box.runner.model.types import AssistantMessage, Request, ToolCall, ToolResult, ToolSpec, UserMessage
-from tests.runner.model.helpers import HELLO, ask, model_at
+from agent_box.runner.model.types import AssistantMessage, ToolResult, ToolSpec, UserMessage
+from tests.runner.model.helpers import HELLO, TASK, ask, history, model_at, sent, step
 from tests.support.model_server import ModelServer, delta, event, raw
-
-TASK = UserMessage("Go")
-
-
-def sent(model, *requests, **settings):
-    """The last request's body, which the server found valid."""
-    with ModelServer() as server:
-        ask(model_at(server.url, model, **settings), *requests)
-    return server.requests[-1].body
-
-
-def history(*messages):
-    return Request("Be brief.", (), (TASK, *messages))
-
-
-def step(*ids, arguments="{}", name="f", **fields):
-    calls = tuple(ToolCall(call_id, name, arguments) for call_id in ids)
-    return AssistantMessage(calls=calls, **fields), *(ToolResult(call_id, "ok") for call_id in ids)
 
 
 def test_a_plain_request_sets_nothing_unasked():

@@ -10,8 +10,7 @@ import pytest
 from agent_box.runner.model.config import ModelConfig
 from agent_box.runner.model.registry import ModelSettings, open_model
 from agent_box.runner.model.types import AssistantMessage, ModelError, Request, ToolResult, ToolSpec, UserMessage
-from tests.runner.model.helpers import HELLO, KEY, ask, model_at
-from tests.runner.model.test_chat_request import TASK, history, sent, step
+from tests.runner.model.helpers import HELLO, KEY, TASK, ask, history, model_at, sent, step
 from tests.support.model_server import ModelServer, bash, dropped, error, say, stalled
 
 MODELS = ["anthropic/m", "openai/m", "deepseek/m"]

@@ -6,8 +6,7 @@ from agent_box.runner.model.failures import Peer
 from agent_box.runner.model.messages_stream import MessagesReader
 from agent_box.runner.model.types import ModelError, ToolCall, ToolResult, Usage
 from agent_box.runner.util.errors import UsageError
-from tests.runner.model.helpers import HELLO, model_at, read_split
-from tests.runner.model.test_chat_request import TASK, history, sent, step
+from tests.runner.model.helpers import HELLO, TASK, history, model_at, read_split, sent, step
 from tests.support.model_dialects import block_events
 
 THINKING = {"type": "thinking", "thinking": "hé\u2028", "signature": "sig-1"}

@@ -5,8 +5,7 @@ import pytest
 from agent_box.runner.model.failures import Peer
 from agent_box.runner.model.responses_stream import ResponsesReader
 from agent_box.runner.model.types import ModelError, ToolCall, ToolResult, ToolSpec, Usage
-from tests.runner.model.helpers import HELLO, read_split
-from tests.runner.model.test_chat_request import TASK, history, sent
+from tests.runner.model.helpers import HELLO, TASK, history, read_split, sent
 from tests.support.model_dialects import item_events, message_item
 
 REASONING = {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": "blob-1"}
