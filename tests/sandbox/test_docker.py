@@ -42,9 +42,9 @@ def test_the_container_is_locked_down(image, tmp_path):
 
 
 @pytest.mark.slow
-def test_only_the_environment_survives_of_an_opinionated_image(image, derive, tmp_path):
+def test_only_the_environment_survives_of_an_opinionated_image(full_image, derive, tmp_path):
     odd = derive(
-        image,
+        full_image,
         "RUN useradd -u 1000 node && mkdir /workspace && touch /workspace/stale"
         " && cp /etc/passwd /etc/real && ln -sf real /etc/passwd && rm /etc/group\n"
         'ENV KEPT=yes HOME=/root\nVOLUME /data\nENTRYPOINT ["false"]\nCMD ["extra"]\nWORKDIR /usr\n',

@@ -53,10 +53,11 @@ def test_the_default_image_has_a_toolchain(bare_image, derive, tmp_path):
         docker("rmi", "--force", name)
 
 
-def test_only_what_is_missing_is_added_and_only_once(image, derive, tmp_path):
+@pytest.mark.slow
+def test_only_what_is_missing_is_added_and_only_once(full_image, derive, tmp_path):
     # A ripgrep that only root can reach is of no use to the sandbox.
     base = derive(
-        image,
+        full_image,
         "RUN mkdir /root/bin && cp /usr/bin/rg /root/bin && dpkg --purge ripgrep\n"
         "ENV PATH=/root/bin:/usr/bin:/bin\nUSER nobody",
     )
@@ -80,9 +81,9 @@ def test_only_what_is_missing_is_added_and_only_once(image, derive, tmp_path):
     ("manager", "call"), [("apk", "add --no-cache git ripgrep"), ("microdnf", "install -y git ripgrep")]
 )
 @pytest.mark.slow
-def test_a_failed_build_shows_the_command_and_the_end_of_its_output(image, derive, tmp_path, manager, call):
+def test_a_failed_build_shows_the_command_and_the_end_of_its_output(full_image, derive, tmp_path, manager, call):
     base = derive(
-        image,
+        full_image,
         "RUN cd /usr/bin && rm apt-get git rg"
         f""" && printf '#!/bin/sh\\necho refused "$@"; exit 9' >{manager} && chmod +x {manager}""",
     )
@@ -96,9 +97,9 @@ def test_a_failed_build_shows_the_command_and_the_end_of_its_output(image, deriv
 
 
 @pytest.mark.slow
-def test_cancelling_stops_the_build(image, derive, tmp_path):
+def test_cancelling_stops_the_build(full_image, derive, tmp_path):
     base = derive(
-        image, "RUN cd /usr/bin && rm rg && printf '#!/bin/sh\\nwhile sleep 0.1; do echo busy; done' >apt-get"
+        full_image, "RUN cd /usr/bin && rm rg && printf '#!/bin/sh\\nwhile sleep 0.1; do echo busy; done' >apt-get"
     )
 
     def building():
