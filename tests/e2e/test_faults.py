@@ -1,5 +1,7 @@
 """Kills the runner or its container at random moments. Every session must resume.
 
+The test is marked slow, so it needs `-m slow`:
+
     FAULT_MOMENTS=200 FAULT_SEED=7 pytest -m slow -s tests/e2e/test_faults.py    # -s shows where the kills landed
 
 The seed settles what each kill waits for and how long it then delays. Where it lands also depends on the machine.
