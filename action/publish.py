@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import secrets
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from agent_box.runner.agent.prompt import template
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line, stripped
 from agent_box.runner.util.text import shorten
@@ -75,9 +75,7 @@ def fenced(text: str) -> str:
     lines = (
         textwrap.fill(line, WIDTH, expand_tabs=False, break_on_hyphens=False) for line in stripped(text).split("\n")
     )
-    body = "\n".join(lines)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
-    return f"{fence}text\n{body}\n{fence}"
+    return template.fenced("".join(f"{line}\n" for line in lines), "text")
 
 
 def outputs(result: dict[str, Any]) -> dict[str, object]:

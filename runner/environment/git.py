@@ -1,13 +1,12 @@
 """The sandbox's own `.git`: made from the log's seed, and moved back when steps are undone."""
 
-import asyncio
 import hashlib
 import shlex
 
 from agent_box.runner.environment import transfer
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.file import to_json
-from agent_box.runner.util.aio import uninterrupted
+from agent_box.runner.util.aio import in_thread
 from agent_box.runner.workspace import gitseed
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
@@ -26,9 +25,7 @@ def fingerprint(git: ev.GitSet) -> str:
 
 async def gather(git: ev.GitSet, source: Source | None, store: Store) -> gitseed.GitFiles:
     """Reads the files of the sandbox's `.git` from the repo or the store."""
-    return await uninterrupted(
-        asyncio.to_thread(gitseed.materialise, gitseed.GitSeed(**git.seed), source, store, git.files)
-    )
+    return await in_thread(gitseed.materialise, gitseed.GitSeed(**git.seed), source, store, git.files)
 
 
 async def seed(container: Container, git: ev.GitSet, made: gitseed.GitFiles) -> None:

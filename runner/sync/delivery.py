@@ -37,7 +37,7 @@ def apply(log: SessionLog, source: Source, home: Home, denied: Callable[[str], b
             f"You and the agent changed the same lines of {name_list(plan.conflicts)}, so nothing was applied; "
             f'let the agent merge them with: agent-box resume {session} "Resolve the conflicts."'
         )
-    _report_skipped(log, plan.skipped, "applied")
+    report_skipped(log, plan.skipped, "applied")
     delivered = tuple(change for change in pending if change.path not in plan.skipped)
     if not delivered:
         return None
@@ -81,7 +81,7 @@ def undo(log: SessionLog, locate: Callable[[], Source], home: Home, to: int | No
     if plan.conflicts:
         raise _edited_since(plan.conflicts)
     answer_open_calls(log)
-    _report_skipped(log, plan.skipped, "undone")
+    report_skipped(log, plan.skipped, "undone")
     undone = ev.Undone(to, changes, tuple(c for c in shared if c.path not in plan.skipped), tuple(plan.writes))
     _commit(log, source, home, undone)
     return undone
@@ -184,8 +184,8 @@ def _edited_since(paths: Sequence[str]) -> Conflict:
     )
 
 
-def _report_skipped(log: SessionLog, skipped: dict[str, str], verb: str) -> None:
+def report_skipped(log: SessionLog, skipped: dict[str, str], verb: str) -> None:
+    """Tells the user which paths were left out, in one notice for each reason. `skipped` has each path's reason."""
     for reason in sorted(set(skipped.values())):
-        log.emit(
-            ev.Notice(f"Not {verb} ({reason}): {name_list([path for path, why in skipped.items() if why == reason])}")
-        )
+        paths = [path for path, why in skipped.items() if why == reason]
+        log.emit(ev.Notice(f"Not {verb} ({reason}): {name_list(paths)}"))

@@ -1,17 +1,15 @@
 """The way from the working tree to the checkpoints: at the start, and again before every turn."""
 
-import asyncio
 import contextlib
 import json
 from dataclasses import asdict, dataclass
-from functools import partial
 
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.trees import CONFLICT_LABELS
-from agent_box.runner.util.aio import in_background, uninterrupted
+from agent_box.runner.util.aio import in_background, in_thread
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace import gitseed
@@ -36,10 +34,11 @@ async def look(log: SessionLog, source: Source, policy: Policy) -> Found:
     hides = policy.hides_anything
     keep = log.trees.shared.keys()
     include = policy.sandbox.include
-    reading = partial(snapshot, source, log.store, keep=keep, hidden=policy.hides if hides else None, include=include)
-    describing = partial(gitseed.describe, source, synthetic=hides)  # history would give a hidden file away
-    async with in_background(uninterrupted(asyncio.to_thread(describing))) as git:
-        return Found(await uninterrupted(asyncio.to_thread(reading)), await git)
+    hidden = policy.hides if hides else None
+    # Synthetic, because history would give a hidden file away.
+    async with in_background(in_thread(gitseed.describe, source, synthetic=hides)) as git:
+        files = await in_thread(snapshot, source, log.store, keep=keep, hidden=hidden, include=include)
+        return Found(files, await git)
 
 
 def visible_paths(log: SessionLog, source: Source, policy: Policy) -> set[str]:

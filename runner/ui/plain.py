@@ -4,6 +4,7 @@ from typing import TextIO
 
 from agent_box.runner.log import events as ev
 from agent_box.runner.ui.ending import run_ending
+from agent_box.runner.ui.wording import retry_line, set_up_line, undo_target
 from agent_box.runner.util.safe_text import emit, on_one_line
 from agent_box.runner.util.text import name_list, plural, shorten
 
@@ -24,8 +25,8 @@ class PlainProgress:
                 self._line(f"note: {event.text}")
             case ev.Preparing():
                 self._line(f"  {event.line}")
-            case ev.StepFailed(retry_in=float() | int() as seconds):
-                self._line(f"{event.error} Trying again{f' in {seconds:.1f} s' if seconds else ''}.")
+            case ev.StepFailed() if event.retry_in is not None:
+                self._line(retry_line(event))
             case _ if self._quiet:
                 pass
             case ev.ModelReplied() if event.message.calls and event.message.text.strip():
@@ -33,9 +34,7 @@ class PlainProgress:
             case ev.StepStarted(purpose="summary"):
                 self._line("Compacting the conversation.")
             case ev.SetUpFinished():
-                self._line(
-                    f"Set-up {'restored from its cache' if event.cached else 'finished'} in {event.seconds:.1f} s."
-                )
+                self._line(set_up_line(event))
             case ev.CommandStarted():
                 self._row(on_one_line(f"● {event.who} {event.command[:_WIDTH]}"))
             case ev.CommandFinished():
@@ -73,7 +72,7 @@ class PlainProgress:
 
 
 def describe_undo(undone: ev.Undone) -> str:
-    where = f"the end of step {undone.to}" if undone.to else "the start"
+    where = undo_target(undone)
     restored = [change.path for change in undone.writes]
     tree = f"Restored in the working tree: {name_list(restored, 10)}" if restored else "The working tree is as it was."
     return f"The session is back at {where}, with {plural(len(undone.changes), 'file')} changed. {tree}"

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.turns import Item, Turn, group_turns
-from agent_box.runner.ui.decisions import grounds, outcome
+from agent_box.runner.ui.wording import grounds, outcome, set_up_outcome, undo_target
 from agent_box.runner.util.safe_text import on_one_line, stripped
 from agent_box.runner.util.text import name_list, plural, shorten
 from agent_box.runner.workspace.tree import Change
@@ -55,7 +55,7 @@ class _Writer:
                 self._model = event.model
                 yield from ("", on_one_line(f"Step {event.step}{_undone(item.undone)}{model}"))
             case ev.SetUpFinished():
-                yield f"  set-up {'was restored from its cache' if event.cached else 'ran'} in {event.seconds:.1f} s"
+                yield f"  set-up {set_up_outcome(event)} in {event.seconds:.1f} s"
             case ev.CommandStarted():
                 yield from ("", *_block(f"  {event.who} $ ", event.command))
             case ev.CommandFinished():
@@ -64,7 +64,7 @@ class _Writer:
             case ev.Branched():
                 yield on_one_line(f"  committed to {event.branch} as {event.commit[:12]}")
             case ev.Undone():
-                yield from ("", f"Undo to {f'the end of step {event.to}' if event.to else 'the start'}")
+                yield from ("", f"Undo to {undo_target(event)}")
                 yield from self._files("changed", event.changes)
                 yield from self._files("restored in the working tree", event.writes)
             case _:

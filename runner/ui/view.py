@@ -18,6 +18,7 @@ from agent_box.runner.ui.ending import Lines, run_ending
 from agent_box.runner.ui.markdown import MarkdownStream
 from agent_box.runner.ui.rows import Hanging, one_row, output_rows, status_line
 from agent_box.runner.ui.screen import Screen
+from agent_box.runner.ui.wording import retry_line, set_up_line
 from agent_box.runner.util.safe_text import on_one_line, stripped
 from agent_box.runner.util.text import name_list, plural, shorten
 from agent_box.runner.workspace.tree import Change
@@ -101,16 +102,14 @@ class View:
             case ev.StepFailed():
                 self._end_words()
                 if event.retry_in is not None:
-                    wait = f" in {event.retry_in:.1f} s" if event.retry_in else ""
                     self.screen.gap()
-                    self._note(f"{event.error} Trying again{wait}.")
+                    self._note(retry_line(event))
             case ev.Notice():
                 self._note(event.text)
             case ev.Preparing():
                 self.screen.add(Hanging("  ", Text(stripped(event.line).expandtabs(4), "dim")))
             case ev.SetUpFinished():
-                how = "restored from its cache" if event.cached else "finished"
-                self.screen.add(Text(f"Set-up {how} in {event.seconds:.1f} s.", "dim"))
+                self.screen.add(Text(set_up_line(event), "dim"))
             case ev.Compacted():
                 self.screen.gap()
                 self.screen.add(Text("The conversation so far was replaced by a summary.", "dim"))

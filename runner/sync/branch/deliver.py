@@ -1,13 +1,11 @@
 """Rebuilds the agent's commits, and then whatever else it changed, on the user's HEAD."""
 
-import asyncio
 import contextlib
 import os
 import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
@@ -16,8 +14,8 @@ from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.sync.branch.checks import Checks, Overlay
 from agent_box.runner.sync.branch.guest_commits import MAX_COMMITS, GuestCommits, Label, Unreadable
 from agent_box.runner.sync.branch.repo import Repo
-from agent_box.runner.sync.delivery import require_resolved
-from agent_box.runner.util.aio import uninterrupted
+from agent_box.runner.sync.delivery import report_skipped, require_resolved
+from agent_box.runner.util.aio import in_thread
 from agent_box.runner.util.errors import Conflict, UsageError
 from agent_box.runner.util.text import name_list, plural, shorten
 from agent_box.runner.workspace.apply import UNSAFE
@@ -26,7 +24,6 @@ from agent_box.runner.workspace.source import Source
 from agent_box.sandbox.container import Container
 from agent_box.sandbox.errors import GuestError, SandboxDied
 
-T = TypeVar("T")
 _Step = tuple[Label, Overlay, bool]  # The last says whether the agent made it empty
 _UNREAD = (Unreadable, GuestError, SandboxDied)
 _MAX_NAME_BYTES = 240  # A file's name, with room for git's `.lock`
@@ -59,9 +56,9 @@ async def to_branch(container: Container, log: SessionLog, source: Source, polic
     previous = log.position.branches.get(name)
     events = log.events()
     with tempfile.TemporaryDirectory(dir=log.store.folder / "tmp") as scratch:
-        repo = await _aside(lambda: Repo(source, log.store, Path(scratch)))
-        checks = await _aside(lambda: Checks(repo, log, policy, events))
-        tip = await _aside(checks.tip)
+        repo = await in_thread(Repo, source, log.store, Path(scratch))
+        checks = await in_thread(Checks, repo, log, policy, events)
+        tip = await in_thread(checks.tip)
         try:
             steps = await _own_steps(container, log, repo, checks) if tip else []
         except _UNREAD as error:
@@ -69,15 +66,11 @@ async def to_branch(container: Container, log: SessionLog, source: Source, polic
             log.emit(ev.Notice(f"The agent's commits arrive as one, because {why}."))
             steps = []
         rest = (repo.label(_message(log, events)), tip, False)
-        commit = await _aside(lambda: _write(repo, [*steps, rest], previous))
-    moved = await _aside(lambda: _move(source, name, previous, commit, made=commit != repo.head))
+        commit = await in_thread(_write, repo, [*steps, rest], previous)
+    moved = await in_thread(_move, source, name, previous, commit, made=commit != repo.head)
     _report(log, checks.skipped | dict.fromkeys(repo.refused, UNSAFE), checks.entangled)
     if moved:
         log.emit(ev.Branched(name, moved))
-
-
-async def _aside(work: Callable[[], T]) -> T:
-    return await uninterrupted(asyncio.to_thread(work))
 
 
 async def _own_steps(container: Container, log: SessionLog, repo: Repo, checks: Checks) -> list[_Step]:
@@ -87,7 +80,7 @@ async def _own_steps(container: Container, log: SessionLog, repo: Repo, checks: 
     start = str(log.trees.git.seed.get("head")) if log.trees.git else ""
     merged = repo.labels_since(start if re.fullmatch("[0-9a-f]+", start) else None, 10 * MAX_COMMITS)
     commits = [commit for commit in commits if commit.label not in merged]
-    admitted = await _aside(lambda: checks.admitted({path for commit in commits for path in commit.files}))
+    admitted = await in_thread(checks.admitted, {path for commit in commits for path in commit.files})
     steps: list[_Step] = []
     for commit in commits:
         files = {
@@ -95,7 +88,7 @@ async def _own_steps(container: Container, log: SessionLog, repo: Repo, checks: 
             for path, file in commit.files.items()
             if path in admitted
         }
-        overlay = await uninterrupted(asyncio.to_thread(checks.step, steps[-1][1] if steps else {}, files))
+        overlay = await in_thread(checks.step, steps[-1][1] if steps else {}, files)
         steps.append((commit.label, overlay, not commit.files))
     return steps
 
@@ -175,9 +168,7 @@ def _message(log: SessionLog, events: Sequence[ev.Event]) -> str:
 
 
 def _report(log: SessionLog, skipped: dict[str, str], entangled: set[str]) -> None:
-    for reason in sorted(set(skipped.values())):
-        paths = sorted(path for path, why in skipped.items() if why == reason)
-        log.emit(ev.Notice(f"Not committed ({reason}): {name_list(paths)}"))
+    report_skipped(log, dict(sorted(skipped.items())), "committed")
     if entangled:
         text = "Committed whole, since the agent's change can't be separated from other changes to the file"
         log.emit(ev.Notice(f"{text}: {name_list(sorted(entangled))}"))

@@ -8,14 +8,13 @@ from itertools import groupby
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.turns import Item, call_id_of
 from agent_box.runner.model.types import ToolCall
-from agent_box.runner.ui.decisions import grounds, outcome
 from agent_box.runner.ui.report.diffs import Diffs
-from agent_box.runner.ui.report.markup import Html, Quoter, brief, dollars, duration, fold, join, tag
+from agent_box.runner.ui.report.markup import Html, Quoter, dollars, duration, fold, in_and_out, join, tag
 from agent_box.runner.ui.report.outline import marks_of, usage_of
+from agent_box.runner.ui.wording import grounds, outcome, set_up_outcome, undo_target
 from agent_box.runner.util.text import name_list, plural
 from agent_box.runner.workspace.tree import Change
 
-MARKS = ("denied", "failed", "retried", "compacted", "changed", "undone", "check", "task")  # the gravest first
 FILES_IN_A_STEP = 50
 _EVENTS_IN_A_STEP = 300
 _WHO = {
@@ -32,7 +31,8 @@ class Rows:
         self._quote, self._diffs, self._unfolded = quote, diffs, unfolded
 
     def item(self, item: Item, anchor: str) -> Html:
-        first, marks = item.events[0], [mark for mark in MARKS if mark in marks_of(item)]
+        first = item.events[0]
+        marks = marks_of(item)
         if isinstance(first, ev.MessageAdded) and first.source == "user":
             prompt = tag("div.prose", self._quote.output(first.text))
             return tag("div.item.prompt", prompt, id=anchor, data_marks=" ".join(marks))
@@ -57,13 +57,13 @@ class Rows:
             case ev.MessageAdded():
                 return "The runner told the model"
             case ev.SetUpFinished():
-                return f"Set-up {'was restored from its cache' if first.cached else 'ran'} in {duration(first.seconds)}"
+                return f"Set-up {set_up_outcome(first)} in {duration(first.seconds)}"
             case ev.Applied():
                 return f"Applied {plural(len(first.changes), 'file')} to the working tree"
             case ev.Branched():
                 return self._quote.line(f"Committed to {first.branch} as {first.commit[:12]}")
             case ev.Undone():
-                return f"Undo to {f'the end of step {first.to}' if first.to else 'the start'}"
+                return f"Undo to {undo_target(first)}"
             case ev.FilesChanged():
                 return f"{_WHO[first.who]} {plural(len(first.changes), 'file')}"
             case ev.Decided():
@@ -178,7 +178,7 @@ def _kind(change: Change) -> str:
 
 def _figures(item: Item) -> str:
     usage = usage_of(item)
-    tokens = f"{brief(usage.input_tokens)} in · {brief(usage.output_tokens)} out" if usage.input_tokens else ""
+    tokens = in_and_out(usage) if usage.input_tokens else ""
     time = duration(item.end - item.start) if item.events[1:] else ""
     return " · ".join(filter(None, (tokens, dollars(usage.cost_usd), time)))
 

@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from html import escape
 
 from agent_box.runner.archive.bundle.leaks import Leaks
+from agent_box.runner.model.types import Usage
+from agent_box.runner.ui import ending
 from agent_box.runner.util.safe_text import on_one_line, spelt_out, stripped
 from agent_box.runner.util.text import shorten
 
@@ -65,13 +67,18 @@ class Quoter:
 
 
 def dollars(cost: float | None) -> str:
-    return "" if cost is None else f"${cost:,.{4 if cost < 1 else 2}f}"
+    return "" if cost is None else ending.dollars(cost)
 
 
 def brief(number: int) -> str:
     if number < 10_000:
         return f"{number:,}"
     return f"{number / 1e3:.1f}k" if number < 999_950 else f"{number / 1e6:,.2f}M"
+
+
+def in_and_out(usage: Usage) -> str:
+    """Writes the input and output tokens briefly."""
+    return f"{brief(usage.input_tokens)} in · {brief(usage.output_tokens)} out"
 
 
 def duration(seconds: float) -> str:

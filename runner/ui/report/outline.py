@@ -8,6 +8,7 @@ from agent_box.runner.log.stored import Stored
 from agent_box.runner.log.turns import Item, StepOutcome, Turn, call_id_of, group_turns
 from agent_box.runner.model.types import Usage
 
+MARKS = ("denied", "failed", "retried", "compacted", "changed", "undone", "check", "task")  # the gravest first
 _HIDDEN = (
     ev.SessionStarted, ev.RunStarted, ev.WorkspaceOpened, ev.GitSet, ev.HeadMoved, ev.IgnoreRulesSet,
     ev.SandboxStarted, ev.HeaderSet, ev.JobStarted, ev.TurnFinished,
@@ -26,15 +27,15 @@ def usage_of(item: Item) -> Usage:
     return total(event.usage for event in item.events if isinstance(event, StepOutcome))
 
 
-def marks_of(item: Item) -> set[str]:
-    """Returns what the filters go by. The error that tells the model of a denial is no failure."""
+def marks_of(item: Item) -> list[str]:
+    """Returns an item's marks, the gravest first. The error that tells the model of a denial is no failure."""
     # A command goes on without a host, so that denial is not what its result reports.
     stopped = {each.call_id for each in item.every(ev.Decided) if not each.allowed and each.tool != "net"}
     marks = {"undone"} if item.undone else set()
     for event in item.events:
         if not (isinstance(event, ev.CallFinished) and call_id_of(event) in stopped):
             marks.update(_marks(event))
-    return marks
+    return [mark for mark in MARKS if mark in marks]
 
 
 def total(usages: Iterable[Usage]) -> Usage:

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.stored import Stored
 from agent_box.runner.log.turns import Item, Turn
-from agent_box.runner.ui.decisions import outcome
-from agent_box.runner.ui.report.items import MARKS
 from agent_box.runner.ui.report.markup import Html, Quoter, brief, date, dollars, duration, fold, join, tag
-from agent_box.runner.ui.report.outline import marks_of, total, usage_of
+from agent_box.runner.ui.report.outline import MARKS, marks_of, total, usage_of
+from agent_box.runner.ui.wording import outcome
 from agent_box.runner.util.text import plural
 
 _DENIALS = 100
@@ -100,7 +99,7 @@ def step_map(items: Sequence[Item], anchors: dict[int, str]) -> Html:
     cells = []
     for item in items:
         if id(item) in anchors and isinstance(item.events[0], ev.StepStarted | ev.CommandStarted):
-            marks = [mark for mark in MARKS if mark in marks_of(item)]
+            marks = marks_of(item)
             name = ".".join(["a", *(["undone"] if item.undone else marks[:1])])
             label = ", ".join(["Command" if item.step is None else f"Step {item.step}", *marks])
             cells.append(tag(name, href=f"#{anchors[id(item)]}", title=label, tabindex="-1"))

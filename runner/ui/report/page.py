@@ -15,7 +15,7 @@ from agent_box.runner.log.turns import Item, Turn
 from agent_box.runner.ui.report import overview
 from agent_box.runner.ui.report.diffs import Diffs
 from agent_box.runner.ui.report.items import FILES_IN_A_STEP, Rows
-from agent_box.runner.ui.report.markup import Html, Quoter, brief, date, dollars, duration, fold, tag
+from agent_box.runner.ui.report.markup import Html, Quoter, date, dollars, duration, fold, in_and_out, tag
 from agent_box.runner.ui.report.outline import outline, total, usage_of
 from agent_box.runner.util.text import plural
 from agent_box.runner.workspace.tree import Change
@@ -119,9 +119,8 @@ def _turn_heading(turn: Turn) -> Html:
         return tag("h3", "Before the first turn")
     steps: list[Item] = [item for item in turn.items if item.step is not None]
     usage = total(usage_of(item) for item in steps)
-    tokens = f"{brief(usage.input_tokens)} in · {brief(usage.output_tokens)} out"
     mode = turn.run.mode if turn.run else ""
-    facts = (date(turn.start), mode, plural(len(steps), "step"), tokens, dollars(usage.cost_usd))
+    facts = (date(turn.start), mode, plural(len(steps), "step"), in_and_out(usage), dollars(usage.cost_usd))
     return tag(
         "h3",
         f"Turn {turn.number} ",

@@ -1,0 +1,41 @@
+"""The wording of events that the terminal, the plain lines, the transcript and the report share."""
+
+from agent_box.runner.log import events as ev
+
+_ANSWERS = {"yes": "approved", "no": "refused by the user", "unavailable": "nobody was there to approve"}
+
+
+def outcome(decided: ev.Decided) -> str:
+    """Says what became of the call, change or connection."""
+    if decided.answer:
+        return _ANSWERS[decided.answer]
+    return "allowed" if decided.allowed else "denied"
+
+
+def grounds(decided: ev.Decided) -> str:
+    """Says why, with the rule behind it and any that an "always" saved."""
+    rule = f" [{decided.rule}]" if decided.rule and decided.rule not in decided.reason else ""
+    saved = f"; from now on: {', '.join(decided.saved)}" if decided.saved else ""
+    return decided.reason + rule + saved
+
+
+def set_up_line(finished: ev.SetUpFinished) -> str:
+    """Announces the end of set-up, as it happens."""
+    how = "restored from its cache" if finished.cached else "finished"
+    return f"Set-up {how} in {finished.seconds:.1f} s."
+
+
+def set_up_outcome(finished: ev.SetUpFinished) -> str:
+    """Says how set-up went, as the verb of a sentence about a past session."""
+    return "was restored from its cache" if finished.cached else "ran"
+
+
+def retry_line(failed: ev.StepFailed) -> str:
+    """Announces that a failed request is tried again, and when."""
+    wait = f" in {failed.retry_in:.1f} s" if failed.retry_in else ""
+    return f"{failed.error} Trying again{wait}."
+
+
+def undo_target(undone: ev.Undone) -> str:
+    """Names the point that an undo went back to."""
+    return f"the end of step {undone.to}" if undone.to else "the start"
