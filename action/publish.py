@@ -109,12 +109,16 @@ def append(variable: str, text: str) -> None:
 
 def main() -> None:
     folder = Path(os.environ["ACTION_FOLDER"])
-    (artifact := folder / "artifact").mkdir(exist_ok=True)
+    artifact = folder / "artifact"
+    artifact.mkdir(exist_ok=True)
     names = {"result": "result.json", "summary": "summary.md", "report": "report.html", "bundle": "session.bundle"}
     paths = {kind: artifact / name for kind, name in names.items()}
     result = read_outcome(folder)
-    commands = {"report": paths["report"], "export": paths["bundle"]} if result.get("session") else {}
-    problems = [why for command, path in commands.items() if (why := keep(command, result["session"], path))]
+    problems = []
+    if result.get("session"):
+        for command, path in (("report", paths["report"]), ("export", paths["bundle"])):
+            if problem := keep(command, result["session"], path):
+                problems.append(problem)
     markdown = "\n\n".join(summary(result, problems)) + "\n"
     paths["result"].write_text(json.dumps(result, indent=2) + "\n")
     paths["summary"].write_text(markdown, encoding="utf-8")

@@ -66,7 +66,9 @@ def policy_commit() -> str:
             f"{ref!r} can't name the policy's commit; set `policy-ref` to a branch, tag or full commit id."
         )
     shallow = git("rev-parse", "--is-shallow-repository").stdout.strip() == "true"
-    options = ["--quiet", "--no-tags", "--no-recurse-submodules", *["--depth=1"] * shallow]
+    options = ["--quiet", "--no-tags", "--no-recurse-submodules"]
+    if shallow:
+        options.append("--depth=1")
     fetched = git("fetch", *options, "origin", ref, **credentials())
     if fetched.returncode:
         cause = fetched.stderr.strip().partition("\n")[0]
@@ -119,12 +121,14 @@ def run(words: list[str], outcome: Path) -> int:
                 save(outcome, known)
                 continue
             if not known:
-                save(outcome, known := {"session": event["session"]})
+                known = {"session": event["session"]}
+                save(outcome, known)
             progress(parse_event(event))
         code = child.wait()
         errors.seek(0)
         said = errors.read().decode(errors="replace").strip()
-    code = 128 - code if code < 0 else code
+    if code < 0:  # killed by a signal, which a shell reports as 128 plus its number
+        code = 128 - code
     if "status" not in known:
         known |= {"status": "interrupted" if code in (130, 143) else "error", "error": said[-4000:] or None}
     save(outcome, known | {"exit_code": code})

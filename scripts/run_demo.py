@@ -32,7 +32,9 @@ OTHER_WAY = (
     "Or bring in an image that has bash, git, ripgrep and Python 3.8+ with `docker load`, "
     "and run `scripts/demo --image NAME`."
 )
-NO_SANDBOX, INTERRUPTED = 7, 130  # the product's exit codes
+# The product's exit codes.
+NO_SANDBOX = 7
+INTERRUPTED = 130
 
 
 def wants_default_image(arguments: Sequence[str]) -> bool:

@@ -25,7 +25,8 @@ class WithoutOptions:
                 return False
             if not (word.exact or ended) and word.could_be_option and not self._is_fixed(word):
                 return False
-            ended |= word.text == "--" and not after_option
+            if word.text == "--" and not after_option:
+                ended = True
             after_option = word.could_be_option and word.text not in _NO_VALUE
         return True
 

@@ -15,7 +15,9 @@ WARNING = (
     "something different, or stop and say what is in the way. If you go on like this, the run will be ended."
 )
 _LONGEST_CYCLE = 6
-_WARN_AT, _STOP_AT = 3, 5  # rounds of the cycle
+# In rounds of the cycle.
+_WARN_AT = 3
+_STOP_AT = 5
 _NOISE = re.compile(r"/outputs/step[\d-]+|\b\d+\.\d+ ?(?:ms|s|secs?|seconds)\b|\b0x[0-9a-f]{6,}")
 
 

@@ -37,10 +37,12 @@ async def seed(container: Container, git: ev.GitSet, made: gitseed.GitFiles) -> 
 
 async def move_head(container: Container, head: ev.HeadMoved) -> None:
     """Points HEAD at a logged commit, and leaves the files alone. A commit that is no longer there is let be."""
-    commit, branch = shlex.quote(head.commit), shlex.quote(f"refs/heads/{head.branch}")
-    point = (
-        f"git symbolic-ref HEAD {branch}; git update-ref {branch}" if head.branch else "git update-ref --no-deref HEAD"
-    )
+    commit = shlex.quote(head.commit)
+    branch = shlex.quote(f"refs/heads/{head.branch}")
+    if head.branch:
+        point = f"git symbolic-ref HEAD {branch}; git update-ref {branch}"
+    else:
+        point = "git update-ref --no-deref HEAD"
     script = f"git cat-file -e {commit}; {point} {commit}; git reset -q; bash -e {gitseed.PROGRESS}"
     await container.run(PRELUDE + script, _SECONDS, Capture())
 

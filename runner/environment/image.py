@@ -40,7 +40,8 @@ def _build(loaded: LoadedPolicy, source: Source, name: str) -> Build:
     from agent_box.sandbox.docker.dockerfile import needs_of
     from agent_box.sandbox.docker.patterns import DockerIgnore, Pattern
 
-    sandbox, repo = loaded.policy.sandbox, loaded.files
+    sandbox = loaded.policy.sandbox
+    repo = loaded.files
     dockerfile = loaded.read_file(name)
     needs = needs_of(dockerfile.decode("utf-8-sig", "replace"), sandbox.build_args)
     folder = _context_folder(repo, sandbox.build_context or os.path.dirname(name))
@@ -69,7 +70,14 @@ def _build(loaded: LoadedPolicy, source: Source, name: str) -> Build:
     )
     regular = [file.path for file in files if stat.S_ISREG(file.mode)]
     withheld = tuple(text for text, pattern in patterns.items() if not any(map(pattern.covers, regular)))
-    return Build(name, dockerfile, tuple(sorted(sandbox.build_args.items())), files, withheld, needs.buildkit)
+    return Build(
+        name=name,
+        dockerfile=dockerfile,
+        arguments=tuple(sorted(sandbox.build_args.items())),
+        files=files,
+        withheld=withheld,
+        buildkit=needs.buildkit,
+    )
 
 
 def _context_folder(repo: RepoFiles, name: str) -> Path:
@@ -144,7 +152,8 @@ def _from_commit(top: Path, commit: str, wanted: Wanted) -> Iterator[ContextFile
 
 def _file(path: str, mode: int, data: bytes) -> ContextFile:
     """With git's modes, so that the umask neither causes a build nor keeps the sandbox's user out."""
-    return ContextFile(path, stat.S_IFMT(mode) | (0o755 if mode & stat.S_IXUSR or stat.S_ISLNK(mode) else 0o644), data)
+    permissions = 0o755 if mode & stat.S_IXUSR or stat.S_ISLNK(mode) else 0o644
+    return ContextFile(path, stat.S_IFMT(mode) | permissions, data)
 
 
 def _check_size(size: int) -> None:

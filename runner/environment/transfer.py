@@ -79,10 +79,13 @@ class _Receiver:
         self.oversize: list[str] = []
         self._store = store
         self._writer: BlobWriter | None = None
-        self._files = self._bytes = self._file_bytes = 0
+        self._files = 0
+        self._bytes = 0
+        self._file_bytes = 0
 
     def take(self, path: str, kind: str, content: bytes, last: bool) -> None:
-        self._files += last
+        if last:
+            self._files += 1
         self._bytes += len(content)
         self._file_bytes += len(content)
         too_much = self._bytes > limits.MAX_WORKSPACE_BYTES or self._file_bytes > limits.MAX_FILE_BYTES

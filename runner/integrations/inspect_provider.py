@@ -28,7 +28,8 @@ from agent_box.sandbox.errors import SandboxError
 class AgentBoxEnvironment(SandboxEnvironment):
     def __init__(self, box: Sandbox, cleanup: contextlib.AsyncExitStack) -> None:
         super().__init__()
-        self._box, self._cleanup = box, cleanup
+        self._box = box
+        self._cleanup = cleanup
 
     @classmethod
     def default_concurrency(cls) -> int:

@@ -19,7 +19,7 @@ _LOCK_SECONDS = 0.5  # a listing holds the lock for a moment
 
 
 class InUse(UsageError):
-    pass
+    """Another process is writing to the session."""
 
 
 def session_ids(home: Home) -> list[str]:
@@ -70,7 +70,7 @@ class Stored:
     @classmethod
     def read(cls, home: Home, session: str) -> Self:
         entries = read_timed(home.log(session))
-        return cls(home, session, [event for _, event in entries], [when for when, _ in entries])
+        return cls(home, session, events=[event for _, event in entries], times=[when for when, _ in entries])
 
     @property
     def started(self) -> ev.SessionStarted:

@@ -21,7 +21,8 @@ class Timeline:
     """The tree of a session's steps, and which events stand on the live path."""
 
     def __init__(self, events: Iterable[ev.Event]) -> None:
-        self.head = self.last = 0  # the live path's last step, and the highest of all
+        self.head = 0  # the live path's last step
+        self.last = 0  # the highest step of all
         self._events = list(events)
         self._parents: dict[int, int] = {}
         self._owned: defaultdict[int, list[int]] = defaultdict(list)  # the places in the log of each step's events
@@ -46,22 +47,27 @@ class Timeline:
 
     def way_to(self, step: int) -> tuple[list[ev.FilesChanged], list[ev.FilesChanged], list[ev.FilesChanged]]:
         """The changes to take back, those of them that were applied, and those to make again; each oldest first."""
-        here, there = {*self._path(self.head), *self._waiting}, set(self._path(step))
+        here = {*self._path(self.head), *self._waiting}
+        there = set(self._path(step))
         return self._changes(here - there), self._changes((here - there) & self._applied), self._changes(there - here)
 
     def _take(self, place: int, event: ev.Event) -> None:
         if isinstance(event, ev.StepStarted):
             self._parents[event.step] = self.head
-            self._owned[event.step], self._waiting = self._waiting, []
-            self.head = self.last = event.step
+            self._owned[event.step] = self._waiting
+            self._waiting = []
+            self.head = event.step
+            self.last = event.step
         if isinstance(event, _LEADS_TO_A_STEP) or (isinstance(event, ev.FilesChanged) and event.who == "task"):
             self._waiting.append(place)
         elif isinstance(event, ev.FilesChanged | ev.HeadMoved) and event.who == "agent":
-            (self._owned[self.head] if self.head else self._waiting).append(place)
+            places = self._owned[self.head] if self.head else self._waiting
+            places.append(place)
         elif isinstance(event, _PART_OF_A_STEP):
             self._owned[self.head].append(place)
         elif isinstance(event, ev.Undone):
-            self.head, self._waiting = event.to if event.to in self._parents else 0, []
+            self.head = event.to if event.to in self._parents else 0
+            self._waiting = []
             self._applied &= set(self._path(self.head))
         else:
             self._always.append(place)

@@ -82,7 +82,8 @@ def undo(log: SessionLog, locate: Callable[[], Source], home: Home, to: int | No
         raise _edited_since(plan.conflicts)
     answer_open_calls(log)
     report_skipped(log, plan.skipped, "undone")
-    undone = ev.Undone(to, changes, tuple(c for c in shared if c.path not in plan.skipped), tuple(plan.writes))
+    restored = tuple(change for change in shared if change.path not in plan.skipped)
+    undone = ev.Undone(to, changes, shared=restored, writes=tuple(plan.writes))
     _commit(log, source, home, undone)
     return undone
 
@@ -171,10 +172,13 @@ def _joined(batches: Iterable[Sequence[Change]]) -> list[list[Change]]:
     """Joins changes that follow on from each other, so that no state in between can conflict."""
     runs: list[dict[str, Change]] = [{}]
     for batch in batches:
-        if any(change.path in runs[-1] and runs[-1][change.path].after != change.before for change in batch):
-            runs.append({})
+        run = runs[-1]
+        if any(change.path in run and run[change.path].after != change.before for change in batch):
+            run = {}
+            runs.append(run)
         for change in batch:
-            runs[-1][change.path] = Change(change.path, runs[-1].get(change.path, change).before, change.after)
+            first = run.get(change.path, change)
+            run[change.path] = Change(change.path, first.before, change.after)
     return [list(run.values()) for run in runs]
 
 

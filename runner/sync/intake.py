@@ -62,11 +62,8 @@ def take_in(log: SessionLog, found: Found, policy: Policy) -> list[Change]:
         if files.unmatched_includes:
             log.emit(ev.Notice(f"Nothing matches these in sandbox.include: {name_list(files.unmatched_includes)}"))
         if files.withheld:
-            log.emit(
-                ev.Notice(
-                    f"Kept out of the sandbox, as untracked files that look like secrets: {name_list(files.withheld)}"
-                )
-            )
+            names = name_list(files.withheld)
+            log.emit(ev.Notice(f"Kept out of the sandbox, as untracked files that look like secrets: {names}"))
     if marked := trees.unresolved():
         advice = "The user's changes conflict with yours in these files; resolve the conflict markers there"
         tell(log, f"{advice}: {name_list(marked, _NAMED_FILES)}")
@@ -103,7 +100,8 @@ def _merge_edits(log: SessionLog, working_tree: Tree, policy: Policy) -> list[Ch
         result = {path: entry for path, entry in result.items() if not policy.hides(path)}
     changes = differences(trees.current, result)
     if edits or changes:
-        log.emit(ev.FilesChanged(log.position.step, "user", tuple(changes), tuple(edits), tuple(marked)))
+        step = log.position.step
+        log.emit(ev.FilesChanged(step, "user", tuple(changes), shared=tuple(edits), conflicts=tuple(marked)))
     if news := _describe([change.path for change in changes if not policy.hides(change.path)], overruled):
         tell(log, news)
     if overruled:

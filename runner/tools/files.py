@@ -58,7 +58,8 @@ class Read(PathTool[ReadArguments]):
     )
 
     async def run(self, arguments: ReadArguments, target: str, context: Context) -> Outcome:
-        offset, column = max(arguments.offset, 1), max(arguments.column, 1)
+        offset = max(arguments.offset, 1)
+        column = max(arguments.column, 1)
         page = await context.container.read(target, offset, arguments.limit, column, context.capture.keep)
         return Outcome(page.text, details=Details(lines=page.lines), repeatable=True)
 
@@ -81,9 +82,8 @@ class Write(PathTool[WriteArguments]):
     async def run(self, arguments: WriteArguments, target: str, context: Context) -> Outcome:
         content = arguments.content.encode()
         written = await context.container.write(target, content)
-        return Outcome(
-            f"{'Replaced' if written.existed else 'Created'} {relative(target)} ({plural(len(content), 'byte')})."
-        )
+        verb = "Replaced" if written.existed else "Created"
+        return Outcome(f"{verb} {relative(target)} ({plural(len(content), 'byte')}).")
 
 
 class EditArguments(PathArguments):
@@ -112,14 +112,13 @@ class Edit(PathTool[EditArguments]):
     )
 
     async def preview(self, arguments: EditArguments, target: str, context: Context) -> str:
-        old, new = arguments.old_string, arguments.new_string
+        old = arguments.old_string
+        new = arguments.new_string
         return await context.container.preview_edit(target, old, new, arguments.replace_all)
 
     async def run(self, arguments: EditArguments, target: str, context: Context) -> Outcome:
         done = await context.container.edit(target, arguments.old_string, arguments.new_string, arguments.replace_all)
-        where = (
-            f"at line {done.line}"
-            if done.replaced == 1
-            else f"in {done.replaced:,} places, the first at line {done.line}"
-        )
+        where = f"at line {done.line}"
+        if done.replaced != 1:
+            where = f"in {done.replaced:,} places, the first {where}"
         return Outcome(f"Edited {relative(target)} {where}.")

@@ -31,7 +31,9 @@ class Grep(PathTool[GrepArguments]):
     )
 
     async def run(self, arguments: GrepArguments, target: str, context: Context) -> Outcome:
-        pattern, glob, path = arguments.pattern, arguments.glob, relative(target)
+        pattern = arguments.pattern
+        glob = arguments.glob
+        path = relative(target)
         done = await context.container.grep(pattern, path, glob, arguments.ignore_case, context.capture)
         return _outcome(done, context, "No matches.")
 
@@ -55,6 +57,6 @@ class Glob(PathTool[SearchArguments]):
 def _outcome(done: Finished, context: Context, nothing: str) -> Outcome:
     notes = tuple(what_stopped(done, context.capture, SEARCH_SECONDS))
     failed = done.exit_code not in (0, 1)  # ripgrep exits with 1 if it finds nothing
-    return Outcome(
-        done.output if done.output.size or notes else nothing, notes, failed and bool(done.output.size or notes)
-    )
+    if not (done.output.size or notes):
+        return Outcome(nothing)
+    return Outcome(done.output, notes, is_error=failed)

@@ -110,5 +110,7 @@ def _state(job: Job | None, capture: Capture) -> tuple[str, int | None]:
     if job is None or job.task.exception():
         return "ended when its container stopped", None
     done = job.task.result()
-    reasons = [*what_stopped(done, capture, 0), *([] if done.exit_code is None else [f"exit code {done.exit_code}"])]
+    reasons = what_stopped(done, capture, 0)
+    if done.exit_code is not None:
+        reasons.append(f"exit code {done.exit_code}")
     return f"has ended ({'; '.join(reasons)})", done.exit_code

@@ -16,9 +16,11 @@ _TAIL_ROWS = 6
 
 class Activity:
     def __init__(self) -> None:
-        self._doing, self._tail = "Working", ""
+        self._doing = "Working"
+        self._tail = ""
         self._since = time.monotonic()
-        self._tool, self._written = "", 0  # the call that the model is writing
+        self._tool = ""  # the call that the model is writing
+        self._written = 0  # characters of its arguments so far
 
     def take(self, event: ev.Event | ev.Live) -> None:
         match event:
@@ -34,7 +36,8 @@ class Activity:
                 self._doing = "Writing"
             case ev.Streaming(chunk=CallChunk(name=name, arguments=arguments)):
                 if name:
-                    self._tool, self._written = on_one_line(shorten(name, 20)), 0
+                    self._tool = on_one_line(shorten(name, 20))
+                    self._written = 0
                 self._written += len(arguments)
                 size = f", {self._written / 1000:.1f} kB" if self._written >= 1000 else ""
                 self._doing = f"Writing a call to {self._tool}{size}"
@@ -45,7 +48,8 @@ class Activity:
             case ev.Running():
                 self._tail = event.tail
             case ev.CallFinished() | ev.CommandFinished() | ev.ModelReplied() | ev.SetUpFinished():
-                self._doing, self._tail = "Working", ""
+                self._doing = "Working"
+                self._tail = ""
 
     def tail(self) -> list[Text]:
         return output_rows(self._tail, _TAIL_ROWS, counted=False)

@@ -36,11 +36,12 @@ class TerminalApprover:
                 if line is None:
                     self._console.print()
             word, _, reason = ("n" if line is None else line).strip().partition(" ")
-            if word.lower().rstrip(",.:") in ("n", "no"):
+            word = word.lower()
+            if word.rstrip(",.:") in ("n", "no"):
                 return Answer(False, reason.strip())
-            if word.lower() in ("y", "yes") and not reason:
+            if word in ("y", "yes") and not reason:
                 return Answer(True)
-            if word.lower() in ("a", "always") and not reason and question.always:
+            if word in ("a", "always") and not reason and question.always:
                 return Answer(True, always=True)
             self._console.print("Type one of the letters, then Enter.", style="dim")
 

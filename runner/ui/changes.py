@@ -16,7 +16,9 @@ from agent_box.runner.workspace.tree import Change, Entry
 _MAX_BYTES = 1 << 20
 _MAX_PAIRS = 4_000_000  # of lines to compare; past it, difflib would hold up the turn
 _CONTEXT = 2
-_BRIEF_FILES, _BRIEF_ROWS, _BRIEF_CHARACTERS = 4, 20, 300
+_BRIEF_FILES = 4
+_BRIEF_ROWS = 20
+_BRIEF_CHARACTERS = 300
 _STYLES = {"+": "green", "-": "red", " ": "dim", "⋮": "dim"}
 
 Content = Callable[[Entry], bytes]  # gives a file's bytes, with secrets masked
@@ -48,7 +50,8 @@ def compare(before: list[str], after: list[str]) -> Iterator[Row]:
     """Yields the rows of a diff, with a little context."""
     start = max(_shared(before, after) - _CONTEXT, 0)
     end = max(_shared(before[start:][::-1], after[start:][::-1]) - 2 * _CONTEXT, 0)
-    old, new = before[start : len(before) - end], after[start : len(after) - end]
+    old = before[start : len(before) - end]
+    new = after[start : len(after) - end]
     groups: Sequence[Sequence[tuple[str, int, int, int, int]]] = [[("replace", 0, len(old), 0, len(new))]]
     if len(old) * len(new) <= _MAX_PAIRS:
         groups = list(difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT))
@@ -58,7 +61,8 @@ def compare(before: list[str], after: list[str]) -> Iterator[Row]:
         for kind, old_from, old_to, new_from, new_to in group:
             if kind != "equal":
                 yield from ((start + at + 1, "-", old[at]) for at in range(old_from, old_to))
-            yield from ((start + at + 1, " " if kind == "equal" else "+", new[at]) for at in range(new_from, new_to))
+            sign = " " if kind == "equal" else "+"
+            yield from ((start + at + 1, sign, new[at]) for at in range(new_from, new_to))
 
 
 def _shared(one: list[str], other: list[str]) -> int:
@@ -71,9 +75,9 @@ def _numbered(rows: list[Row], brief: bool) -> Iterator[RenderableType]:
     for number, sign, line in shown:
         line = line.removesuffix("\n").removesuffix("\r")
         margin = Text.assemble((f"  {number or '':>{digits + 2}} ", "dim"), (f"{sign} ", _STYLES[sign]))
-        yield Hanging(
-            margin, Text(spelt_out(shorten(line, _BRIEF_CHARACTERS) if brief else line).expandtabs(4), _STYLES[sign])
-        )
+        if brief:
+            line = shorten(line, _BRIEF_CHARACTERS)
+        yield Hanging(margin, Text(spelt_out(line).expandtabs(4), _STYLES[sign]))
     if len(shown) < len(rows):
         yield Text(f"    … {plural(len(rows) - len(shown), 'more line')}", "dim")
 
@@ -82,7 +86,10 @@ def _lines(entry: Entry | None, content: Content) -> list[str] | None:
     """Returns a file's lines; None if it is binary or too large to show."""
     if entry is None:
         return []
-    if entry.size > _MAX_BYTES or b"\0" in (data := content(entry)):
+    if entry.size > _MAX_BYTES:
+        return None
+    data = content(entry)
+    if b"\0" in data:
         return None
     return list(io.StringIO(data.decode(errors="replace"), newline="\n"))
 

@@ -34,9 +34,8 @@ def spending(result: ev.Result) -> str:
     if not (result.usage.input_tokens or result.usage.output_tokens or result.cost_usd):
         return plural(result.steps, "step")  # the model counted nothing
     tokens = f"{result.usage.input_tokens:,} tokens in, {result.usage.output_tokens:,} out"
-    return f"{plural(result.steps, 'step')}, {tokens}" + (
-        "" if result.cost_usd is None else f", {dollars(result.cost_usd)}"
-    )
+    cost = "" if result.cost_usd is None else f", {dollars(result.cost_usd)}"
+    return f"{plural(result.steps, 'step')}, {tokens}{cost}"
 
 
 def dollars(cost: float) -> str:

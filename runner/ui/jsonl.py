@@ -12,7 +12,8 @@ class JsonLines:
     """Every logged event, as in the log, with the session's id."""
 
     def __init__(self, out: TextIO) -> None:
-        self._out, self._session = out, ""
+        self._out = out
+        self._session = ""
 
     def __call__(self, event: ev.Event | ev.Live) -> None:
         if isinstance(event, ev.SessionStarted):
@@ -24,7 +25,5 @@ class JsonLines:
 
 def write_json(value: object, out: TextIO) -> None:
     """Escaped so that neither a terminal nor a CI runner takes any of it for a command."""
-    emit(
-        json.dumps(value, default=vars, separators=(",", ":")).replace("\x7f", "\\u007f").replace("##[", "#\\u0023["),
-        out,
-    )
+    text = json.dumps(value, default=vars, separators=(",", ":"))
+    emit(text.replace("\x7f", "\\u007f").replace("##[", "#\\u0023["), out)

@@ -69,8 +69,9 @@ class _Tight:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         lines = console.render_lines(self._content, options, pad=False, new_lines=True)
         filled = [number for number, line in enumerate(lines) if any(part.text.strip() for part in line)]
-        for line in lines[filled[0] : filled[-1] + 1] if filled else ():
-            yield from line
+        if filled:
+            for line in lines[filled[0] : filled[-1] + 1]:
+                yield from line
 
 
 class MarkdownStream:
@@ -94,7 +95,8 @@ class MarkdownStream:
         lines = self._lines
         tokens = self._parser.parse("\n".join(lines))
         starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
-        starts += [len(lines)] if ended or not starts else []
+        if ended or not starts:
+            starts.append(len(lines))
         self._lines = lines[starts[-1] :]
         return [self._block(lines[start:end]) for start, end in pairwise(starts)]
 

@@ -16,7 +16,8 @@ class PlainProgress:
     """With `quiet`, only what the user must know."""
 
     def __init__(self, out: TextIO, *, quiet: bool = False) -> None:
-        self._out, self._quiet = out, quiet
+        self._out = out
+        self._quiet = quiet
         self._applied: set[str] = set()
 
     def __call__(self, event: ev.Event | ev.Live) -> None:
@@ -38,9 +39,10 @@ class PlainProgress:
             case ev.CommandStarted():
                 self._row(on_one_line(f"● {event.who} {event.command[:_WIDTH]}"))
             case ev.CommandFinished():
-                self._result(
-                    [*event.text.splitlines(), *([f"[exit code {event.exit_code}]"] if event.exit_code else [])]
-                )
+                lines = event.text.splitlines()
+                if event.exit_code:
+                    lines.append(f"[exit code {event.exit_code}]")
+                self._result(lines)
             case ev.CallStarted():
                 self._row(on_one_line(f"● {event.tool} {event.target[:_WIDTH]}"))
             case ev.Decided() if not event.allowed:

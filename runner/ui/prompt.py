@@ -36,7 +36,9 @@ _STYLE = {
 class Prompt:
     def __init__(self, screen: Screen, history: Path, mask: Callable[[str], str]) -> None:
         history.touch(mode=0o600)
-        self._screen, self._history, self._mask = screen, history, mask
+        self._screen = screen
+        self._history = history
+        self._mask = mask
 
     async def read(self, completer: Completer, status: Sequence[str]) -> str | None:
         """None when the user leaves."""
@@ -73,7 +75,8 @@ class _Editor:
     """The text between two rules, with the completions and the status line below. It leaves nothing on the screen."""
 
     def __init__(self, history: FileHistory, completer: Completer, status: Sequence[str]) -> None:
-        self._status, self._leaving = status, False
+        self._status = status
+        self._leaving = False
         self._buffer = Buffer(history=history, completer=ThreadedCompleter(completer), complete_while_typing=True)
         self._buffer.on_text_changed += self._stay
 
@@ -89,9 +92,12 @@ class _Editor:
         footer = Window(FormattedTextControl(self._footer), height=1, style="class:quiet")
         rows = HSplit([rule, text, rule, search, CompletionsMenu(max_height=9), footer], align=VerticalAlign.TOP)
         application: Application[str | None] = Application(
-            Layout(rows, text), Style.from_dict(_STYLE), key_bindings=self._keys(), erase_when_done=True,
+            layout=Layout(rows, text),
+            style=Style.from_dict(_STYLE),
+            key_bindings=self._keys(),
+            erase_when_done=True,
             output=create_output(sys.stderr),
-        )  # fmt: skip
+        )
         return await application.run_async(handle_sigint=False, set_exception_handler=False)
 
     def _footer(self) -> str:
@@ -102,7 +108,8 @@ class _Editor:
         self._leaving = False
 
     def _keys(self) -> KeyBindings:
-        keys, editing = KeyBindings(), has_focus(self._buffer) & ~is_searching
+        keys = KeyBindings()
+        editing = has_focus(self._buffer) & ~is_searching
         keys.add("enter", filter=editing)(self._enter)
         keys.add("c-c", filter=editing)(self._clear_or_leave)
         keys.add("c-d", filter=editing)(self._delete_or_leave)

@@ -17,13 +17,17 @@ class Hanging:
     """Content behind a margin, which is blank after the first row."""
 
     def __init__(self, margin: Text | str, content: RenderableType) -> None:
-        self._margin, self._content = Text.assemble(margin), content
+        self._margin = Text.assemble(margin)
+        self._content = content
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         width = self._margin.cell_len
         narrower = options.update_width(max(options.max_width - width, 1))
         for number, line in enumerate(console.render_lines(self._content, narrower, pad=False, new_lines=True)):
-            yield from [Segment(" " * width)] if number else self._margin.render(console)
+            if number:
+                yield Segment(" " * width)
+            else:
+                yield from self._margin.render(console)
             yield from line
 
 
@@ -34,8 +38,11 @@ def one_row(*parts: str | tuple[str, str]) -> Text:
 def output_rows(text: str, most: int, *, counted: bool = True, style: str = "dim") -> list[Text]:
     """The end of a program's output. Of a progress bar, which rewrites its line, only the last state is left."""
     lines = text.rstrip().split("\n") if text.strip() else []
-    if len(lines) > most + counted:
-        lines = [*[f"… {plural(len(lines) - most, 'more line')}"] * counted, *lines[-most:]]
+    left_out = len(lines) - most
+    if counted and left_out > 1:  # a count of one would take the room of the line itself
+        lines = [f"… {plural(left_out, 'more line')}", *lines[-most:]]
+    elif not counted:
+        lines = lines[-most:]
     latest = (stripped(line.rstrip("\r").rpartition("\r")[2])[:_WIDEST].expandtabs(4) for line in lines)
     return [one_row(("  │ ", "dim"), (line, style)) for line in latest]
 

@@ -13,9 +13,12 @@ from rich.theme import Theme
 
 from agent_box.runner.util.safe_text import stripped
 
-_ERASE_ROW, _ERASE_BELOW = "\x1b[2K", "\x1b[J"
-_HIDE_CURSOR, _SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
-_WRAP_OFF, _WRAP_ON = "\x1b[?7l", "\x1b[?7h"
+_ERASE_ROW = "\x1b[2K"
+_ERASE_BELOW = "\x1b[J"
+_HIDE_CURSOR = "\x1b[?25l"
+_SHOW_CURSOR = "\x1b[?25h"
+_WRAP_OFF = "\x1b[?7l"
+_WRAP_ON = "\x1b[?7h"
 _LOCAL_MODES = 3  # in the list that termios gives
 # No backgrounds and only the terminal's own sixteen colours, so that it suits a light theme too.
 _THEME = {
@@ -75,7 +78,8 @@ class Screen:
             text = f"{_HIDE_CURSOR}{text}{_WRAP_OFF}{rows}{_ERASE_BELOW}{_WRAP_ON}\r{back}"
         elif self._live:
             text += _ERASE_BELOW + _SHOW_CURSOR
-        self._waiting, self._live = [], live
+        self._waiting = []
+        self._live = live
         self._set_echo(not live)
         with contextlib.suppress(OSError):  # the terminal has hung up, and the session must still be closed
             self._out.write(text)
@@ -89,21 +93,25 @@ class Screen:
         try:
             yield
         finally:
-            self._lent = self._after_gap = False
+            self._lent = False
+            self._after_gap = False
 
     def _styled(self, segment: Segment) -> str:
         text = stripped(segment.text)
         if not (segment.style and self.animated):
             return text
         style = segment.style.update_link(None)
-        return (style.without_color if self.console.no_color else style).render(text, color_system=ColorSystem.STANDARD)
+        if self.console.no_color:
+            style = style.without_color
+        return style.render(text, color_system=ColorSystem.STANDARD)
 
     def _set_echo(self, on: bool) -> None:
         """Keys typed ahead would move the cursor. Unechoed, they wait for the next prompt."""
         with contextlib.suppress(OSError, termios.error):
             terminal = self._out.fileno()
             if on and self._modes:
-                modes, self._modes = self._modes, None
+                modes = self._modes
+                self._modes = None
                 termios.tcsetattr(terminal, termios.TCSANOW, modes)
             # In the background, or before a pager, the keyboard is another program's.
             elif not (on or self._modes) and os.isatty(1) and os.tcgetpgrp(terminal) == os.getpgrp():

@@ -11,6 +11,7 @@ from agent_box.runner.util.text import name_list, plural, shorten
 from agent_box.runner.workspace.tree import Change
 
 _EDGE_LINES = 4  # kept at each end of a long result
+_COMMAND_LINES = 5  # kept at the end of the output of a check or of a task's command
 _WIDTH = 200
 _FILES = 20
 
@@ -59,7 +60,8 @@ class _Writer:
             case ev.CommandStarted():
                 yield from ("", *_block(f"  {event.who} $ ", event.command))
             case ev.CommandFinished():
-                yield from _block("    │ ", "\n".join(event.text.split("\n")[0 if self._full else -5 :]))
+                text = event.text if self._full else "\n".join(event.text.split("\n")[-_COMMAND_LINES:])
+                yield from _block("    │ ", text)
                 yield "    was stopped" if event.exit_code is None else f"    exit code {event.exit_code}"
             case ev.Branched():
                 yield on_one_line(f"  committed to {event.branch} as {event.commit[:12]}")
@@ -86,7 +88,8 @@ class _Writer:
                 yield self._decision(event)
             case ev.CallStarted():
                 whole = self._unstarted.pop(event.call_id, None)
-                yield self._row(f"  ● {whole if self._full and whole else f'{event.tool} {event.target}'}")
+                shown = whole if self._full and whole else f"{event.tool} {event.target}"
+                yield self._row(f"  ● {shown}")
             case ev.CallFinished():
                 if call := self._unstarted.pop(event.call_id, None):
                     yield self._row(f"  ✗ {call}")
@@ -110,7 +113,7 @@ class _Writer:
         return (line if self._full else shorten(line, _WIDTH) for line in lines)
 
     def _files(self, label: str, changes: Sequence[Change]) -> Iterator[str]:
-        names = [c.path + (" (new)" if not c.before else "" if c.after else " (deleted)") for c in changes]
+        names = [_file_name(change) for change in changes]
         if names:
             yield on_one_line(f"  {label}: {name_list(names, len(names) if self._full else _FILES)}")
 
@@ -120,6 +123,12 @@ class _Writer:
 
 def _block(margin: str, text: str) -> Iterator[str]:
     return ((margin + line).rstrip() for line in stripped(text).strip("\n").splitlines())
+
+
+def _file_name(change: Change) -> str:
+    if not change.before:
+        return f"{change.path} (new)"
+    return change.path if change.after else f"{change.path} (deleted)"
 
 
 def _undone(undone: bool) -> str:

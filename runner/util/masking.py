@@ -24,7 +24,8 @@ def passed(
 
 def model_keys(environ: Mapping[str, str], key_names: Collection[str]) -> dict[str, str]:
     """Returns the models' keys that are set, by variable."""
-    return {name: key for name in sorted(key_names) if len(key := environ.get(name, "").strip()) >= _MIN_KEY}
+    values = {name: environ.get(name, "").strip() for name in sorted(key_names)}
+    return {name: key for name, key in values.items() if len(key) >= _MIN_KEY}
 
 
 class Masker:
@@ -56,7 +57,9 @@ class Masker:
         for value in self._names:
             sizes = range(min(len(value) - 1, len(text)), MIN_MASKED - 1, -1)
             if cut_before:
-                text = text[next((size for size in sizes if text.startswith(value[-size:])), 0) :]
+                overlap = next((size for size in sizes if text.startswith(value[-size:])), 0)
+                text = text[overlap:]
             if cut_after:
-                text = text[: len(text) - next((size for size in sizes if text.endswith(value[:size])), 0)]
+                overlap = next((size for size in sizes if text.endswith(value[:size])), 0)
+                text = text[: len(text) - overlap]
         return text.encode(errors="surrogateescape")

@@ -65,17 +65,19 @@ def read(stream: Stream, path: str, offset: int, limit: int, column: int, budget
 
 def _skip_lines(stream: Stream, file: BinaryIO, count: int) -> int:
     """Returns how many lines were there to skip."""
-    skipped, unfinished = 0, False
+    skipped = 0
+    unfinished = False
     while skipped < count:
         stream.check()
         chunk = file.read(_CHUNK)
         if not chunk:
-            return skipped + unfinished
+            return skipped + 1 if unfinished else skipped
         here = chunk.count(b"\n")
         if skipped + here >= count:
             file.seek(-len(chunk.split(b"\n", count - skipped)[-1]), os.SEEK_CUR)
             return count
-        skipped, unfinished = skipped + here, not chunk.endswith(b"\n")
+        skipped += here
+        unfinished = not chunk.endswith(b"\n")
     return skipped
 
 
@@ -117,6 +119,5 @@ def _part_of_line(raw: bytes, number: int, column: int, room: int) -> tuple[list
         if len(text.encode()) <= room:
             break
         take //= 3  # each undecodable byte grew to three
-    return [f"{number:6}\t{text}"], [
-        f"[Line {number} goes on. Read more with offset={number}, column={column + used}.]"
-    ]
+    note = f"[Line {number} goes on. Read more with offset={number}, column={column + used}.]"
+    return [f"{number:6}\t{text}"], [note]

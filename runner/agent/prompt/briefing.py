@@ -41,10 +41,18 @@ class Briefing:
         old = log.history.header
         first = old.instructions if old else self._instructions(model)  # a change is told as a fact
         system = log.mask(system_prompt(self._sections, [tool.name for tool in tools], first))
-        header = ev.HeaderSet(model.provider, model.name, system, tools, dict(model.settings), first)
+        header = ev.HeaderSet(
+            provider=model.provider,
+            model=model.name,
+            system=system,
+            tools=tools,
+            settings=dict(model.settings),
+            instructions=first,
+        )
         if header != old:
             log.emit(header)
-            if (tokens := log.history.header_bytes // BYTES_PER_TOKEN) > model.context_window * 0.6:
+            tokens = log.history.header_bytes // BYTES_PER_TOKEN
+            if tokens > model.context_window * 0.6:
                 size = f"about {tokens:,} of the window's {model.context_window:,} tokens"
                 log.emit(ev.Notice(f"The system prompt and tools alone take {size}; check --context-window."))
         return header

@@ -26,8 +26,12 @@ Carry over whatever still matters from earlier notes. Reply with the notes alone
 _READ_AGAIN = "read them again before you work there"
 
 # Shares of the room for the history. They leave most of it free, unless the user's own messages fill it.
-_TASK, _SUMMARY, _LISTS, _RECENT = 0.5, 0.15, 0.06, 0.2
-_MAX_SUMMARY_BYTES, _MAX_RECENT_BYTES = 16_000, 64_000
+_TASK = 0.5
+_SUMMARY = 0.15
+_LISTS = 0.06
+_RECENT = 0.2
+_MAX_SUMMARY_BYTES = 16_000
+_MAX_RECENT_BYTES = 64_000
 _LEAST_ITEM_BYTES = 200
 
 
@@ -82,7 +86,8 @@ def _transcript(messages: Sequence[Message], room: int) -> str:
 
 def _recent(messages: Sequence[Message], room: int) -> str:
     steps = _steps(messages)[1:]
-    return _fit([item for step in _tail(steps, room, room) or steps[-1:] for item in step], room)
+    kept = _tail(steps, room, room) or steps[-1:]
+    return _fit([item for step in kept for item in step], room)
 
 
 def _steps(messages: Sequence[Message]) -> list[list[str]]:
@@ -113,7 +118,8 @@ def _tail(steps: list[list[str]], room: int, item_bytes: int) -> list[list[str]]
 def _fit(texts: Sequence[str], room: int) -> str:
     """Joins all of `texts`, cutting the longest ones to a common size."""
     sizes = sorted(map(_size, texts))
-    most, left = room, room - 2 * len(sizes)
+    most = room
+    left = room - 2 * len(sizes)
     for done, size in enumerate(sizes):
         if size > left // (len(sizes) - done):
             most = left // (len(sizes) - done)
@@ -134,7 +140,8 @@ def _clip(text: str, room: int) -> str:
     if len(data) <= room:
         return data.decode()
     half = max(room - 30, 2) // 2
-    start, end = data[:half].decode(errors="ignore"), data[-half:].decode(errors="ignore")
+    start = data[:half].decode(errors="ignore")
+    end = data[-half:].decode(errors="ignore")
     return f"{start}[… {len(data) - 2 * half:,} bytes cut …]{end}"
 
 

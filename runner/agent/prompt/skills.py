@@ -25,7 +25,8 @@ def skills(store: Store, tree: Mapping[str, Entry], room: int) -> tuple[str, lis
     """
     root = real_path(store, tree, FOLDER) + "/"
     folders = sorted({path[len(root) :].partition("/")[0] for path in tree if path.startswith(root)})
-    lines, faulty = [], []
+    lines = []
+    faulty = []
     for folder in folders:
         if real_path(store, tree, f"{FOLDER}/{folder}") in tree:  # a file beside the skills, such as a README
             continue

@@ -22,7 +22,8 @@ class CacheEntry:
     """One line of JSON, which says what set-up changed among the repo's own files, and then the archive."""
 
     def __init__(self, folder: Path, repo: str, key: str) -> None:
-        self._folder, self._repo = folder, repo
+        self._folder = folder
+        self._repo = repo
         self._path = folder / f"{repo}-{key}.products"
 
     @contextlib.asynccontextmanager

@@ -84,9 +84,8 @@ class SetUp:
         secrets = [value for value in self.secrets.values() if len(value) >= MIN_MASKED]
         scrubbed = await container.scrub(secrets) if secrets else []
         if scrubbed:
-            log.emit(
-                ev.Notice(f"Removed after set-up, for holding a value of sandbox.setup_env: {name_list(scrubbed)}")
-            )
+            names = name_list(scrubbed)
+            log.emit(ev.Notice(f"Removed after set-up, for holding a value of sandbox.setup_env: {names}"))
         changes = await _changes(container, log, tree)
         spoilt = [change for change in changes if f"{WORKSPACE}/{change.path}" in scrubbed]
         await container.put(transfer.changed_files(log.store, reverse(spoilt)))

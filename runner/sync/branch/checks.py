@@ -27,7 +27,10 @@ Overlay = dict[str, Entry | None]  # How a commit's files differ from HEAD's
 
 class Checks:
     def __init__(self, repo: Repo, log: SessionLog, policy: Policy, events: Sequence[ev.Event]) -> None:
-        self._repo, self._store, self._policy, trees = repo, log.store, policy, log.trees
+        self._repo = repo
+        self._store = log.store
+        self._policy = policy
+        trees = log.trees
         changes = agents_changes(log.store, events)
         self._final = {change.path: change.after for change in changes}
         self._base = dict(trees.current)  # The sandbox's files, but for the agent's work
@@ -35,8 +38,9 @@ class Checks:
         self._ignored = Rules(trees.ignore_rules(), bool(trees.ignore_event and trees.ignore_event.ignore_case))
         self._checkpointed: dict[str, set[Entry | None]] = {}
         for event in Timeline(events).live():
-            for change in event.changes if isinstance(event, ev.FilesChanged) and event.who == "agent" else ():
-                self._checkpointed.setdefault(change.path, set()).add(change.after)
+            if isinstance(event, ev.FilesChanged) and event.who == "agent":
+                for change in event.changes:
+                    self._checkpointed.setdefault(change.path, set()).add(change.after)
         self.skipped: dict[str, str] = {}
         self.entangled: set[str] = set()  # Files that take work other than the agent's along
 
@@ -82,9 +86,10 @@ class Checks:
             return None
         if self._ignored.covers(path):
             return IGNORED
-        if (own := self._base.get(path)) and (
-            has_secret_name(path.rpartition("/")[2]) or has_private_key(next(self._store.chunks(own.digest)))
-        ):
+        own = self._base.get(path)
+        if not own:
+            return None
+        if has_secret_name(path.rpartition("/")[2]) or has_private_key(next(self._store.chunks(own.digest))):
             return SECRET
         return None
 
@@ -102,7 +107,8 @@ class Checks:
 
     def _on_head(self, path: str, entry: Entry | None) -> tuple[Entry | None, bool]:
         """The agent's change alone, made to HEAD's file; failing that, the whole file, and True."""
-        base, theirs = self._repo.added(path, self._base.get(path)), self._repo.added(path, entry)
+        base = self._repo.added(path, self._base.get(path))
+        theirs = self._repo.added(path, entry)
         merged, conflict = merge_entry(self._store, base, self._repo.committed(path), theirs)
         return (theirs if conflict else merged), conflict
 
@@ -124,7 +130,9 @@ class Checks:
 
         def target_of(path: str) -> str | None:
             name = path if path in new else names.get(fold(path))
-            entry = (new.get(name) or self._repo.committed(name)) if name else None
+            if not name:
+                return None
+            entry = new.get(name) or self._repo.committed(name)
             return os.fsdecode(next(self._store.chunks(entry.digest))[:MAX_PATH_BYTES]) if entry else None
 
         return {path: LINK for path, entry in new.items() if not is_harmless_link(self._store, path, entry, target_of)}

@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
@@ -24,9 +25,16 @@ from agent_box.runner.workspace.source import Source
 from agent_box.sandbox.container import Container
 from agent_box.sandbox.errors import GuestError, SandboxDied
 
-_Step = tuple[Label, Overlay, bool]  # The last says whether the agent made it empty
 _UNREAD = (Unreadable, GuestError, SandboxDied)
 _MAX_NAME_BYTES = 240  # A file's name, with room for git's `.lock`
+
+
+class _Step(NamedTuple):
+    """One commit to make."""
+
+    label: Label
+    overlay: Overlay
+    empty: bool  # whether the agent made it empty
 
 
 def check_branch(log: SessionLog, source: Source, name: str) -> None:
@@ -65,7 +73,7 @@ async def to_branch(container: Container, log: SessionLog, source: Source, polic
             why = error if isinstance(error, Unreadable) else "the sandbox did not answer"
             log.emit(ev.Notice(f"The agent's commits arrive as one, because {why}."))
             steps = []
-        rest = (repo.label(_message(log, events)), tip, False)
+        rest = _Step(repo.label(_message(log, events)), tip, empty=False)
         commit = await in_thread(_write, repo, [*steps, rest], previous)
     moved = await in_thread(_move, source, name, previous, commit, made=commit != repo.head)
     _report(log, checks.skipped | dict.fromkeys(repo.refused, UNSAFE), checks.entangled)
@@ -75,7 +83,8 @@ async def to_branch(container: Container, log: SessionLog, source: Source, polic
 
 async def _own_steps(container: Container, log: SessionLog, repo: Repo, checks: Checks) -> list[_Step]:
     claims = GuestCommits(container, log)
-    if not (commits := await claims.commits()):
+    commits = await claims.commits()
+    if not commits:
         return []
     start = str(log.trees.git.seed.get("head")) if log.trees.git else ""
     merged = repo.labels_since(start if re.fullmatch("[0-9a-f]+", start) else None, 10 * MAX_COMMITS)
@@ -88,19 +97,23 @@ async def _own_steps(container: Container, log: SessionLog, repo: Repo, checks: 
             for path, file in commit.files.items()
             if path in admitted
         }
-        overlay = await in_thread(checks.step, steps[-1][1] if steps else {}, files)
-        steps.append((commit.label, overlay, not commit.files))
+        overlay = await in_thread(checks.step, steps[-1].overlay if steps else {}, files)
+        steps.append(_Step(commit.label, overlay, empty=not commit.files))
     return steps
 
 
 def _write(repo: Repo, steps: Sequence[_Step], previous: str | None) -> str | None:
     """A commit of which nothing is left is dropped."""
-    commit, tree, before = repo.head, repo.tree({}), Overlay()
+    commit = repo.head
+    tree = repo.tree({})
+    before = Overlay()
     for step in steps:
         label, overlay, empty = step
         changes = {path: repo.committed(path) for path in before.keys() - overlay.keys()}
         changes |= dict(overlay.items() - before.items())
-        old, tree, before = tree, repo.tree(changes), overlay
+        old = tree
+        tree = repo.tree(changes)
+        before = overlay
         if tree == old and not empty:
             continue
         unchanged = step is steps[-1] and previous and repo.holds(previous, tree, commit)
@@ -110,22 +123,16 @@ def _write(repo: Repo, steps: Sequence[_Step], previous: str | None) -> str | No
 
 def _move(source: Source, name: str, previous: str | None, commit: str | None, *, made: bool) -> str | None:
     assert source.git_top
-    top, ref = source.git_top, f"refs/heads/{name}"
+    top = source.git_top
+    ref = f"refs/heads/{name}"
     obstacle = _obstacle(top, name, previous)
     old = previous if ref in _branches(top) else None
     if not obstacle:
         if not made and not old:
             return None
+        update = (ref, commit) if commit else ("-d", ref)
         try:
-            git(
-                top,
-                "update-ref",
-                "--no-deref",
-                "-m",
-                "agent-box",
-                *((ref, commit) if commit else ("-d", ref)),
-                old or "",
-            )
+            git(top, "update-ref", "--no-deref", "-m", "agent-box", *update, old or "")
             return commit
         except GitError as error:
             obstacle = f"The branch {name} could not be moved ({error.cause})"
@@ -133,7 +140,8 @@ def _move(source: Source, name: str, previous: str | None, commit: str | None, *
 
 
 def _obstacle(top: Path, name: str, previous: str | None) -> str | None:
-    ref, branches = f"refs/heads/{name}", _branches(top)
+    ref = f"refs/heads/{name}"
+    branches = _branches(top)
     if f"branch {ref}" in git_text(top, "worktree", "list", "--porcelain").split("\n"):
         return f"The branch {name} is checked out"
     if branches.get(ref, previous) != previous:
@@ -162,7 +170,8 @@ def _is_branch_name(top: Path, name: str) -> bool:
 
 def _message(log: SessionLog, events: Sequence[ev.Event]) -> str:
     prompts = (e.text for e in Timeline(events).live() if isinstance(e, ev.MessageAdded) and e.source == "user")
-    words = "".join(c if c.isprintable() else " " for c in next(prompts, "").strip().partition("\n")[0][:500]).split()
+    first_line = next(prompts, "").strip().partition("\n")[0][:500]
+    words = "".join(c if c.isprintable() else " " for c in first_line).split()
     subject = shorten(" ".join(words), 72) or "Changes by the agent"
     return f"{subject}\n\nAgent-Box-Session: {log.session}\n"
 

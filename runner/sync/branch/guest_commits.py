@@ -47,7 +47,8 @@ class GuestCommit:
 
 class GuestCommits:
     def __init__(self, container: Container, log: SessionLog) -> None:
-        self._container, self._log = container, log
+        self._container = container
+        self._log = log
         self._allowance = limits.MAX_WORKSPACE_BYTES
         moves = [event for event in log.events() if isinstance(event, ev.HeadMoved)]
         start = next((move.commit for move in reversed(moves) if move.who == "user"), "")
@@ -63,7 +64,8 @@ class GuestCommits:
 
     async def commits(self) -> list[GuestCommit]:
         """Parents first."""
-        if not (count := await self.count()):
+        count = await self.count()
+        if not count:
             return []
         if count > MAX_COMMITS:
             raise Unreadable(f"there are over {MAX_COMMITS:,}")
@@ -108,7 +110,8 @@ class GuestCommits:
             done = await self._container.run(
                 f"{PRELUDE}exec 2>/dev/null\n{script}", _SECONDS, Capture(keep=_PAGE_BYTES)
             )
-            data, script = done.output.head, ""
+            data = done.output.head
+            script = ""
             if done.exit_code != 0 or done.output.tail or len(data) > _PAGE_BYTES:
                 raise Unreadable("git could not read them, or they are past the size limits")
             if page * _PAGE_BYTES + len(data) > most:
@@ -120,12 +123,14 @@ class GuestCommits:
 
 
 def _add_files(claims: dict[str, GuestCommit], listing: str) -> None:
-    claim, words = None, iter(listing.split("\0")[:-1])
+    claim = None
+    words = iter(listing.split("\0")[:-1])
     for word in words:
         if word in claims:
             claim = claims[word]
         elif claim and (found := re.fullmatch(rf":\d+ (\d+) {_ID} ({_ID}) [A-Z]", word)):
-            path, (mode, name) = next(words, ""), found.groups()
+            mode, name = found.groups()
+            path = next(words, "")
             claim.files[path] = (KINDS[mode], name) if mode in KINDS else None
         else:
             raise Unreadable("git's list of their files was malformed")

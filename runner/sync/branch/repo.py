@@ -22,7 +22,9 @@ _SETTINGS = tuple(word for key in _PLAIN for word in ("-c", f"{key}=false"))
 class Repo:
     def __init__(self, source: Source, store: Store, scratch: Path) -> None:
         assert source.git_top, "the branch is checked first"
-        self._top, self._store, self._scratch = source.git_top, store, scratch
+        self._top = source.git_top
+        self._store = store
+        self._scratch = scratch
         self._prefix = "".join(f"{name}/" for name in source.folder.relative_to(self._top).parts)
         self._config = read_config(self._top)
         # Content is converted before it is judged, so that must leave nothing among the user's objects.
@@ -33,7 +35,8 @@ class Repo:
         self.head = source.head()
         self.files: dict[str, tuple[str, str]] = {}  # HEAD's, with mode and object
         self.refused: set[str] = set()  # Paths that git would not take
-        for line in git_text(self._top, "ls-tree", "-rz", self.head).split("\0")[:-1] if self.head else ():
+        listing = git_text(self._top, "ls-tree", "-rz", self.head) if self.head else ""
+        for line in listing.split("\0")[:-1]:
             details, _, path = line.partition("\t")
             if path.startswith(self._prefix):
                 mode, _, name = details.split()
@@ -87,27 +90,34 @@ class Repo:
         author = label if re.search(r"[^\s.,:;<>\"\\']", label.name) else own
         env = {"GIT_AUTHOR_NAME": author.name, "GIT_AUTHOR_EMAIL": author.email}
         env |= {"GIT_COMMITTER_NAME": own.name, "GIT_COMMITTER_EMAIL": own.email}
-        env |= dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE") if label.date else (), f"@{label.date}")
-        arguments = ("-c", "i18n.commitEncoding=UTF-8", "commit-tree", "--no-gpg-sign", tree)
-        done = git(self._top, *arguments, *(("-p", parent) if parent else ()), stdin=label.message.encode(), env=env)
+        if label.date:
+            env |= {"GIT_AUTHOR_DATE": f"@{label.date}", "GIT_COMMITTER_DATE": f"@{label.date}"}
+        arguments = ["-c", "i18n.commitEncoding=UTF-8", "commit-tree", "--no-gpg-sign", tree]
+        if parent:
+            arguments += ["-p", parent]
+        done = git(self._top, *arguments, stdin=label.message.encode(), env=env)
         return done.stdout.decode().strip()
 
     def label(self, message: str) -> Label:
-        name, email = self._config.get("user.name"), self._config.get("user.email")
+        name = self._config.get("user.name")
+        email = self._config.get("user.email")
         return Label(name or "agent-box", email or "agent-box@example.com", "", message)
 
     def holds(self, commit: str, tree: str, parent: str | None) -> bool:
         """Whether the commit is this tree on this parent."""
         lines = git_text(self._top, "cat-file", "commit", commit, ok=(0, 128)).partition("\nauthor ")[0].split("\n")
-        return lines == [f"tree {tree}", *([f"parent {parent}"] if parent else [])]
+        expected = [f"tree {tree}"]
+        if parent:
+            expected.append(f"parent {parent}")
+        return lines == expected
 
     def labels_since(self, start: str | None, most: int) -> set[Label]:
         """Of the commits that HEAD has gained."""
         if not self.head or self.head == start:
             return set()
         options = ("-z", f"-{most}", "--no-show-signature", "--date=raw", "--format=%an%x00%ae%x00%ad%x00%B")
-        since = ("--ignore-missing", self.head, *([f"^{start}"] if start else []), "--")
-        fields = git_text(self._top, "log", *options, *since).split("\0")[:-1]
+        revisions = [self.head, f"^{start}"] if start else [self.head]
+        fields = git_text(self._top, "log", *options, "--ignore-missing", *revisions, "--").split("\0")[:-1]
         return set(map(Label, fields[::4], fields[1::4], fields[2::4], fields[3::4]))
 
     def _converts(self, path: str) -> bool:
@@ -116,7 +126,8 @@ class Repo:
             if not attributes and self._config.get("core.autocrlf", "").lower() in _OFF:
                 return False
             # Where git only guesses that a file is text, it spares one that was committed with CRLF.
-            guesses, old = "text" in attributes or not attributes, self.committed(path)
+            guesses = "text" in attributes or not attributes
+            old = self.committed(path)
             return not (guesses and old and b"\r\n" in self._store.get(old.digest))
         return True
 
@@ -129,6 +140,5 @@ class Repo:
 
     def _git(self, *arguments: str, stdin: str = "") -> str:
         env = {"GIT_INDEX_FILE": str(self._scratch / "index")}
-        return os.fsdecode(git(self._top, *_SETTINGS, *arguments, stdin=os.fsencode(stdin), env=env).stdout).rstrip(
-            "\n"
-        )
+        done = git(self._top, *_SETTINGS, *arguments, stdin=os.fsencode(stdin), env=env)
+        return os.fsdecode(done.stdout).rstrip("\n")

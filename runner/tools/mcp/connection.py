@@ -38,10 +38,12 @@ class Refusal(Exception):
 
 class Connection:
     def __init__(self, container: Container, process: Mapping[str, object], masker: Masker) -> None:
-        self.container, self._masker = container, masker
+        self.container = container
+        self._masker = masker
         self._session: asyncio.Future[ClientSession] = asyncio.get_running_loop().create_future()
         self._stopping = asyncio.Event()
-        self._bytes = self._messages = 0
+        self._bytes = 0
+        self._messages = 0
         self._greeted = False
         self._errors = ""
         self.trouble: str | None = None  # why it can no longer be asked
@@ -49,7 +51,8 @@ class Connection:
 
     async def ask(self, request: Callable[[ClientSession], Awaitable[T]], seconds: int) -> T:
         """Cancelling it stops the server, so that nothing of this call runs into the next."""
-        self._bytes = self._messages = 0
+        self._bytes = 0
+        self._messages = 0
         try:
             async with asyncio.timeout(seconds):
                 return await request(await self._session)
@@ -78,7 +81,7 @@ class Connection:
 
     def last_words(self) -> str:
         errors = self._masker.part(self._errors.encode(errors="replace"), cut_before=True).decode().strip()
-        return errors and f" The end of its stderr:\n{errors}"
+        return f" The end of its stderr:\n{errors}" if errors else ""
 
     def _fail(self, trouble: str) -> None:
         self.trouble = self.trouble or trouble

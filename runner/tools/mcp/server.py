@@ -23,8 +23,11 @@ LOG_BYTES = 1 << 20
 
 class Server:
     def __init__(self, name: str, options: Options, secrets: Mapping[str, str], masker: Masker) -> None:
-        self.name, self._options, self._masker = name, options, masker
-        server, log = options.servers[name], f"{OUTPUTS}/mcp-{name}.log"
+        self.name = name
+        self._options = options
+        self._masker = masker
+        server = options.servers[name]
+        log = f"{OUTPUTS}/mcp-{name}.log"
         self._process = {
             "argv": server.command,
             "env": server.env,
@@ -73,7 +76,8 @@ class Server:
             await connection.stop()
 
     async def _running(self, container: Container, notes: list[str]) -> Connection:
-        if (old := self._connection) and old.container is container:
+        old = self._connection
+        if old and old.container is container:
             if not old.trouble:
                 return old
             await self.stop()

@@ -15,7 +15,8 @@ _BRANCHES = ("allOf", "anyOf", "oneOf")
 def valid_name(name: str, taken: Collection[str]) -> str:
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     plain = plain if plain[0].isalpha() else f"s{plain}"
-    result, seed = plain, name.encode(errors="replace")
+    result = plain
+    seed = name.encode(errors="replace")
     while len(result) > MAX_NAME or result in taken:
         seed = hashlib.sha256(seed).digest()
         result = f"{plain[: MAX_NAME - 9]}_{seed[:4].hex()}"
@@ -40,5 +41,10 @@ def valid_schema(schema: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _within(value: object, depth: int) -> bool:
-    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return depth > 0 and all(_within(part, depth - 1) for part in parts)
+    if depth <= 0:
+        return False
+    if isinstance(value, dict):
+        return all(_within(part, depth - 1) for part in value.values())
+    if isinstance(value, list):
+        return all(_within(part, depth - 1) for part in value)
+    return True

@@ -37,8 +37,11 @@ class ServerTool(Tool[AnyArguments]):
     arguments = AnyArguments
 
     def __init__(self, server: Server, listed_as: str, spec: ToolSpec) -> None:
-        self._server, self._listed_as, self._spec = server, listed_as, spec
-        self.name, self.description = spec.name, spec.description
+        self._server = server
+        self._listed_as = listed_as
+        self._spec = spec
+        self.name = spec.name
+        self.description = spec.description
 
     async def target(self, arguments: AnyArguments, context: Context) -> str:
         return arguments.model_dump_json()
@@ -112,8 +115,11 @@ class Servers:
             decision = policy.decide_tool(own_name, "mcp")
             offered = decision.verdict != "deny"
             schema = valid_schema(tool.input_schema)
-            if offered and not (schema and room):
-                (extra if schema else unfit).append(own_name)
+            if offered and not schema:
+                unfit.append(own_name)
+                continue
+            if offered and not room:
+                extra.append(own_name)
                 continue
             if offered:
                 room -= 1

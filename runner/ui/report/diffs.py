@@ -28,7 +28,8 @@ class Diffs:
     """Give the changes that matter most first: those past the limits get only a note."""
 
     def __init__(self, store: Store, changes: Iterable[Change], leaks: Leaks) -> None:
-        self._store, self._leaks = store, leaks
+        self._store = store
+        self._leaks = leaks
         self._known: dict[Change, Diff] = {}
         wanted: list[Change] = []
         room = MAX_COMPARED_BYTES

@@ -28,7 +28,9 @@ _LINES = {"+": "span.added", "-": "span.removed", "@": "span.hunk", "…": "span
 
 class Rows:
     def __init__(self, quote: Quoter, diffs: Diffs, *, unfolded: bool) -> None:
-        self._quote, self._diffs, self._unfolded = quote, diffs, unfolded
+        self._quote = quote
+        self._diffs = diffs
+        self._unfolded = unfolded
 
     def item(self, item: Item, anchor: str) -> Html:
         first = item.events[0]
@@ -91,7 +93,7 @@ class Rows:
         call = message.calls[0]
         started = (each.target for each in item.every(ev.CallStarted) if each.call_id == call.id)
         target = next(started, None) or next(iter(_arguments(call).values()), "")
-        more = f" and {len(message.calls) - 1:,} more" if message.calls[1:] else ""
+        more = f" and {len(message.calls) - 1:,} more" if len(message.calls) > 1 else ""
         return join([tag("b", self._quote.line(call.name)), " ", tag("code", self._quote.line(target)), more])
 
     def _body(self, item: Item) -> Iterator[str | None]:
@@ -103,7 +105,8 @@ class Rows:
                 yield from self._event(event)
         if (rest := len(item.events) - _EVENTS_IN_A_STEP) > 0:
             yield tag("p.dim", f"… {plural(rest, 'more event')} left out of this report")
-        if isinstance(first := item.events[0], ev.StepStarted):
+        first = item.events[0]
+        if isinstance(first, ev.StepStarted):
             usage = usage_of(item)
             tokens = f"{usage.input_tokens:,} tokens in ({usage.cached_input_tokens:,} cached)"
             facts = (self._quote.line(first.model), tokens, f"{usage.output_tokens:,} out", dollars(usage.cost_usd))
@@ -115,7 +118,8 @@ class Rows:
             case ev.ModelReplied(message=message):
                 if message.reasoning:
                     yield fold("aside", ["Reasoning"], tag("div.prose.dim", quote.output(message.reasoning)))
-                yield message.text and tag("div.prose", quote.output(message.text))
+                if message.text:
+                    yield tag("div.prose", quote.output(message.text))
             case ev.MessageAdded():
                 yield tag("pre", quote.output(event.text))
             case ev.StepFailed():
@@ -131,7 +135,8 @@ class Rows:
                 name = "pre.bad" if event.is_error or event.exit_code else "pre"
                 yield tag(name, quote.output(event.text)) if event.text else tag("p.dim.small", "No output")
             case ev.CommandFinished():
-                yield event.text and tag("pre" if event.exit_code == 0 else "pre.bad", quote.output(event.text))
+                if event.text:
+                    yield tag("pre" if event.exit_code == 0 else "pre.bad", quote.output(event.text))
                 yield tag("p.small", "Stopped" if event.exit_code is None else f"Exit code {event.exit_code}")
             case ev.FilesChanged() | ev.Undone():
                 yield self.files(event.changes)
@@ -143,8 +148,10 @@ class Rows:
     def _call(self, call: ToolCall) -> Html:
         arguments = _arguments(call)
         command = arguments.pop("command", None) if call.name == "bash" else None
-        lines = [f"{call.name}" if command is None else f"$ {command}"]
-        lines += [f"{name}:{chr(10) if chr(10) in value else ' '}{value}" for name, value in arguments.items()]
+        lines = [call.name if command is None else f"$ {command}"]
+        for name, value in arguments.items():
+            gap = "\n" if "\n" in value else " "
+            lines.append(f"{name}:{gap}{value}")
         return tag("pre.call", self._quote.exact("\n".join(lines)))
 
     def _decision(self, event: ev.Decided) -> Html:
@@ -179,12 +186,13 @@ def _kind(change: Change) -> str:
 def _figures(item: Item) -> str:
     usage = usage_of(item)
     tokens = in_and_out(usage) if usage.input_tokens else ""
-    time = duration(item.end - item.start) if item.events[1:] else ""
+    time = duration(item.end - item.start) if len(item.events) > 1 else ""
     return " · ".join(filter(None, (tokens, dollars(usage.cost_usd), time)))
 
 
 def _arguments(call: ToolCall) -> dict[str, str]:
     with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(given := json.loads(call.arguments), dict):
+        given = json.loads(call.arguments)
+        if isinstance(given, dict):
             return {k: v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for k, v in given.items()}
     return {"arguments": call.arguments}

@@ -39,7 +39,8 @@ class Quoter:
     """Cuts outside text to size, and withholds any that holds a secret."""
 
     def __init__(self, leaks: Leaks, allowance: int) -> None:
-        self._leaks, self.allowance = leaks, allowance
+        self._leaks = leaks
+        self.allowance = allowance
 
     def line(self, text: str) -> str:
         return on_one_line(shorten(self._cleared(text), _LINE))
@@ -57,8 +58,11 @@ class Quoter:
         if len(text) <= self.allowance:
             return text
         half = self.allowance // 2
-        head, tail = text[:half], text[-half:]
-        head, tail = head.rpartition("\n")[0] or head, tail.partition("\n")[2] or tail
+        head = text[:half]
+        tail = text[-half:]
+        # Cut at line ends, where there are any.
+        head = head.rpartition("\n")[0] or head
+        tail = tail.partition("\n")[2] or tail
         return f"{head}\n… {len(text) - len(head) - len(tail):,} characters left out of this report …\n{tail}"
 
     def _cleared(self, text: str) -> str:

@@ -1,5 +1,6 @@
 """The top of the page: the totals, the denials, a map of the steps and the filters."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -61,7 +62,9 @@ def totals(turns: Sequence[Turn], items: Sequence[Item], files: int) -> Html:
     ]
     if checks:
         tiles.append(("Last check", "passed" if checks[-1] == 0 else "failed", f"of {plural(len(checks), 'run')}"))
-    return tag("div.tiles", *(tag("div", tag("span", a), tag("b", b), tag("span", c)) for a, b, c in tiles))
+    return tag(
+        "div.tiles", *(tag("div", tag("span", name), tag("b", value), tag("span", note)) for name, value, note in tiles)
+    )
 
 
 def denials(items: Sequence[Item], anchors: dict[int, str], quote: Quoter) -> Html | None:
@@ -73,8 +76,9 @@ def denials(items: Sequence[Item], anchors: dict[int, str], quote: Quoter) -> Ht
                 places[f"{each.tool}({each.target})", f"{outcome(each)}: {each.reason}"].append(item)
     rows = []
     for (call, why), where in list(places.items())[:_DENIALS]:
-        code, anchor = tag("code", quote.line(call)), anchors.get(id(where[0]))
-        times = f" ({len(where):,} times)" if where[1:] else ""
+        code = tag("code", quote.line(call))
+        anchor = anchors.get(id(where[0]))
+        times = f" ({len(where):,} times)" if len(where) > 1 else ""
         rows.append(tag("li", tag("a", code, href=f"#{anchor}") if anchor else code, times, " ", quote.line(why)))
     if len(places) > _DENIALS:
         rows.append(tag("li.dim", f"… and {len(places) - _DENIALS:,} more"))
@@ -87,7 +91,8 @@ def chart(items: Sequence[Item]) -> Html | None:
     sizes = [size for item in items if (size := usage_of(item).input_tokens) > 0]
     if len(sizes) < 10:
         return None
-    stride, peak = -(-len(sizes) // _POINTS), max(sizes)
+    stride = math.ceil(len(sizes) / _POINTS)
+    peak = max(sizes)
     heights = [100 * max(sizes[start : start + stride]) // peak for start in range(0, len(sizes), stride)]
     shape = tag("path", d="M0 100" + "".join(f"V{100 - height}h1" for height in heights) + "V100z")
     label = f"Input tokens of each request, first to last; the largest had {peak:,}"

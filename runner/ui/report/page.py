@@ -21,7 +21,9 @@ from agent_box.runner.util.text import plural
 from agent_box.runner.workspace.tree import Change
 
 MAX_BYTES = 10 << 20
-_MOST_ALLOWANCE, _LEAST_ALLOWANCE = 32_000, 500  # characters of one text
+# In characters of one text.
+_MOST_ALLOWANCE = 32_000
+_LEAST_ALLOWANCE = 500
 _MOST_ROWS = 6000
 _UNFOLDED_ROWS = 20
 _FILES = 500
@@ -35,7 +37,8 @@ def render(stored: Stored, environ: Mapping[str, str], max_bytes: int = MAX_BYTE
         stepwise = (e.changes[:FILES_IN_A_STEP] for e in stored.events if isinstance(e, ev.FilesChanged | ev.Undone))
         diffs = Diffs(store, chain(changes[:_FILES], *stepwise), leaks)
     turns = outline(stored)
-    allowance, rows = _MOST_ALLOWANCE, _MOST_ROWS
+    allowance = _MOST_ALLOWANCE
+    rows = _MOST_ROWS
     while True:
         page = bytearray()
         for piece in _Page(stored, turns, changes, diffs, Quoter(leaks, allowance), rows).pieces():
@@ -54,8 +57,12 @@ class _Page:
     def __init__(
         self, stored: Stored, turns: list[Turn], changes: Sequence[Change], diffs: Diffs, quote: Quoter, rows: int
     ) -> None:
-        self._stored, self._turns, self._changes, self._quote = stored, turns, changes, quote
-        self._items = items = [item for turn in turns for item in turn.items]
+        self._stored = stored
+        self._turns = turns
+        self._changes = changes
+        self._quote = quote
+        items = [item for turn in turns for item in turn.items]
+        self._items = items
         self._rows = Rows(quote, diffs, unfolded=len(items) <= _UNFOLDED_ROWS)
         self._anchors = {
             id(item): f"row-{place}" if item.step is None else f"step-{item.step}"
@@ -78,19 +85,18 @@ class _Page:
         yield f"</main>{footer}<script>{script}</script></body></html>\n"
 
     def _summary(self) -> Iterator[str | None]:
-        items, quote = self._items, self._quote
+        items = self._items
+        quote = self._quote
         yield overview.header(self._stored, self._turns, quote)
         yield overview.totals(self._turns, items, len(self._changes))
         replies = [reply.message for item in items if not item.undone for reply in item.every(ev.ModelReplied)]
         if replies and replies[-1].text:
-            yield fold(
-                "section", [tag("h2", "Last reply")], tag("div.prose", quote.output(replies[-1].text)), open=True
-            )
+            reply = tag("div.prose", quote.output(replies[-1].text))
+            yield fold("section", [tag("h2", "Last reply")], reply, open=True)
         if changes := self._changes:
             listed = self._rows.files(changes, _FILES, unfolded=len(items) <= _UNFOLDED_ROWS)
-            yield fold(
-                "section", [tag("h2", f"Changes ({plural(len(changes), 'file')})")], listed, open=len(changes) < 13
-            )
+            heading = tag("h2", f"Changes ({plural(len(changes), 'file')})")
+            yield fold("section", [heading], listed, open=len(changes) < 13)
         yield overview.denials(items, self._anchors, quote)
         yield tag("section", tag("h2", "Timeline"), overview.chart(items), overview.step_map(items, self._anchors))
         if quote.allowance < _MOST_ALLOWANCE:

@@ -64,9 +64,9 @@ def _fields(line: bytes) -> dict[str, str]:
     except UnicodeDecodeError:
         raise ValueError("this is not UTF-8 text; save the file as UTF-8") from None
     except (json.JSONDecodeError, RecursionError) as error:
-        cause = (
-            f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else "nested too deeply"
-        )
+        cause = "nested too deeply"
+        if isinstance(error, json.JSONDecodeError):
+            cause = f"{error.msg} at column {error.colno}"
         raise ValueError(f"this is not JSON ({cause}); write each entry on one line, as {_EXAMPLE}") from None
     if not isinstance(pairs, tuple):
         raise ValueError(f"this is not a JSON object; write each entry on one line, as {_EXAMPLE}")
@@ -90,7 +90,14 @@ def _entry(fields: dict[str, str], folder: Path, repo: Path) -> Entry:
             raise ValueError(f"{name} is missing or empty; write each entry as {_EXAMPLE}")
     where = _locate(fields["repo"], folder) if "repo" in fields else Path(os.path.realpath(repo))
     policy = _locate(fields["policy"], folder) if "policy" in fields else None
-    return Entry(fields["id"], fields["prompt"], where, fields.get("image"), policy, fields.get("check"))
+    return Entry(
+        id=fields["id"],
+        prompt=fields["prompt"],
+        repo=where,
+        image=fields.get("image"),
+        policy=policy,
+        check=fields.get("check"),
+    )
 
 
 def _locate(text: str, folder: Path) -> Path:

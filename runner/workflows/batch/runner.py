@@ -98,7 +98,8 @@ class Batch:
         parts = Parts(
             shared_budget=self.budget, wrap_model=lambda model: Paced(model, self._paces[model.info.provider])
         )
-        if (earlier := self._ledger.session(entry)) and earlier_status in _CUT_SHORT:
+        earlier = self._ledger.session(entry)
+        if earlier and earlier_status in _CUT_SHORT:
             with contextlib.suppress(UsageError):  # it was removed, or is damaged
                 return Session.resume(earlier, settings, hooks, parts=parts)
         return Session.create(settings, hooks, parts=parts)
@@ -126,12 +127,12 @@ class Batch:
         return result
 
     def _fail(self, entry: Entry, status: ev.Status, error: str) -> None:
-        self._report(
-            {"id": entry.id, **ev.Result("", status, error=error).as_json(), "session": self._ledger.session(entry)}
-        )
+        result = ev.Result("", status, error=error)
+        self._report({"id": entry.id, **result.as_json(), "session": self._ledger.session(entry)})
 
     def _watch(self, entry: Entry, event: ev.Event | ev.Live) -> None:
-        if not (active := self.active.get(entry.id)):
+        active = self.active.get(entry.id)
+        if not active:
             return
         match event:
             case ev.StepStarted():

@@ -43,9 +43,9 @@ def vetted(
             widened |= dict.fromkeys(widenings(_beyond(layer, flatten(below)), below))
             event = ev.RunStarted(str(source.folder), event.mode, [each.to_json() for each in (*own, layer)], {})
         result.append(event)
-    widened |= dict.fromkeys(
-        [*_approvals(events), *([] if request.mode in ("auto", "read-only") else _commands(events))]
-    )
+    widened |= dict.fromkeys(_approvals(events))
+    if request.mode not in ("auto", "read-only"):
+        widened |= dict.fromkeys(_commands(events))
     if widened and not is_trusted(home, source, f"bundle {digest}", {"bundle": digest}):
         _ask(path, source, list(widened), confirm)
         trust_bundle(home, source, digest)
@@ -58,7 +58,8 @@ def trust_bundle(home: Home, source: Source, digest: str) -> None:
 
 def bundle_widenings(events: Sequence[ev.Event], path: Path, source: Source) -> list[Widening]:
     """All but the mode, which only --mode can grant."""
-    request, own = PolicyRequest(source, mode="read-only"), own_layers(source)
+    request = PolicyRequest(source, mode="read-only")
+    own = own_layers(source)
     layers = [_as_one_layer(event, path, request) for event in events if isinstance(event, ev.RunStarted)]
     return [
         *dict.fromkeys(each for layer in layers for each in widenings(layer, own)),
@@ -92,7 +93,15 @@ def _as_one_layer(run: ev.RunStarted, path: Path, request: PolicyRequest) -> Lay
     sandbox = {key: value for key, value in whole.sandbox.items() if key not in dropped}
     limits = {key: value for key, value in whole.limits.items() if key not in request.limits}
     # A kind that neither --policy nor a resume replaces, and that today's flags come after.
-    return Layer("user", str(path), None if request.mode else whole.mode, whole.rules, sandbox, limits, whole.mcp)
+    return Layer(
+        kind="user",
+        name=str(path),
+        mode=None if request.mode else whole.mode,
+        rules=whole.rules,
+        sandbox=sandbox,
+        limits=limits,
+        mcp=whole.mcp,
+    )
 
 
 def _beyond(layer: Layer, granted: Layer) -> Layer:

@@ -67,12 +67,14 @@ class Task:
 
 def load_task(path: Path, repo: Path, ref: str | None) -> Task:
     """Reads a task file. With a `ref`, one in the repo is read from there, so a pull request can't rewrite it."""
-    files, full = HostFiles(), path
+    files = HostFiles()
+    full = path
     if ref is not None:
         source = Source.locate(repo)
         # Judged by where it is named, since a link in the working tree is the pull request's too.
         if inside := _inside(path, source.git_top or source.folder):
-            files, full = RefFiles(source, ref), inside
+            files = RefFiles(source, ref)
+            full = inside
     try:
         return read_task(files.read(full).data, str(path))
     except Unreadable as error:
@@ -105,13 +107,14 @@ def _input(document: Document, name: str, keys: InputKeys, others: Collection[st
         raise document.error(place, f"two inputs would both be ${variable(name)}; rename one.")
     if keys.default is None:
         blank = (*place, "default") in document.lines and keys.type in ("string", "json")
-        return Input(keys.type, document.where(*place), not blank, "" if keys.type == "string" else None)
+        empty = "" if keys.type == "string" else None
+        return Input(keys.type, document.where(*place), required=not blank, default=empty)
     written = document.texts.get((*place, "default"), as_text(keys.default))  # `1.10` stays as it was written
     try:
         default = keys.default if keys.type == "json" else coerce(written, keys.type)
     except ValueError as error:
         raise document.error((*place, "default"), f"it {error}.") from None
-    return Input(keys.type, document.where(*place), False, default)
+    return Input(keys.type, document.where(*place), required=False, default=default)
 
 
 def _check_name(document: Document, place: tuple[str | int, ...], name: str) -> None:
@@ -123,7 +126,9 @@ class _Checker:
     """Checks each step against the inputs and the steps before it."""
 
     def __init__(self, document: Document, inputs: dict[str, Input], ids: list[str | None]) -> None:
-        self._document, self._inputs, self._ids = document, inputs, ids
+        self._document = document
+        self._inputs = inputs
+        self._ids = ids
 
     def check(self, number: int, step: Step) -> None:
         place = ("steps", number)
@@ -141,28 +146,29 @@ class _Checker:
                 self._check_path(number, key, text)
         for name, command in (("run", step.run), ("check", step.check)):
             for text, _ in names(command or ""):
-                if (root := re.split(r"[.\[]", text)[0]) in self._inputs or root in self._ids:
+                root = re.split(r"[.\[]", text)[0]
+                if root in self._inputs or root in self._ids:
                     fix = f'use "${variable(root)}"' if root in self._inputs else "pass it through the step's `env`"
                     raise self._document.error((*place, name), f"values are never pasted into a command; {fix}.")
 
     def _check_kind(self, place: tuple[str, int], step: Step) -> None:
         if bool(step.run) == bool(step.agent):
             raise self._document.error(place, "a step has either `run` or `agent`; give exactly one.")
-        for key in ("check", "attempts") if step.run else ("timeout",):
+        other_kind = "agent" if step.run else "run"
+        misplaced = ("check", "attempts") if step.run else ("timeout",)
+        for key in misplaced:
             if getattr(step, key) is not None:
-                raise self._document.error(
-                    (*place, key), f"it goes with `{'agent' if step.run else 'run'}` steps only."
-                )
+                raise self._document.error((*place, key), f"it goes with `{other_kind}` steps only.")
         if step.attempts and not step.check:
             raise self._document.error((*place, "attempts"), "it needs a `check`, which decides on another attempt.")
 
     def _check_path(self, number: int, key: tuple[str, ...], text: str, *, condition: bool = False) -> None:
         try:
-            problem = self._problem(paths.parse_condition(text)[1] if condition else paths.parse(text), number)
+            path = paths.parse_condition(text)[1] if condition else paths.parse(text)
+            problem = self._problem(path, number)
         except ValueError as error:
-            problem = (
-                f"{shorten(text, 60)!r} is not allowed; {error}" + ", with at most a `not` before it" * condition + "."
-            )
+            negation = ", with at most a `not` before it" if condition else ""
+            problem = f"{shorten(text, 60)!r} is not allowed; {error}{negation}."
         if problem:
             raise self._document.error(("steps", number, *key), problem)
 
@@ -175,7 +181,9 @@ class _Checker:
         if root in earlier:
             if not rest or rest[0] not in FIELDS:
                 return f"{paths.spell(path[:2])} is no value; {_nearest(str(rest[0]) if rest else '', FIELDS)}"
-            return f"{paths.spell(path[:2])} has no parts; use {root}.json." if rest[1:] and rest[0] != "json" else None
+            if len(rest) > 1 and rest[0] != "json":
+                return f"{paths.spell(path[:2])} has no parts; use {root}.json."
+            return None
         if root in self._ids:
             return f"the step {root} has not run by then; use only earlier steps."
         return f"{root} is no input or earlier step; {_nearest(str(root), [*self._inputs, *earlier])}"
