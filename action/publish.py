@@ -1,4 +1,4 @@
-"""What the Action leaves, however its run ended: the artifact's files, the outputs and the job summary."""
+"""Writes the Action's artifact files, outputs and job summary, however its run ended."""
 
 import json
 import os
@@ -23,6 +23,7 @@ WIDTH = 110
 
 
 def read_outcome(folder: Path) -> dict[str, Any]:
+    """Reads what `run.py` recorded. A run that gave no status counts as interrupted."""
     path = folder / "outcome.json"
     known = json.loads(path.read_bytes()) if path.exists() else {}
     if "status" not in known:
@@ -33,14 +34,17 @@ def read_outcome(folder: Path) -> dict[str, Any]:
 
 
 def keep(command: str, session: str, path: Path) -> str | None:
-    """Returns why the file could not be made."""
+    """Saves a session's report or bundle with an `agent-box` command. Returns why it failed, or None."""
     words = [str(Path(sys.executable).with_name("agent-box")), command, session, "-o", str(path)]
     done = subprocess.run(words, capture_output=True, errors="replace")
     return f"There is no {path.name}: {done.stderr.strip()[-1000:]}" if done.returncode else None
 
 
 def summary(result: dict[str, Any], problems: Sequence[str]) -> Iterator[str]:
-    """Outside text appears only inside fences, where it is neither markup, a link nor a mention."""
+    """Yields the job summary's blocks of Markdown.
+
+    Outside text appears only inside fences, where it is neither markup, a link nor a mention.
+    """
     yield f"## agent-box: {result['status'].replace('_', ' ')}"
     if usage := result.get("usage"):
         facts = {
@@ -66,12 +70,16 @@ def summary(result: dict[str, Any], problems: Sequence[str]) -> Iterator[str]:
 
 
 def listed(lines: Sequence[str]) -> str:
+    """Lists the first lines, each cut to size, and counts the rest."""
     more = [f"… and {len(lines) - LISTED:,} more"] if len(lines) > LISTED else []
     return "\n".join([*(shorten(on_one_line(line), 300) for line in lines[:LISTED]), *more])
 
 
 def fenced(text: str) -> str:
-    """Lines are wrapped, as a fence would not do it. That also bounds a run of backticks, and so the fence."""
+    """Puts text in a code fence.
+
+    Lines are wrapped, as a fence would not do it. That also bounds a run of backticks, and so the fence.
+    """
     lines = (
         textwrap.fill(line, WIDTH, expand_tabs=False, break_on_hyphens=False) for line in stripped(text).split("\n")
     )
@@ -79,6 +87,7 @@ def fenced(text: str) -> str:
 
 
 def outputs(result: dict[str, Any]) -> dict[str, object]:
+    """Returns the Action's outputs by name, each cut to fit an environment variable."""
     files = list(result.get("changed_files", []))
     while len(json.dumps(files)) > LIST_BYTES:
         del files[len(files) * 9 // 10 :]
@@ -92,22 +101,28 @@ def outputs(result: dict[str, Any]) -> dict[str, object]:
 
 
 def assignment(name: str, value: object) -> str:
-    """The delimiter is drawn after the value is known, so the value can't hold it."""
+    """Writes one output as GITHUB_OUTPUT takes it.
+
+    The delimiter is drawn after the value is known, so the value can't hold it.
+    """
     delimiter = secrets.token_hex(16)
     return f"{name}<<{delimiter}\n{'' if value is None else stripped(str(value))}\n{delimiter}\n"
 
 
 def annotate(level: str, message: str) -> None:
+    """Prints a workflow command that shows a warning or an error on the run's page."""
     line = on_one_line(shorten(message, 1000)).replace("%", "%25").replace("##[", "## [")
     print(f"::{level} title=agent-box::{line}")
 
 
 def append(variable: str, text: str) -> None:
+    """Appends text to the file that an environment variable names."""
     with open(os.environ[variable], "a", encoding="utf-8") as file:
         file.write(text)
 
 
 def main() -> None:
+    """Writes the artifact's files, the outputs and the job summary, and annotates what went wrong."""
     folder = Path(os.environ["ACTION_FOLDER"])
     artifact = folder / "artifact"
     artifact.mkdir(exist_ok=True)

@@ -26,10 +26,12 @@ FETCH_SECONDS = 600
 
 
 def given(name: str) -> str:
+    """Returns one of the Action's inputs; empty if it was not given."""
     return os.environ.get("ACTION_" + name.upper().replace("-", "_"), "").strip()
 
 
 def arguments() -> list[str]:
+    """Turns the Action's inputs into the arguments of `agent-box`. Raises `UsageError`."""
     if bool(given("prompt")) == bool(given("task")):
         raise UsageError("The Action takes either `prompt` or `task`; give exactly one of them.")
     if given("inputs") and not given("task"):
@@ -44,7 +46,10 @@ def arguments() -> list[str]:
 
 
 def task_inputs() -> list[str]:
-    """JSON, because a line break in a value could otherwise set another input."""
+    """Turns `inputs` into --input flags.
+
+    It is JSON, because a line break in a value could otherwise set another input.
+    """
     try:
         values = json.loads(given("inputs") or "{}")
     except (ValueError, RecursionError):
@@ -55,7 +60,10 @@ def task_inputs() -> list[str]:
 
 
 def policy_commit() -> str:
-    """A name is always looked up at `origin`: a fork's branch may have been checked out under the same one."""
+    """Returns the commit to read the policy from, and fetches it if need be.
+
+    A name is always looked up at `origin`: a fork's branch may have been checked out under the same one.
+    """
     if git("rev-parse", "--git-dir").returncode:
         raise UsageError(f"{Path.cwd()} is not a git checkout; add actions/checkout before this step, or set `repo`.")
     ref = given("policy-ref") or base_commit()
@@ -77,7 +85,10 @@ def policy_commit() -> str:
 
 
 def base_commit() -> str:
-    """Without a base, it is the commit that the workflow came from, whatever has been checked out."""
+    """Returns the base of the pull request or merge group.
+
+    Without a base, it is the commit that the workflow came from, whatever has been checked out.
+    """
     event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
     if request := event.get("pull_request"):
         return str(request["base"]["sha"])
@@ -85,7 +96,10 @@ def base_commit() -> str:
 
 
 def credentials() -> dict[str, str]:
-    """Git's settings for one command. The empty value drops a header that the checkout left in its config."""
+    """Returns the variables that give one git command the token.
+
+    The empty value drops a header that the checkout left in its config.
+    """
     if not given("github-token"):
         return {}
     key = f"http.{os.environ['GITHUB_SERVER_URL']}/.extraheader"
@@ -98,11 +112,13 @@ def credentials() -> dict[str, str]:
 
 
 def git(*words: str, **settings: str) -> subprocess.CompletedProcess[str]:
+    """Runs git with `settings` added to its environment. It never prompts."""
     env = os.environ | settings | {"GIT_TERMINAL_PROMPT": "0"}
     return subprocess.run(["git", *words], env=env, capture_output=True, errors="replace", timeout=FETCH_SECONDS)
 
 
 def run(words: list[str], outcome: Path) -> int:
+    """Runs `agent-box`, prints its progress, keeps `outcome` up to date, and returns its exit code."""
     command = [str(Path(sys.executable).with_name("agent-box")), *words]
     env = {name: value for name, value in os.environ.items() if name != "ACTION_GITHUB_TOKEN"}
     progress = PlainProgress(sys.stdout)
@@ -137,12 +153,14 @@ def run(words: list[str], outcome: Path) -> int:
 
 
 def save(outcome: Path, fields: dict[str, Any]) -> None:
+    """Replaces the outcome file in one step, so that a kill leaves it whole."""
     draft = outcome.with_suffix(".part")
     draft.write_text(json.dumps(fields))
     draft.replace(outcome)
 
 
 def main() -> int:
+    """Runs the Action with workflow commands paused, and returns its exit code."""
     outcome = Path(given("folder"), "outcome.json")
     token = secrets.token_hex(16)
     # Everything goes to stdout: the runner reads the two streams apart, so stderr could arrive outside this pause.

@@ -93,6 +93,7 @@ def demo(arguments: Sequence[str]) -> int:
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Makes a local image if one is needed, runs the demo, and returns the exit code."""
     try:
         local = wants_default_image(arguments) and asyncio.run(needs_local_image())
         if local:

@@ -18,6 +18,7 @@ class WithoutOptions:
     valued: str = ""  # short options that take the rest of their word as a value
 
     def __call__(self, arguments: Sequence[Word]) -> bool:
+        """Says whether the arguments are free of the listed options."""
         ended = False
         after_option = False
         for word in arguments:

@@ -44,7 +44,7 @@ class Progress:
         return "stop" if rounds >= _STOP_AT else None
 
     def _rounds(self, length: int) -> int:
-        """How many times the last `length` steps have come round."""
+        """Counts how many times the last `length` steps have come round."""
         steps = list(reversed(self._steps))
         same = next((n for n in range(length, len(steps)) if steps[n] != steps[n - length]), len(steps))
         return same // length

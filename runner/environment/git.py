@@ -19,7 +19,7 @@ PRELUDE = "set -e\nPATH=${PATH#*/.local/bin:}\n"
 
 
 def fingerprint(git: ev.GitSet) -> str:
-    """Returns what the marker of a workspace that was filled with this `.git` holds."""
+    """Returns a digest of this `.git`, which a workspace's marker holds once it has been filled."""
     return hashlib.sha256(to_json(git).encode()).hexdigest()
 
 

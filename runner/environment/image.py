@@ -1,4 +1,4 @@
-"""From a policy to the image that it asks for. A Dockerfile gets only the files that it needs and may have."""
+"""Works out the image that a policy asks for. A Dockerfile gets only the files that it needs and may have."""
 
 import copy
 import os
@@ -28,7 +28,10 @@ Wanted = Callable[[str], bool]  # asked about paths from the repo's top
 
 
 def image_spec(loaded: LoadedPolicy, source: Source) -> ImageSpec:
-    """With neither `base` nor `build`, the policy names no image, and the caller may set `base`."""
+    """Describes the image that a policy asks for.
+
+    With neither `base` nor `build`, the policy names no image, and the caller may set `base`.
+    """
     sandbox = loaded.policy.sandbox
     packages = tuple(sorted(set(sandbox.packages)))
     if not sandbox.dockerfile:
@@ -100,7 +103,10 @@ def _ignore_text(repo: RepoFiles, *candidates: Path) -> str:
 
 
 def _hides(loaded: LoadedPolicy, source: Source) -> Wanted:
-    """The session's rules end at its workspace. A file beyond is also judged by the policies of the folders above."""
+    """Returns a test of whether a path is hidden from the build.
+
+    The session's rules end at its workspace. A file beyond is also judged by the policies of the folders above.
+    """
     top = loaded.files.top
 
     @cache
@@ -151,7 +157,10 @@ def _from_commit(top: Path, commit: str, wanted: Wanted) -> Iterator[ContextFile
 
 
 def _file(path: str, mode: int, data: bytes) -> ContextFile:
-    """With git's modes, so that the umask neither causes a build nor keeps the sandbox's user out."""
+    """Makes a context file.
+
+    It gets git's modes, so that the umask neither causes a build nor keeps the sandbox's user out.
+    """
     permissions = 0o755 if mode & stat.S_IXUSR or stat.S_ISLNK(mode) else 0o644
     return ContextFile(path, stat.S_IFMT(mode) | permissions, data)
 

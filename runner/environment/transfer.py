@@ -72,7 +72,10 @@ def plain_files(files: Sequence[tuple[str, bytes | Path]]) -> Iterator[File]:
 
 
 class _Receiver:
-    """Hashes what arrives and holds it to the limits itself, since the guest's word counts for nothing."""
+    """Stores the files that the guest sends.
+
+    It hashes them and holds them to the limits itself, since the guest's word counts for nothing.
+    """
 
     def __init__(self, store: Store) -> None:
         self.entries: dict[str, Entry | None] = {}
@@ -84,6 +87,7 @@ class _Receiver:
         self._file_bytes = 0
 
     def take(self, path: str, kind: str, content: bytes, last: bool) -> None:
+        """Takes one piece of a file. Raises ValueError past the limits."""
         if last:
             self._files += 1
         self._bytes += len(content)
@@ -107,5 +111,6 @@ class _Receiver:
                 self._writer = None
 
     def abort(self) -> None:
+        """Discards a file that has only partly arrived."""
         if self._writer:
             self._writer.abort()

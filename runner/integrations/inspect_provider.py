@@ -26,6 +26,8 @@ from agent_box.sandbox.errors import SandboxError
 
 @sandboxenv(name="agent-box")
 class AgentBoxEnvironment(SandboxEnvironment):
+    """An Inspect sandbox environment that runs each sample in a `Sandbox` of its own."""
+
     def __init__(self, box: Sandbox, cleanup: contextlib.AsyncExitStack) -> None:
         super().__init__()
         self._box = box
@@ -33,12 +35,14 @@ class AgentBoxEnvironment(SandboxEnvironment):
 
     @classmethod
     def default_concurrency(cls) -> int:
+        """Returns how many sandboxes Inspect runs at once by default: two for each core."""
         return 2 * (os.cpu_count() or 1)
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
+        """Opens a sample's sandbox. `config` is the name of an image, or None."""
         if not isinstance(config, str | None):
             raise UsageError("The agent-box sandbox takes an image's name as its config; write one such as node:22.")
         cleanup = contextlib.AsyncExitStack()
@@ -52,6 +56,7 @@ class AgentBoxEnvironment(SandboxEnvironment):
         environments: dict[str, SandboxEnvironment],
         interrupted: bool,
     ) -> None:
+        """Closes a sample's sandboxes."""
         for environment in environments.values():
             await environment.as_type(cls)._cleanup.aclose()
 
@@ -66,6 +71,7 @@ class AgentBoxEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
+        """Runs a command. One that can't start gives exit code 126 or 127, unless permission was denied."""
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
         try:
             with _call_as(user):
@@ -80,6 +86,7 @@ class AgentBoxEnvironment(SandboxEnvironment):
         return ExecResult(ran.exit_code == 0, ran.exit_code, ran.stdout, ran.stderr)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
+        """Writes a file in the sandbox."""
         with _call_as(user):
             await self._box.write(file, contents)
 
@@ -90,6 +97,7 @@ class AgentBoxEnvironment(SandboxEnvironment):
     async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
+        """Reads a file from the sandbox, within Inspect's limit of size."""
         try:
             with _call_as(user):
                 content = await self._box.read(file, limit=SandboxEnvironmentLimits.MAX_READ_FILE_SIZE)

@@ -23,7 +23,7 @@ class InUse(UsageError):
 
 
 def session_ids(home: Home) -> list[str]:
-    """The most recently used first."""
+    """Returns the ids of the stored sessions, the most recently used first."""
     used = {}
     with contextlib.suppress(FileNotFoundError), os.scandir(home.folder / "sessions") as folders:
         for folder in folders:
@@ -33,7 +33,7 @@ def session_ids(home: Home) -> list[str]:
 
 
 def find(home: Home, name: str) -> str:
-    """The id that `name` stands for: itself, a unique prefix, or `last`."""
+    """Returns the id of the session that `name` stands for: a whole id, a unique prefix, or `last`."""
     ids = session_ids(home)
     matches = ids[:1] if name == "last" else [each for each in ids if name and each.startswith(name.lower())]
     if len(matches) > 1:
@@ -55,6 +55,7 @@ def writing(home: Home, session: str, *, wait: float = _LOCK_SECONDS) -> Iterato
 
 
 def in_use(home: Home, session: str) -> bool:
+    """Whether a process holds the session's lock."""
     return is_locked(home.session(session) / "lock")
 
 
@@ -69,16 +70,19 @@ class Stored:
 
     @classmethod
     def read(cls, home: Home, session: str) -> Self:
+        """Reads a session's log."""
         entries = read_timed(home.log(session))
         return cls(home, session, events=[event for _, event in entries], times=[when for when, _ in entries])
 
     @property
     def started(self) -> ev.SessionStarted:
+        """The event that opens the log."""
         assert isinstance(self.events[0], ev.SessionStarted), "the log's reader has checked it"
         return self.events[0]
 
     @property
     def last_run(self) -> ev.RunStarted | None:
+        """The latest event that set the session's settings; None if there is none."""
         return next((event for event in reversed(self.events) if isinstance(event, ev.RunStarted)), None)
 
     @property
@@ -87,4 +91,5 @@ class Stored:
         return Path(self.last_run.repo if self.last_run else self.started.repo)
 
     def open_store(self) -> Store:
+        """Opens the store that holds the content of the session's checkpoints."""
         return Store(self.home.store(self.started.store))

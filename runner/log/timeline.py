@@ -1,4 +1,4 @@
-"""Which steps stand, after undoing. Each step follows another, so they form a tree, and one path in it is live."""
+"""Works out which steps stand after undoing. Steps form a tree, each after its parent, and one path is live."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -37,7 +37,7 @@ class Timeline:
         return (self._events[place] for place in sorted([*self._always, *self._path(self.head), *self._waiting]))
 
     def before_last_turn(self) -> int | None:
-        """The step that the last turn with any effect followed; None if there is no such turn."""
+        """Returns the step that the last turn with any effect followed; None if there is no such turn."""
         if self._changes(self._waiting):
             return self.head
         for step in self._steps(self.head):
@@ -46,7 +46,10 @@ class Timeline:
         return None
 
     def way_to(self, step: int) -> tuple[list[ev.FilesChanged], list[ev.FilesChanged], list[ev.FilesChanged]]:
-        """The changes to take back, those of them that were applied, and those to make again; each oldest first."""
+        """Returns the changes that lead from the live path to the end of `step`.
+
+        They are those to take back, those of them that were applied, and those to make again; each oldest first.
+        """
         here = {*self._path(self.head), *self._waiting}
         there = set(self._path(step))
         return self._changes(here - there), self._changes((here - there) & self._applied), self._changes(there - here)
@@ -75,7 +78,10 @@ class Timeline:
                 self._applied = {*self._path(self.head), *self._waiting}
 
     def _steps(self, step: int) -> Iterator[int]:
-        """From `step` back to the start. A parent is always lower, which also ends the walk in a forged log."""
+        """Yields the steps from `step` back to the start.
+
+        A parent is always lower, which also ends the walk in a forged log.
+        """
         while step:
             yield step
             step = min(self._parents.get(step, 0), step - 1)

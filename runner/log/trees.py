@@ -98,17 +98,20 @@ class Trees:
         return dict(json.loads(self._store.get(self.ignore_event.rules))) if self.ignore_event else {}
 
     def pending(self) -> list[Change]:
-        """The agent's changes that have not reached the working tree."""
+        """Returns the agent's changes that have not reached the working tree."""
         return differences(self.shared, self.deliverable())
 
     def unresolved(self) -> list[str]:
-        """The files that still hold the markers of a merge with the user's edits."""
+        """Returns the files that still hold the markers of a merge with the user's edits."""
         marker = re.compile(rb"^<{7} %s\r?$" % CONFLICT_LABELS[0].encode(), re.MULTILINE)
         entries = ((path, self.current.get(path)) for path in sorted(self._marked))
         return [path for path, entry in entries if entry and marker.search(self._store.get(entry.digest))]
 
     def deliverable(self, paths: Iterable[str] | None = None) -> Mapping[str, Entry]:
-        """The sandbox's files without the by-products in `paths`, or in all. One that the agent built on stays."""
+        """Returns the sandbox's files without the by-products in `paths`, or in all.
+
+        A by-product that the agent built on stays.
+        """
         affected = self._by_products.keys() & paths if paths is not None else self._by_products.keys()
         if not affected:
             return self.current
@@ -121,7 +124,7 @@ class Trees:
         return tree
 
     def untouched(self, changes: Iterable[Change]) -> tuple[Change, ...]:
-        """Those of set-up's changes to `shared` that nothing in the sandbox is in the way of."""
+        """Returns those of set-up's changes to `shared` that nothing in the sandbox is in the way of."""
         taken = {change.path for change in differences(self.shared, self.current)} | self._by_products.keys()
         folders = {parent for path in taken for parent in parents(path)}
         return tuple(c for c in changes if c.path not in folders and taken.isdisjoint((c.path, *parents(c.path))))
@@ -140,7 +143,7 @@ class Trees:
 
 
 def agents_changes(store: Store, events: Iterable[ev.Event]) -> list[Change]:
-    """All that the agent changed in the session, applied or not, against the start plus the user's own edits."""
+    """Returns all that the agent changed, applied or not, against the session's start plus the user's own edits."""
     trees = Trees(store)
     base: Tree = {}
     for event in events:

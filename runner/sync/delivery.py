@@ -1,4 +1,4 @@
-"""The way from the checkpoints to the working tree: apply and undo. No container is involved."""
+"""Carries changes from the checkpoints to the working tree: apply and undo. No container is involved."""
 
 import contextlib
 import json
@@ -56,7 +56,10 @@ def require_resolved(log: SessionLog) -> None:
 
 
 def undo(log: SessionLog, locate: Callable[[], Source], home: Home, to: int | None) -> ev.Undone:
-    """Goes to the end of step `to`, or to before the last turn. A step that was undone can be gone back to."""
+    """Takes the session to the end of step `to`, or to before the last turn.
+
+    A step that was undone can be gone back to.
+    """
     events = log.events()
     timeline = Timeline(events)
     to = timeline.before_last_turn() if to is None else to

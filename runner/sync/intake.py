@@ -1,4 +1,4 @@
-"""The way from the working tree to the checkpoints: at the start, and again before every turn."""
+"""Carries changes from the working tree to the checkpoints: at the start, and again before every turn."""
 
 import contextlib
 import json

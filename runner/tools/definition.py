@@ -14,11 +14,22 @@ from agent_box.sandbox.answers import Output
 from agent_box.sandbox.container import Capture, Container
 
 
+def _without_docstring(schema: dict[str, Any]) -> None:
+    """Keeps a class's docstring, which is written for us, out of the schema that the model sees."""
+    schema.pop("description", None)
+
+
 class Arguments(BaseModel):
     """The base of a built-in tool's arguments."""
 
     # An unknown argument is refused and not dropped: a command that ignored its `cwd` would run in the wrong place.
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid",
+        coerce_numbers_to_str=True,
+        frozen=True,
+        allow_inf_nan=False,
+        json_schema_extra=_without_docstring,
+    )
 
 
 A = TypeVar("A", bound=BaseModel)

@@ -41,6 +41,8 @@ def relative(path: str) -> str:
 
 
 class ReadArguments(PathArguments):
+    """The arguments of `read`."""
+
     offset: int = Field(1, ge=0, description="The first line, from 1.")
     limit: int = Field(2000, ge=1, description="The most lines to show.")
     column: int = Field(1, ge=0, description="The byte of the first line to start at, for a very long line.")
@@ -65,6 +67,8 @@ class Read(PathTool[ReadArguments]):
 
 
 class WriteArguments(PathArguments):
+    """The arguments of `write`."""
+
     content: str
 
 
@@ -87,6 +91,8 @@ class Write(PathTool[WriteArguments]):
 
 
 class EditArguments(PathArguments):
+    """The arguments of `edit`."""
+
     old_string: str = Field(description="The exact text to replace, without read's line numbers.")
     new_string: str
     replace_all: bool = False

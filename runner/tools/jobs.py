@@ -26,7 +26,7 @@ class Job:
 
 
 def output_path(number: int) -> str:
-    """The managed file that takes a job's output."""
+    """Returns the path of the managed file that takes a job's output."""
     return f"{OUTPUTS}/job{number}.txt"
 
 

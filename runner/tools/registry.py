@@ -1,4 +1,4 @@
-"""Which tools the model sees, and the way from its words to a call that can run."""
+"""Holds the tools that the model sees, and parses its calls of them."""
 
 import difflib
 from collections import Counter

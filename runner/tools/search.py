@@ -10,11 +10,15 @@ from agent_box.sandbox.guest.frames import SEARCH_SECONDS
 
 
 class SearchArguments(PathArguments):
+    """The arguments of `glob`, which `grep` takes too."""
+
     pattern: Word = Field(min_length=1, max_length=20_000)
     path: Word = Field(".", max_length=4096, description="Where to look.")
 
 
 class GrepArguments(SearchArguments):
+    """The arguments of `grep`."""
+
     glob: Word = Field("", max_length=4096, description="Only files like this, such as *.py.")
     ignore_case: bool = False
 

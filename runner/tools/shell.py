@@ -17,6 +17,8 @@ _JOB_TAIL = "tail -n 20 {path} 2>/dev/null | tail -c 4000"
 
 
 class BashArguments(Arguments):
+    """The arguments of `bash`."""
+
     command: str = Field(min_length=1)
     timeout: float = Field(120, gt=0, le=MAX_TIMEOUT, description="Seconds, after which it is killed.")
     background: bool = Field(False, description="For a server or watcher: return at once, with a job number.")
@@ -65,6 +67,8 @@ class Bash(Tool[BashArguments]):
 
 
 class JobArguments(Arguments):
+    """The arguments of `job`."""
+
     id: int
     action: Literal["status", "wait", "kill"] = "status"
     timeout: float = Field(120, gt=0, le=MAX_TIMEOUT, description="The most seconds to wait.")

@@ -15,6 +15,8 @@ _TAIL_ROWS = 6
 
 
 class Activity:
+    """Follows events to say what the session is doing, and for how long it has been at work."""
+
     def __init__(self) -> None:
         self._doing = "Working"
         self._tail = ""
@@ -23,6 +25,7 @@ class Activity:
         self._written = 0  # characters of its arguments so far
 
     def take(self, event: ev.Event | ev.Live) -> None:
+        """Updates the activity from one event."""
         match event:
             case ev.TurnStarted():
                 self._doing = "Preparing the sandbox"
@@ -52,9 +55,11 @@ class Activity:
                 self._tail = ""
 
     def tail(self) -> list[Text]:
+        """Returns the last rows of the running command's output."""
         return output_rows(self._tail, _TAIL_ROWS, counted=False)
 
     def spinner(self) -> Text:
+        """Returns the row with the spinner, the activity and the time so far."""
         elapsed = time.monotonic() - self._since
         minutes, seconds = divmod(int(elapsed), 60)
         clock = f"{minutes} min {seconds} s" if minutes else f"{seconds} s"

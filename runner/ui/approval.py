@@ -1,4 +1,4 @@
-"""Asks the person at the terminal."""
+"""Asks the person at the terminal for approval."""
 
 import asyncio
 import os
@@ -18,11 +18,14 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 class TerminalApprover:
+    """An approver that prints each question on stderr and reads the answer from the keyboard."""
+
     def __init__(self, keyboard: int) -> None:
         self._keyboard = keyboard
         self._console = Console(file=sys.stderr, markup=False, highlight=False, emoji=False)
 
     async def approve(self, question: Question) -> Answer:
+        """Shows a question, and asks until the answer is valid. The end of input counts as a no."""
         self._describe(question)
         choices = "y = yes, a = always, n [reason] = no" if question.always else "y = yes, n [reason] = no"
         while True:
@@ -59,7 +62,7 @@ class TerminalApprover:
             )
 
     def _quote(self, text: str, styles: dict[str, str]) -> None:
-        """Every row has a bar before it, so that no part of the text can pass for our own words."""
+        """Prints text with a bar before every row, so that no part of it can pass for our own words."""
         width = max(self._console.width - 3, 10)
         rows = [
             Text.assemble(("┆ " if number else "│ ", "dim"), (row, styles.get(line[:1], "")))
@@ -70,14 +73,17 @@ class TerminalApprover:
 
 
 async def read_line(keyboard: int) -> str | None:
-    """None at the end of input. It polls, because macOS can't wait on a terminal with kqueue."""
+    """Reads a line from the terminal; None at the end of input.
+
+    It polls, because macOS can't wait on a terminal with kqueue.
+    """
     while not select.select([keyboard], [], [], 0)[0]:
         await asyncio.sleep(0.02)
     return os.read(keyboard, 65536).decode(errors="replace") or None
 
 
 def confirm(text: str) -> bool:
-    """A yes or no before the session starts."""
+    """Asks for a yes or no, before the session starts."""
     print(text, file=sys.stderr)
     termios.tcflush(0, termios.TCIFLUSH)
     print("Allow? y = yes, n = no: ", end="", file=sys.stderr, flush=True)
@@ -85,7 +91,7 @@ def confirm(text: str) -> bool:
 
 
 def _rows(line: str, width: int) -> list[str]:
-    """Broken between words where it can be, with every space kept."""
+    """Wraps a line, between words where it can, and keeps every space."""
     parts = textwrap.wrap(line, width, drop_whitespace=False, break_on_hyphens=False)
     return [row for part in parts for row in chop_cells(part, width)] or [""]
 

@@ -12,7 +12,10 @@ _MOST = 50
 
 
 class PromptCompleter(Completer):
-    """`commands` has each one's help and the arguments that it takes. `paths` is called once, at the first `@`."""
+    """Completes what is being typed at the prompt.
+
+    `commands` has each one's help and the arguments that it takes. `paths` is called once, at the first `@`.
+    """
 
     def __init__(self, commands: Mapping[str, tuple[str, Sequence[str]]], paths: Callable[[], Iterable[str]]) -> None:
         self._commands = commands
@@ -38,7 +41,10 @@ def _with_folders(files: Iterable[str]) -> set[str]:
 
 
 def _matching(paths: Iterable[str], typed: str) -> list[str]:
-    """Paths that start so come first, then names that do, then any that hold it; the shallowest of each first."""
+    """Returns the best paths for what was typed.
+
+    Paths that start so come first, then names that do, then any that hold it; the shallowest of each first.
+    """
     wanted = typed.lower()
 
     def rank(path: str) -> tuple[bool, bool, int, bool, str]:

@@ -9,6 +9,7 @@ Lines = Iterable[tuple[str, str]]
 
 
 def run_ending(result: ev.Result, applied: Container[str]) -> Lines:
+    """Yields the lines that end a run: its changes, status, spending and any error."""
     yield from _outcome(result, applied, f"agent-box diff {result.session}, then agent-box apply {result.session}")
     yield f"Session {result.session}: {result.status}, {spending(result)}", "dim"
     if result.error:
@@ -18,6 +19,7 @@ def run_ending(result: ev.Result, applied: Container[str]) -> Lines:
 
 
 def turn_ending(result: ev.Result, applied: Container[str]) -> Lines:
+    """Yields the lines that end a turn of a conversation: any error, its changes and its spending."""
     if result.status == "interrupted":
         yield "Interrupted. Say what to do instead, or to go on.", "yellow"
     elif result.status == "conflict":
@@ -31,6 +33,7 @@ def turn_ending(result: ev.Result, applied: Container[str]) -> Lines:
 
 
 def spending(result: ev.Result) -> str:
+    """Words a result's steps, tokens and cost."""
     if not (result.usage.input_tokens or result.usage.output_tokens or result.cost_usd):
         return plural(result.steps, "step")  # the model counted nothing
     tokens = f"{result.usage.input_tokens:,} tokens in, {result.usage.output_tokens:,} out"
@@ -39,6 +42,7 @@ def spending(result: ev.Result) -> str:
 
 
 def dollars(cost: float) -> str:
+    """Writes a cost, with four decimals if it is under a dollar."""
     return f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}"
 
 

@@ -9,7 +9,7 @@ from agent_box.runner.util.safe_text import emit
 
 
 class JsonLines:
-    """Every logged event, as in the log, with the session's id."""
+    """A subscriber that writes every logged event as it is in the log, with the session's id."""
 
     def __init__(self, out: TextIO) -> None:
         self._out = out
@@ -24,6 +24,6 @@ class JsonLines:
 
 
 def write_json(value: object, out: TextIO) -> None:
-    """Escaped so that neither a terminal nor a CI runner takes any of it for a command."""
+    """Writes one line of JSON, escaped so that neither a terminal nor a CI runner takes any of it for a command."""
     text = json.dumps(value, default=vars, separators=(",", ":"))
     emit(text.replace("\x7f", "\\u007f").replace("##[", "#\\u0023["), out)

@@ -61,7 +61,7 @@ class _Block(markdown.Markdown):
 
 
 class _Tight:
-    """Without the blank rows that rich puts around some kinds of block."""
+    """Renders content without the blank rows that rich puts around some kinds of block."""
 
     def __init__(self, content: RenderableType) -> None:
         self._content = content
@@ -75,6 +75,8 @@ class _Tight:
 
 
 class MarkdownStream:
+    """Collects streamed Markdown, and hands it over block by block."""
+
     def __init__(self, style: str = "none") -> None:
         # What these rules match would be hidden or decoded; without them it is shown as it was written.
         hiding = ["html_block", "html_inline", "image", "reference", "entity"]
@@ -84,11 +86,12 @@ class MarkdownStream:
         self._rest = ""  # as it came, since it may end within an escape sequence
 
     def add(self, text: str) -> None:
+        """Takes the next piece of text."""
         *whole, self._rest = (self._rest + text).split("\n")
         self._lines += map(stripped, whole)
 
     def finished(self, *, ended: bool = False) -> list[RenderableType]:
-        """Takes the blocks that another has followed or, once the text has `ended`, all of them."""
+        """Removes and returns the blocks that another has followed or, once the text has `ended`, all of them."""
         if ended:
             self._rest = without_unfinished(self._rest)
             self.add("\n")
@@ -101,7 +104,10 @@ class MarkdownStream:
         return [self._block(lines[start:end]) for start, end in pairwise(starts)]
 
     def preview(self, height: int) -> RenderableType | None:
-        """The open block, or enough of it to fill `height` rows. Its first lines say what kind it is."""
+        """Returns the open block, or enough of it to fill `height` rows.
+
+        Its first lines stay, since they say what kind it is.
+        """
         lines = [*self._lines, stripped(without_unfinished(self._rest))]
         if not any(line.strip() for line in lines):
             return None

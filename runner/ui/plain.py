@@ -13,7 +13,7 @@ _WIDTH = 200
 
 
 class PlainProgress:
-    """With `quiet`, only what the user must know."""
+    """A subscriber that prints progress as plain lines. With `quiet`, it prints only what the user must know."""
 
     def __init__(self, out: TextIO, *, quiet: bool = False) -> None:
         self._out = out
@@ -53,6 +53,7 @@ class PlainProgress:
                 self._applied.update(change.path for change in event.changes)
 
     def summary(self, result: ev.Result) -> None:
+        """Prints what a run came to."""
         if self._quiet:
             lines = [f"agent-box: {result.error}"] if result.error else []
         else:
@@ -74,6 +75,7 @@ class PlainProgress:
 
 
 def describe_undo(undone: ev.Undone) -> str:
+    """Says where an undo went back to, and what it restored."""
     where = undo_target(undone)
     restored = [change.path for change in undone.writes]
     tree = f"Restored in the working tree: {name_list(restored, 10)}" if restored else "The working tree is as it was."

@@ -34,6 +34,8 @@ _STYLE = {
 
 
 class Prompt:
+    """Reads messages at the terminal, and keeps them in a history file with secrets masked."""
+
     def __init__(self, screen: Screen, history: Path, mask: Callable[[str], str]) -> None:
         history.touch(mode=0o600)
         self._screen = screen
@@ -41,7 +43,7 @@ class Prompt:
         self._mask = mask
 
     async def read(self, completer: Completer, status: Sequence[str]) -> str | None:
-        """None when the user leaves."""
+        """Returns the user's next message; None when the user leaves."""
         screen = self._screen
         screen.gap()
         screen.draw()
@@ -58,7 +60,7 @@ class Prompt:
         return message
 
     async def _read_plainly(self, status: Sequence[str]) -> str | None:
-        """For a terminal that can't move its cursor."""
+        """Reads a message without the editor, for a terminal that can't move its cursor."""
         self._screen.print(status_line(status, self._screen.console.width))
         message = ""
         while True:
@@ -72,7 +74,10 @@ class Prompt:
 
 
 class _Editor:
-    """The text between two rules, with the completions and the status line below. It leaves nothing on the screen."""
+    """Edits one message between two rules, with the completions and the status line below.
+
+    It leaves nothing on the screen.
+    """
 
     def __init__(self, history: FileHistory, completer: Completer, status: Sequence[str]) -> None:
         self._status = status
@@ -81,6 +86,7 @@ class _Editor:
         self._buffer.on_text_changed += self._stay
 
     async def run(self) -> str | None:
+        """Returns the message once it is entered; None if the user leaves."""
         search = SearchToolbar()
         text = Window(
             BufferControl(self._buffer, search_buffer_control=search.control, preview_search=True),

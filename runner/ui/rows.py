@@ -32,11 +32,16 @@ class Hanging:
 
 
 def one_row(*parts: str | tuple[str, str]) -> Text:
+    """Joins styled parts into one row, which is cut with an ellipsis and never wrapped."""
     return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
 
 
 def output_rows(text: str, most: int, *, counted: bool = True, style: str = "dim") -> list[Text]:
-    """The end of a program's output. Of a progress bar, which rewrites its line, only the last state is left."""
+    """Returns the last `most` rows of a program's output.
+
+    With `counted`, a row above them says how many were left out. Of a progress bar, which rewrites its line, only the
+    last state is left.
+    """
     lines = text.rstrip().split("\n") if text.strip() else []
     left_out = len(lines) - most
     if counted and left_out > 1:  # a count of one would take the room of the line itself
@@ -48,7 +53,7 @@ def output_rows(text: str, most: int, *, counted: bool = True, style: str = "dim
 
 
 def said(message: str, most: int = 12) -> RenderableType:
-    """The user's message."""
+    """Renders the user's message, cut to `most` lines."""
     lines = stripped(message).expandtabs(4).split("\n")
     text = Text("\n".join(line[:_WIDEST] for line in lines[:most]), "bold")
     if len(lines) > most:
@@ -57,7 +62,10 @@ def said(message: str, most: int = 12) -> RenderableType:
 
 
 def status_line(parts: Sequence[str], width: int) -> str:
-    """The longest part, which is the model's name, gives way so that the figures stay."""
+    """Joins the parts of the status line to fit `width`.
+
+    The longest part, which is the model's name, gives way so that the figures stay.
+    """
     shown = [on_one_line(part) for part in parts]
     if (excess := cell_len(" · ".join(shown)) - width) > 0:
         longest = max(shown, key=cell_len)

@@ -28,7 +28,10 @@ _THEME = {
 
 
 class Screen:
-    """Between writes the cursor rests at the start of the live rows, so a resize can't make us lose them."""
+    """Writes rows that stay, and redraws the live rows below them.
+
+    Between writes the cursor rests at the start of the live rows, so a resize can't make us lose them.
+    """
 
     def __init__(self, out: TextIO) -> None:
         self._out = out
@@ -41,29 +44,36 @@ class Screen:
         self._modes: list[Any] | None = None  # the keyboard's own, while its echo is off
 
     def rows(self, content: RenderableType) -> list[str]:
-        """The only way to the terminal: whatever `content` holds, the result has no escape but our styles."""
+        """Renders content as rows for the terminal.
+
+        It is the only way there: whatever `content` holds, the result has no escape but our styles.
+        """
         lines = self.console.render_lines(content, pad=False)
         return ["".join(map(self._styled, _trimmed(line))) for line in lines]
 
     def add(self, *contents: RenderableType) -> None:
-        """They appear at the next `draw`."""
+        """Queues rows that stay. They appear at the next `draw`."""
         for content in contents:
             if rows := self.rows(content):
                 self._waiting += rows
                 self._after_gap = not rows[-1]
 
     def gap(self) -> None:
-        """One blank row, however often it is asked for."""
+        """Queues one blank row, however often it is asked for."""
         if not self._after_gap:
             self._waiting.append("")
         self._after_gap = True
 
     def print(self, *contents: RenderableType) -> None:
+        """Writes rows that stay, at once."""
         self.add(*contents)
         self.draw()
 
     def draw(self, live: Sequence[str] = ()) -> None:
-        """In one write, and over the old rows without clearing them first, so that nothing flickers."""
+        """Writes the queued rows, and replaces the live ones.
+
+        It does so in one write, and over the old rows without clearing them first, so that nothing flickers.
+        """
         if self._lent:
             return
         # A row that scrolled off the top could never be redrawn.
@@ -87,7 +97,7 @@ class Screen:
 
     @contextlib.contextmanager
     def lent(self) -> Iterator[None]:
-        """For a question: the live rows go, and whatever is added meanwhile waits."""
+        """Lends the terminal to a question. The live rows go, and whatever is added meanwhile waits."""
         self.draw()
         self._lent = True
         try:
@@ -106,7 +116,10 @@ class Screen:
         return style.render(text, color_system=ColorSystem.STANDARD)
 
     def _set_echo(self, on: bool) -> None:
-        """Keys typed ahead would move the cursor. Unechoed, they wait for the next prompt."""
+        """Turns the keyboard's echo on or off.
+
+        Keys typed ahead would move the cursor. Unechoed, they wait for the next prompt.
+        """
         with contextlib.suppress(OSError, termios.error):
             terminal = self._out.fileno()
             if on and self._modes:
@@ -122,7 +135,7 @@ class Screen:
 
 
 def _trimmed(line: list[Segment]) -> list[Segment]:
-    """Without padding, which would be copied with the text and would wrap when the window shrinks."""
+    """Removes a row's padding, which would be copied with the text and would wrap when the window shrinks."""
     while line and not line[-1].text.strip():
         line = line[:-1]
     return [*line[:-1], Segment(line[-1].text.rstrip(), line[-1].style)] if line else []

@@ -13,7 +13,10 @@ _GAP = "  "
 
 
 def table(sessions: Sequence[Summary], now: float, columns: int | None) -> list[str]:
-    """One line each. To fit `columns`, the repo and the task are cut; with None, nothing is."""
+    """Returns the headings and one line for each session.
+
+    To fit `columns`, the repo and the task are cut; with None, nothing is.
+    """
     rows = [_HEADINGS, *(_row(each, now) for each in sessions)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     if columns is not None:

@@ -17,7 +17,7 @@ _FILES = 20
 
 
 def transcript(entries: Sequence[tuple[float, ev.Event]], *, full: bool = False) -> Iterator[str]:
-    """Takes events with their times, and yields lines that are safe to print."""
+    """Yields a session's transcript as lines that are safe to print. `entries` are its events with their times."""
     turns = group_turns([event for _, event in entries], [when for when, _ in entries])
     writer = _Writer(full)
     for turn in turns:
@@ -40,6 +40,7 @@ class _Writer:
         self._unstarted: dict[str, str] = {}  # the last reply's calls that have not been shown, by id
 
     def lines(self, event: ev.Event, turn: Turn, item: Item) -> Iterator[str]:
+        """Yields the lines for one event."""
         match event:
             case ev.SessionStarted():
                 replay = f", a replay of {event.replays}" if event.replays else ""

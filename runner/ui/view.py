@@ -54,6 +54,7 @@ class View:
             self._draw()
 
     async def approve(self, question: Question) -> Answer | None:
+        """Puts a question to the real approver, with the live rows cleared. None if there is no approver."""
         if not self._approver:
             return None
         if question.diff is not None:

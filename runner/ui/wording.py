@@ -13,7 +13,7 @@ def outcome(decided: ev.Decided) -> str:
 
 
 def grounds(decided: ev.Decided) -> str:
-    """Says why, with the rule behind it and any that an "always" saved."""
+    """Says why a decision was made, with the rule behind it and any that an "always" saved."""
     rule = f" [{decided.rule}]" if decided.rule and decided.rule not in decided.reason else ""
     saved = f"; from now on: {', '.join(decided.saved)}" if decided.saved else ""
     return decided.reason + rule + saved

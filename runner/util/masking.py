@@ -1,4 +1,4 @@
-"""The host's variables that a policy passes to the sandbox, and the masking of their values."""
+"""Picks the host's variables that a policy passes to the sandbox, and masks their values."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -47,6 +47,7 @@ class Masker:
         self._pattern = re.compile("|".join(map(re.escape, sorted(self._names, key=len, reverse=True))))
 
     def __call__(self, text: str) -> str:
+        """Returns the text with every secret value masked."""
         return self._pattern.sub(lambda found: f"[masked:{self._names[found[0]]}]", text) if self._names else text
 
     def part(self, data: bytes, *, cut_before: bool = False, cut_after: bool = False) -> bytes:

@@ -29,7 +29,10 @@ def on_one_line(text: str) -> str:
 
 
 def _inert(text: str) -> str:
-    """GitHub Actions obeys `::name::` at the start of a line of output, and `##[name]` anywhere in one."""
+    """Defuses workflow commands when on GitHub Actions.
+
+    It obeys `::name::` at the start of a line of output, and `##[name]` anywhere in one.
+    """
     if not os.environ.get("GITHUB_ACTIONS"):
         return text
     return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", text).replace("##[", "## [")

@@ -15,6 +15,7 @@ _NOTE_BYTES = 200  # kept free for the line that says how to go on
 
 
 def open_regular(path: str) -> BinaryIO:
+    """Opens a regular file for reading, and refuses anything else without blocking on it."""
     require_regular(path, os.stat(path).st_mode)
     file = open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")  # noqa: SIM115
     try:
@@ -64,7 +65,7 @@ def read(stream: Stream, path: str, offset: int, limit: int, column: int, budget
 
 
 def _skip_lines(stream: Stream, file: BinaryIO, count: int) -> int:
-    """Returns how many lines were there to skip."""
+    """Moves past `count` lines, and returns how many were there to skip."""
     skipped = 0
     unfinished = False
     while skipped < count:

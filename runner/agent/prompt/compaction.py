@@ -66,7 +66,10 @@ def _summary_bytes(room: int) -> int:
 
 
 def _requests(texts: Sequence[str], room: int) -> str:
-    """The first message and the latest come whole if they can; of those between, the later ones."""
+    """Fits the user's messages into `room`.
+
+    The first message and the latest come whole if they can; of those between, the later ones.
+    """
     if len(texts) <= 2:
         return _fit(texts, room)
     ends = _size(texts[0]) + _size(texts[-1])
@@ -75,7 +78,10 @@ def _requests(texts: Sequence[str], room: int) -> str:
 
 
 def _transcript(messages: Sequence[Message], room: int) -> str:
-    """The first message may hold the earlier notes, so it keeps a share of its own."""
+    """Writes the conversation as text, to fit `room`.
+
+    The first message may hold the earlier notes, so it keeps a share of its own.
+    """
     first, *rest = _steps(messages)
     head = _clip("\n".join(first), room // 2)
     room -= _size(head)
@@ -91,7 +97,7 @@ def _recent(messages: Sequence[Message], room: int) -> str:
 
 
 def _steps(messages: Sequence[Message]) -> list[list[str]]:
-    """The messages as text, in groups that keep each call with its result. The first group is the opening."""
+    """Returns the messages as text, in groups that keep each call with its result. The first group is the opening."""
     steps: list[list[str]] = [[]]
     calls: dict[str, str] = {}
     for message in messages:
@@ -107,7 +113,7 @@ def _steps(messages: Sequence[Message]) -> list[list[str]]:
 
 
 def _tail(steps: list[list[str]], room: int, item_bytes: int) -> list[list[str]]:
-    """As many of the last steps as fit, if each item were cut to `item_bytes`."""
+    """Returns as many of the last steps as would fit, if each item were cut to `item_bytes`."""
     for kept, step in enumerate(reversed(steps)):
         room -= sum(min(_size(item), item_bytes) + 2 for item in step)
         if room < 0:

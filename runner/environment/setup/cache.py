@@ -19,7 +19,10 @@ _KEPT_PER_REPO = 3
 
 
 class CacheEntry:
-    """One line of JSON, which says what set-up changed among the repo's own files, and then the archive."""
+    """The cached products of one set-up.
+
+    Its file has one line of JSON, which says what set-up changed among the repo's own files, and then the archive.
+    """
 
     def __init__(self, folder: Path, repo: str, key: str) -> None:
         self._folder = folder
@@ -28,14 +31,17 @@ class CacheEntry:
 
     @contextlib.asynccontextmanager
     async def making(self) -> AsyncIterator[None]:
-        """Keeps other sessions of the repo waiting, so that set-up runs once for them all."""
+        """Holds the repo's lock while the entry is made. Other sessions wait, so that set-up runs once for them all."""
         with lock_file(self._folder / f"{self._repo}.lock") as descriptor:
             while not try_lock(descriptor):
                 await asyncio.sleep(0.1)
             yield
 
     async def restore(self, container: Container, tree: Mapping[str, Entry]) -> bool:
-        """False if there is no entry, or if a file that set-up rewrote is not as it was then."""
+        """Unpacks the products into a container.
+
+        Returns False if there is no entry, or if a file that set-up rewrote is not as it was then.
+        """
         try:
             file = self._path.open("rb")
         except FileNotFoundError:
@@ -54,7 +60,10 @@ class CacheEntry:
         return True
 
     async def save(self, container: Container, changes: list[Change]) -> None:
-        """Raises `OSError` or `GuestError` if it can't, and then leaves nothing behind."""
+        """Packs a container's products into the cache, and removes the repo's oldest entries.
+
+        Raises `OSError` or `GuestError` if it can't, and then leaves nothing behind.
+        """
         before = {change.path: change.before and change.before.digest for change in changes}
         header = {"format": FORMAT, "before": before, "deleted": [c.path for c in changes if c.after is None]}
         draft = self._path.with_suffix(".draft")

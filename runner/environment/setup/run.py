@@ -46,7 +46,7 @@ class SetUp:
 
     @property
     def recipe(self) -> str:
-        """What the marker of a workspace that was set up in this way holds."""
+        """The digest of this set-up, which a workspace's marker holds once it has been set up."""
         return recipe(self.sandbox)
 
     def ignores_cache(self, log: SessionLog) -> bool:
@@ -127,6 +127,7 @@ class _Lines:
         self.last: deque[str] = deque(maxlen=_SHOWN_LINES)
 
     def take(self, data: bytes) -> None:
+        """Takes more output, and shows the lines that it completes."""
         *lines, rest = (self._rest + data).split(b"\n")
         self._rest = rest[-(1 << 16) :]
         for line in lines:
@@ -134,6 +135,7 @@ class _Lines:
                 self.last.append(self.show(text))
 
     def show(self, text: str) -> str:
+        """Shows a line, masked and cut to size, and returns it so."""
         line = shorten(self._log.mask(text), 500)
         self._log.show(ev.Preparing(line))
         return line

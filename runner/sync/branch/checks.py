@@ -26,6 +26,8 @@ Overlay = dict[str, Entry | None]  # How a commit's files differ from HEAD's
 
 
 class Checks:
+    """Decides which of the agent's changes go into a branch's commits, and notes why the others don't."""
+
     def __init__(self, repo: Repo, log: SessionLog, policy: Policy, events: Sequence[ev.Event]) -> None:
         self._repo = repo
         self._store = log.store
@@ -45,6 +47,7 @@ class Checks:
         self.entangled: set[str] = set()  # Files that take work other than the agent's along
 
     def tip(self) -> Overlay:
+        """Returns the files of the branch's last commit, and fills in `skipped` and `entangled`."""
         self.skipped = {path: reason for path in self._final if (reason := self._objection(path))}
         files = {path: entry for path, entry in self._final.items() if path not in self.skipped}
         self._repo.learn_attributes(files)
@@ -59,14 +62,14 @@ class Checks:
         return overlay
 
     def admitted(self, paths: Collection[str]) -> set[str]:
-        """The paths that a commit before the tip may touch. Call `tip` first."""
+        """Returns those of `paths` that a commit before the tip may touch. Call `tip` first."""
         unwatched = _in_dependency_folders(paths) - self._final.keys() - self._base.keys()
         paths = {path for path in {*paths} - unwatched if path not in self.skipped and not self._objection(path)}
         self._repo.learn_attributes(paths)
         return {path for path in paths if path in self._final or self._is_as_committed(path)}
 
     def step(self, before: Overlay, files: Mapping[str, Entry | None]) -> Overlay:
-        """The commit after `before`, for which the sandbox claims these files at admitted paths."""
+        """Returns the files of the commit after `before`. `files` are the sandbox's claims, at admitted paths."""
         overlay = dict(before)
         for path, entry in files.items():
             if self._is_approved(path, entry):
@@ -97,7 +100,10 @@ class Checks:
         return self._repo.added(path, self._base.get(path)) == self._repo.committed(path)
 
     def _is_approved(self, path: str, entry: Entry | None) -> bool:
-        """Where a change needs a yes, only content that got one, and so reached a checkpoint, will do."""
+        """Whether a commit may hold this content.
+
+        Where a change needs a yes, only content that got one, and so reached a checkpoint, will do.
+        """
         decision = self._policy.decide_change(path, link=bool(entry and entry.kind == "link"))
         unasked = decision is None or decision.verdict == "allow"
         if unasked and (path in self._checkpointed or self._policy.mode in ("edit", "auto") or decision):
@@ -106,14 +112,20 @@ class Checks:
         return self._repo.added(path, entry) in {self._repo.added(path, each) for each in known}
 
     def _on_head(self, path: str, entry: Entry | None) -> tuple[Entry | None, bool]:
-        """The agent's change alone, made to HEAD's file; failing that, the whole file, and True."""
+        """Makes the agent's change alone to HEAD's file.
+
+        If that conflicts, it returns the agent's whole file, and True.
+        """
         base = self._repo.added(path, self._base.get(path))
         theirs = self._repo.added(path, entry)
         merged, conflict = merge_entry(self._store, base, self._repo.committed(path), theirs)
         return (theirs if conflict else merged), conflict
 
     def _sound(self, overlay: Overlay) -> tuple[Overlay, dict[str, str]]:
-        """Without what changes nothing or can't stand. Dropping one path can change the verdict on another."""
+        """Drops what changes nothing or can't stand, and returns the rest with the reasons for refusals.
+
+        Dropping one path can change the verdict on another.
+        """
         overlay = {path: entry for path, entry in overlay.items() if entry != self._repo.committed(path)}
         refused: dict[str, str] = {}
         while found := dict.fromkeys(clashing(self._repo.files, overlay), CLASH) or self._bad_links(overlay):
@@ -139,7 +151,10 @@ class Checks:
 
 
 def _in_dependency_folders(paths: Collection[str]) -> set[str]:
-    """No checkpoint holds these, but a `git add -A` takes them if the repo doesn't ignore them."""
+    """Returns the paths that are in dependency folders.
+
+    No checkpoint holds these, but a `git add -A` takes them if the repo doesn't ignore them.
+    """
     children: dict[str, set[str]] = {folder: set() for folder in folders_of(paths)}
     for folder, _, name in (path.rpartition("/") for path in paths):
         children.get(folder, set()).add(name)

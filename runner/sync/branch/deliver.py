@@ -103,7 +103,7 @@ async def _own_steps(container: Container, log: SessionLog, repo: Repo, checks: 
 
 
 def _write(repo: Repo, steps: Sequence[_Step], previous: str | None) -> str | None:
-    """A commit of which nothing is left is dropped."""
+    """Writes a commit for each step, and returns the last. A commit of which nothing is left is dropped."""
     commit = repo.head
     tree = repo.tree({})
     before = Overlay()

@@ -1,4 +1,4 @@
-"""What the sandbox says that the agent committed. It is read with bounds, and is only ever a claim."""
+"""Reads the agent's commits from the sandbox. They are read with bounds, and are only ever a claim."""
 
 import os
 import re
@@ -26,12 +26,12 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class Unreadable(Exception):
-    """The message says why, as a clause."""
+    """The agent's commits can't be read. The message says why, as a clause."""
 
 
 @dataclass(frozen=True)
 class Label:
-    """All of a commit but its files."""
+    """A commit's author, date and message."""
 
     name: str
     email: str
@@ -41,11 +41,15 @@ class Label:
 
 @dataclass(frozen=True)
 class GuestCommit:
+    """One of the agent's commits, as the sandbox reports it."""
+
     label: Label
     files: dict[str, tuple[Kind, str] | None]  # Kind and object, where it differs from its first parent
 
 
 class GuestCommits:
+    """Reads the commits that the agent made in the sandbox. Its methods raise `Unreadable`."""
+
     def __init__(self, container: Container, log: SessionLog) -> None:
         self._container = container
         self._log = log
@@ -57,13 +61,14 @@ class GuestCommits:
         self._range = f"--reverse --topo-order HEAD --not {shell_word(start)} --glob=refs/agent-box --"
 
     async def count(self) -> int:
+        """Counts the agent's commits. The sandbox reports the number, so it may be false."""
         said = await self._text(f"git rev-list --count {self._range}") if self.moved else "0"
         if not re.fullmatch(r"[0-9]{1,9}\n?", said):
             raise Unreadable("git gave no count of them")
         return int(said)
 
     async def commits(self) -> list[GuestCommit]:
-        """Parents first."""
+        """Returns the agent's commits, parents first."""
         count = await self.count()
         if not count:
             return []

@@ -20,6 +20,8 @@ _SETTINGS = tuple(word for key in _PLAIN for word in ("-c", f"{key}=false"))
 
 
 class Repo:
+    """The user's git repo, in which a branch's commits are built without touching its index or working tree."""
+
     def __init__(self, source: Source, store: Store, scratch: Path) -> None:
         assert source.git_top, "the branch is checked first"
         self._top = source.git_top
@@ -44,6 +46,7 @@ class Repo:
         self._git("read-tree", self.head or "--empty")
 
     def committed(self, path: str) -> Entry | None:
+        """Returns HEAD's file at a path; None if it has none, or a submodule there."""
         mode, name = self.files.get(path, (SUBMODULE, ""))
         if mode == SUBMODULE:
             return None
@@ -53,7 +56,7 @@ class Repo:
         return self._read[path]
 
     def learn_attributes(self, paths: Collection[str]) -> None:
-        """Needed before `added` is asked about any of them."""
+        """Reads the paths' git attributes. Call it before `added` is asked about any of them."""
         asked = b"".join(os.fsencode(self._prefix + path) + b"\0" for path in paths)
         words = git_text(self._top, "check-attr", "-z", "--stdin", *_CONVERTING, stdin=asked).split("\0")[:-1]
         for path, name, value in zip(words[::3], words[1::3], words[2::3], strict=True):
@@ -61,7 +64,7 @@ class Repo:
                 self._attributes.setdefault(path.removeprefix(self._prefix), {})[name] = value
 
     def added(self, path: str, entry: Entry | None) -> Entry | None:
-        """What the user's `git add` would make of a file."""
+        """Returns what the user's `git add` would make of a file."""
         if entry is None or entry.kind == "link":
             return entry
         if (path, entry) not in self._converted:
@@ -69,7 +72,7 @@ class Repo:
         return self._converted[path, entry]
 
     def tree(self, changes: Mapping[str, Entry | None]) -> str:
-        """Makes the changes to the tree of the last call, or to HEAD's."""
+        """Writes a tree and returns its id. The changes are made to the tree of the last call, or to HEAD's."""
         files = {path: entry for path, entry in changes.items() if entry}
         for number, (_, _, chunks) in enumerate(self._store.contents(files)):
             with (self._scratch / str(number)).open("wb") as file:
@@ -85,7 +88,10 @@ class Repo:
         return self._git("write-tree", "--missing-ok")
 
     def commit(self, tree: str, parent: str | None, label: Label) -> str:
-        """Both dates are the label's, so that a later turn rebuilds the same commit."""
+        """Writes a commit and returns its id.
+
+        Both dates are the label's, so that a later turn rebuilds the same commit.
+        """
         own = self.label("")
         author = label if re.search(r"[^\s.,:;<>\"\\']", label.name) else own
         env = {"GIT_AUTHOR_NAME": author.name, "GIT_AUTHOR_EMAIL": author.email}
@@ -99,6 +105,7 @@ class Repo:
         return done.stdout.decode().strip()
 
     def label(self, message: str) -> Label:
+        """Returns a label with the user's name and address, and no date."""
         name = self._config.get("user.name")
         email = self._config.get("user.email")
         return Label(name or "agent-box", email or "agent-box@example.com", "", message)
@@ -112,7 +119,7 @@ class Repo:
         return lines == expected
 
     def labels_since(self, start: str | None, most: int) -> set[Label]:
-        """Of the commits that HEAD has gained."""
+        """Returns the labels of the last `most` commits that HEAD has gained since `start`."""
         if not self.head or self.head == start:
             return set()
         options = ("-z", f"-{most}", "--no-show-signature", "--date=raw", "--format=%an%x00%ae%x00%ad%x00%B")
@@ -132,7 +139,10 @@ class Repo:
         return True
 
     def _convert(self, path: str, entry: Entry) -> Entry:
-        """Filters run in the user's checkout, where no file of the agent's can stand in for their programs."""
+        """Converts a file as `git add` would.
+
+        Filters run in the user's checkout, where no file of the agent's can stand in for their programs.
+        """
         arguments = (*_SETTINGS, "hash-object", "-w", "--stdin", f"--path={self._prefix}{path}")
         name = git(self._top, *arguments, stdin=self._store.get(entry.digest), env=self._aside).stdout.decode().strip()
         data = git(self._top, "cat-file", "blob", name, env=self._aside).stdout

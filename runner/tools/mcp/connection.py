@@ -37,6 +37,8 @@ class Refusal(Exception):
 
 
 class Connection:
+    """One running process of an MCP server, and the SDK's session with it."""
+
     def __init__(self, container: Container, process: Mapping[str, object], masker: Masker) -> None:
         self.container = container
         self._masker = masker
@@ -50,7 +52,10 @@ class Connection:
         self._serving = asyncio.create_task(self._serve(process))
 
     async def ask(self, request: Callable[[ClientSession], Awaitable[T]], seconds: int) -> T:
-        """Cancelling it stops the server, so that nothing of this call runs into the next."""
+        """Makes a request of the server, and raises `Refusal` or `Fault` if that fails.
+
+        Cancelling it stops the server, so that nothing of this call runs into the next.
+        """
         self._bytes = 0
         self._messages = 0
         try:
@@ -72,14 +77,16 @@ class Connection:
         raise self.container.death or Fault(self.report())
 
     async def stop(self) -> None:
-        """Returns once its processes are gone."""
+        """Stops the server, and returns once its processes are gone."""
         self._stopping.set()
         await uninterrupted(self._serving)
 
     def report(self) -> str:
+        """Says what went wrong, with the end of the server's stderr."""
         return f"{self.trouble}." + self.last_words()
 
     def last_words(self) -> str:
+        """Quotes the end of the server's stderr, masked; empty if there is none."""
         errors = self._masker.part(self._errors.encode(errors="replace"), cut_before=True).decode().strip()
         return f" The end of its stderr:\n{errors}" if errors else ""
 
@@ -87,7 +94,10 @@ class Connection:
         self.trouble = self.trouble or trouble
 
     async def _serve(self, process: Mapping[str, object]) -> None:
-        """A task of its own, because the SDK's session must end in the task that began it."""
+        """Runs the server's process.
+
+        It is a task of its own, because the SDK's session must end in the task that began it.
+        """
         try:
             async with self.container.stream("piped", **process) as stream:
                 await self._carry(stream)

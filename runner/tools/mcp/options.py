@@ -15,16 +15,19 @@ _VARIABLE = "AGENT_BOX_MCP_TIMEOUT"
 
 @dataclass(frozen=True)
 class Options:
+    """The MCP servers to start, and how long a call may take."""
+
     servers: dict[str, McpServer]
     call_seconds: int
 
     @property
     def start_seconds(self) -> int:
+        """How long a server may take to start."""
         return max(self.call_seconds, SECONDS)
 
 
 def options_for(policy: Policy) -> Options | None:
-    """None if every server is denied."""
+    """Returns the options for a policy's servers; None if every server is denied."""
     servers = {name: server for name, server in policy.mcp.items() if policy.offers(f"{name}__", "mcp")}
     if not servers:
         return None

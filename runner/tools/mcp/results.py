@@ -9,6 +9,7 @@ from agent_box.runner.tools.definition import Outcome
 
 
 def outcome_of(result: types.CallToolResult, cap: int) -> Outcome:
+    """Turns a server's result into a tool's outcome, cut to `cap` bytes with a note."""
     parts = [_text(part) for part in result.content]
     if result.structured_content is not None and not _repeats(result.structured_content, parts):
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
@@ -37,7 +38,10 @@ def _placeholder(what: str, mime_type: str | None, base64: str) -> str:
 
 
 def _repeats(structured: object, texts: list[str]) -> bool:
-    """Most servers send the same value both ways, and SDKs put one that is no object under `result`."""
+    """Whether the structured content only repeats the texts.
+
+    Most servers send the same value both ways, and SDKs put one that is no object under `result`.
+    """
     values = [_value(text) for text in texts]
     forms = (texts, values, *texts, *values)
     return structured in values or any(structured == {"result": form} for form in forms)

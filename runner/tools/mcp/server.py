@@ -22,6 +22,8 @@ LOG_BYTES = 1 << 20
 
 
 class Server:
+    """One MCP server, which is started again after a fault, up to `MAX_RESTARTS` times."""
+
     def __init__(self, name: str, options: Options, secrets: Mapping[str, str], masker: Masker) -> None:
         self.name = name
         self._options = options
@@ -39,7 +41,7 @@ class Server:
         self._faults = 0
 
     async def start(self, container: Container) -> list[types.Tool]:
-        """Raises `Fault` if it can't be used."""
+        """Starts the server and returns its tools. Raises `Fault` if it can't be used."""
         await self.stop()
         connection = Connection(container, self._process, self._masker)
         try:
@@ -51,6 +53,7 @@ class Server:
         return tools
 
     async def call(self, tool: str, arguments: dict[str, Any], context: Context) -> Outcome:
+        """Calls a tool, after starting the server again if need be. A fault or refusal becomes an error result."""
         notes: list[str] = []
         try:
             connection = await self._running(context.container, notes)
@@ -71,6 +74,7 @@ class Server:
         return replace(outcome, notes=(*outcome.notes, *notes))
 
     async def stop(self) -> None:
+        """Stops the server, if it is running."""
         if connection := self._connection:
             self._connection = None
             await connection.stop()

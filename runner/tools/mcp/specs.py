@@ -13,6 +13,7 @@ _BRANCHES = ("allOf", "anyOf", "oneOf")
 
 
 def valid_name(name: str, taken: Collection[str]) -> str:
+    """Returns a tool name that providers take. One that is too long or is `taken` gets a hash at its end."""
     plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     plain = plain if plain[0].isalpha() else f"s{plain}"
     result = plain
@@ -24,7 +25,10 @@ def valid_name(name: str, taken: Collection[str]) -> str:
 
 
 def valid_schema(schema: dict[str, Any]) -> dict[str, Any] | None:
-    """None if it is past the bounds. Providers want a plain object at the top, so alternatives there are merged."""
+    """Returns a schema that providers take; None if it is past the bounds.
+
+    Providers want a plain object at the top, so alternatives there are merged.
+    """
     if not _within(schema, MAX_SCHEMA_DEPTH):
         return None
     branches = [each for key in _BRANCHES if isinstance(schema.get(key), list) for each in schema[key]]

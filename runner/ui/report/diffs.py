@@ -18,6 +18,8 @@ _HEADING = re.compile(r"^diff --git a/(\d+) b/\d+$", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Diff:
+    """One file's diff, or a note on why it has none."""
+
     hunks: str = ""
     note: str = ""  # why there are no hunks
     added: int = 0
@@ -25,7 +27,10 @@ class Diff:
 
 
 class Diffs:
-    """Give the changes that matter most first: those past the limits get only a note."""
+    """The diffs of many changes, looked up by change.
+
+    Give the changes that matter most first: those past the limits get only a note.
+    """
 
     def __init__(self, store: Store, changes: Iterable[Change], leaks: Leaks) -> None:
         self._store = store
@@ -61,7 +66,10 @@ class Diffs:
         return None
 
     def _compare(self, changes: list[Change]) -> None:
-        """Each version of a file goes by a number, so that all of them fit in one pair of trees."""
+        """Compares all the changes in one run of git.
+
+        Each version of a file goes by a number, so that all of them fit in one pair of trees.
+        """
         numbered = [Change(str(n), _plain(each.before), _plain(each.after)) for n, each in enumerate(changes)]
         pieces = _HEADING.split(patch(self._store, numbered, binary=False).decode(errors="replace"))
         bodies = dict(zip(pieces[1::2], pieces[2::2], strict=True))
@@ -81,5 +89,5 @@ def _sides(change: Change) -> list[Entry]:
 
 
 def _plain(entry: Entry | None) -> Entry | None:
-    """Git would split a change of kind into two diffs."""
+    """Returns an entry as a plain file, since git would split a change of kind into two diffs."""
     return entry._replace(kind="file") if entry else None

@@ -27,12 +27,15 @@ _LINES = {"+": "span.added", "-": "span.removed", "@": "span.hunk", "…": "span
 
 
 class Rows:
+    """Renders the timeline's items, and lists of changed files, as HTML."""
+
     def __init__(self, quote: Quoter, diffs: Diffs, *, unfolded: bool) -> None:
         self._quote = quote
         self._diffs = diffs
         self._unfolded = unfolded
 
     def item(self, item: Item, anchor: str) -> Html:
+        """Renders an item as a row, which unfolds if it has more to show."""
         first = item.events[0]
         marks = marks_of(item)
         if isinstance(first, ev.MessageAdded) and first.source == "user":
@@ -51,6 +54,7 @@ class Rows:
         return fold("item", heading, *body, id=anchor, data_marks=" ".join(marks), open=unfolded)
 
     def title(self, item: Item) -> str:
+        """Returns the line that stands for an item while it is folded."""
         match first := item.events[0]:
             case ev.StepStarted():
                 return self._step_title(item)
@@ -75,6 +79,7 @@ class Rows:
         return first.type.replace("_", " ").capitalize()
 
     def files(self, changes: Sequence[Change], most: int = FILES_IN_A_STEP, *, unfolded: bool = True) -> Html:
+        """Renders the first `most` changes with their diffs, and counts the rest."""
         shown = changes[: min(most, self._quote.allowance // 10)]
         rest = len(changes) - len(shown)
         more = tag("p.dim", f"… and {plural(rest, 'more file')}") if rest else None

@@ -18,11 +18,12 @@ class Html(str):
 
 
 def join(children: Iterable[str | None]) -> Html:
+    """Joins children into markup. Plain strings are escaped, and None is left out."""
     return Html("".join(each if isinstance(each, Html) else escape(stripped(each)) for each in children if each))
 
 
 def tag(name: str, *children: str | None, **attributes: str | bool) -> Html:
-    """`name` may carry classes, as in `span.badge.failed`, and is never outside text."""
+    """Makes an element. `name` may carry classes, as in `span.badge.failed`, and is never outside text."""
     element, *classes = name.split(".")
     given = {"class": " ".join(classes)} | {key.replace("_", "-"): value for key, value in attributes.items()}
     written = "".join(
@@ -32,6 +33,7 @@ def tag(name: str, *children: str | None, **attributes: str | bool) -> Html:
 
 
 def fold(name: str, summary: Iterable[str | None], *body: str | None, **attributes: str | bool) -> Html:
+    """Makes a `details` element of the class `name`, whose summary unfolds to its body."""
     return tag(f"details.{name}", tag("summary", *summary), tag("div.body", *body), **attributes)
 
 
@@ -43,14 +45,15 @@ class Quoter:
         self.allowance = allowance
 
     def line(self, text: str) -> str:
+        """Returns text on one short line."""
         return on_one_line(shorten(self._cleared(text), _LINE))
 
     def output(self, text: str) -> str:
-        """Both ends, without colour codes."""
+        """Returns text without colour codes. Of a long one, both ends are kept."""
         return stripped(self._clipped(text))
 
     def exact(self, text: str) -> str:
-        """For commands and code, where an invisible character matters."""
+        """Returns text with invisible characters spelt out, for commands and code, where they matter."""
         return spelt_out(self._clipped(text))
 
     def _clipped(self, text: str) -> str:
@@ -71,10 +74,12 @@ class Quoter:
 
 
 def dollars(cost: float | None) -> str:
+    """Writes a cost; empty if it is unknown."""
     return "" if cost is None else ending.dollars(cost)
 
 
 def brief(number: int) -> str:
+    """Writes a number briefly, as in `9,500`, `12.3k` and `1.25M`."""
     if number < 10_000:
         return f"{number:,}"
     return f"{number / 1e3:.1f}k" if number < 999_950 else f"{number / 1e6:,.2f}M"
@@ -86,6 +91,7 @@ def in_and_out(usage: Usage) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Writes a length of time; empty if it is negative or absurd."""
     if not 0 <= seconds < 1e9:
         return ""
     if seconds < 60:
@@ -95,6 +101,7 @@ def duration(seconds: float) -> str:
 
 
 def date(when: float) -> str:
+    """Writes a moment in UTC; empty if it is unknown or out of range."""
     try:
         return f"{datetime.fromtimestamp(when, UTC):%Y-%m-%d %H:%M} UTC" if when else ""
     except (ValueError, OverflowError, OSError):

@@ -17,11 +17,13 @@ _POINTS = 2000
 
 
 def status(turn: Turn | None) -> Html:
+    """Renders the badge that says how a turn ended."""
     word = turn.ending.status if turn and turn.ending else "unfinished"
     return tag("span.badge.changed" if word == "completed" else "span.badge.failed", word.replace("_", " "))
 
 
 def header(stored: Stored, turns: Sequence[Turn], quote: Quoter) -> Html:
+    """Renders the session's title, status and main facts."""
     last = turns[-1] if turns else None
     title = next((each.title for each in stored.events if isinstance(each, ev.TurnStarted) and each.title), "")
     models = dict.fromkeys(e.model for e in stored.events if isinstance(e, ev.StepStarted) and e.model)
@@ -45,6 +47,7 @@ def header(stored: Stored, turns: Sequence[Turn], quote: Quoter) -> Html:
 
 
 def totals(turns: Sequence[Turn], items: Sequence[Item], files: int) -> Html:
+    """Renders the tiles for steps, time, tokens, cost, files and the last check."""
     usages = [usage_of(item) for item in items]
     usage = total(usages)
     unpriced = sum(each.cost_usd is None and each.input_tokens > 0 for each in usages)
@@ -68,7 +71,7 @@ def totals(turns: Sequence[Turn], items: Sequence[Item], files: int) -> Html:
 
 
 def denials(items: Sequence[Item], anchors: dict[int, str], quote: Quoter) -> Html | None:
-    """Each different denial once, leading to the first time that it happened."""
+    """Lists each different denial once, with a link to the first time that it happened. None if there are none."""
     places: defaultdict[tuple[str, str], list[Item]] = defaultdict(list)
     for item in items:
         for each in item.every(ev.Decided):
@@ -87,7 +90,10 @@ def denials(items: Sequence[Item], anchors: dict[int, str], quote: Quoter) -> Ht
 
 
 def chart(items: Sequence[Item]) -> Html | None:
-    """The size of each request, in which the growth of the conversation and its compactions show."""
+    """Draws the size of each request, in which the growth of the conversation and its compactions show.
+
+    None for under ten requests.
+    """
     sizes = [size for item in items if (size := usage_of(item).input_tokens) > 0]
     if len(sizes) < 10:
         return None
@@ -101,6 +107,7 @@ def chart(items: Sequence[Item]) -> Html | None:
 
 
 def step_map(items: Sequence[Item], anchors: dict[int, str]) -> Html:
+    """Renders a small link for each step and command, coloured by its gravest mark."""
     cells = []
     for item in items:
         if id(item) in anchors and isinstance(item.events[0], ev.StepStarted | ev.CommandStarted):
@@ -112,7 +119,10 @@ def step_map(items: Sequence[Item], anchors: dict[int, str]) -> Html:
 
 
 def toolbar(items: Sequence[Item]) -> Html:
-    """Hidden until the script runs, since nothing in it works without."""
+    """Renders the search box, buttons and filters.
+
+    It is hidden until the script runs, since nothing in it works without.
+    """
     counts = Counter(mark for item in items for mark in marks_of(item))
     chips = (
         tag(f"button.badge.{mark}", f"{mark} {counts[mark]:,}", data_mark=mark, aria_pressed="false")

@@ -30,7 +30,10 @@ _FILES = 500
 
 
 def render(stored: Stored, environ: Mapping[str, str], max_bytes: int = MAX_BYTES) -> bytes:
-    """A page that is too large is made again with shorter texts, and then without the middle of its timeline."""
+    """Returns a session's report as one HTML page.
+
+    A page that is too large is made again with shorter texts, and then without the middle of its timeline.
+    """
     leaks = Leaks(stored.events, environ)
     with stored.open_store() as store:
         changes = agents_changes(store, stored.events)
@@ -54,6 +57,8 @@ def render(stored: Stored, environ: Mapping[str, str], max_bytes: int = MAX_BYTE
 
 
 class _Page:
+    """One attempt at the page, with a given allowance for texts and number of rows."""
+
     def __init__(
         self, stored: Stored, turns: list[Turn], changes: Sequence[Change], diffs: Diffs, quote: Quoter, rows: int
     ) -> None:
@@ -71,6 +76,7 @@ class _Page:
         }
 
     def pieces(self) -> Iterator[str]:
+        """Yields the page's HTML in order, so that the caller can stop once it is too large."""
         style, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
         policy = f"default-src 'none'; style-src {_source(style)}; script-src {_source(script)}"
         yield '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'

@@ -19,6 +19,8 @@ _EXAMPLE = '{"id": "a", "repo": "path", "prompt": "…"}'
 
 @dataclass(frozen=True)
 class Entry:
+    """One line of a batch file: a prompt, and the settings that are its own."""
+
     id: str
     prompt: str
     repo: Path | None = None
@@ -28,12 +30,15 @@ class Entry:
 
     @property
     def digest(self) -> str:
-        """An entry that was edited is a new one, whatever became of the old."""
+        """A hash of all its fields, by which the ledger knows it.
+
+        An entry that was edited is a new one, whatever became of the old.
+        """
         return hashlib.sha256(json.dumps(astuple(self), default=str).encode()).hexdigest()[:16]
 
 
 def read_batch(path: Path, repo: Path) -> list[Entry]:
-    """`repo` is for entries that name none."""
+    """Reads and checks a batch file's entries. `repo` is for entries that name none."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -101,9 +106,9 @@ def _entry(fields: dict[str, str], folder: Path, repo: Path) -> Entry:
 
 
 def _locate(text: str, folder: Path) -> Path:
-    """From the current folder, as for a flag; failing that, from the batch file's.
+    """Finds a path from the current folder, as for a flag; failing that, from the batch file's.
 
-    Resolved, so that an entry's digest is the same from whichever folder the batch is run.
+    It is resolved, so that an entry's digest is the same from whichever folder the batch is run.
     """
     path = Path(os.path.expanduser(text))
     return next((each.resolve() for each in (path, folder / path) if os.path.exists(each)), path)

@@ -17,7 +17,11 @@ FORMAT = 1
 
 
 class Ledger:
-    """JSON Lines, only appended to. An entry's last line holds its session and, once that has ended, its result."""
+    """Records each entry's session and result.
+
+    The file is JSON Lines, only appended to. An entry's last line holds its session and, once that has ended, its
+    result.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -31,13 +35,15 @@ class Ledger:
                 self._latest[note["entry"]] = {"session": str(note["session"]), "result": dict(note["result"])}
 
     def session(self, entry: Entry) -> str | None:
+        """Returns the id of an entry's latest session; None if it has had none."""
         return self._latest.get(entry.digest, {}).get("session")
 
     def result(self, entry: Entry) -> dict[str, Any]:
-        """Empty if there is none."""
+        """Returns an entry's latest result; empty if there is none."""
         return dict(self._latest.get(entry.digest, {}).get("result", {}))
 
     def note(self, entry: Entry, session: str, result: dict[str, Any] | None = None) -> None:
+        """Records an entry's session and, once that has ended, its result."""
         note = {"format": FORMAT, "entry": entry.digest, "session": session, "result": result or {}}
         self._file.write(b"\n" + json.dumps(note).encode())  # the line end comes first, to close a torn line
         self._file.flush()
@@ -45,6 +51,7 @@ class Ledger:
 
 @contextlib.contextmanager
 def open_ledger(home: Home, batch: Path, *, restart: bool) -> Iterator[Ledger]:
+    """Opens and locks a batch file's ledger. With `restart`, it is emptied first."""
     name = hashlib.sha256(os.fsencode(batch.resolve())).hexdigest()[:24]
     with (home.make("batches") / f"{name}.jsonl").open("a+b") as file:
         if not try_lock(file.fileno()):

@@ -1,4 +1,4 @@
-"""A bundle's settings may come from a stranger: what tightens applies, and what widens needs the user's word."""
+"""Vets a bundle's settings, which may be a stranger's: what tightens applies, and what widens needs approval."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -29,7 +29,10 @@ def vetted(
     home: Home,
     confirm: Callable[[str], bool] | None,
 ) -> list[ev.Event]:
-    """The events, with each run's settings made safe to take as recorded. None of its model's settings is kept."""
+    """Returns the events, with each run's settings made safe to take as recorded.
+
+    None of its model's settings is kept.
+    """
     request = policy_request(settings, source)
     own = own_layers(source)
     below = inspect_policy(replace(request, replaying=True), home, recorded=own).layers
@@ -53,11 +56,12 @@ def vetted(
 
 
 def trust_bundle(home: Home, source: Source, digest: str) -> None:
+    """Records that the user trusts this bundle in this repo."""
     record_trust(home, source, f"bundle {digest}", {"bundle": digest})
 
 
 def bundle_widenings(events: Sequence[ev.Event], path: Path, source: Source) -> list[Widening]:
-    """All but the mode, which only --mode can grant."""
+    """Lists what a bundle widens. The mode is left out, since only --mode can grant it."""
     request = PolicyRequest(source, mode="read-only")
     own = own_layers(source)
     layers = [_as_one_layer(event, path, request) for event in events if isinstance(event, ev.RunStarted)]
@@ -69,13 +73,19 @@ def bundle_widenings(events: Sequence[ev.Event], path: Path, source: Source) -> 
 
 
 def _commands(events: Sequence[ev.Event]) -> list[Widening]:
-    """Checks and a task's steps run without a question, which only some modes grant to commands anyway."""
+    """Returns the recorded commands as a widening.
+
+    Checks and a task's steps run without a question, which only some modes grant to commands anyway.
+    """
     commands = dict.fromkeys(event.command for event in events if isinstance(event, ev.CommandStarted))
     return [Widening("commands", list(commands))] if commands else []
 
 
 def _approvals(events: Sequence[ev.Event]) -> list[Widening]:
-    """A replay answers questions as the recording did, so a stranger's yes does the work of an allow rule."""
+    """Returns the recorded approvals as a widening.
+
+    A replay answers questions as the recording did, so a stranger's yes does the work of an allow rule.
+    """
     calls = dict.fromkeys(
         f"{event.tool}({event.target})" + (", always" if event.saved else "")
         for event in events
@@ -85,7 +95,10 @@ def _approvals(events: Sequence[ev.Event]) -> list[Widening]:
 
 
 def _as_one_layer(run: ev.RunStarted, path: Path, request: PolicyRequest) -> Layer:
-    """Whatever kind each recorded layer claims to be, here it counts as a stranger's. Flags replace their part."""
+    """Flattens a run's recorded layers into one.
+
+    Whatever kind each recorded layer claims to be, here it counts as a stranger's. Flags replace their part.
+    """
     layers = [layer_from_json(layer) for layer in run.layers]
     replaced = request.files or request.ref is not None
     whole = flatten([layer for layer in layers if not (replaced and layer.kind == "project")])
@@ -105,7 +118,7 @@ def _as_one_layer(run: ev.RunStarted, path: Path, request: PolicyRequest) -> Lay
 
 
 def _beyond(layer: Layer, granted: Layer) -> Layer:
-    """Without what the user's own flags, config or --policy say as well."""
+    """Returns a layer without what the user's own flags, config or --policy say as well."""
     rules = {(rule.verdict, rule.text) for rule in granted.rules}
     return replace(
         layer,

@@ -131,6 +131,7 @@ class _Checker:
         self._ids = ids
 
     def check(self, number: int, step: Step) -> None:
+        """Raises `PolicyError` for a step's first mistake."""
         place = ("steps", number)
         self._check_kind(place, step)
         if step.id is not None:

@@ -58,3 +58,9 @@ def test_specs_name_what_the_contract_requires():
         "bash": {"command"}, "read": {"path"}, "write": {"path", "content"},
         "edit": {"path", "old_string", "new_string"}, "grep": {"pattern"}, "glob": {"pattern"},
     }  # fmt: skip
+
+
+def test_the_docstrings_of_arguments_stay_out_of_the_specs():
+    for tool in built_in(None):
+        assert tool.arguments.__doc__
+        assert "description" not in tool.spec().parameters
