@@ -26,6 +26,7 @@ class SetupError(Exception):
 
 
 def tell(message: str) -> None:
+    """Prints a message for the user on stderr."""
     print(message, file=sys.stderr, flush=True)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -108,6 +109,8 @@ def main(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     code = demo(arguments)
+    if code == 0 and not shutil.which("agent-box") and not {"-h", "--help"} & set(arguments):
+        tell(f'To have that command in this shell:\n  export PATH="{Path(sys.executable).parent}:$PATH"')
     if local and code == 0:
         tell(f"While the default image can't be pulled, use this one:\n  export AGENT_BOX_IMAGE={LOCAL_IMAGE}")
     return code

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agent_box.runner.config.devcontainer import PATHS
 from agent_box.runner.config.project import POLICY_PATH
+from agent_box.runner.config.starter import check_image, write_starter
 from agent_box.runner.config.state import read_state, state_file, update_state
 from agent_box.runner.config.toolchain.proposal import propose
 from agent_box.runner.config.trust import folders_from_top
@@ -31,8 +32,6 @@ def offer_setup(repo: Path, confirm: Callable[[str], bool], image: str | None = 
     source = Source.locate(repo)
     if any(map(_has_policy, folders_from_top(source))):
         return
-    from agent_box.runner.config.starter import check_image, write_starter
-
     check_image(proposal.image)
     lines = [
         f"This project uses {' and '.join(proposal.tools)}, and has no policy. To run its tests, the sandbox needs:",

@@ -12,7 +12,6 @@ from agent_box.runner.environment.setup.run import SetUpJudge
 from agent_box.runner.environment.spec import EnvironmentSpec
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
-from agent_box.runner.util import startup
 from agent_box.runner.util.aio import in_background
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.tree import Change, advance, differences
@@ -128,7 +127,7 @@ class Environment:
         image = await self._engine.image(self._spec.image, self._progress)
         marker = known_images.marker(await self._engine.image_id(image), options.caps)
         if on_known_image and marker.exists():
-            asyncio.get_running_loop().call_later(startup.ENGINE_HEAD_START, on_known_image)
+            on_known_image()
         self._adopt(await launch(self._engine, self._log.session, self._spec.image, options, self._progress, image))
         self._note_if_volumes_are_gone()
         if self.container.image == image:

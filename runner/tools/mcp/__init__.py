@@ -1,1 +1,1 @@
-"""MCP servers that run in the sandbox. Nothing here is imported unless a policy names one."""
+"""MCP servers that run in the sandbox. Only `options` is imported unless a policy names one."""

@@ -34,7 +34,7 @@ def options_for(policy: Policy) -> Options | None:
     if not (importlib.util.find_spec("mcp") and importlib.util.find_spec("mcp_types")):
         raise UsageError(
             f"The policy names the MCP server {next(iter(servers))}, which needs the `mcp` extra; "
-            "install agent-box again with [mcp] after its path, or pass --deny for that server."
+            "install again from '/path/to/agent-box[mcp]', or pass --deny for that server."
         )
     seconds = os.environ.get(_VARIABLE, "").strip() or str(SECONDS)
     if not re.fullmatch(r"[1-9][0-9]{0,5}", seconds):

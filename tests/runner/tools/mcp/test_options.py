@@ -13,7 +13,7 @@ from agent_box.runner.util.errors import UsageError
 
 def test_the_sdk_is_needed_only_for_a_server(monkeypatch):
     core = "agent_box.runner.api.session, agent_box.runner.enforcement.gate"
-    loaded = f"import sys, {core}; print([m for m in sys.modules if 'mcp' in m])"
+    loaded = f"import sys, {core}; print([m for m in sys.modules if m.startswith('mcp')])"
     assert subprocess.check_output([sys.executable, "-c", loaded], text=True) == "[]\n"
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(UsageError, match=r"agent-box\[mcp\]"):
