@@ -13,6 +13,7 @@ import typer
 
 from agent_box.policies.errors import PolicyError
 from agent_box.runner.cli import main as cli
+from agent_box.runner.cli.commands import app
 from agent_box.runner.config.policy import PolicyRequest, inspect_policy
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
@@ -42,7 +43,7 @@ def wants_default_image(arguments: Sequence[str]) -> bool:
     """Says whether the demo would run on Docker with the default image. Mistakes are left for the demo to report."""
     if {"-h", "--help"} & set(arguments) or os.environ.get("AGENT_BOX_IMAGE"):
         return False
-    command = typer.main.get_group(cli.app).commands["demo"]
+    command = typer.main.get_group(app).commands["demo"]
     try:
         if command.make_context("demo", list(arguments)).params["image"]:
             return False

@@ -9,7 +9,7 @@ import typer
 import yaml
 
 from agent_box.policies.documents import read_document, validate
-from agent_box.runner.cli.main import app
+from agent_box.runner.cli.commands import app
 from agent_box.runner.config.schemas import UserFile
 from agent_box.runner.workflows.tasks.file import read_task
 

@@ -10,7 +10,7 @@ import pytest
 from inspect_ai.util import SandboxUnavailableError, SandboxUserUnsupportedError
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
-from agent_box.runner.integrations.inspect_provider import AgentBoxEnvironment
+from agent_box.runner.integrations.inspect_sandbox import AgentBoxEnvironment
 from tests.runner.api.helpers import kill, leftovers
 
 pytestmark = pytest.mark.anyio

@@ -8,7 +8,7 @@ import typer
 from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document
 
-from agent_box.runner.cli.main import app
+from agent_box.runner.cli.commands import app
 from agent_box.runner.ui.completion import PromptCompleter
 from tests.support.project import COMMAND
 
