@@ -37,7 +37,7 @@ async def run_turn(
         if reply is None:
             continue
         if not reply.calls:
-            return ev.TurnFinished("completed")
+            return ev.COMPLETED
         room = ResultRoom(steps.window, len(reply.calls))
         results = []
         for number, call in enumerate(reply.calls, 1):

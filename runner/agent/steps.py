@@ -65,7 +65,7 @@ class Steps:
                 await self.next()
         except ModelError as error:
             return ev.TurnFinished("model_error", str(error))
-        return ev.TurnFinished("completed")
+        return ev.COMPLETED
 
     @property
     def window(self) -> int:

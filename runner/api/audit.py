@@ -43,8 +43,7 @@ class AuditTrail:
             self._who = {"user": _user(), "machine": socket.gethostname(), "repo": str(repo)}
 
     def run_started(self, resolved: ResolvedSettings) -> None:
-        """Opens the logs that the settings name, and says who goes on under which policy, mode and model."""
-        self.open(resolved.loaded.audit_logs, resolved.repo)
+        """Says who goes on under which policy, mode and model."""
         if self._files:
             self.started(
                 commit=resolved.source.head(),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from agent_box.policies.policy import Policy
 from agent_box.runner.agent.budget import Budget
 from agent_box.runner.agent.steps import Steps
 from agent_box.runner.api.parts import Hooks, Parts
@@ -12,7 +13,7 @@ from agent_box.runner.enforcement.approvals import Approvals
 from agent_box.runner.enforcement.call import CallTracker
 from agent_box.runner.enforcement.network import judge_for_calls, judge_for_set_up
 from agent_box.runner.environment.engines import open_engine
-from agent_box.runner.environment.environment import Environment, Judges
+from agent_box.runner.environment.environment import Environment, Oversight
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.tools.jobs import Jobs
 from agent_box.runner.util.home import Home
@@ -26,19 +27,27 @@ class Invocation:
         self.log = log
         self.engine = parts.engine or open_engine(first.settings.engine, home, first.loaded.config)
         self.budget = Budget(log, parts.shared_budget)
-        save = partial(save_rules, home, first.source) if parts.saves_rules else _forget
-        self.approvals = Approvals(log, first.policy, hooks.approver, save)
-        self.calls = CallTracker()
-        self.network = judge_for_calls(log, self.approvals, self.calls)
-        self.jobs = Jobs(log)
         self.callers_tools = hooks.tools
-        self._callers_model = hooks.model
+        self._hooks = hooks
+        self._save_rules = partial(save_rules, home, first.source) if parts.saves_rules else _forget
         self._wrap_model = parts.wrap_model
+        self.start_afresh(first.policy)
+
+    def start_afresh(self, policy: Policy) -> None:
+        """Starts with no jobs and no answers of the user's. A replay does so again where its recording was resumed."""
+        self.approvals = Approvals(self.log, policy, self._hooks.approver, self._save_rules)
+        self.calls = CallTracker()
+        self.network = judge_for_calls(self.log, self.approvals, self.calls)
+        self.jobs = Jobs(self.log)
 
     def new_environment(self, resolved: ResolvedSettings) -> Environment:
         """Makes the environment that the settings describe. It starts nothing."""
-        judges = Judges(for_calls=self.network, for_set_up=lambda: judge_for_set_up(self.log, self.approvals.policy))
-        return Environment(self.engine, self.log, resolved.source, resolved.environment, judges)
+        oversight = Oversight(
+            judge=self.network,
+            set_up_judge=lambda: judge_for_set_up(self.log, self.approvals.policy),
+            running_call=lambda: self.calls.current.id,
+        )
+        return Environment(self.engine, self.log, resolved.source, resolved.environment, oversight)
 
     def new_steps(self, resolved: ResolvedSettings) -> Steps:
         """Makes what asks the settings' models."""
@@ -52,8 +61,8 @@ class Invocation:
     async def aclose(self) -> None:
         """Closes the caller's model and the engine."""
         try:
-            if self._callers_model:
-                await self._callers_model.aclose()
+            if self._hooks.model:
+                await self._hooks.model.aclose()
         finally:
             await self.engine.aclose()
 

@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass, replace
 
-from agent_box.policies.policy import Policy
 from agent_box.runner.config.policy import LoadedPolicy
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.config.user import UserConfig
@@ -25,10 +24,12 @@ class Models:
         """The main model as PROVIDER/NAME; None if the session has none."""
         return None if isinstance(self.main, NoModel) else _name(self.main)
 
-    def check_prices(self, policy: Policy) -> None:
-        """Raises `UsageError` if there is a cost budget that could not be kept."""
+    def check(self, loaded: LoadedPolicy) -> None:
+        """Raises if the organisation does not allow a model, or if a cost budget could not be kept for one."""
         for model in filter(None, (self.main, self.summariser)):
-            if policy.limits.cost_usd and model.info.price is None:
+            if not isinstance(model, CallersModel | NoModel):
+                loaded.check_model(_name(model), str(model.info.settings["base_url"].value))
+            if loaded.policy.limits.cost_usd and model.info.price is None:
                 raise UsageError(
                     f"There is a cost budget, but no known price for {_name(model)}; "
                     "give its prices in your config, or use --token-budget instead."
@@ -43,11 +44,11 @@ class Models:
 def choose_models(settings: Settings, loaded: LoadedPolicy, supplied: Model | None = None) -> Models:
     """Returns the models that the settings name, unless the caller has `supplied` one."""
     if supplied is None:
-        main = _permitted(settings.model, loaded)
+        main = choose_model(settings.model, loaded.config)
         models = Models(main, _summariser(settings, loaded, main))
     else:
         models = Models(supplied if isinstance(supplied, NoModel) else CallersModel(supplied))
-    models.check_prices(loaded.policy)
+    models.check(loaded)
     return models
 
 
@@ -78,10 +79,4 @@ def _summariser(settings: Settings, loaded: LoadedPolicy, main: Model) -> Model 
     base_url = None
     if provider_of(name) == main.info.provider:  # then it is reached where the main model is
         base_url = settings.model.base_url or (None if _is_named(settings.model) else loaded.config.base_url)
-    return _permitted(ModelSettings(name, base_url), loaded)
-
-
-def _permitted(settings: ModelSettings, loaded: LoadedPolicy) -> Model:
-    model = choose_model(settings, loaded.config)
-    loaded.check_model(_name(model), str(model.info.settings["base_url"].value))
-    return model
+    return choose_model(ModelSettings(name, base_url), loaded.config)

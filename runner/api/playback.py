@@ -64,12 +64,13 @@ class Playback:
             self._log.emit(ev.FilesChanged(self._log.position.step, "agent", tuple(changes), call_id=call_id))
             await self._runtime.environment.catch_up(changes)
 
-    def copy_result(self, result: ev.CallFinished | None) -> None:
-        """Logs a call's recorded result. With none, every open call is answered as interrupted."""
-        if result:
-            self._log.emit(result)
-        else:
-            answer_open_calls(self._log)
+    def copy_result(self, result: ev.CallFinished) -> None:
+        """Logs a call's recorded result."""
+        self._log.emit(result)
+
+    def answer_open_calls(self) -> None:
+        """Logs a result for each call that has none, saying that it was interrupted."""
+        answer_open_calls(self._log)
 
     async def repeat_call(self, call: ToolCall, number: int, room: int, told: ev.CallFinished | None) -> Group:
         """Runs a call for real. With `told`, the history gets that result in place of the real one."""

@@ -5,18 +5,21 @@ from pathlib import Path
 
 from agent_box.runner.api.audit import AuditTrail
 from agent_box.runner.api.resolve import organisations_audit_logs
-from agent_box.runner.sync.delivery import recover_interrupted
+from agent_box.runner.sync.delivery import Recovered, recover_interrupted
 from agent_box.runner.util.home import Home
 
 
 def finish_interrupted(home: Home) -> list[str]:
     """Completes or takes back each interrupted apply or undo, and audits it. Returns what to tell the user."""
-    notes = []
-    for each in list(recover_interrupted(home)):
-        done = "Finished" if each.event else "Took back"
-        notes.append(f"{done} an interrupted change to the working tree by session {each.session}.")
+    notes: list[str] = []
+
+    def settled(each: Recovered) -> None:
         if each.event:
             with contextlib.closing(AuditTrail(each.session)) as audit:
                 audit.open(organisations_audit_logs(Path(each.repo)), each.repo)
                 audit(each.event)
+        done = "Finished" if each.event else "Took back"
+        notes.append(f"{done} an interrupted change to the working tree by session {each.session}.")
+
+    recover_interrupted(home, settled)
     return notes

@@ -65,24 +65,28 @@ class ResolvedSettings:
         passed = (*self.policy.sandbox.pass_env, *self.policy.sandbox.setup_env)
         return keys | {name: os.environ[name] for name in passed if name in os.environ}
 
-    def with_mode(self, mode: Mode) -> Self:
-        """Returns these settings in another mode. Raises `PolicyError` if the organisation does not allow it."""
-        settings = replace(self.settings, mode=mode)
+    def switched(self, *, mode: Mode | None, model: str | None) -> Self:
+        """Returns these settings with another mode, or another model (PROVIDER/NAME).
+
+        The organisation's policy and the user's config are read again. The image and the project's policy stay.
+        """
+        settings = replace(self.settings, mode=mode or self.settings.mode)
         loaded = load_policy(PolicyRequest(self.source, mode=mode), self.loaded.home, recorded=self.loaded.layers)
-        self.models.check_prices(loaded.policy)
+        models = self.models
+        if model:
+            settings = replace(settings, model=_model_over(ModelSettings(model), asdict(self._recorded_model())))
+            models = choose_models(settings, loaded)
+        else:
+            models.check(loaded)
         return replace(
             self,
             settings=settings,
             loaded=loaded,
+            models=models,
             environment=_environment(loaded, self.environment.image, settings.rebuild),
             mcp=options_for(loaded.policy),
             notices=tuple(notice for notice in loaded.notices if notice not in self.loaded.notices),
         )
-
-    def with_model(self, name: str) -> Self:
-        """Returns these settings with another model, named as PROVIDER/NAME."""
-        settings = replace(self.settings, model=_model_over(ModelSettings(name), asdict(self._recorded_model())))
-        return replace(self, settings=settings, models=choose_models(settings, self.loaded), notices=())
 
     def as_event(self) -> ev.RunStarted:
         """Returns what a later resume or replay starts from."""

@@ -29,7 +29,7 @@ _REBUILT = (
 
 
 class Runtime:
-    """A container, a model and tools under one set of settings. `switched` gives the runtime for the next set."""
+    """A container, a model and tools under one set of settings. `successor` gives the runtime for the next set."""
 
     def __init__(
         self,
@@ -74,24 +74,29 @@ class Runtime:
             network=self.invocation.network,
         )
 
-    async def switched(self, resolved: ResolvedSettings, *, new_container: bool) -> "Runtime":
-        """Returns the runtime for other settings. It takes over the parts that still fit; the rest are closed."""
-        old = self.resolved
-        same_container = not new_container and (resolved.environment, resolved.mcp) == (old.environment, old.mcp)
-        same_models = resolved.models is old.models
-        if not same_container:
-            if not new_container:  # one that is asked for stands for a new invocation, which finds no such changes
-                with contextlib.suppress(SandboxError):
-                    await self.checkpoint_if_running()
+    async def make_way_for(self, resolved: ResolvedSettings, *, as_resume: bool) -> None:
+        """Closes the parts that don't fit other settings. Should the switch then fail, they start again when needed."""
+        if as_resume:
             await self.close_container()
-        if not same_models:
-            await old.models.aclose()
+        elif not self._container_fits(resolved):
+            with contextlib.suppress(SandboxError):
+                await self.checkpoint_if_running()
+            self._tell_if_rebuilt()
+            await self.close_container()
+        if resolved.models is not self.resolved.models:
+            await self.resolved.models.aclose()
+
+    def successor(self, resolved: ResolvedSettings, *, as_resume: bool) -> "Runtime":
+        """Returns the runtime for other settings, which takes over the parts that `make_way_for` has left."""
+        if as_resume:
+            self.invocation.start_afresh(resolved.policy)
+        same_container = not as_resume and self._container_fits(resolved)
         return Runtime(
             self.invocation,
             resolved,
             environment=self.environment if same_container else None,
             servers=self._servers if same_container else None,
-            steps=self.steps if same_models else None,
+            steps=self.steps if resolved.models is self.resolved.models else None,
         )
 
     async def prepare(self) -> None:
@@ -187,11 +192,16 @@ class Runtime:
                 with contextlib.suppress(SandboxError):
                     await self.invocation.engine.remove(self._log.session)
 
+    def _container_fits(self, resolved: ResolvedSettings) -> bool:
+        return (resolved.environment, resolved.mcp) == (self.resolved.environment, self.resolved.mcp)
+
     def _spent(self) -> ev.TurnFinished | None:
         return self.invocation.budget.spent(self.resolved.policy.limits)
 
     def _tell_if_rebuilt(self) -> None:
-        if self.environment.take_loss() is Loss.VOLUMES:
+        """Tells the model now of lost volumes. Of lost processes it hears with its next result."""
+        if self.environment.loss is Loss.VOLUMES:
+            self.environment.take_loss()
             tell(self._log, _REBUILT)
 
     async def _open_workspace(self) -> None:

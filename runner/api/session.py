@@ -19,7 +19,7 @@ from agent_box.runner.api.recovery import finish_interrupted
 from agent_box.runner.api.resolve import RecordedSettings, ResolvedSettings, organisations_audit_logs, resolve_settings
 from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.api.status import SessionStatus
-from agent_box.runner.api.turn import COMPLETED, Turn
+from agent_box.runner.api.turn import Turn
 from agent_box.runner.archive.collect import collect
 from agent_box.runner.archive.expiry import expire_volumes
 from agent_box.runner.config.settings import Settings
@@ -43,6 +43,8 @@ class Session:
 
     Opening one starts nothing, and raises `UsageError` or `PolicyError` for settings that can't work.
     It does one thing at a time: during a turn, whatever else would change it raises `UsageError`.
+
+    Public are the members that docs/reference/python.md lists. The others serve our own front ends and workflows.
     """
 
     def __init__(
@@ -65,7 +67,7 @@ class Session:
         self._task: asyncio.Task[Any] | None = None  # the one whose turn, undo or switch is under way
         self._expiry: asyncio.Task[None] | None = None
         self._left_pending: list[Change] | None = None  # at the close, since finding them needs the store
-        self._end = COMPLETED  # of the last turn
+        self._end = ev.COMPLETED  # of the last turn
         files.enter_context(record.subscribed(self._audit))
         for subscriber in hooks.subscribers:
             files.enter_context(record.subscribed(subscriber))
@@ -73,10 +75,10 @@ class Session:
             parts = parts or Parts()
             if parts.shared_budget:
                 files.enter_context(record.subscribed(parts.shared_budget.count))
-            self._audit.run_started(plan)
+            self._audit.open(plan.loaded.audit_logs, plan.repo)
             self._runtime = Runtime(Invocation(home, record, plan, hooks, parts), plan)
             record.show(record.started)
-            self._announce(plan)
+            self._announce(plan, switched=False)
         self._files = files.pop_all()
 
     @classmethod
@@ -86,8 +88,9 @@ class Session:
         """Opens a new session."""
         home = Home.find()
         hooks = hooks or Hooks()
-        finish_interrupted(home)
+        notes = finish_interrupted(home)
         resolved = resolve_settings(settings or Settings(), home, model=hooks.model, confirm=hooks.confirm)
+        resolved = replace(resolved, notices=(*notes, *resolved.notices))
         with contextlib.ExitStack() as files:
             log = files.enter_context(new_log(home, resolved.source.folder))
             return cls(home, log, resolved, hooks, files, parts=parts)
@@ -100,12 +103,13 @@ class Session:
         home = Home.find()
         hooks = hooks or Hooks()
         settings = settings or Settings()
-        finish_interrupted(home)
+        notes = finish_interrupted(home)
         with contextlib.ExitStack() as files:
             log = files.enter_context(stored_log(home, name))
             settings = replace(settings, repo=settings.repo or RecordedSettings(home, log, None).repo)
             recorded = log.position.run
             resolved = resolve_settings(settings, home, model=hooks.model, confirm=hooks.confirm, recorded=recorded)
+            resolved = replace(resolved, notices=(*notes, *resolved.notices))
             return cls(home, log, resolved, hooks, files, parts=parts)
 
     @classmethod
@@ -250,21 +254,18 @@ class Session:
     async def switch(self, *, mode: Mode | None = None, model: str | None = None) -> None:
         """Changes the mode, or the model (PROVIDER/NAME), for the turns to come. Budgets and answers carry over."""
         self._require_idle()
-        resolved = self._online().resolved
-        if mode is not None:
-            resolved = resolved.with_mode(mode)
-        if model:
-            resolved = resolved.with_model(model)
-        await self.switch_to(resolved)
+        await self.switch_to(self._online().resolved.switched(mode=mode, model=model))
 
-    async def switch_to(self, resolved: ResolvedSettings, *, new_container: bool = False) -> None:
-        """Replaces the settings whole. The container stays if it still fits, unless a new one is asked for."""
+    async def switch_to(self, resolved: ResolvedSettings, *, as_resume: bool = False) -> None:
+        """Replaces the settings whole. With `as_resume`, the container, the jobs and the user's answers go too."""
         with self._exclusive():
             runtime = self._online()
-            self._audit.run_started(resolved)
-            self._runtime = await runtime.switched(resolved, new_container=new_container)
+            self._audit.open(resolved.loaded.audit_logs, resolved.repo)
+            await runtime.make_way_for(resolved, as_resume=as_resume)
+            # With no await from here on, so that both logs say what is in force, whatever interrupts this.
+            self._announce(resolved, switched=not as_resume)
+            self._runtime = runtime.successor(resolved, as_resume=as_resume)
             self._settings = resolved
-            self._announce(resolved)
 
     def apply(self) -> ev.Applied | None:
         """Merges kept changes into the working tree, and returns the event if there were any.
@@ -291,6 +292,8 @@ class Session:
 
         With `remove`, the session is deleted. Without `volumes`, only those are, and a resume rebuilds them.
         """
+        if remove:
+            self._online()  # offline, it has no engine to remove the volumes with
         if task := self._task:  # as when a loop over `events` was left early
             task.cancel()
             await asyncio.wait([task])
@@ -345,10 +348,11 @@ class Session:
                 answer_open_calls(self._log)
             self._log.emit(end)
 
-    def _announce(self, resolved: ResolvedSettings) -> None:
+    def _announce(self, resolved: ResolvedSettings, *, switched: bool) -> None:
         self._log.mask.add(resolved.secrets)
         debug_log.hide(resolved.secrets)
-        self._log.emit(resolved.as_event())
+        self._log.emit(replace(resolved.as_event(), switched=switched))
+        self._audit.run_started(resolved)
         for notice in resolved.notices:
             self._log.emit(ev.Notice(notice))
 
@@ -372,10 +376,12 @@ class Session:
             self._task = None
 
     def _require_idle(self) -> None:
-        if self._closed:
-            raise UsageError(f"Session {self.id} is closed; resume it to go on.")
+        if self._closed or not self._log.writable:
+            raise UsageError(f"Session {self.id} is closed, or open only for reading; resume it to go on.")
         if self._task:
-            raise UsageError(f"Session {self.id} is in the middle of a turn; wait for it, or cancel it.")
+            raise UsageError(
+                f"Session {self.id} is in the middle of a turn, an undo or a switch; wait for it, or cancel it."
+            )
 
     def _require_unfinished_turn(self) -> None:
         history = self._log.history

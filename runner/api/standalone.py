@@ -1,6 +1,5 @@
 """A container that belongs to no session: its policy and its life."""
 
-import asyncio
 import contextlib
 import os
 import secrets
@@ -19,6 +18,7 @@ from agent_box.runner.config.policy import organisation_layers
 from agent_box.runner.enforcement.network import judge_without_session
 from agent_box.runner.environment.spec import container_options
 from agent_box.runner.log import events as ev
+from agent_box.runner.util.aio import uninterrupted
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
 from agent_box.sandbox.container import Container
@@ -68,20 +68,7 @@ async def standalone_container(layers: Sequence[Layer]) -> AsyncIterator[Contain
         audit(ev.SandboxStarted(container.image))
         yield container
     finally:
-        await _finish(asyncio.create_task(cleanup.aclose()))
-
-
-async def _finish(task: asyncio.Task[None]) -> None:
-    """Waits through any number of cancellations: anyio, for one, cancels again at every await."""
-    cancelled = None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    task.result()
-    if cancelled:
-        raise cancelled
+        await uninterrupted(cleanup.aclose())
 
 
 async def _start(

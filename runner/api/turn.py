@@ -3,23 +3,20 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent_box.runner.agent.prompt.template import fenced
 from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
 from agent_box.runner.sync import delivery
-from agent_box.runner.tools.bounds import ResultRoom
+from agent_box.runner.tools.bounds import MAX_STDOUT_BYTES, ResultRoom
 from agent_box.runner.util.text import shorten
-from agent_box.sandbox.container import Capture
 from agent_box.sandbox.engine import OUTPUTS
 from agent_box.sandbox.errors import GuestError, SandboxDied, SandboxError
 
 ATTEMPTS = 3
 COMMAND_SECONDS = 3600
-MAX_STDOUT_BYTES = 8 << 20
-COMPLETED = ev.TurnFinished("completed")
 _CHECK_FAILED = (
     "The task is not done until this check passes, and it {how}. Fix the cause; don't weaken the check.\n"
     "The check:\n{command}\nIts output:\n{output}"
@@ -51,7 +48,7 @@ class CommandOutcome:
     end: ev.TurnFinished
     exit_code: int | None  # None if it was stopped
     output: str  # both streams, bounded like a call's result
-    stdout: str | None  # whole; None if it is over `MAX_STDOUT_BYTES`, or was lost
+    stdout: str | None  # whole; None if it was not asked for, is too large, or was lost
 
 
 class Turn:
@@ -61,7 +58,7 @@ class Turn:
         self._runtime = runtime
         self._log = runtime.invocation.log
         self._settings = runtime.resolved.settings
-        self._reported = len(self._log.totals.refusals)  # those that an earlier outcome has answered for
+        self._refusals_seen = len(self._log.totals.refusals)  # an earlier outcome has answered for so many
 
     async def answer(self, prompt: str | None) -> ev.TurnFinished:
         """Does a whole ordinary turn. With no prompt, the agent goes on from where it was stopped."""
@@ -112,29 +109,36 @@ class Turn:
             check=totals.check if checked else None,
         )
 
-    async def run(self, command: str, env: Mapping[str, str], timeout: float | None = None) -> CommandOutcome:
-        """Runs a command with no model, and keeps its changes."""
+    async def run(
+        self, command: str, env: Mapping[str, str], timeout: float | None = None, *, stdout: bool = False
+    ) -> CommandOutcome:
+        """Runs a command with no model, and keeps its changes.
+
+        With `stdout`, that stream is also returned by itself. The two are then read apart, so they may interleave in
+        another order than they were written in.
+        """
         started = self._command("task", command, env, timeout)
-        stdout = Capture(f"{OUTPUTS}/{started.call_id}.stdout", keep=1, cap=MAX_STDOUT_BYTES + 1, eager=True)
-        done = await self._runtime.gate.command(started, self._room(), stdout)
-        end = COMPLETED if done.exit_code == 0 else ev.TurnFinished("failed", f"The command {_ending(done)}.")
+        if stdout:
+            started = replace(started, stdout=f"{OUTPUTS}/{started.call_id}.stdout")
+        done = await self._runtime.gate.command(started, self._room())
+        end = ev.COMPLETED if done.exit_code == 0 else ev.TurnFinished("failed", f"The command {_ending(done)}.")
         silent = done.details.output_bytes == 0 and done.exit_code is not None
         return CommandOutcome(
             end=self._report(self._blocked() or end),
             exit_code=done.exit_code,
             output="" if silent else done.text,
-            stdout=await self._load(stdout.path),
+            stdout=await self._load(started.stdout) if started.stdout else None,
         )
 
     async def verify(self, check: Check | None) -> ev.TurnFinished:
         """Runs a check on work that the agent calls done, and gives it each failure while attempts are left."""
         if check is None:
-            return COMPLETED
+            return ev.COMPLETED
         attempts_left = check.attempts or ATTEMPTS
         while True:
             done = await self._runtime.gate.command(self._command("check", check.command, check.env), self._room())
             if done.exit_code == 0:
-                return COMPLETED
+                return ev.COMPLETED
             how = "was stopped" if done.exit_code is None else f"exited with {done.exit_code}"
             attempts_left -= 1
             if not attempts_left or self._unapproved():
@@ -161,18 +165,18 @@ class Turn:
                 from agent_box.runner.sync.branch.deliver import mention_commits
 
                 await mention_commits(container, self._log)
-        return COMPLETED
+        return ev.COMPLETED
 
     def _report(self, end: ev.TurnFinished) -> ev.TurnFinished:
         """Turns a completed part into a blocked one if need be. Its refusals then block no later part."""
         if end.status == "completed":
             end = self._blocked() or end
-        self._reported = len(self._log.totals.refusals)
+        self._refusals_seen = len(self._log.totals.refusals)
         return end
 
     def _unapproved(self) -> ev.Decided | None:
         """Returns the first call that nobody was there to approve. Programs try many hosts that they can do without."""
-        refusals = self._log.totals.refusals[self._reported :]
+        refusals = self._log.totals.refusals[self._refusals_seen :]
         return next((each for each in refusals if each.answer == "unavailable" and each.tool != "net"), None)
 
     def _blocked(self) -> ev.TurnFinished | None:

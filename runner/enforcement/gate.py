@@ -83,17 +83,14 @@ class Gate:
             outcome = await self._execute(request, prepared, capture)
             return await self._finalise(call, request, outcome, capture, room, prepared.tool.effect == "command")
 
-    async def command(self, started: ev.CommandStarted, room: int, stdout: Capture | None = None) -> ev.CommandFinished:
-        """Runs and logs a command of the caller's, which only path and network rules bind. A check leaves no changes.
-
-        `stdout` captures that stream by itself as well.
-        """
+    async def command(self, started: ev.CommandStarted, room: int) -> ev.CommandFinished:
+        """Runs and logs a caller's command, which only path and network rules bind. A check leaves no changes."""
         capture = self._capture(started.output, room)
         with self._running(started.call_id) as call:
             await self._environment.recover()
             self._log.emit(started)
             try:
-                outcome = await self._run_command(call, started, capture, stdout)
+                outcome = await self._run_command(call, started, capture)
             finally:  # also when it is cut short, or the next checkpoint would take its changes for the agent's
                 if started.who == "check" and self._environment.filled:
                     with contextlib.suppress(SandboxDied):
@@ -182,11 +179,12 @@ class Gate:
             details=outcome.details,
         )
 
-    async def _run_command(
-        self, call: Call, started: ev.CommandStarted, capture: Capture, stdout: Capture | None
-    ) -> Outcome:
+    async def _run_command(self, call: Call, started: ev.CommandStarted, capture: Capture) -> Outcome:
         env = {**started.env, **self._environment.secrets}
         show = partial(self._show_output, call.id)
+        stdout = (
+            Capture(started.stdout, keep=1, cap=bounds.MAX_STDOUT_BYTES + 1, eager=True) if started.stdout else None
+        )
         try:
             done = await self._environment.container.run(
                 started.command, started.timeout, capture, env=env, on_output=show, stdout=stdout

@@ -41,22 +41,25 @@ class Loss(Enum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judges:
-    """Who decides on the container's connections."""
+class Oversight:
+    """What the environment needs from those who hold its commands to the policy."""
 
-    for_calls: Judge
-    for_set_up: Callable[[], SetUpJudge]  # makes one for each run of set-up
+    judge: Judge  # of the commands' connections
+    set_up_judge: Callable[[], SetUpJudge]  # makes one for each run of set-up
+    running_call: Callable[[], str | None]  # gives the id of the call that a restart happens in
 
 
 class Environment:
     """Owns a session's container. Every start, fill and restart happens here."""
 
-    def __init__(self, engine: Engine, log: SessionLog, source: Source, spec: EnvironmentSpec, judges: Judges) -> None:
+    def __init__(
+        self, engine: Engine, log: SessionLog, source: Source, spec: EnvironmentSpec, oversight: Oversight
+    ) -> None:
         self._engine = engine
         self._log = log
         self._source = source
         self._spec = spec
-        self._judges = judges
+        self._oversight = oversight
         self._state = State.STOPPED
         self._mirror: Mirror | None = None
         self._egress: Egress | None = None
@@ -163,8 +166,13 @@ class Environment:
             except SandboxDied:
                 await self._restart(keep_changes=True)
 
+    @property
+    def loss(self) -> Loss | None:
+        """What was lost with a container, that the model has yet to hear of."""
+        return self._loss
+
     def take_loss(self) -> Loss | None:
-        """Returns what was lost with a container since this was last asked. The caller tells the model."""
+        """Returns `loss`, and forgets it. The caller tells the model."""
         loss = self._loss
         self._loss = None
         return loss
@@ -187,7 +195,7 @@ class Environment:
                     f"{death} That makes {self._deaths} times, so the run was given up; "
                     "check the engine's memory and logs."
                 )
-            self._log.emit(ev.Notice(f"{death} Starting another."))
+            self._log.emit(ev.Notice(f"{death} Starting another.", call_id=self._oversight.running_call()))
             self._loss = self._loss or Loss.PROCESSES
             try:
                 return await self._refill(keep_changes)
@@ -210,7 +218,7 @@ class Environment:
                 await self.mirror.reconcile(keep_changes=keep_changes)
             if self._spec.options.read_only:
                 await self._take_over(read_only=True)
-            self._egress = Egress(self.container, self._judges.for_calls)
+            self._egress = Egress(self.container, self._oversight.judge)
             await self._egress.start()
         except GuestError as error:
             raise workspace_error("be filled", error) from None
@@ -236,7 +244,8 @@ class Environment:
             await self._replace_container(read_only=False)
         await self.mirror.put_all(log.trees.shared)
         image = await self._engine.image_id(self.container.image)
-        changes, cached = await set_up.perform(self.container, log, self._judges.for_set_up(), image, log.trees.shared)
+        judge = self._oversight.set_up_judge()
+        changes, cached = await set_up.perform(self.container, log, judge, image, log.trees.shared)
         if replacing or not log.trees.set_up:  # else the log has its products, as in a replay
             log.emit(ev.FilesChanged(log.position.step, "setup", log.trees.untouched(changes)))
         tree = dict(log.trees.shared)

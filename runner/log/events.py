@@ -78,6 +78,7 @@ class RunStarted:
     type: Literal["run_started"] = "run_started"
     _: KW_ONLY
     format: int = FORMAT  # of the events that follow: a later release may go on with an earlier one's log
+    switched: bool = False  # whether the invocation goes on, with its jobs and the user's answers
 
 
 @dataclass(frozen=True)
@@ -286,6 +287,8 @@ class CommandStarted(_OfCall):
     timeout: float
     output: str  # the managed file that takes its output, if that is long
     type: Literal["command_started"] = "command_started"
+    _: KW_ONLY
+    stdout: str | None = None  # the managed file that takes that stream by itself, if it is wanted apart
 
 
 @dataclass(frozen=True)
@@ -365,6 +368,8 @@ class TurnFinished:
     error: str | None = None
     type: Literal["turn_finished"] = "turn_finished"
 
+
+COMPLETED = TurnFinished("completed")
 
 Event = (
     SessionStarted

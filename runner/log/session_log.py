@@ -15,7 +15,6 @@ from agent_box.runner.log.position import Position
 from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.log.totals import Totals
 from agent_box.runner.log.trees import Trees
-from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.masking import Masker
 from agent_box.runner.workspace.store import Store
 
@@ -97,6 +96,11 @@ class SessionLog:
         return self._masker
 
     @property
+    def writable(self) -> bool:
+        """Whether events can be logged."""
+        return self._writer is not None
+
+    @property
     def size(self) -> int:
         """The file's size in bytes."""
         return self._path.stat().st_size
@@ -107,8 +111,7 @@ class SessionLog:
 
     def emit(self, event: ev.Event) -> None:
         """Masks an event, appends it, updates the views and tells the subscribers."""
-        if self._writer is None:
-            raise UsageError(f"Session {self.session} is closed, or open only for reading; resume it first.")
+        assert self._writer, "a log that is closed, or open only for reading, takes no event"
         derived = self._derived
         event = self._masked(event)
         self._store.flush()  # no event may name content that a crash could lose

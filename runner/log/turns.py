@@ -61,7 +61,7 @@ class Item(Group):
 
 
 @dataclass(kw_only=True)
-class Turn:
+class LoggedTurn:
     """One turn, with whatever was logged before the next began."""
 
     number: int  # 0 for what comes before the first
@@ -69,6 +69,7 @@ class Turn:
     end: float
     title: str = ""
     run: ev.RunStarted | None = None  # the settings that it ran under
+    resumed: bool = False  # whether it is the first of its invocation
     undone: bool = False
     ending: ev.TurnFinished | None = None  # None if it is still running, or its runner was killed
     items: list[Item] = field(default_factory=list)
@@ -79,7 +80,7 @@ def call_id_of(event: ev.Event) -> str | None:
     return getattr(event, "call_id", None)
 
 
-def group_turns(events: Sequence[ev.Event], times: Sequence[float] | None = None) -> list[Turn]:
+def group_turns(events: Sequence[ev.Event], times: Sequence[float] | None = None) -> list[LoggedTurn]:
     """Returns turn 0, then each turn. Every event but `TurnStarted` is in exactly one item."""
     live = {id(event) for event in Timeline(events).live()}
     times = times or [0.0] * len(events)
@@ -93,8 +94,9 @@ class _Grouping:
     """Builds the turns, an event at a time."""
 
     def __init__(self, start: float) -> None:
-        self.turns = [Turn(number=0, start=start, end=start)]
+        self.turns = [LoggedTurn(number=0, start=start, end=start)]
         self._run: ev.RunStarted | None = None
+        self._resumed = False
         self._open: Item | None = None  # the step or command that is under way
         self._step: Item | None = None  # the latest step, which a result logged after a crash still belongs to
         self._command: Item | None = None
@@ -103,9 +105,18 @@ class _Grouping:
         if isinstance(event, ev.TurnStarted):
             number = len(self.turns)
             self.turns.append(
-                Turn(number=number, start=when, end=when, title=event.title, run=self._run, undone=undone)
+                LoggedTurn(
+                    number=number,
+                    start=when,
+                    end=when,
+                    title=event.title,
+                    run=self._run,
+                    resumed=self._resumed,
+                    undone=undone,
+                )
             )
             self._open = None
+            self._resumed = False
         elif owner := self._owner(event):
             owner.events.append(event)
             if owner is self._open:
@@ -138,6 +149,7 @@ class _Grouping:
                 self._open = self._command = item
             case ev.RunStarted():
                 self._run = event
+                self._resumed |= not event.switched
             case ev.TurnFinished():
                 turn.ending = event
                 turn.end = item.start

@@ -14,7 +14,8 @@ class Upgrade:
 
     def __init__(self) -> None:
         self._old = False
-        self._open_calls: list[str] = []
+        self._unanswered: list[str] = []  # the ids of the last reply's calls
+        self._command: str | None = None  # the id of the running check or task's command
         self._commands = 0
 
     def take(self, event: ev.Event, stated_format: object) -> ev.Event:
@@ -25,25 +26,25 @@ class Upgrade:
 
     def _upgraded(self, event: ev.Event) -> ev.Event:
         # Calls ran one at a time, so whatever came before a result was part of that call.
-        running = self._open_calls[0] if self._open_calls else None
+        running = self._command or next(iter(self._unanswered), None)
         match event:
             case ev.SessionStarted():
                 return replace(event, format=ev.FORMAT)
             case ev.RunStarted():
                 return replace(event, settings=_usable(event.settings))
             case ev.ModelReplied():
-                self._open_calls = [call.id for call in event.message.calls]
+                self._unanswered = [call.id for call in event.message.calls]
             case ev.CallFinished():
-                del self._open_calls[:1]
+                del self._unanswered[:1]
             case ev.CommandStarted():
                 self._commands += 1
-                self._open_calls = [f"{event.who}{self._commands}"]
-                return replace(event, call_id=self._open_calls[0])
+                self._command = f"{event.who}{self._commands}"
+                return replace(event, call_id=self._command)
             case ev.CommandFinished():
-                self._open_calls = []
+                self._command = None
                 return replace(event, call_id=running)
-            case ev.TurnStarted() if running in (f"check{self._commands}", f"task{self._commands}"):
-                self._open_calls = []  # unlike a call, a command that was cut short never gets its result
+            case ev.TurnStarted():
+                self._command = None  # unlike a call, a command that was cut short never gets its result
             case ev.Decided():
                 comment = event.reason.removeprefix(_SAID_NO) if event.reason.startswith(_SAID_NO) else ""
                 return replace(event, call_id=running, comment=comment)

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -100,17 +100,20 @@ class Recovered:
     event: ev.Event | None  # None if it was taken back
 
 
-def recover_interrupted(home: Home) -> Iterator[Recovered]:
-    """Completes or takes back each change to a working tree that a crash cut short."""
+def recover_interrupted(home: Home, settled: Callable[[Recovered], None]) -> None:
+    """Completes or takes back each change to a working tree that a crash cut short.
+
+    Each goes to `settled` before its journal is removed, so if that raises, it gets the same one next time.
+    """
     for session in home.journalled_sessions():
         with contextlib.suppress(InUse, FileNotFoundError), writing(home, session, wait=0):
             journal = home.journal(session)
             existed = journal.exists()
-            note = recover(journal)
-            event = _log_once(home.log(session), note) if note else None
+            if note := recover(journal):
+                settled(Recovered(session=session, repo=note.get("repo", ""), event=_log_once(home.log(session), note)))
+            elif existed:
+                settled(Recovered(session=session, repo="", event=None))
             journal.unlink(missing_ok=True)
-            if existed:
-                yield Recovered(session=session, repo=note.get("repo", "") if note else "", event=event)
 
 
 def _log_once(path: Path, note: Mapping[str, Any]) -> ev.Event:
@@ -129,7 +132,7 @@ def _log_once(path: Path, note: Mapping[str, Any]) -> ev.Event:
 def _commit(log: SessionLog, source: Source, home: Home, event: ev.Applied | ev.Undone) -> None:
     """Writes to the working tree and logs that, under a journal from which either can be finished."""
     journal = home.journal(log.session)
-    note = {"event": to_json(event), "type": event.type, "log_size": log.size, "repo": str(source.folder)}
+    note = {"event": to_json(event), "log_size": log.size, "repo": str(source.folder)}
     try:
         commit_plan(source, log.store, event.writes, journal, note)
     except UsageError as error:

@@ -8,6 +8,7 @@ from agent_box.runner.util.text import plural
 from agent_box.sandbox.answers import Output
 
 MAX_RESULT_BYTES = 32_000
+MAX_STDOUT_BYTES = 8 << 20  # of a task's command, whose JSON is needed whole
 MIN_RESULT_BYTES = 100  # less could not name the file that holds the rest
 _MIN_BODY_BYTES = 300  # less could not show a line and say how to go on
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
@@ -27,7 +28,7 @@ class ResultRoom:
 
     def spend(self, text: str) -> None:
         """Counts a result."""
-        self._left -= len(text.encode())
+        self._left -= len(text.encode(errors="replace"))
         self._calls -= 1
 
 

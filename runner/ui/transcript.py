@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.turns import Item, Turn, group_turns
+from agent_box.runner.log.turns import Item, LoggedTurn, group_turns
 from agent_box.runner.ui.wording import grounds, outcome, set_up_outcome, undo_target
 from agent_box.runner.util.safe_text import on_one_line, stripped
 from agent_box.runner.util.text import name_list, plural, shorten
@@ -39,7 +39,7 @@ class _Writer:
         self._model = ""
         self._unstarted: dict[str, str] = {}  # the last reply's calls that have not been shown, by id
 
-    def lines(self, event: ev.Event, turn: Turn, item: Item) -> Iterator[str]:
+    def lines(self, event: ev.Event, turn: LoggedTurn, item: Item) -> Iterator[str]:
         """Yields the lines for one event."""
         match event:
             case ev.SessionStarted():

@@ -10,13 +10,19 @@ T = TypeVar("T")
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:
-    """Finishes short work that must not stop half-way; a cancellation takes effect just after it."""
+    """Finishes short work that must not stop half-way; a cancellation takes effect just after it.
+
+    It waits through any number of cancellations: anyio, for one, cancels again at every await.
+    """
     task = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
-        with contextlib.suppress(Exception):
-            await task
+        while not task.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+        if not task.cancelled():
+            task.exception()  # the cancellation outranks it, and asyncio need not log it
         raise
 
 

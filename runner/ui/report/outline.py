@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.stored import Stored
-from agent_box.runner.log.turns import Item, StepOutcome, Turn, call_id_of, group_turns
+from agent_box.runner.log.turns import Item, LoggedTurn, StepOutcome, call_id_of, group_turns
 from agent_box.runner.model.types import Usage
 
 MARKS = ("denied", "failed", "retried", "compacted", "changed", "undone", "check", "task")  # the gravest first
@@ -15,7 +15,7 @@ _HIDDEN = (
 )  # fmt: skip
 
 
-def outline(stored: Stored) -> list[Turn]:
+def outline(stored: Stored) -> list[LoggedTurn]:
     """Returns the session's turns, with only the items that get a row."""
     turns = group_turns(stored.events, stored.times)
     turns = [replace(turn, items=[item for item in turn.items if _is_shown(item.events[0])]) for turn in turns]

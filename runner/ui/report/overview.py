@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.stored import Stored
-from agent_box.runner.log.turns import Item, Turn
+from agent_box.runner.log.turns import Item, LoggedTurn
 from agent_box.runner.ui.report.markup import Html, Quoter, brief, date, dollars, duration, fold, join, tag
 from agent_box.runner.ui.report.outline import MARKS, marks_of, total, usage_of
 from agent_box.runner.ui.wording import outcome
@@ -16,13 +16,13 @@ _DENIALS = 100
 _POINTS = 2000
 
 
-def status(turn: Turn | None) -> Html:
+def status(turn: LoggedTurn | None) -> Html:
     """Renders the badge that says how a turn ended."""
     word = turn.ending.status if turn and turn.ending else "unfinished"
     return tag("span.badge.changed" if word == "completed" else "span.badge.failed", word.replace("_", " "))
 
 
-def header(stored: Stored, turns: Sequence[Turn], quote: Quoter) -> Html:
+def header(stored: Stored, turns: Sequence[LoggedTurn], quote: Quoter) -> Html:
     """Renders the session's title, status and main facts."""
     last = turns[-1] if turns else None
     title = next((each.title for each in stored.events if isinstance(each, ev.TurnStarted) and each.title), "")
@@ -46,7 +46,7 @@ def header(stored: Stored, turns: Sequence[Turn], quote: Quoter) -> Html:
     )
 
 
-def totals(turns: Sequence[Turn], items: Sequence[Item], files: int) -> Html:
+def totals(turns: Sequence[LoggedTurn], items: Sequence[Item], files: int) -> Html:
     """Renders the tiles for steps, time, tokens, cost, files and the last check."""
     usages = [usage_of(item) for item in items]
     usage = total(usages)

@@ -11,7 +11,7 @@ from agent_box.runner.archive.bundle.leaks import Leaks
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.stored import Stored
 from agent_box.runner.log.trees import agents_changes
-from agent_box.runner.log.turns import Item, Turn
+from agent_box.runner.log.turns import Item, LoggedTurn
 from agent_box.runner.ui.report import overview
 from agent_box.runner.ui.report.diffs import Diffs
 from agent_box.runner.ui.report.items import FILES_IN_A_STEP, Rows
@@ -60,7 +60,7 @@ class _Page:
     """One attempt at the page, with a given allowance for texts and number of rows."""
 
     def __init__(
-        self, stored: Stored, turns: list[Turn], changes: Sequence[Change], diffs: Diffs, quote: Quoter, rows: int
+        self, stored: Stored, turns: list[LoggedTurn], changes: Sequence[Change], diffs: Diffs, quote: Quoter, rows: int
     ) -> None:
         self._stored = stored
         self._turns = turns
@@ -110,7 +110,7 @@ class _Page:
         if left_out := len(items) - len(self._anchors):
             yield tag("p.error", f"The middle {left_out:,} rows are left out; `agent-box show` prints them all.")
 
-    def _turn(self, turn: Turn) -> Iterator[str]:
+    def _turn(self, turn: LoggedTurn) -> Iterator[str]:
         if turn.items and not any(id(item) in self._anchors for item in turn.items):
             return
         yield f'<section class="turn">{_turn_heading(turn)}\n'
@@ -126,7 +126,7 @@ class _Page:
         yield "</section>\n"
 
 
-def _turn_heading(turn: Turn) -> Html:
+def _turn_heading(turn: LoggedTurn) -> Html:
     if not turn.number:
         return tag("h3", "Before the first turn")
     steps: list[Item] = [item for item in turn.items if item.step is not None]

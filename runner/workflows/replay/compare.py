@@ -66,8 +66,8 @@ def commands(recorded: Group, real: Group, *, strict: bool) -> Difference | None
     if then.exit_code != now.exit_code:
         what = f"{name} exited with {then.exit_code} in the recording, but now with {now.exit_code}."
         return _of_texts(what, then.text, now.text)
-    # A task's two streams were read apart, so their lines may have been logged in another order.
-    reordered = started.who == "task" and sorted(then.text.split("\n")) == sorted(now.text.split("\n"))
+    # Two streams that were read apart may have been put together in another order.
+    reordered = started.stdout and sorted(then.text) == sorted(now.text)
     if strict and then.text != now.text and not reordered:
         return _of_texts(f"{name} gives other output.", then.text, now.text)
     return None

@@ -15,7 +15,7 @@ from agent_box.runner.archive.bundle.reading import read_bundle
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.stored import Stored, find
-from agent_box.runner.log.turns import Turn
+from agent_box.runner.log.turns import LoggedTurn
 from agent_box.runner.model.supplied import NoModel
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
@@ -78,8 +78,8 @@ def _from_bundle(
 
 
 def _resolver(
-    turns: list[Turn], settings: Settings, source: Source, home: Home, hooks: Hooks, live_from: int | None
-) -> Callable[[Turn], ResolvedSettings]:
+    turns: list[LoggedTurn], settings: Settings, source: Source, home: Home, hooks: Hooks, live_from: int | None
+) -> Callable[[LoggedTurn], ResolvedSettings]:
     """Resolves every recorded run's settings now, so that a mistake in the flags is found before anything starts."""
     if not turns:
         raise UsageError("That session never got as far as a turn, so there is nothing to replay.")
@@ -94,7 +94,7 @@ def _resolver(
     return lambda turn: resolved[id(turn.run)]
 
 
-def _turn_of_step(turns: list[Turn], number: int) -> Turn:
+def _turn_of_step(turns: list[LoggedTurn], number: int) -> LoggedTurn:
     """Returns the turn in which a live model takes over at that step."""
     steps = {item.step: turn for turn in turns for item in turn.items if item.step is not None}
     last = next((item for item in reversed(turns[-1].items) if item.step is not None), None)

@@ -8,9 +8,8 @@ from itertools import groupby
 from agent_box.runner.api.playback import Playback
 from agent_box.runner.api.resolve import ResolvedSettings
 from agent_box.runner.api.session import Session
-from agent_box.runner.api.turn import COMPLETED
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.turns import Group, Item, Turn
+from agent_box.runner.log.turns import Group, Item, LoggedTurn
 from agent_box.runner.model.types import ModelError, ModelInfo, ToolCall
 from agent_box.runner.tools.bounds import ResultRoom
 from agent_box.runner.workflows.replay import compare, recording
@@ -37,8 +36,8 @@ class Player:
         *,
         session: Session,
         store: Store,
-        turns: Sequence[Turn],
-        settings_of: Callable[[Turn], ResolvedSettings],
+        turns: Sequence[LoggedTurn],
+        settings_of: Callable[[LoggedTurn], ResolvedSettings],
         answers: RecordedAnswers,
         strict: bool,
         live_from: int | None,
@@ -61,8 +60,7 @@ class Player:
         run = self._turns[0].run
         for turn in self._turns:
             if turn.run is not run:
-                new_container = recording.began_in_a_new_container(turn)
-                await self._session.switch_to(self._settings_of(turn), new_container=new_container)
+                await self._session.switch_to(self._settings_of(turn), as_resume=turn.resumed)
                 run = turn.run
             result = await self._session.play_back(turn.title, partial(self._play_turn, turn))
             if result.status != "completed" or self._live:
@@ -73,7 +71,7 @@ class Player:
         """Returns the session's result, with the divergence if there is one."""
         return replace(self._session.result(), replayed=True, divergence=self._divergence)
 
-    async def _play_turn(self, turn: Turn, playback: Playback) -> ev.TurnFinished:
+    async def _play_turn(self, turn: LoggedTurn, playback: Playback) -> ev.TurnFinished:
         items = recording.played_items(turn)
         live = next((place for place, item in enumerate(items) if item.step and item.step == self._live_from), None)
         try:
@@ -86,7 +84,7 @@ class Player:
         except ModelError as error:
             return ev.TurnFinished("model_error", str(error))
         if live is None and not (self._live_from and turn is self._turns[-1]):
-            return COMPLETED
+            return ev.COMPLETED
         self._live = True
         self._answers.forget()
         return await playback.go_live()
@@ -121,14 +119,15 @@ class Player:
             meanwhile = []
             result = recorded.one(ev.CallFinished)
             if result is None:  # the runner was killed, and never resumed
-                return playback.copy_result(None)
+                playback.answer_open_calls()
+                return
             if result.interrupted:  # it can't be repeated to the same point
                 await self._copy_effects(recorded, call.id, playback)
                 playback.copy_result(result)
             else:
                 await self._repeat_call(call, number, room.next(), recorded, playback)
             room.spend(result.text)
-        return self._compare_files(playback)
+        self._compare_files(playback)
 
     async def _repeat_call(self, call: ToolCall, number: int, room: int, recorded: Group, playback: Playback) -> None:
         self._answers.expect(recorded.every(ev.Decided))
@@ -140,12 +139,13 @@ class Player:
 
     async def _play_command(self, started: ev.CommandStarted, recorded: Item, playback: Playback) -> None:
         if not recorded.one(ev.CommandFinished):
-            return await self._copy_effects(recorded, started.call_id, playback)
+            await self._copy_effects(recorded, started.call_id, playback)
+            return
         self._answers.expect(recorded.every(ev.Decided))
         real = await playback.repeat_command(started, ResultRoom(self._window(), calls=1).next())
         _raise_if(compare.decisions(recorded, real) or compare.commands(recorded, real, strict=self._strict))
         self._expect(recorded.changes, real.changes, playback)
-        return self._compare_files(playback)
+        self._compare_files(playback)
 
     async def _check_last_scan(self, step: Item, playback: Playback) -> None:
         """Compares what the scan at the end of the agent's work found."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.turns import Item, StepOutcome, Turn, group_turns
+from agent_box.runner.log.turns import Item, LoggedTurn, StepOutcome, group_turns
 from agent_box.runner.model.assemble import Assembler
 from agent_box.runner.model.types import CallChunk, Chunk, Finish, ModelInfo, ReasoningChunk, TextChunk, Usage
 
@@ -15,24 +15,24 @@ Input = (
 _PLAYED = Input | ev.StepStarted | ev.CommandStarted
 
 
-def recorded_turns(events: Sequence[ev.Event]) -> list[Turn]:
+def recorded_turns(events: Sequence[ev.Event]) -> list[LoggedTurn]:
     """Returns the turns that have anything to play. What was logged before the first turn is part of it."""
     before, *turns = group_turns(events)
     if turns:
         turns[0].items[:0] = before.items
-    return [turn for turn in turns if turn.run and played_items(turn)]
+    played: list[LoggedTurn] = []
+    resumed = False
+    for turn in turns:
+        resumed |= turn.resumed
+        if turn.run and played_items(turn):
+            played.append(replace(turn, resumed=resumed))
+            resumed = False
+    return played
 
 
-def played_items(turn: Turn) -> list[Item]:
+def played_items(turn: LoggedTurn) -> list[Item]:
     """Returns a turn's inputs, steps and commands."""
     return [item for item in turn.items if isinstance(item.events[0], _PLAYED)]
-
-
-def began_in_a_new_container(turn: Turn) -> bool:
-    """Whether a container was started before the turn's first step or command, as after a resume."""
-    kinds = (ev.SandboxStarted, ev.StepStarted, ev.CommandStarted)
-    first = next((item.events[0] for item in turn.items if isinstance(item.events[0], kinds)), None)
-    return isinstance(first, ev.SandboxStarted)
 
 
 def is_answer(step: Item) -> bool:

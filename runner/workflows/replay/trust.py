@@ -44,7 +44,8 @@ def vetted(
             if layer.mode and MODES.index(layer.mode) > MODES.index(flatten(below).mode or "ask"):
                 raise PolicyError(f"{path} was recorded in {layer.mode} mode; pass --mode {layer.mode} to allow that.")
             widened |= dict.fromkeys(widenings(_beyond(layer, flatten(below)), below))
-            event = ev.RunStarted(str(source.folder), event.mode, [each.to_json() for each in (*own, layer)], {})
+            layers = [each.to_json() for each in (*own, layer)]
+            event = replace(event, repo=str(source.folder), layers=layers, settings={})
         result.append(event)
     widened |= dict.fromkeys(_approvals(events))
     if request.mode not in ("auto", "read-only"):

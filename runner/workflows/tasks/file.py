@@ -63,6 +63,7 @@ class Task:
     inputs: dict[str, Input]
     steps: list[Step]
     places: list[str]  # `file:line` of each step
+    json_steps: set[str]  # the ids of the steps whose `json` a later one uses
 
 
 def load_task(path: Path, repo: Path, ref: str | None) -> Task:
@@ -91,7 +92,12 @@ def read_task(data: bytes, name: str) -> Task:
     checker = _Checker(document, inputs, [step.id for step in keys.steps])
     for number, step in enumerate(keys.steps):
         checker.check(number, step)
-    return Task(inputs, keys.steps, [document.where("steps", number) for number in range(len(keys.steps))])
+    return Task(
+        inputs,
+        keys.steps,
+        [document.where("steps", number) for number in range(len(keys.steps))],
+        json_steps=checker.json_steps,
+    )
 
 
 def _inside(path: Path, top: Path) -> Path | None:
@@ -129,6 +135,7 @@ class _Checker:
         self._document = document
         self._inputs = inputs
         self._ids = ids
+        self.json_steps: set[str] = set()
 
     def check(self, number: int, step: Step) -> None:
         """Raises `PolicyError` for a step's first mistake."""
@@ -172,6 +179,8 @@ class _Checker:
             problem = f"{shorten(text, 60)!r} is not allowed; {error}{negation}."
         if problem:
             raise self._document.error(("steps", number, *key), problem)
+        if path[1:2] == ("json",):
+            self.json_steps.add(str(path[0]))
 
     def _problem(self, path: paths.Path, number: int) -> str | None:
         root, *rest = path

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_box.runner.agent.prompt.template import fenced, fill
-from agent_box.runner.api.turn import MAX_STDOUT_BYTES, Check, Turn
+from agent_box.runner.api.turn import Check, Turn
 from agent_box.runner.log import events as ev
+from agent_box.runner.tools.bounds import MAX_STDOUT_BYTES
 from agent_box.runner.workflows.tasks import paths
 from agent_box.runner.workflows.tasks.file import Step, Task
 from agent_box.runner.workflows.tasks.inputs import MAX_BYTES, as_text, parse_json, variable
@@ -49,7 +50,7 @@ async def perform_task(task: Task, inputs: Mapping[str, Any], turn: Turn) -> ev.
     env = {variable(name): as_text(value) for name, value in inputs.items()}
     async with turn.working():
         for step, place in zip(task.steps, task.places, strict=True):
-            done = await _step(turn, step, values, env) if _wanted(step, values) else None
+            done = await _step(turn, task, step, values, env) if _wanted(step, values) else None
             if step.id:
                 values[step.id] = done.values() if done else _SKIPPED
             if done and _stops_the_task(step, done.end):
@@ -74,14 +75,14 @@ def _stops_the_task(step: Step, end: ev.TurnFinished) -> bool:
     return end.status == "limit" or (end.status != "completed" and not step.continue_on_error)
 
 
-async def _step(turn: Turn, step: Step, values: Mapping[str, Any], env: Mapping[str, str]) -> _Done:
+async def _step(turn: Turn, task: Task, step: Step, values: Mapping[str, Any], env: Mapping[str, str]) -> _Done:
     try:
         env = {**env, **{name: _variable(name, text, values) for name, text in step.env.items()}}
         prompt = _prompt(step.agent or "", values)
     except _BadValue as error:
         return _Done(end=ev.TurnFinished("failed", str(error)))
     if step.run:
-        ran = await turn.run(step.run, env, step.timeout)
+        ran = await turn.run(step.run, env, step.timeout, stdout=step.id in task.json_steps)
         return _Done(end=ran.end, output=ran.output, exit_code=ran.exit_code, json=ran.stdout or "")
     asked = await turn.ask(prompt, Check(command=step.check, attempts=step.attempts, env=env) if step.check else None)
     exit_code = int(asked.end.status != "completed") if asked.check is None else asked.check

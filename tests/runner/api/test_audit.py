@@ -1,5 +1,6 @@
 """Whichever door it comes through, a change of settings or of the working tree is audited."""
 
+import asyncio
 import json
 from pathlib import Path
 from unittest import mock
@@ -8,7 +9,7 @@ import pytest
 
 from agent_box import UsageError
 from agent_box.runner.log.session_log import SessionLog
-from tests.support.model_server import bash
+from tests.support.model_server import bash, say
 
 RELEASED = Path(__file__).with_name("fixtures") / "audit-1.jsonl"
 
@@ -43,6 +44,20 @@ def test_every_switch_is_a_run_entry(core, audited):
     ]
 
 
+def test_a_switch_that_is_interrupted_is_in_neither_log(core, audited):
+    async def talk(session):
+        await session.turn("One.")
+        switch = asyncio.create_task(session.switch(mode="read-only"))
+        await asyncio.sleep(0)
+        switch.cancel()
+        await asyncio.wait([switch])
+        await session.turn("Two.")
+
+    run = core.converse(talk, say("One."), bash("touch a")).expect("completed")
+    assert [entry["mode"] for entry in audited("run")] == [event.mode for event in run.of("run_started")] == ["auto"]
+    assert core.has("a")
+
+
 def test_the_commands_apply_and_undo_say_who_wrote_what_where(core, audited):
     session = core.run(bash("touch a"), changes="keep").session
     del core.env["LLM_API_KEY"]
@@ -70,5 +85,9 @@ def test_an_apply_that_a_crash_cut_short_is_audited_when_it_is_finished(core, au
     with mock.patch.object(SessionLog, "emit", side_effect=SystemExit), pytest.raises(SystemExit):
         core.apply(session)
     assert not audited("applied")
+    (core.folder / "audit.jsonl").unlink()
+    (core.folder / "audit.jsonl").mkdir()
+    assert "audit log" in core.cli("sessions").expect(2).stderr
+    (core.folder / "audit.jsonl").rmdir()
     assert "Finished an interrupted change" in core.cli("sessions").expect(0).stderr
     assert [(entry["paths"], entry["repo"]) for entry in audited("applied")] == [(["a"], str(core.repo))]

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from agent_box import Answer, PolicyError, UsageError, models
+from agent_box import Answer, PolicyError, Session, UsageError, models
 from tests.support.core import YES, Answers, skip_time
 from tests.support.model_server import bash, say
 
@@ -59,10 +59,10 @@ def test_the_clock_counts_across_a_switch(core):
 def test_a_chosen_model_stays_through_a_change_of_mode(core):
     (core.folder / "config/agent-box").mkdir(parents=True)
     server = core.serve(say("From the other."))
-    provider = f"providers: {{other: {{base_url: '{server.url}', dialect: chat}}}}"
-    (core.folder / "config/agent-box/config.yaml").write_text(provider)
 
     async def talk(session):
+        provider = f"providers: {{other: {{base_url: '{server.url}', dialect: chat}}}}"
+        (core.folder / "config/agent-box/config.yaml").write_text(provider)  # a switch reads it again
         await session.switch(model="other/m")
         await session.switch(mode="read-only")
         assert session.status().model == "other/m" and not model.closings
@@ -166,3 +166,30 @@ def test_the_status_follows_the_session(core):
     assert (before.step, before.context_tokens, before.mode, before.repo) == (0, 0, "ask", core.repo)
     assert (after.session, after.step, after.model) == (run.session, 2, "openai-compatible/test")
     assert 0 < after.context_tokens < after.context_window == 50_000 and after.usage == run.result.usage
+
+
+@pytest.mark.parametrize(("loses_volumes", "words"), [(False, "was restarted"), (True, "was rebuilt")])
+def test_the_model_hears_of_a_container_that_died_between_turns(core, loses_volumes, words):
+    async def talk(session):
+        await session.turn("One.")
+        core.engine.kill()
+        if loses_volumes:
+            core.engine.lose_volumes()
+        await session.switch(mode="read-only" if loses_volumes else "edit")
+        await session.turn("Two.")
+
+    assert words in core.converse(talk, say("One."), bash("ls")).server.requests[-1].text
+
+
+def test_a_session_that_is_open_only_for_reading_changes_nothing(core):
+    async def talk(session):
+        await session.turn("Go.")
+        async with Session.offline(session.id, read_only=True) as reader:
+            assert b"a/a b/a" in reader.diff()
+            for attempt in (reader.undo, lambda: reader.close(remove=True), lambda: reader.turn("Go.")):
+                with pytest.raises(UsageError):
+                    await attempt()
+            with pytest.raises(UsageError, match="only for reading"):
+                reader.apply()
+
+    assert core.log(core.converse(talk, bash("touch a"), changes="keep").session) and not core.has("a")

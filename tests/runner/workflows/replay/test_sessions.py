@@ -4,7 +4,7 @@ import pytest
 
 import agent_box
 from tests.support.core import YES, Answers
-from tests.support.model_server import OVERFLOW, Answer, bash, error, say
+from tests.support.model_server import OVERFLOW, Answer, bash, call, error, say
 
 
 def test_a_replay_crosses_retries_compactions_approvals_and_a_change_of_mode(core):
@@ -57,3 +57,15 @@ def test_results_are_sized_as_in_the_recording_after_an_overflow(core):
     cut, whole = again.server.results
     assert "/outputs" in cut and "/outputs" not in whole
     core.replay(again.session, strict=True).expect("completed")
+
+
+def test_what_a_resume_lost_is_lost_in_the_replay_too(core):
+    async def compact_then_go_on(session):
+        await session.compact()
+        await session.turn("Go on.")
+
+    session = core.run(bash("mkdir /tmp/x"), bash("true", background=True)).session
+    script = say("A summary."), bash("mkdir /tmp/x"), call("job", id=1)
+    run = core.converse(compact_then_go_on, *script, session=session).expect("completed")
+    assert "ended when its container stopped" in run.server.results[-1]
+    core.replay(session, strict=True).expect("completed")

@@ -87,3 +87,10 @@ def test_a_task_without_an_agent_records_no_model(core):
     core.env["AGENT_BOX_MODEL"] = "openai-compatible/later"
     server = core.serve(say("Hello."))
     assert core.resume(session, model=ModelSettings(base_url=server.url)).expect("completed").result.text == "Hello."
+
+
+def test_only_a_command_whose_json_is_used_has_its_streams_read_apart(core):
+    steps = [{"id": "a", "run": "echo 1"}, {"id": "b", "run": "echo 2"}, {"if": "b.json", "agent": "{{ a.output }}"}]
+    run = core.task(steps, bash("ls /outputs")).expect("completed")
+    assert run.server.results == ["task2.stdout"]
+    core.replay(run.session, strict=True).expect("completed")
