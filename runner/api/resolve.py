@@ -32,7 +32,17 @@ from agent_box.runner.workspace.source import Source
 from agent_box.sandbox.engine import ImageSpec
 
 # The settings that a resume keeps, besides the model and those that became part of the policy.
-_RECORDED = ("engine", "changes", "branch", "check", "attempts", "max_retries", "summary_model", "fail_on_denial")
+_RECORDED = (
+    "engine",
+    "changes",
+    "branch",
+    "base",
+    "check",
+    "attempts",
+    "max_retries",
+    "summary_model",
+    "fail_on_denial",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -208,4 +208,6 @@ class Runtime:
         intake.take_in(self._log, await self._look(), self.resolved.policy)
 
     async def _look(self) -> intake.Found:
-        return await intake.look(self._log, self.resolved.source, self.resolved.policy)
+        return await intake.look(
+            self._log, self.resolved.source, self.resolved.policy, self.resolved.settings.base or ()
+        )

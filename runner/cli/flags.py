@@ -109,6 +109,9 @@ class RunFlags(NamedTuple):
     engine: Engine = None
     changes: Annotated[Changes | None, Option(help="Where changes go. Default: apply, to the working tree.")] = None
     branch: Annotated[str | None, Option(metavar="NAME", help="For --changes branch. Default: agent-box/ID.")] = None
+    base: Annotated[
+        list[str] | None, Option(metavar="REF", help="A git ref to bring into the sandbox. Repeatable.")
+    ] = None
     setup: Annotated[list[str] | None, Option(metavar="COMMAND", help="A set-up command. Repeatable.")] = None
     rebuild: Annotated[bool, Option("--rebuild", help="Run set-up again, ignoring its cache.")] = False
     output: Output = Format.TEXT

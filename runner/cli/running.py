@@ -77,6 +77,7 @@ def settings_from(flags: RunFlags) -> Settings:
         engine=flags.engine.value if flags.engine else None,
         changes=flags.changes.value if flags.changes else None,
         branch=flags.branch,
+        base=flags.base or None,
         check=flags.check,
         attempts=flags.attempts,
         setup=tuple(flags.setup or ()),

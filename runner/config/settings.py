@@ -11,7 +11,7 @@ from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.util.errors import UsageError
 
 _CHOICES = {"mode": MODES, "changes": ("apply", "keep", "branch"), "engine": ("docker", "kubernetes")}
-_LISTS = ("setup", "policy_files", "allow", "deny", "instructions", "system_prompts")
+_LISTS = ("base", "setup", "policy_files", "allow", "deny", "instructions", "system_prompts")
 _TEXTS = ("image", "branch", "check", "policy_ref", "summary_model")
 _COUNTS = {"attempts": 1, "max_retries": 0}  # each with its least value
 _LIMITS = ("max_steps", "token_budget", "cost_budget", "time_budget")  # the policy checks their range, as a file's
@@ -31,6 +31,7 @@ class Settings:
     engine: Literal["docker", "kubernetes"] | None = None
     changes: Literal["apply", "keep", "branch"] | None = None
     branch: str | None = None
+    base: Sequence[str] | None = None  # git refs to bring into the sandbox
     check: str | None = None
     attempts: int | None = None
     setup: Sequence[str] = ()

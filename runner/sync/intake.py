@@ -2,13 +2,15 @@
 
 import contextlib
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.trees import CONFLICT_LABELS
+from agent_box.runner.sync import git_intake
 from agent_box.runner.util.aio import in_background, in_thread
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import name_list
@@ -29,7 +31,7 @@ class Found:
     git: gitseed.GitSeed
 
 
-async def look(log: SessionLog, source: Source, policy: Policy) -> Found:
+async def look(log: SessionLog, source: Source, policy: Policy, bases: Sequence[str]) -> Found:
     """Reads the working tree into the store, and logs nothing."""
     hides = policy.hides_anything
     keep = log.trees.shared.keys()
@@ -70,20 +72,8 @@ def take_in(log: SessionLog, found: Found, policy: Policy) -> list[Change]:
     rules = ev.IgnoreRulesSet(log.store.put(json.dumps(files.ignore, sort_keys=True).encode()), files.ignore_case)
     if rules != trees.ignore_event:
         log.emit(rules)
-    hidden = [rule.pattern for rule in policy.rules if (rule.kind, rule.verdict) == ("read", "deny")]
-    git = ev.GitSet(asdict(found.git), tuple(sorted(hidden)))
-    if _replaces(git, trees.git, log.position.head):
-        log.emit(git)
+    git_intake.take_in(log, found.git, policy)
     return changes
-
-
-def _replaces(new: ev.GitSet, old: ev.GitSet | None, head: ev.HeadMoved | None) -> bool:
-    """Whether the sandbox's git is made anew. It follows the user's commits, unless that would lose the agent's."""
-    if old is None or not set(new.hidden) <= set(old.hidden):
-        return True
-    before = asdict(gitseed.GitSeed(**old.seed))
-    moved = any(value != before[key] for key, value in new.seed.items() if key not in ("tags", "shallow"))
-    return moved and not (head and head.who == "agent")
 
 
 def _merge_edits(log: SessionLog, working_tree: Tree, policy: Policy) -> list[Change]:
