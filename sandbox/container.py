@@ -51,6 +51,7 @@ class Tracking:
     ignore_case: bool
     guarded: Sequence[str]  # gitignore patterns for paths that are watched even if ignored
     limits: Mapping[str, int]  # "files", "bytes" and "file_bytes"
+    forced: Sequence[str] = ()  # files that count even if ignored
 
 
 class Container:
@@ -221,6 +222,10 @@ class Container:
     async def track(self, tracking: Tracking, files: Mapping[str, tuple[str, str, int]] | None) -> None:
         """Says which files `changes` reports and, with `files`, what to compare them with."""
         await self._ask("track", answers.Done, files=files, **vars(tracking))
+
+    async def note_products(self) -> None:
+        """Says that the ignored files reported so far are set-up's, which no change of the rules brings in."""
+        await self._ask("note_products", answers.Done)
 
     async def put(self, files: Iterable[File], *, tracked: bool = True) -> None:
         """Writes and deletes files in the workspace. `changes` won't report these back."""

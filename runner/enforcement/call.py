@@ -12,6 +12,7 @@ class Call:
     id: str | None  # None stands for the time between calls
     notes: list[str] = field(default_factory=list)  # for the model, with the result
     approved_paths: set[str] = field(default_factory=set)  # whose change was allowed before it ran
+    left_behind: set[str] = field(default_factory=set)  # its new files that git ignores
 
 
 class CallTracker:

@@ -1,19 +1,21 @@
 """Makes a checkpoint of what the policy lets stand, and rolls back the rest, whichever program did it."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from agent_box.policies.decision import Decision
 from agent_box.runner.enforcement.approvals import Approvals
 from agent_box.runner.enforcement.approver import Question
 from agent_box.runner.enforcement.call import Call
+from agent_box.runner.enforcement.left_behind import LeftBehind
 from agent_box.runner.environment.environment import Environment
 from agent_box.runner.environment.transfer import Report
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.aio import uninterrupted
 from agent_box.runner.util.text import name_list
+from agent_box.runner.workspace.moves import find_moves, stranded
 from agent_box.runner.workspace.patch import patch
 from agent_box.runner.workspace.paths import parents
 from agent_box.runner.workspace.tree import Change, Entry, reverse
@@ -21,6 +23,7 @@ from agent_box.runner.workspace.tree import Change, Entry, reverse
 _UNSTORED = Entry("file", "", 0)  # stands for content that was too large to fetch
 _NAMED_PATHS = 20
 _MOST_RULES = 10  # offered by one "always"
+_MOST_ROUNDS = 8  # of one checkpoint. A `.gitignore` may uncover files, and among them another `.gitignore`.
 
 
 class ChangeGuard:
@@ -30,6 +33,7 @@ class ChangeGuard:
         self._log = log
         self._environment = environment
         self._approvals = approvals
+        self._left_behind = LeftBehind(log, environment)
 
     async def checkpoint(
         self,
@@ -42,23 +46,35 @@ class ChangeGuard:
     ) -> bool:
         """Logs what changed, as part of `call`, and rolls back what may not stand. Returns whether anything was.
 
-        `scan` looks at every file, where a watch can miss one. `after_command` says that one has just returned.
+        `scan` is for the end of some work: it looks at every file, where a watch can miss one, and tells the user what
+        stays behind. `after_command` says that one has just returned.
         """
 
         async def attempt(_: object) -> bool:
-            report = await uninterrupted(self._fetch(call, scan, after_command))
-            if not report.changes and not report.oversize:
-                return False
-            refused = await self._refused(call, report, may_ask)
-            await uninterrupted(self._settle(call, refused, who))
-            return bool(refused)
+            rolled_back = False
+            for _round in range(_MOST_ROUNDS):
+                report = await uninterrupted(self._fetch(call, scan, after_command))
+                if report.changes or report.oversize or report.ignored or report.unseen:
+                    refused = await self._refused(call, report, may_ask)
+                    await uninterrupted(self._settle(call, refused, who))
+                    rolled_back |= bool(refused)
+                if scan:
+                    await self._left_behind.force_tracked(call)
+                if not self._environment.mirror.has_old_rules:
+                    break
+            if scan:
+                self._left_behind.tell_user(call)
+            return rolled_back
 
         return await self._environment.surviving(attempt)
 
     async def discard(self, call: Call) -> None:
         """Rolls back all that changed since the last checkpoint."""
         report = await self._fetch(call, scan=True, after_command=False)
-        await self._settle(call, report.changes, "agent")
+        mirror = self._environment.mirror
+        mirror.take_unsettled()
+        oversize = [Change(path, self._log.trees.current.get(path), _UNSTORED) for path in report.oversize]
+        await mirror.place(reverse([*report.changes, *oversize]))
 
     async def _fetch(self, call: Call, scan: bool, after_command: bool) -> Report:
         report = await self._environment.mirror.fetch(scan=scan, after_command=after_command)
@@ -75,7 +91,7 @@ class ChangeGuard:
         for decision, changes in self._contested([*report.changes, *oversize], call.approved_paths):
             if not await self._lets_stand(call, decision, changes, may_ask):
                 refused += changes
-        return refused + _in_the_way(report.changes, refused)
+        return refused
 
     def _contested(self, changes: Sequence[Change], approved: Collection[str]) -> list[tuple[Decision, list[Change]]]:
         """Groups the changes that are denied or need a yes by their reason, so that one question covers many."""
@@ -110,16 +126,48 @@ class ChangeGuard:
 
     async def _settle(self, call: Call, refused: list[Change], who: ev.Who) -> None:
         """Logs the fetched changes but for those that are `refused`, which it rolls back."""
+        trees = self._log.trees
         mirror = self._environment.mirror
         report = mirror.take_unsettled()
+        refused = [*refused, *self._half_moves(call, report, refused)]
+        refused += _in_the_way(report.changes, refused)
         undone = {change.path for change in refused}
-        if kept := tuple(change for change in report.changes if change.path not in undone):
-            self._log.emit(ev.FilesChanged(self._log.position.step, who, kept, call_id=call.id))
-        if oversize := [path for path in report.oversize if path not in undone]:
+        kept = tuple(change for change in report.changes if change.path not in undone)
+        oversize = tuple(path for path in report.oversize if path not in undone)
+        rules = trees.ignored
+        if kept or oversize:
+            step = self._log.position.step
+            moves = _with_other_content(report.moves, kept)
+            self._log.emit(ev.FilesChanged(step, who, kept, moves=moves, oversize=oversize, call_id=call.id))
+        if oversize:
             why = f"the size limits of a checkpoint, so left in the sandbox: {name_list(oversize)}"
             call.notes.append(f"past {why}")
             self._log.emit(ev.Notice(f"Past {why}", call_id=call.id))
+        withheld = trees.withheld([change.path for change in kept] if trees.ignored is rules else None)
+        self._left_behind.note(call, [*report.ignored, *(path for path in withheld if not mirror.is_guarded(path))])
         await mirror.place(reverse(refused))
+
+    def _half_moves(self, call: Call, report: Report, refused: Sequence[Change]) -> list[Change]:
+        """Returns the deletions of files that moved to where no checkpoint will hold them, and says that they stay."""
+        moves = find_moves(report.changes) | report.moves
+        undone = {change.path for change in refused}
+        held = {change.path for change in report.changes if change.after}
+        lost = (new for new in moves if new not in held and new not in self._log.trees.current)
+        staying = stranded(moves, [*undone, *report.oversize, *lost]) - undone
+        deletions = [change for change in report.changes if change.path in staying and not change.after]
+        if deletions:
+            names = name_list([change.path for change in deletions])
+            what = f"were put back, since they can't be delivered from where they were moved to: {names}"
+            call.notes.append(f"these files {what}")
+            self._log.emit(ev.Notice(f"These files {what}", call_id=call.id))
+        return deletions
+
+
+def _with_other_content(moves: Mapping[str, str], changes: Sequence[Change]) -> dict[str, str]:
+    """Returns the moves among `changes` that their content does not give away."""
+    paths = {change.path for change in changes}
+    plain = find_moves(changes) if moves else {}
+    return {new: old for new, old in moves.items() if new in paths and old in paths and plain.get(new) != old}
 
 
 def _in_the_way(changes: Sequence[Change], refused: Sequence[Change]) -> list[Change]:

@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
 
 from agent_box.policies.decision import Decision
+from agent_box.runner.enforcement import left_behind
 from agent_box.runner.enforcement.approvals import Approvals
 from agent_box.runner.enforcement.approver import Question
 from agent_box.runner.enforcement.call import Call, CallTracker
@@ -166,6 +167,8 @@ class Gate:
         failed = outcome.is_error or rolled_back
         if not failed:
             self._warn_of_untracked(call)
+        if left := left_behind.summary(call.left_behind):
+            call.notes.append(left_behind.note_for_model(left))
         text, saved = await self._render(call, outcome, capture, room)
         return ev.CallFinished(
             step=self._log.position.step,
@@ -176,7 +179,7 @@ class Gate:
             output=saved,
             interrupted=outcome.interrupted,
             images=outcome.images,
-            details=outcome.details,
+            details=replace(outcome.details, left_behind=left),
         )
 
     async def _run_command(self, call: Call, started: ev.CommandStarted, capture: Capture) -> Outcome:
@@ -216,8 +219,10 @@ class Gate:
         return bounds.render(masked, notes, room, path), path
 
     def _warn_of_untracked(self, call: Call) -> None:
+        trees = self._log.trees
         for path in call.approved_paths:
-            if not path.startswith("/") and path not in self._log.trees.current:
+            withheld = trees.withheld([path]) and not self._environment.mirror.is_guarded(path)
+            if not path.startswith("/") and (path not in trees.current or withheld):
                 call.notes.append(f"{path} is ignored by git or lies in a dependency folder, so the user won't get it")
                 self._log.emit(ev.Notice(f"{path!r} is ignored, so it stays in the sandbox.", call_id=call.id))
 

@@ -252,7 +252,7 @@ class Environment:
         advance(tree, changes)
         if not cached:
             await self._take_over(read_only=False)  # which ends whatever set-up left running, with its variables
-            await self.mirror.track(tree)
+        await self.mirror.note_set_up(tree, tracked=cached)
         await self.mirror.place(differences(tree, log.trees.current))
 
     async def _take_over(self, *, read_only: bool) -> None:

@@ -11,9 +11,11 @@ from agent_box.runner.workspace import gitseed
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.sandbox.container import FILLED, Capture, Container
-from agent_box.sandbox.errors import SandboxError
+from agent_box.sandbox.engine import WORKSPACE
+from agent_box.sandbox.errors import GuestError, SandboxError
 
 _SECONDS = 1800
+_INDEX_BYTES = 64 << 20  # of the names in git's index
 # Without the workspace's own folders on PATH, where a repo could have put a `git`.
 PRELUDE = "set -e\nPATH=${PATH#*/.local/bin:}\n"
 
@@ -45,6 +47,16 @@ async def move_head(container: Container, head: ev.HeadMoved) -> None:
         point = "git update-ref --no-deref HEAD"
     script = f"git cat-file -e {commit}; {point} {commit}; git reset -q; bash -e {gitseed.PROGRESS}"
     await container.run(PRELUDE + script, _SECONDS, Capture())
+
+
+async def tracked_files(container: Container) -> set[str] | None:
+    """Returns the paths in git's index, submodules' included. None if git can't say."""
+    script = PRELUDE + "git -c core.fsmonitor=false ls-files -z --recurse-submodules"
+    try:
+        ended, names, _ = await container.execute(script, None, WORKSPACE, {}, _SECONDS, _INDEX_BYTES)
+    except GuestError:
+        return None
+    return set(names.decode("utf-8", "surrogateescape").split("\0")) if ended.exit_code == 0 else None
 
 
 async def run(container: Container, script: str, purpose: str) -> None:

@@ -126,7 +126,7 @@ def _hides(loaded: LoadedPolicy, source: Source) -> Wanted:
 def _from_disk(source: Source, home: Path, wanted: Wanted) -> Iterator[ContextFile]:
     top = source.git_top or source.folder
     try:
-        walk = Walk(top, source.git_top, (), lambda path: not wanted(path))
+        walk = Walk(top, source.git_top, lambda path: not wanted(path))
         walk.run(avoid=home)
         _check_size(sum(stamp[1] for stamp in walk.files.values()))
         for path, (mode, *_) in sorted(walk.files.items()):

@@ -1,9 +1,11 @@
 """Keeps one container's files and git in step with the log."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import replace
 
 from agent_box.runner.environment import git, transfer
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.ignoring import IgnoreRules, ignore_files
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.aio import in_background, uninterrupted
 from agent_box.runner.workspace.gitseed import GitFiles
@@ -11,6 +13,7 @@ from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.tree import Change, Entry, reverse
 from agent_box.sandbox.container import Container, Tracking
 from agent_box.sandbox.errors import GuestError, SandboxError
+from agent_box.sandbox.guest.ignore import Rules
 
 
 class Mirror:
@@ -23,7 +26,11 @@ class Mirror:
         self._source = source
         self._guarded = guarded
         self._git = log.trees.git  # what its `.git` was made from
-        self._ignore_event = log.trees.ignore_event  # the rules that its guest tracks by
+        self._guard = Rules({"": "\n".join(guarded)}, ignore_case=True)
+        self._rules = log.trees.ignored  # that its guest tracks by
+        self._forced = log.trees.forced
+        self._restored: set[str] = set()  # of the log's outgrown files
+        self.ignored: set[str] = set()  # its files that git ignores, but for dependency folders and set-up's products
         self._unsettled = transfer.Report()
 
     @property
@@ -31,10 +38,20 @@ class Mirror:
         """Whether the log has since named another `.git`."""
         return self._git != self._log.trees.git
 
+    @property
+    def has_old_rules(self) -> bool:
+        """Whether the log has since changed which files belong in a checkpoint. The next `fetch` follows it."""
+        trees = self._log.trees
+        return not self.container.options.read_only and (self._rules, self._forced) != (trees.ignored, trees.forced)
+
+    def is_guarded(self, path: str) -> bool:
+        """Whether changes to a path are reported even if git ignores it."""
+        return self._guard.covers(path)
+
     async def put_all(self, tree: Mapping[str, Entry]) -> None:
         """Fills an empty workspace with `tree`, and makes its `.git`."""
         async with in_background(self._gather_git()) as history:
-            await self.track({})
+            await self._track({}, self._rules_of(tree))
             await self.container.put(transfer.tree_files(self._log.store, tree))
             await self._seed_git(await history)
 
@@ -44,10 +61,9 @@ class Mirror:
         With `keep_changes`, what differs stays, and `fetch` reports it.
         """
         filled = self.container.hello.filled
-        await self.track(self._log.trees.current)
+        await self._track(self._log.trees.current, self._log.trees.ignored)
         if not (keep_changes and filled):
-            await self.fetch(scan=True)
-            await self.place(reverse(self.take_unsettled().changes))
+            await self._revert(lambda change: True)
             await self._restore_head()
         self._git = self._logged_git()
         if filled != git.fingerprint(self._git):
@@ -55,19 +71,23 @@ class Mirror:
 
     async def update(self, changes: Sequence[Change]) -> None:
         """Takes in what was logged without the container: `changes`, and any new ignore rules, `.git` or HEAD."""
-        if self._ignore_event != self._log.trees.ignore_event:
-            await self.track(None)
-        await self.place(changes)
+        await self.place([*changes, *self._outgrown(self._log.trees.outgrown - self._restored)])
+        if self.has_old_rules:
+            old = self._rules
+            await self._revert(lambda change: not change.before and old.covers(change.path))
         if self.has_old_git:
             await self._seed_git(await self._gather_git())
         await self._restore_head()
 
-    async def track(self, files: Mapping[str, Entry] | None) -> None:
-        """Tells the guest which files belong in a checkpoint and, with `files`, what to compare them with."""
-        trees = self._log.trees
-        ignore_case = bool(trees.ignore_event and trees.ignore_event.ignore_case)
-        await self.container.track(Tracking(trees.ignore_rules(), ignore_case, self._guarded, transfer.LIMITS), files)
-        self._ignore_event = trees.ignore_event
+    async def note_set_up(self, tree: Mapping[str, Entry], *, tracked: bool) -> None:
+        """Takes the ignored files that are here now for set-up's products.
+
+        Unless this container has `tracked` set-up, it is first told that the workspace holds `tree`.
+        """
+        if not tracked:
+            await self._track(tree, self._rules_of(self._log.trees.shared))
+            await transfer.receive(self.container, self._log.store, tree, transfer.Report(), scan=True)
+        await self.container.note_products()
 
     async def fetch(self, *, scan: bool, after_command: bool = False) -> transfer.Report:
         """Returns all that differs from the last checkpoint. The caller logs each change, or undoes it with `place`.
@@ -77,11 +97,16 @@ class Mirror:
         if not self.container.options.read_only:
             tree = self._log.trees.current
             try:
+                if self.has_old_rules:
+                    await self._track(None, self._log.trees.ignored)
                 await transfer.receive(
                     self.container, self._log.store, tree, self._unsettled, scan=scan, after_command=after_command
                 )
             except GuestError as error:
                 raise workspace_error("be read", error) from None
+            self.ignored -= self._unsettled.unseen
+            self.ignored |= self._unsettled.ignored
+            self._restored.difference_update(self._unsettled.oversize)
         return self._unsettled
 
     def take_unsettled(self) -> transfer.Report:
@@ -98,6 +123,37 @@ class Mirror:
             await uninterrupted(self.container.put(transfer.changed_files(self._log.store, changes)))
         except GuestError as error:
             raise workspace_error("be written", error) from None
+
+    async def _track(self, files: Mapping[str, Entry] | None, rules: IgnoreRules) -> None:
+        """Tells the guest which files belong in a checkpoint and, with `files`, what to compare them with."""
+        forced = self._log.trees.forced
+        tracking = Tracking(rules.texts, rules.ignore_case, self._guarded, transfer.LIMITS, sorted(forced))
+        await self.container.track(tracking, files)
+        self._rules = rules
+        self._forced = forced
+
+    def _rules_of(self, tree: Mapping[str, Entry]) -> IgnoreRules:
+        return replace(self._log.trees.ignored, files=ignore_files(tree))
+
+    async def _revert(self, is_unwanted: Callable[[Change], bool]) -> None:
+        """Takes back changes that no checkpoint holds. The rest stay in the report, for the next checkpoint.
+
+        So do the agent's files that were ignored until the user changed the rules.
+        """
+        trees = self._log.trees
+        report = await self.fetch(scan=True)
+        unwanted = [
+            c for c in report.changes if is_unwanted(c) and (c.before or not trees.ignored_at_work.covers(c.path))
+        ]
+        outgrown = self._outgrown(trees.outgrown & set(report.oversize))
+        reverted = {change.path for change in unwanted}
+        self._unsettled = transfer.Report([change for change in report.changes if change.path not in reverted])
+        await self.place([*reverse(unwanted), *outgrown])
+
+    def _outgrown(self, paths: Set[str]) -> list[Change]:
+        """Returns the changes that put these files back to their last checkpoint."""
+        self._restored |= paths
+        return [Change(path, None, self._log.trees.current.get(path)) for path in sorted(paths)]
 
     def _logged_git(self) -> ev.GitSet:
         assert self._log.trees.git, "the workspace is opened before a container is filled"

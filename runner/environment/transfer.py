@@ -22,6 +22,9 @@ class Report:
 
     changes: list[Change] = field(default_factory=list)
     oversize: list[str] = field(default_factory=list)  # changed, but past the limits of a checkpoint
+    ignored: set[str] = field(default_factory=set)  # new files that git ignores
+    unseen: set[str] = field(default_factory=set)  # those that were ignored, and are now gone or count
+    moves: dict[str, str] = field(default_factory=dict)  # the old paths of renamed files, by their new ones
     head: Head | None = None
 
 
@@ -40,6 +43,9 @@ async def receive(
         report.head = await container.changes(receiver.take, scan=scan, after_command=after_command)
     finally:
         receiver.abort()
+    report.unseen = (report.unseen | receiver.unseen) - receiver.ignored
+    report.ignored = (report.ignored - receiver.unseen) | receiver.ignored
+    report.moves |= receiver.moves
     entries = {change.path: change.after for change in report.changes} | receiver.entries
     still_oversize = set(report.oversize).difference(receiver.entries)
     report.oversize = sorted(still_oversize.union(receiver.oversize))
@@ -80,6 +86,9 @@ class _Receiver:
     def __init__(self, store: Store) -> None:
         self.entries: dict[str, Entry | None] = {}
         self.oversize: list[str] = []
+        self.ignored: set[str] = set()
+        self.unseen: set[str] = set()
+        self.moves: dict[str, str] = {}
         self._store = store
         self._writer: BlobWriter | None = None
         self._files = 0
@@ -103,6 +112,12 @@ class _Receiver:
             self.entries[path] = None
         elif kind == "oversize":
             self.oversize.append(path)
+        elif kind == "ignored":
+            self.ignored.add(path)
+        elif kind == "unseen":
+            self.unseen.add(path)
+        elif kind == "moved":
+            self.moves[path] = content.decode("utf-8", "surrogateescape")
         else:
             self._writer = self._writer or self._store.writer()
             self._writer.write(content)

@@ -52,6 +52,7 @@ class Details:
     lines: int | None = None  # how many lines of a file were read
     output_bytes: int | None = None  # the size of a command's whole output
     limits_hit: tuple[str, ...] = ()  # each limit that a command ran into, in words
+    left_behind: tuple[str, ...] = ()  # its new files that git ignores, with a count for a folder of many
 
 
 @dataclass(frozen=True)
@@ -111,11 +112,19 @@ class HeadMoved(_OfCall):
 
 @dataclass(frozen=True)
 class IgnoreRulesSet:
-    """Which files git ignores in the user's repo, and so which stay out of checkpoints."""
+    """Which files git ignores in the user's repo."""
 
     rules: str  # the digest of a JSON object: gitignore text by folder
     ignore_case: bool
     type: Literal["ignore_rules_set"] = "ignore_rules_set"
+
+
+@dataclass(frozen=True)
+class ForcedFilesSet(_OfCall):
+    """The files that are delivered though git ignores them, since it tracks them or a path rule covers them."""
+
+    paths: tuple[str, ...]
+    type: Literal["forced_files_set"] = "forced_files_set"
 
 
 @dataclass(frozen=True)
@@ -320,6 +329,8 @@ class FilesChanged(_OfCall):
     changes: tuple[Change, ...]
     shared: tuple[Change, ...] = ()  # for the user's edits: how the working tree had changed
     conflicts: tuple[str, ...] = ()  # and the files in which that left conflict markers
+    moves: dict[str, str] = field(default_factory=dict, kw_only=True)  # old path by new, where the content changed too
+    oversize: tuple[str, ...] = field(default=(), kw_only=True)  # changed too, but past the limits of a checkpoint
     type: Literal["files_changed"] = "files_changed"
 
 
@@ -349,6 +360,7 @@ class Undone:
     changes: tuple[Change, ...]  # to the sandbox's files
     shared: tuple[Change, ...] = ()  # those that take back what was applied
     writes: tuple[Change, ...] = ()  # what that did to the working tree, after merging
+    oversize: tuple[str, ...] = field(default=(), kw_only=True)  # files that go back to their last checkpoint
     type: Literal["undone"] = "undone"
 
 
@@ -378,6 +390,7 @@ Event = (
     | GitSet
     | HeadMoved
     | IgnoreRulesSet
+    | ForcedFilesSet
     | SandboxStarted
     | SetUpFinished
     | TurnStarted

@@ -1,12 +1,14 @@
 """The checkpoints, derived from the log and the store."""
 
-import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Self
 
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.ignoring import IgnoreRules, ignore_files, is_ignore_file
 from agent_box.runner.workspace.merge import merge_changes, merge_entry
+from agent_box.runner.workspace.moves import find_moves
 from agent_box.runner.workspace.paths import parents
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Entry, Tree, advance, differences, put
@@ -21,7 +23,14 @@ class Trees:
         self._store = store
         self._opened = False
         self._git: ev.GitSet | None = None
-        self._ignore_event: ev.IgnoreRulesSet | None = None
+        self._ignored = IgnoreRules(store)
+        self._ignored_at_work = self._ignored
+        self._users_rules: list[IgnoreRules] = []  # every set that the working tree has had
+        self._forced: frozenset[str] = frozenset()
+        self._origins: dict[str, str] = {}  # where each moved file came from
+        # For each file that an apply made: the rules then, and the number of the user's sets before it.
+        self._delivered: dict[str, tuple[IgnoreRules, int]] = {}
+        self._outgrown: set[str] = set()
         self._current: Tree = {}
         self._shared: Tree = {}
         self._step_changes: list[Change] = []
@@ -48,9 +57,24 @@ class Trees:
         return self._git
 
     @property
-    def ignore_event(self) -> ev.IgnoreRulesSet | None:
-        """The event that names the ignore rules in force."""
-        return self._ignore_event
+    def ignored(self) -> IgnoreRules:
+        """What git ignores, with the agent's changes to `.gitignore` files."""
+        return self._ignored
+
+    @property
+    def ignored_at_work(self) -> IgnoreRules:
+        """What git ignored as of the last step or undo, so without the user's changes since."""
+        return self._ignored_at_work
+
+    @property
+    def forced(self) -> Set[str]:
+        """The files that count though git ignores them."""
+        return self._forced
+
+    @property
+    def outgrown(self) -> Set[str]:
+        """The files that grew past the limits in steps that were undone, and have not changed since."""
+        return self._outgrown
 
     @property
     def current(self) -> Mapping[str, Entry]:
@@ -79,23 +103,28 @@ class Trees:
                 self._opened = True
                 self._current = self._store.get_tree(event.tree)
                 self._shared = dict(self._current)
+                self._ignored = replace(self._ignored, files=ignore_files(self._current))
             case ev.GitSet():
                 self._git = event
             case ev.IgnoreRulesSet():
-                self._ignore_event = event
+                users_files = ignore_files(self._shared)
+                self._users_rules.append(IgnoreRules(self._store, event, users_files, users_files))
+                self._ignored = replace(self._ignored, logged=event, users_files=users_files)
+            case ev.ForcedFilesSet():
+                self._forced = frozenset(event.paths)
             case ev.StepStarted():
                 self._step_changes = []
+                self._ignored_at_work = self._ignored
             case ev.FilesChanged() | ev.Undone():
                 self._step_changes += event.changes
                 advance(self._current, event.changes)
                 advance(self._shared, event.shared)
                 self._note_by_products(event)
+                self._note_paths(event)
             case ev.Applied():
                 advance(self._shared, event.changes)
-
-    def ignore_rules(self) -> dict[str, str]:
-        """Returns the gitignore text in force, by folder."""
-        return dict(json.loads(self._store.get(self.ignore_event.rules))) if self.ignore_event else {}
+                made = (write.path for write in event.writes if not write.before)
+                self._delivered |= dict.fromkeys(made, (self._ignored, len(self._users_rules)))
 
     def pending(self) -> list[Change]:
         """Returns the agent's changes that have not reached the working tree."""
@@ -107,7 +136,47 @@ class Trees:
         entries = ((path, self.current.get(path)) for path in sorted(self._marked))
         return [path for path, entry in entries if entry and marker.search(self._store.get(entry.digest))]
 
-    def deliverable(self, paths: Iterable[str] | None = None) -> Mapping[str, Entry]:
+    def is_agents(self, path: str) -> bool:
+        """Whether the working tree has this file because an apply made it."""
+        return path in self._delivered and path in self._shared
+
+    def was_ignored(self, path: str, is_dir: bool = False) -> bool:
+        """Whether the user's git has ignored a path during the session; for a file of the agent's, since it arrived.
+
+        What the user put there was not meant for the sandbox, whatever has become of the rule.
+        """
+        rules = self._users_rules
+        if self.is_agents(path):
+            on_arrival, earlier = self._delivered[path]
+            rules = [on_arrival, *rules[earlier:]]
+        return any(each.covers(path, is_dir) for each in rules)
+
+    def moves(self) -> dict[str, str]:
+        """Returns the moves that have not reached the working tree: the old path of each, by the new."""
+        return {new: old for new, old in self._origins.items() if self._is_moved(new)}
+
+    def ignored_changes(self, paths: Iterable[str] | None = None) -> list[str]:
+        """Returns the agent's own ignored files with content that the working tree lacks, among `paths` or all."""
+        if paths is None:
+            paths = (path for path, _ in self._current.items() - self._shared.items())
+        changed = (path for path in paths if self._current.get(path) not in (None, self._shared.get(path)))
+        own = (path for path in changed if path not in self._shared or self._arrived_unignored(path))
+        return [path for path in own if self._ignored.covers(path) and path not in self._by_products]
+
+    def withheld(self, paths: Iterable[str] | None = None) -> list[str]:
+        """Returns those of `ignored_changes` that are not delivered."""
+        return [path for path in self.ignored_changes(paths) if path not in self._forced and not self._is_moved(path)]
+
+    def deliverable(self) -> Mapping[str, Entry]:
+        """Returns the sandbox's files as the user is to get them: without by-products, or what is withheld."""
+        tree = self.without_by_products()
+        if withheld := self.withheld():
+            tree = dict(tree)
+            for path in withheld:
+                put(tree, path, self._shared.get(path))
+        return tree
+
+    def without_by_products(self, paths: Iterable[str] | None = None) -> Mapping[str, Entry]:
         """Returns the sandbox's files without the by-products in `paths`, or in all.
 
         A by-product that the agent built on stays.
@@ -128,6 +197,33 @@ class Trees:
         taken = {change.path for change in differences(self.shared, self.current)} | self._by_products.keys()
         folders = {parent for path in taken for parent in parents(path)}
         return tuple(c for c in changes if c.path not in folders and taken.isdisjoint((c.path, *parents(c.path))))
+
+    def _arrived_unignored(self, path: str) -> bool:
+        """Whether an apply made this file while git did not ignore it. One that came even so goes on counting."""
+        return self.is_agents(path) and not self._delivered[path][0].covers(path)
+
+    def _is_moved(self, path: str) -> bool:
+        old = self._origins.get(path, "")
+        return path in self._current and old in self._shared and old not in self._current
+
+    def _note_paths(self, event: ev.FilesChanged | ev.Undone) -> None:
+        """Follows moves, `.gitignore` files and files past the limits."""
+        paths = [change.path for change in event.changes]
+        if any(map(is_ignore_file, paths)):
+            self._ignored = replace(self._ignored, files=ignore_files(self._current))
+        self._outgrown.difference_update(paths)
+        if isinstance(event, ev.Undone):
+            self._outgrown.update(event.oversize)
+            moves = find_moves(event.changes)
+        elif event.who in ("agent", "task"):
+            self._outgrown.difference_update(event.oversize)
+            moves = find_moves(event.changes) | event.moves
+        else:
+            return
+        self._ignored_at_work = self._ignored
+        self._origins |= {
+            new: old if old in self._shared else self._origins.get(old, old) for new, old in moves.items()
+        }
 
     def _note_by_products(self, event: ev.FilesChanged | ev.Undone) -> None:
         if isinstance(event, ev.Undone) or event.who in ("agent", "task"):

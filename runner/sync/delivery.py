@@ -3,7 +3,8 @@
 import contextlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.util.errors import Conflict, OptionError, UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.text import name_list
-from agent_box.runner.workspace.apply import plan_apply
+from agent_box.runner.workspace.apply import Plan, Provenance, plan_apply
 from agent_box.runner.workspace.journal import commit_plan, recover
 from agent_box.runner.workspace.merge import give_way, merge_changes
 from agent_box.runner.workspace.source import Source
@@ -26,12 +27,15 @@ from agent_box.runner.workspace.tree import Change, Entry, Tree, advance, differ
 
 def apply(log: SessionLog, source: Source, home: Home, denied: Callable[[str], bool]) -> ev.Applied | None:
     """Merges the agent's changes into the working tree, whole or not at all. Returns the event, if there were any."""
-    pending = log.trees.pending()
+    trees = log.trees
+    pending = trees.pending()
     if not pending:
         return None
     session = log.session
     require_resolved(log)
-    plan = plan_apply(source, log.store, pending, denied=denied)
+    provenance = Provenance(is_agents=trees.is_agents, was_ignored=trees.was_ignored, moves=trees.moves())
+    plan = plan_apply(source, log.store, pending, denied=denied, provenance=provenance)
+    _require_room(plan, "applied", f"agent-box apply {session}")
     if plan.conflicts:
         raise Conflict(
             f"You and the agent changed the same lines of {name_list(plan.conflicts)}, so nothing was applied; "
@@ -69,24 +73,26 @@ def undo(log: SessionLog, locate: Callable[[], Source], home: Home, to: int | No
         raise OptionError(f"There is no step {to}; give ", "--to", f" a number from 0 to {timeline.last}.")
     taken_back, applied, made_again = timeline.way_to(to)
     trees = log.trees
-    shared = _without_markers(_carry(log.store, _reversed(applied), trees.shared), events)
+    shared = _without_markers(_carry(log.store, _reversed(_as_delivered(applied, events)), trees.shared), events)
+    oversize = tuple(sorted({path for event in taken_back for path in event.oversize}))
     users = dict(trees.shared)
     advance(users, shared)
     batches = [*_reversed(taken_back), *(event.changes for event in made_again)]
     changes = _carry(log.store, batches, trees.current, users)
     if not shared:
         answer_open_calls(log)  # not before: after a refusal, a resume can still find out what an open call did
-        undone = ev.Undone(to, changes)
+        undone = ev.Undone(to, changes, oversize=oversize)
         log.emit(undone)
         return undone
     source = locate()
     plan = plan_apply(source, log.store, shared, restoring=True)
+    _require_room(plan, "undone", f"agent-box undo {log.session} --to {to}")
     if plan.conflicts:
         raise _edited_since(plan.conflicts)
     answer_open_calls(log)
     report_skipped(log, plan.skipped, "undone")
     restored = tuple(change for change in shared if change.path not in plan.skipped)
-    undone = ev.Undone(to, changes, shared=restored, writes=tuple(plan.writes))
+    undone = ev.Undone(to, changes, shared=restored, writes=tuple(plan.writes), oversize=oversize)
     _commit(log, source, home, undone)
     return undone
 
@@ -141,6 +147,22 @@ def _commit(log: SessionLog, source: Source, home: Home, event: ev.Applied | ev.
     journal.unlink(missing_ok=True)
 
 
+def _require_room(plan: Plan, verb: str, command: str) -> None:
+    """Raises `Conflict` if the user's files stand where a folder is needed, or in a folder that is to be replaced."""
+    if plan.conflicts and plan.in_the_way:
+        raise Conflict(
+            f"Nothing was {verb}, because these files of yours are in the way of {name_list(plan.conflicts)}: "
+            f"{name_list(plan.in_the_way)}; move or delete them, with any others beside them, and run: {command}"
+        )
+
+
+def _as_delivered(applied: Sequence[ev.FilesChanged], events: Sequence[ev.Event]) -> list[ev.FilesChanged]:
+    """Returns checkpoints without their changes to files that every apply since has left out."""
+    since = dropwhile(lambda event: not applied or event is not applied[0], events)
+    paths = {change.path for event in since if isinstance(event, ev.Applied) for change in event.changes}
+    return [replace(event, changes=tuple(c for c in event.changes if c.path in paths)) for event in applied]
+
+
 def _reversed(events: Sequence[ev.FilesChanged]) -> list[Sequence[Change]]:
     return [reverse(event.changes) for event in reversed(events)]
 
@@ -158,8 +180,7 @@ def _carry(
         if conflicts and users is None:
             raise _edited_since(conflicts)
         advance(result, merged)
-        for path in conflicts:
-            give_way(result, path, users or {})
+        give_way(result, conflicts, users or {})
     return tuple(differences(tree, result))
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
@@ -15,9 +15,10 @@ from agent_box.runner.util.aio import in_background, in_thread
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace import gitseed
+from agent_box.runner.workspace.disk import OPAQUE, Disk
 from agent_box.runner.workspace.merge import give_way, merge_changes
 from agent_box.runner.workspace.source import Snapshot, Source, snapshot
-from agent_box.runner.workspace.tree import Change, Tree, advance, differences
+from agent_box.runner.workspace.tree import Change, Entry, Tree, advance, differences
 from agent_box.runner.workspace.walk import Walk
 
 _NAMED_FILES = 30
@@ -29,24 +30,45 @@ class Found:
 
     files: Snapshot
     git: gitseed.GitSeed
+    private_edits: list[str]  # to files that the sandbox has, but that would not come in any more
 
 
 async def look(log: SessionLog, source: Source, policy: Policy, bases: Sequence[str]) -> Found:
     """Reads the working tree into the store, and logs nothing."""
-    hides = policy.hides_anything
-    keep = log.trees.shared.keys()
-    include = policy.sandbox.include
-    hidden = policy.hides if hides else None
-    # Synthetic, because history would give a hidden file away.
-    async with in_background(in_thread(gitseed.describe, source, synthetic=hides)) as git:
-        files = await in_thread(snapshot, source, log.store, keep=keep, hidden=hidden, include=include)
-        return Found(files, await git)
+    async with in_background(in_thread(git_intake.look, log, source, policy, bases)) as git:
+        files, private_edits = await in_thread(_read_files, log, source, policy)
+        return Found(files, await git, private_edits)
+
+
+def _read_files(log: SessionLog, source: Source, policy: Policy) -> tuple[Snapshot, list[str]]:
+    """Takes a snapshot, and lists the user's edits that it leaves out.
+
+    A shared file that would no longer come in, such as a `.env` that the agent made, counts as unchanged.
+    """
+    trees = log.trees
+    hidden = policy.hides if policy.hides_anything else None
+    was_ignored = trees.was_ignored if trees.opened else None
+    files = snapshot(source, log.store, hidden=hidden, include=policy.sandbox.include, was_ignored=was_ignored)
+    missing = sorted(path for path in trees.shared.keys() - files.tree.keys() if not policy.hides(path))
+    if not missing:
+        return files, []
+    disk = Disk(source.folder)
+    private = {path: entry for path in missing if (entry := _entry(disk, path))}
+    edited = [path for path, entry in private.items() if entry != trees.shared[path]]
+    return replace(files, tree=files.tree | {path: trees.shared[path] for path in private}), edited
+
+
+def _entry(disk: Disk, path: str) -> Entry | None:
+    try:
+        return disk.entry(path)
+    except PermissionError:
+        return OPAQUE
 
 
 def visible_paths(log: SessionLog, source: Source, policy: Policy) -> set[str]:
     """Returns the paths in the sandbox and those that would come in, without reading any file."""
     with contextlib.suppress(UsageError, OSError):  # the next turn will say what is wrong
-        walk = Walk(source.folder, source.git_top, (), policy.hides, ())
+        walk = Walk(source.folder, source.git_top, policy.hides)
         walk.run(avoid=log.store.folder)
         return {*walk.files, *log.trees.current}
     return set(log.trees.current)
@@ -59,6 +81,7 @@ def take_in(log: SessionLog, found: Found, policy: Policy) -> list[Change]:
     changes: list[Change] = []
     if trees.opened:
         changes = _merge_edits(log, files.tree, policy)
+        _name_what_stays_out(log, found)
     else:
         log.emit(ev.WorkspaceOpened(log.store.put_tree(files.tree)))
         if files.unmatched_includes:
@@ -70,22 +93,33 @@ def take_in(log: SessionLog, found: Found, policy: Policy) -> list[Change]:
         advice = "The user's changes conflict with yours in these files; resolve the conflict markers there"
         tell(log, f"{advice}: {name_list(marked, _NAMED_FILES)}")
     rules = ev.IgnoreRulesSet(log.store.put(json.dumps(files.ignore, sort_keys=True).encode()), files.ignore_case)
-    if rules != trees.ignore_event:
+    if rules != trees.ignored.logged:
         log.emit(rules)
     git_intake.take_in(log, found.git, policy)
     return changes
 
 
+def _name_what_stays_out(log: SessionLog, found: Found) -> None:
+    remedy = "To let one in, track it or add it to sandbox.include."
+    if found.private_edits:
+        why = "as they are untracked, and ignored or like secrets"
+        log.notify_once(
+            f"Your edits to these stay out of the sandbox, {why}: {name_list(found.private_edits)}. {remedy}"
+        )
+    if once_ignored := [path for path in found.files.once_ignored if path not in log.trees.shared]:
+        why = "as git ignored them earlier in this session"
+        log.notify_once(f"Kept out of the sandbox, {why}: {name_list(once_ignored)}. {remedy}")
+
+
 def _merge_edits(log: SessionLog, working_tree: Tree, policy: Policy) -> list[Change]:
     trees = log.trees
     edits = differences(trees.shared, working_tree)
-    result = dict(trees.deliverable(change.path for change in edits))
+    result = dict(trees.without_by_products(change.path for change in edits))
     merged, conflicts = merge_changes(log.store, edits, result, CONFLICT_LABELS)
     advance(result, merged)
     marked = sorted(set(conflicts).intersection(change.path for change in merged if change.before))
     overruled = sorted(set(conflicts).difference(marked))
-    for path in overruled:
-        give_way(result, path, working_tree)
+    give_way(result, overruled, working_tree)
     if policy.hides_anything:
         result = {path: entry for path, entry in result.items() if not policy.hides(path)}
     changes = differences(trees.current, result)

@@ -8,6 +8,7 @@ from agent_box.runner.util.text import plural
 from agent_box.sandbox.answers import Output
 
 MAX_RESULT_BYTES = 32_000
+NO_OUTPUT = "(no output)"
 MAX_STDOUT_BYTES = 8 << 20  # of a task's command, whose JSON is needed whole
 MIN_RESULT_BYTES = 100  # less could not name the file that holds the rest
 _MIN_BODY_BYTES = 300  # less could not show a line and say how to go on
@@ -62,7 +63,7 @@ def render(output: Output, notes: Sequence[str], budget: int, path: str | None) 
         body = _preview(output, max(budget - len(ending) - 1, budget // 2), path)
     room = budget - len(body.encode()) - 1
     last = ending.decode() if len(ending) <= room else _start(ending, room - 4) + "…]"
-    return "\n".join(filter(None, (body, last))) or "(no output)"
+    return "\n".join(filter(None, (body, last))) or NO_OUTPUT
 
 
 def _preview(output: Output, room: int, path: str | None) -> str:

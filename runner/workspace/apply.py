@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import dropwhile
 
@@ -11,6 +11,7 @@ from agent_box.runner.workspace.disk import OPAQUE, Disk
 from agent_box.runner.workspace.excludes import Excludes, holds_repo
 from agent_box.runner.workspace.git import git_text
 from agent_box.runner.workspace.merge import merge_changes
+from agent_box.runner.workspace.moves import other_halves
 from agent_box.runner.workspace.paths import MAX_PATH_BYTES, fold, is_safe, parents
 from agent_box.runner.workspace.secrets import HEAD_BYTES, has_private_key, has_secret_name
 from agent_box.runner.workspace.source import Source
@@ -23,8 +24,18 @@ IGNORED = "would overwrite an ignored file"
 SECRET = "would overwrite a file withheld as a secret"
 LINK = "link could lead outside the folder or into .git"
 COLLISION = "name collides with another on this file system"
+HALF_A_MOVE = "the other half of its move is left out"
 
 _MAX_LINK_HOPS = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    """What a session knows of its changes that the working tree doesn't show."""
+
+    is_agents: Callable[[str], bool] = lambda path: False  # an earlier apply made the file
+    was_ignored: Callable[[str], bool] = lambda path: False
+    moves: Mapping[str, str] = field(default_factory=dict)  # old paths, by the new ones
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,7 @@ class Plan:
     writes: list[Change]
     conflicts: list[str]
     skipped: dict[str, str]
+    in_the_way: list[str] = field(default_factory=list)  # the user's files that keep a new file from its place
 
 
 def plan_apply(
@@ -45,6 +57,7 @@ def plan_apply(
     changes: Sequence[Change],
     *,
     denied: Callable[[str], bool] = lambda path: False,
+    provenance: Provenance | None = None,
     restoring: bool = False,
 ) -> Plan:
     """Merges `changes` with the working tree, and writes nothing.
@@ -54,7 +67,8 @@ def plan_apply(
     skipped = {change.path: UNSAFE for change in changes if not is_safe(change.path)}
     skipped |= {change.path: DENIED for change in changes if change.path not in skipped and denied(change.path)}
     try:
-        return _plan(source, store, [change for change in changes if change.path not in skipped], skipped, restoring)
+        allowed = [change for change in changes if change.path not in skipped]
+        return _plan(source, store, allowed, skipped, provenance or Provenance(), restoring)
     except (PermissionError, FileNotFoundError) as error:
         raise UsageError(
             f"Nothing was applied to {source.folder}, because {str(error.filename)!r} can't be read "
@@ -62,27 +76,37 @@ def plan_apply(
         ) from None
 
 
-def _plan(source: Source, store: Store, changes: list[Change], skipped: dict[str, str], restoring: bool) -> Plan:
+def _plan(
+    source: Source,
+    store: Store,
+    changes: list[Change],
+    skipped: dict[str, str],
+    provenance: Provenance,
+    restoring: bool,
+) -> Plan:
     disk = Disk(source.folder)
     tree = {change.path: entry for change in changes if (entry := disk.entry(change.path))}
     replaced = [change for change in changes if tree.get(change.path) not in (None, change.after)]
     unknown = {change.path for change in replaced if change.before is None}
-    at_risk = {change.path: tree[change.path] for change in replaced if change.path in unknown or not restoring}
-    skipped |= _protected(source, disk, at_risk, unknown)
+    users = (c for c in replaced if not (provenance.is_agents(c.path) and tree[c.path] == c.before))
+    at_risk = {change.path: tree[change.path] for change in users if change.path in unknown or not restoring}
+    skipped |= _protected(source, disk, at_risk, unknown, provenance.was_ignored)
     for path, entry in list(tree.items()):
         if path not in skipped and entry != OPAQUE and not store.has(entry.digest):
             tree[path] = disk.entry(path, store) or OPAQUE
     # Dropping one write can change where another's link leads.
     while True:
+        skipped = dict.fromkeys(other_halves(provenance.moves, skipped), HALF_A_MOVE) | skipped
         changes = [change for change in changes if change.path not in skipped]
-        merged, conflicts = merge_changes(store, changes, _obstacles(disk, changes, tree) | tree, ("yours", "agent"))
+        obstacles = _obstacles(disk, changes, tree)
+        merged, conflicts = merge_changes(store, changes, obstacles | tree, ("yours", "agent"))
         unsettled = set(conflicts)
         writes = [write for write in merged if write.path not in unsettled]
         refused = dict.fromkeys(_collisions(disk, writes), COLLISION)
         if not refused and not restoring:
             refused = dict.fromkeys(_bad_links(disk, store, writes), LINK)
         if not refused:
-            return Plan(writes, conflicts, dict(sorted(skipped.items())))
+            return Plan(writes, conflicts, dict(sorted(skipped.items())), sorted(obstacles.keys() - tree.keys()))
         skipped |= refused
 
 
@@ -97,7 +121,9 @@ def _obstacles(disk: Disk, changes: list[Change], tree: Tree) -> Tree:
     return dict.fromkeys(found, OPAQUE)
 
 
-def _protected(source: Source, disk: Disk, files: Tree, unknown: set[str]) -> dict[str, str]:
+def _protected(
+    source: Source, disk: Disk, files: Tree, unknown: set[str], was_ignored: Callable[[str], bool]
+) -> dict[str, str]:
     """Finds the files not to overwrite, with the reason: ignored ones, and secrets that the sandbox never saw."""
     if not files:
         return {}
@@ -110,7 +136,7 @@ def _protected(source: Source, disk: Disk, files: Tree, unknown: set[str]) -> di
         excludes.enter(folder, is_repo=is_repo)
     reasons = {}
     for path, entry in files.items():
-        if excludes.all_ignored or excludes.rules.covers(path):
+        if excludes.all_ignored or excludes.rules.covers(path) or was_ignored(path):
             reasons[path] = IGNORED
         elif path not in unknown:
             continue

@@ -82,5 +82,10 @@ def _gitignore(folder: Path) -> str:
 def _read(path: Path) -> str:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return ""
-    text = path.read_bytes().decode("utf-8-sig", "surrogateescape")
+    return ignore_text(path.read_bytes())
+
+
+def ignore_text(content: bytes) -> str:
+    """Returns an ignore file's text, such that another's can follow it."""
+    text = content.decode("utf-8-sig", "surrogateescape")
     return text + "\n" if text and not text.endswith("\n") else text

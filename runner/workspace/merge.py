@@ -1,7 +1,7 @@
 """Three-way merges of files and of lists of changes."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -102,12 +102,14 @@ def _merge_text(store: Store, sides: Mapping[str, Entry | None], labels: tuple[s
     return done.stdout, done.returncode > 0
 
 
-def give_way(tree: Tree, path: str, working_tree: Tree) -> None:
-    """Sets `path` in `tree` to what the working tree has, and drops whatever is in its way.
+def give_way(tree: Tree, paths: Collection[str], working_tree: Tree) -> None:
+    """Sets `paths` in `tree` to what the working tree has, and drops whatever is in their way.
 
     Where markers can't show both sides, the user's wins: an apply must never take it away unasked.
     """
-    if path in working_tree:
-        for other in [*parents(path), *(other for other in tree if other.startswith(path + "/"))]:
+    if files := {path for path in paths if path in working_tree}:
+        below = [other for other in tree if not files.isdisjoint(parents(other))]
+        for other in [*folders_of(files), *below]:
             tree.pop(other, None)
-    put(tree, path, working_tree.get(path))
+    for path in paths:
+        put(tree, path, working_tree.get(path))

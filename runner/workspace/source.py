@@ -4,7 +4,7 @@ import marshal
 import os
 import stat
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -77,24 +77,25 @@ class Snapshot:
     withheld: list[str]
     ignore_case: bool = False
     unmatched_includes: list[str] = field(default_factory=list)
+    once_ignored: list[str] = field(default_factory=list)  # Left out, though git no longer ignores them
 
 
 def snapshot(
     source: Source,
     store: Store,
     *,
-    keep: Collection[str] = (),
     hidden: Callable[[str], bool] | None = None,
     include: Sequence[str] = (),
+    was_ignored: Callable[[str, bool], bool] | None = None,
 ) -> Snapshot:
     """Puts the working tree's files in the store.
 
     `include` holds gitignore patterns for files to take even if they are ignored or look like secrets. `hidden` is
-    asked about each file, and outranks both that and `keep`.
+    asked about each file, and outranks that. An untracked file for which `was_ignored` holds counts as ignored.
     """
     started = time.time_ns()
     try:
-        walk = Walk(source.folder, source.git_top, keep=keep, hidden=hidden, include=include)
+        walk = Walk(source.folder, source.git_top, hidden, include, was_ignored)
         walk.run(avoid=store.folder)
         tree = _read_all(source, store, walk, started)
     except PermissionError as error:
@@ -107,6 +108,7 @@ def snapshot(
         withheld=sorted(walk.withheld),
         ignore_case=walk.excludes.ignore_case,
         unmatched_includes=walk.unmatched(include),
+        once_ignored=sorted(walk.once_ignored),
     )
 
 
@@ -133,7 +135,7 @@ def _read_all(source: Source, store: Store, walk: Walk, started: int) -> Tree:
             walk.withheld.append(path)
             continue
         tree[path] = entry
-        # A key is judged afresh each time, since it may no longer be tracked or kept.
+        # A key is judged afresh each time, since it may no longer be tracked or included.
         if not is_key and _is_settled(stamp, started):
             cache[path] = (stamp, (entry.kind, entry.digest, entry.size))
             learned = True

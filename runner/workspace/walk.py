@@ -25,21 +25,23 @@ class Walk:
         self,
         folder: Path,
         git_top: Path | None,
-        keep: Collection[str],
         hidden: Callable[[str], bool] | None,
         include: Sequence[str] = (),
+        was_ignored: Callable[[str, bool], bool] | None = None,
     ) -> None:
+        """`was_ignored` is asked about each untracked file or repo that git does not ignore now."""
         self.excludes = Excludes(folder, git_top)
         self.files: dict[str, Stamp] = {}
         self.untracked: set[str] = set()
         self.withheld: list[str] = []
+        self.once_ignored: list[str] = []
+        self._was_ignored = was_ignored
         self._root = folder
         self._hidden = hidden
-        self._known: set[str] = set()  # Tracked or kept, and so included whatever the rules say
+        self._known: set[str] = set()  # Tracked, and so included whatever the rules say
         self._known_folders: set[str] = set()
         self._tracked: list[list[str]] = []  # For each repo
         self._include = self._rules(*include) if include else None
-        self._know(keep)
         if git_top:
             self._know_tracked("")
 
@@ -127,6 +129,7 @@ class Walk:
         An ignored repo that only holds included files must not bring all that it tracks.
         """
         tracked = (f"{path}/".startswith(f"{folder}/") for paths in self._tracked for path in paths)
+        ignored = ignored or bool(self._was_ignored and self._was_ignored(folder, True))
         return (not ignored or any(tracked)) and holds_repo(self._root / folder)
 
     def _sort(self, prefix: str, children: dict[str, os.DirEntry[str]], ignored: bool) -> list[tuple[str, bool]]:
@@ -151,6 +154,9 @@ class Walk:
             if (untracked and (ignored or matches(path, False))) or (hidden and hidden(path)):
                 continue
             if untracked:
+                if self._was_ignored and self._was_ignored(path, False):
+                    self.once_ignored.append(path)
+                    continue
                 if has_secret_name(name):
                     self.withheld.append(path)
                     continue

@@ -20,7 +20,8 @@ SEARCH_SECONDS = 120  # the time limit of grep and glob
 # Files travel as pieces, many to a DATA frame. A large file is several pieces in a row.
 PIECE = struct.Struct(">B?HI")  # kind, last, length of the path, length of the content
 PIECE_BYTES = 256 << 10
-KINDS = ("file", "executable", "link", "deleted", "oversize")
+# Only the guest sends the last four. "unseen" takes back "ignored", and the content of "moved" is the old path.
+KINDS = ("file", "executable", "link", "deleted", "oversize", "ignored", "unseen", "moved")
 
 
 def pack_files(files: Iterable[tuple[str, str, Iterable[bytes]]]) -> Iterator[bytes]:

@@ -16,12 +16,22 @@ class Known(NamedTuple):
     kind: str
     digest: str
     size: int
-    stamp: tuple[int, ...] | None = None  # None: the content must be read to be sure
+    stamp: tuple[int, ...] | None = None  # None: it has not been looked at
+
+    @property
+    def inode(self) -> int:
+        """The file's inode when it was last looked at, or 0."""
+        return self.stamp[3] if self.stamp else 0
 
 
 def stamp(status: os.stat_result) -> tuple[int, ...]:
     """Returns the parts of a status that change when the file does."""
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode
+
+
+def unsure(stamp: tuple[int, ...]) -> tuple[int, ...]:
+    """Returns a stamp that no file has, so that the content will be read. It keeps the inode."""
+    return (0, *stamp[1:])
 
 
 def settled(ctime_ns: int) -> bool:

@@ -63,6 +63,7 @@ def main(source: BinaryIO) -> None:
         "save": _lazy("plain", lambda module: module.save),
         "head": head,
         "track": tracker.track,
+        "note_products": tracker.note_products,
         "put": tracker.put,
         "changes": tracker.changes,
         "scrub": _lazy("products", lambda module: module.Products(tracker.paths).scrub),

@@ -1,11 +1,11 @@
-"""Finds the workspace's files that belong in a checkpoint. The rules are the host's, never the workspace's own."""
+"""Finds the workspace's files that belong in a checkpoint. The rules come from the host, never from the disk."""
 
 from __future__ import annotations
 
 import errno
 import os
 import stat
-from typing import Iterable
+from typing import Container, Iterable, NamedTuple
 
 from .ignore import Rules, is_dependency_folder
 from .index import Index
@@ -16,14 +16,32 @@ _PLAIN, _IGNORED, _DEPENDENCY, _GUARDED = range(4)
 _LEFT_OUT = (_IGNORED, _DEPENDENCY)
 
 
+class Found(NamedTuple):
+    """The files that a scan found, each with its status."""
+
+    counted: dict[str, os.stat_result]  # which belong in a checkpoint
+    ignored: dict[str, os.stat_result]  # the others, but for dependency folders and set-up's products
+
+
 class Scanner:
     """Walks the workspace, and watches what it walks."""
 
-    def __init__(self, index: Index, watch: Watch, ignore: Rules, guarded: Rules) -> None:
+    def __init__(
+        self,
+        index: Index,
+        watch: Watch,
+        ignore: Rules,
+        guarded: Rules,
+        forced: Container[str] = (),
+        products: Container[str] = (),
+    ) -> None:
+        """Files that are `guarded` or `forced` count even if ignored. Set-up's `products` don't, even if not."""
         self._index = index
         self._watch = watch
         self._ignore = ignore
         self._guarded = guarded
+        self._forced = forced
+        self._products = products
 
     def roots(self, touched: Iterable[str]) -> dict[str, int]:
         """Returns the fewest paths to look at to cover `touched`, each with its parent's state."""
@@ -45,9 +63,8 @@ class Scanner:
                 state = states[at]
         return roots
 
-    def files(self, root: str, parent_state: int) -> dict[str, os.stat_result]:
+    def files(self, root: str, parent_state: int, found: Found) -> None:
         """Walks from `root`, and watches each folder before it lists it, so that no change falls in between."""
-        found: dict[str, os.stat_result] = {}
         known = self._index.files
         pending = [(root, parent_state)]
         while pending:
@@ -57,15 +74,19 @@ class Scanner:
                 if stat.S_ISDIR(status.st_mode):
                     pending += self._enter(path, state, status.st_mode)
                 elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                    if path not in known and self._state(path, False, state) in _LEFT_OUT:
-                        continue
-                    found[path] = status
+                    if path not in known and path not in self._forced:
+                        own = self._state(path, False, state)
+                        if own == _DEPENDENCY or (own != _GUARDED and path in self._products):
+                            continue
+                        if own == _IGNORED:
+                            found.ignored[path] = status
+                            continue
+                    found.counted[path] = status
                     if status.st_nlink > 1 or state == _GUARDED or self._guarded.matches(path, False):
                         self._watch.add(path)  # a write through a hard link is not reported to this file's folder
             except OSError as error:
                 if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG):
                     raise
-        return found
 
     def watch_known(self) -> None:
         """Watches the known paths without a scan, for a workspace that the host has just filled."""
@@ -79,8 +100,7 @@ class Scanner:
     def _enter(self, path: str, parent_state: int, mode: int) -> list[tuple[str, int]]:
         state = self._state(path, True, parent_state) if path else _PLAIN
         wanted = path in self._index.folders or self._guarded.leads_into(path)
-        searched = state == _IGNORED and self._guarded.matches_anywhere
-        if (state in _LEFT_OUT and not wanted and not searched) or os.path.basename(path) == ".git":
+        if (state == _DEPENDENCY and not wanted) or os.path.basename(path) == ".git":
             return []
         make_listable(path, mode)
         self._watch.add(path)

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import hashlib
 import io
+import itertools
 import os
 import stat
 import threading
@@ -14,13 +15,16 @@ from typing import Any, BinaryIO, Container, Iterable, Iterator, Mapping, Sequen
 from . import frames
 from .head import head
 from .ignore import Rules
-from .index import Index, Known, settled, stamp
+from .index import Index, Known, settled, stamp, unsure
+from .moves import find_moves
 from .placing import Placer
-from .scan import Scanner
-from .streams import Stream
+from .reading import open_regular
+from .scan import Found, Scanner
+from .streams import Refused, Stream
 from .watch import Watch
 
 _UNSURE = Known("file", "", 0)  # differs from every file, and from none being there
+_IGNORED = Known("ignored", "", 0)
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EISDIR, errno.ENXIO)
 
 
@@ -30,6 +34,8 @@ class Tracker:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._index = Index()
+        self._ignored = Index()  # the ignored files that the host has heard of
+        self._products: set[str] = set()
         self._watch = Watch()
         self._scanner = Scanner(self._index, self._watch, Rules({}), Rules({}))
         self._limits: Mapping[str, int] = {}
@@ -44,6 +50,7 @@ class Tracker:
         ignore: Mapping[str, str],
         ignore_case: bool,
         guarded: Sequence[str],
+        forced: Sequence[str],
         limits: Mapping[str, int],
         files: Mapping[str, Sequence[Any]] | None,
     ) -> None:
@@ -54,10 +61,22 @@ class Tracker:
                 self._reported = []
                 for path, entry in files.items():
                     self._index.put(path, Known(*entry))
+                self._ignored = Index()
+                with contextlib.suppress(OSError, Refused), open_regular(_products_file()) as file:
+                    self._products = set(map(os.fsdecode, file.read().split(b"\0")))
             guard = Rules({"": "\n".join(guarded)}, ignore_case=True)
-            self._scanner = Scanner(self._index, self._watch, Rules(ignore, ignore_case), guard)
+            rules = Rules(ignore, ignore_case)
+            self._scanner = Scanner(self._index, self._watch, rules, guard, set(forced), self._products)
             self._limits = limits
             self._watching = False
+
+    def note_products(self, _: Stream) -> None:
+        """Takes the ignored files that were reported for set-up's products, for as long as the volumes last."""
+        with self._lock:
+            self._products.update(self._ignored.files)
+            self._ignored = Index()
+            with open(_products_file(), "wb") as file:
+                file.write(b"\0".join(map(os.fsencode, self._products)))
 
     def paths(self) -> Container[str]:
         """Returns the known files."""
@@ -90,9 +109,9 @@ class Tracker:
                 for folder in placer.folders():
                     self._watch.add(folder)  # an ignored folder may now hold a known file
             for path, known in reversed(written):
-                if known.stamp and settled(known.stamp[0]):
+                if not known.stamp or settled(known.stamp[0]):
                     break
-                self._index.put(path, known._replace(stamp=None))
+                self._index.put(path, known._replace(stamp=unsure(known.stamp)))
 
     def unchanged(self) -> dict[str, Any]:
         """Returns what `changes` would answer, if it would send no file.
@@ -115,13 +134,16 @@ class Tracker:
             for path in self._reported if again else ():
                 self._index.put(path, _UNSURE)
             self._reported = []
+            if again:
+                self._ignored = Index()
             touched = self._watch.touched()
             watched = self._watching and not (scan or again) and touched is not None
             self._watching = False  # until this report is whole
-            gone, found = self._look(touched if watched and touched is not None else {""})
+            roots, found = self._look(touched if watched and touched is not None else {""})
+            gone = {path: self._index.files[path] for path in _missing(self._index, roots, found.counted)}
             suspects = [
                 (path, status)
-                for path, status in found.items()
+                for path, status in found.counted.items()
                 if path in (touched or ())
                 or (not watched and path in self._written)
                 or path not in self._index.files
@@ -129,22 +151,55 @@ class Tracker:
             ]
             if watched and any(status.st_nlink > 1 for _, status in suspects):
                 suspects = self._with_hard_links(suspects)
-            for payload in frames.pack_files(self._report(gone, suspects)):
+            renamed = None if touched is None else self._watch.renamed
+            moves = find_moves(gone, {**found.ignored, **dict(suspects)}, renamed) if gone else {}
+            suspects += [(path, found.ignored.pop(path)) for path in self._moved_among(found.ignored, gone, moves)]
+            report = itertools.chain(
+                self._report_ignored(roots, found),
+                self._report(list(gone), suspects),
+                ((new, "moved", [os.fsencode(old)]) for new, old in moves.items()),
+            )
+            for payload in frames.pack_files(report):
                 stream.send(payload)
             self._watching = True
         return head()
 
-    def _look(self, paths: set[str]) -> tuple[list[str], dict[str, os.stat_result]]:
-        gone: list[str] = []
-        found: dict[str, os.stat_result] = {}
-        for root, state in self._scanner.roots(paths).items():
-            found.update(self._scanner.files(root, state))
-            gone += [path for path in self._index.below(root) if path not in found]
-        return gone, found
+    def _look(self, paths: set[str]) -> tuple[list[str], Found]:
+        """Scans enough to cover `paths`. Returns the places that it started from, and what it found."""
+        found = Found({}, {})
+        roots = self._scanner.roots(paths)
+        for root, state in roots.items():
+            self._scanner.files(root, state, found)
+        return list(roots), found
 
     def _with_hard_links(self, suspects: list[tuple[str, os.stat_result]]) -> list[tuple[str, os.stat_result]]:
         inodes = {status.st_ino for _, status in suspects}
-        return [(path, status) for path, status in self._look({""})[1].items() if status.st_ino in inodes]
+        return [(path, status) for path, status in self._look({""})[1].counted.items() if status.st_ino in inodes]
+
+    def _moved_among(
+        self, ignored: Mapping[str, os.stat_result], gone: Mapping[str, Known], moves: Container[str]
+    ) -> list[str]:
+        """Returns the ignored files that took a known file's content along: renamed, or copied before a deletion."""
+        if not gone:
+            return []
+        contents = {(known.size, known.digest) for known in gone.values() if known.size}
+        sizes = {size for size, _ in contents}
+
+        def is_copy(path: str, status: os.stat_result) -> bool:
+            is_new = path not in self._ignored.files
+            return is_new and status.st_size in sizes and (status.st_size, _digest(path, status)) in contents
+
+        return [path for path, status in ignored.items() if path in moves or is_copy(path, status)]
+
+    def _report_ignored(self, roots: Iterable[str], found: Found) -> Iterator[tuple[str, str, Iterable[bytes]]]:
+        """Names the ignored files that are new, and those that are gone or no longer ignored."""
+        for path in _missing(self._ignored, roots, found.ignored):
+            self._ignored.remove(path)
+            yield path, "unseen", ()
+        for path in found.ignored:
+            if path not in self._ignored.files and len(self._ignored.files) < self._limits["files"]:
+                self._ignored.put(path, _IGNORED)
+                yield path, "ignored", ()
 
     def _report(
         self, gone: list[str], suspects: list[tuple[str, os.stat_result]]
@@ -174,7 +229,7 @@ class Tracker:
         kind = "executable" if status.st_mode & 0o100 else "file"
         if stat.S_ISLNK(status.st_mode):
             kind = "link"
-        sure = stamp(status) if settled(status.st_ctime_ns) else None
+        sure = stamp(status) if settled(status.st_ctime_ns) else unsure(stamp(status))
         old = self._index.files.get(path)
         if old and (old.kind, old.size) == (kind, status.st_size):
             now = _Digest()
@@ -213,6 +268,23 @@ class _Digest:
     def known(self, kind: str, stamp: tuple[int, ...] | None) -> Known:
         """Returns the index entry for what has passed."""
         return Known(kind, self._hash.hexdigest(), self._size, stamp)
+
+
+def _products_file() -> str:
+    return os.path.join(os.environ["HOME"], ".agent-box-products")
+
+
+def _missing(index: Index, roots: Iterable[str], found: Container[str]) -> list[str]:
+    """Returns the files of an index that a scan from `roots` did not find."""
+    return [path for root in roots for path in index.below(root) if path not in found]
+
+
+def _digest(path: str, status: os.stat_result) -> str:
+    digest = hashlib.sha256()
+    with _open(path, status) or io.BytesIO() as file:
+        for chunk in _content(file, status.st_size):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def _rest_of_file(content: bytes, last: bool, pieces: Iterator[tuple[str, str, bytes, bool]]) -> Iterator[bytes]:

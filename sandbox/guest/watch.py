@@ -11,6 +11,7 @@ import termios
 
 _EVENT = struct.Struct("iIII")  # watch, mask, cookie, length of the name
 _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200  # modify, attrib, close after write, moves, create, delete
+_MOVED_FROM = 0x40
 _DONT_FOLLOW = 0x02000000
 _OVERFLOW = 0x4000
 _WATCH_GONE = 0x8000
@@ -23,6 +24,7 @@ class Watch:
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         self._paths: dict[int, set[str]] = {}  # one watch serves every name of a file
+        self.renamed: set[str] = set()  # of the paths that `touched` last returned, those that were moved away
 
     def add(self, path: str) -> None:
         """Watches a folder's entries, or a file through every one of its hard links."""
@@ -40,6 +42,7 @@ class Watch:
 
     def touched(self) -> set[str] | None:
         """Returns the paths touched since the last call, or None if that is not known."""
+        self.renamed = set()
         if self._fd < 0:
             return None
         paths: set[str] = set()
@@ -58,7 +61,10 @@ class Watch:
                 if mask & _WATCH_GONE:
                     self._paths.pop(watch, None)
                 elif watch in self._paths:
-                    paths.update("/".join(filter(None, (path, name))) for path in self._paths[watch])
+                    named = ["/".join(filter(None, (path, name))) for path in self._paths[watch]]
+                    paths.update(named)
+                    if mask & _MOVED_FROM:
+                        self.renamed.update(named)
             if len(events) < 1 << 19:  # the queue was emptied; don't chase a busy writer
                 break
         return None if overflowed else paths

@@ -56,11 +56,12 @@ def track(box, **limits):
     assert report(box) == {}
 
 
-def report(box, scan=False):
+def report(box, scan=False, kinds=("file", "executable", "link", "deleted", "oversize")):
     files = {}
 
     def take(path, kind, content, _):
-        files[path] = (kind, files.get(path, (kind, b""))[1] + content)
+        if kind in kinds:
+            files[path] = (kind, files.get(path, (kind, b""))[1] + content)
 
     box.changes(take, scan=scan)
     return files
@@ -128,6 +129,22 @@ def test_ignored_and_dependency_folders_stay_out_but_guarded_paths_do_not(box):
     box.sh("touch f node_modules/g")
     assert set(report(box)) == {"f"}
     assert report(box, scan=True) == {}
+
+
+def test_each_ignored_file_is_named_once_and_dependencies_never(box):
+    track(box)
+    box.sh("mkdir build node_modules; touch build/f node_modules/f x.log")
+    assert set(report(box, kinds=["ignored"])) == {"build/f", "x.log"}
+    box.sh("echo 1 > x.log; touch build/g; rm build/f")
+    assert report(box, kinds=["ignored", "unseen"]) == {"build/g": ("ignored", b""), "build/f": ("unseen", b"")}
+
+
+def test_a_rename_is_told_apart_from_a_new_file_with_a_freed_inode(box):
+    track(box)
+    box.sh("echo 1 > a; echo 2 > b")
+    report(box)
+    box.sh("rm a; echo 3 > c; mv b d; echo 4 >> d")
+    assert report(box, kinds=["moved"]) == {"d": ("moved", b"b")}
 
 
 def test_a_guarded_file_is_watched_through_any_hard_link(box):

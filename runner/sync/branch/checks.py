@@ -9,13 +9,14 @@ from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.log.trees import agents_changes
 from agent_box.runner.sync.branch.repo import Repo
-from agent_box.runner.workspace.apply import DENIED, LINK, UNSAFE, is_harmless_link
+from agent_box.runner.workspace.apply import DENIED, HALF_A_MOVE, LINK, UNSAFE, is_harmless_link
 from agent_box.runner.workspace.merge import clashing, merge_entry
+from agent_box.runner.workspace.moves import other_halves
 from agent_box.runner.workspace.paths import MAX_PATH_BYTES, fold, folders_of, is_safe, parents
 from agent_box.runner.workspace.progress import SUBMODULE
 from agent_box.runner.workspace.secrets import has_private_key, has_secret_name
 from agent_box.runner.workspace.tree import Entry, advance, reverse
-from agent_box.sandbox.guest.ignore import Rules, is_dependency_folder
+from agent_box.sandbox.guest.ignore import is_dependency_folder
 
 IGNORED = "git ignores it"
 SECRET = "an untracked file of yours that looks like a secret"
@@ -37,7 +38,7 @@ class Checks:
         self._final = {change.path: change.after for change in changes}
         self._base = dict(trees.current)  # The sandbox's files, but for the agent's work
         advance(self._base, reverse(changes))
-        self._ignored = Rules(trees.ignore_rules(), bool(trees.ignore_event and trees.ignore_event.ignore_case))
+        self._trees = trees
         self._checkpointed: dict[str, set[Entry | None]] = {}
         for event in Timeline(events).live():
             if isinstance(event, ev.FilesChanged) and event.who == "agent":
@@ -56,8 +57,14 @@ class Checks:
             overlay[path], conflict = self._on_head(path, entry)
             if conflict:
                 self.entangled.add(path)
-        overlay, refused = self._sound(overlay)
-        self.skipped |= refused
+        while True:
+            overlay, refused = self._sound(overlay)
+            self.skipped |= refused
+            halves = other_halves(self._trees.moves(), self.skipped) & overlay.keys()
+            if not halves:
+                break
+            self.skipped |= dict.fromkeys(halves, HALF_A_MOVE)
+            overlay = {path: entry for path, entry in overlay.items() if path not in halves}
         self.entangled &= overlay.keys()
         return overlay
 
@@ -87,9 +94,10 @@ class Checks:
             return IN_SUBMODULE
         if path in self._repo.files:
             return None
-        if self._ignored.covers(path):
-            return IGNORED
         own = self._base.get(path)
+        is_agents = path in self._final and not own  # then git would track it, or it would not be among the changes
+        if not is_agents and (self._trees.ignored.covers(path) or self._trees.was_ignored(path)):
+            return IGNORED
         if not own:
             return None
         if has_secret_name(path.rpartition("/")[2]) or has_private_key(next(self._store.chunks(own.digest))):

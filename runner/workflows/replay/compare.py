@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from agent_box.runner.enforcement.left_behind import note_for_model
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.turns import Group
+from agent_box.runner.tools.bounds import NO_OUTPUT
 from agent_box.runner.util.text import name_list, shorten
 from agent_box.runner.workspace.patch import patch
 from agent_box.runner.workspace.store import Store
@@ -51,7 +53,7 @@ def results(recorded: Group, real: Group, *, strict: bool) -> Difference | None:
     name = _name(started.tool, started.target) if started else "A call"
     if (then.exit_code, then.is_error) != (now.exit_code, now.is_error):
         return _of_texts(f"{name} {_ending(then)} in the recording, but now {_ending(now)}.", then.text, now.text)
-    if strict and then.text != now.text:
+    if strict and _without_left_behind(then) != _without_left_behind(now):
         return _of_texts(f"{name} gives other output.", then.text, now.text)
     return None
 
@@ -80,6 +82,17 @@ def files(store: Store, changes: Sequence[Change]) -> Difference | None:
     small = [c for c in changes if all(entry.size <= _SHOWN_FILE_BYTES for entry in (c.before, c.after) if entry)]
     lines = patch(store, small[:5], binary=False).decode(errors="replace").splitlines()
     return Difference(f"These files differ from the recording: {name_list([c.path for c in changes])}.", lines)
+
+
+def _without_left_behind(result: ev.CallFinished) -> str:
+    """Returns a result's text without its note on ignored files.
+
+    Whether they were new depends on the container's age, and older recordings have no such note.
+    """
+    if not result.details.left_behind:
+        return result.text
+    note = f"[{note_for_model(result.details.left_behind)}]"
+    return "\n".join(line for line in result.text.split("\n") if line != note) or NO_OUTPUT
 
 
 def _of_texts(summary: str, then: str, now: str) -> Difference:

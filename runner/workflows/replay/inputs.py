@@ -15,7 +15,7 @@ def fitted(event: Input, policy: Policy, store: Store) -> Input:
     """Returns an input as the replay logs it: with nothing applied, and without the paths that its policy hides."""
     match event:
         case ev.Undone():
-            return ev.Undone(event.to, visible(event.changes, policy))
+            return ev.Undone(event.to, visible(event.changes, policy), oversize=event.oversize)
         case ev.FilesChanged():
             return replace(event, changes=visible(event.changes, policy), shared=visible(event.shared, policy))
         case ev.WorkspaceOpened() if policy.hides_anything:

@@ -75,19 +75,19 @@ def test_nothing_is_reached_through_a_link(repo, store, tmp_path):
     commit(repo, {"folder/a": ""})
     shutil.move(repo / "folder", tmp_path / "outside")
     write(repo, {"folder": Link(tmp_path / "outside")})
-    assert taken(repo, store, keep=["folder/a", "../outside/a"]) == {"folder"}
+    assert taken(repo, store) == {"folder"}
 
 
-def test_secrets_keep_and_hidden(repo, store, monkeypatch):
+def test_secrets_include_and_hidden(repo, store, monkeypatch):
     monkeypatch.setattr(source_module, "_is_settled", lambda *_: True)
     commit(repo, {".gitignore": "out/\n", "fixture.pem": KEY, ".env.ci": ""})
     secrets = {".env": "", ".env.local": "", ".netrc": "", "a/credentials.json": "", "deploy": KEY, "id_rsa": ""}
     write(repo, secrets | {".env.example": "", "credentials.py": f"HEADER = {KEY!r}", "out/x": "", "out/y": ""})
     plain = {".gitignore", "fixture.pem", ".env.ci", ".env.example", "credentials.py"}
-    assert taken(repo, store, keep=[".env", "deploy", "out/x", "gone"]) == plain | {".env", "deploy", "out/x"}
+    assert taken(repo, store, include=[".env", "deploy", "out/x", "gone"]) == plain | {".env", "deploy", "out/x"}
     shot = snapshot(Source.locate(repo), store)
     assert (set(shot.tree), shot.withheld) == (plain, sorted(secrets))
-    assert taken(repo, store, keep=[".env"], hidden=lambda path: path[0] == ".") == {"fixture.pem", "credentials.py"}
+    assert taken(repo, store, include=[".env"], hidden=lambda path: path[0] == ".") == {"fixture.pem", "credentials.py"}
 
 
 def test_settled_files_are_not_read_again(repo, store, monkeypatch):

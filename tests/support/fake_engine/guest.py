@@ -28,6 +28,7 @@ class Guest:
         own = (self.hello, self.proxy, self.run, self.resolve, self.read, self.load, self.write, self.edit)
         tracking = (tracker.track, tracker.put, tracker.changes, tracker.head, tracker.pack, tracker.unpack)
         self.operations = {operation.__name__: operation for operation in (*own, *tracking)}
+        self.operations |= {"note_products": tracker.note_products, "execute": _no_git}
 
     async def hello(self, _, env, home_files, markers):
         self._env = env
@@ -115,6 +116,13 @@ class Guest:
         if node == FOLDER:
             raise Refused(f"{path} is a folder. List it with glob, or name a file in it.")
         return self._disk.read(path)
+
+
+async def _no_git(_, command, **arguments):
+    """Answers the runner's own questions to git, as if its index were empty."""
+    if "git " not in command:
+        raise Unsupported(f"executing {command}")
+    return {"exit_code": 0, "timed_out": False, "stdout_bytes": 0, "truncated": False}
 
 
 class _Capture:

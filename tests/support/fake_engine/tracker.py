@@ -11,23 +11,32 @@ from agent_box.sandbox.guest.ignore import Rules, is_dependency_folder
 from tests.support.fake_engine.disk import FOLDER, Node, absolute
 
 _UNSURE = ("file", "", 0)  # differs from every file, and from none being there
+_PRODUCTS = f"{HOME}/.agent-box-products"
 
 
 class Tracker:
-    """Compares every file on every report, where the real one watches. It applies no limits on size."""
+    """Compares every file on every report, where the real one watches. It has no limits, and sees no renames."""
 
     def __init__(self, disk):
         self._disk = disk
         self._known = {}  # the kind, digest and size of each file, as the host believes
         self._reported = []
         self._ignored = self._guarded = Rules({})
+        self._forced = set()
+        self._left = set()  # the ignored files that the host has heard of
 
-    async def track(self, _, ignore, ignore_case, guarded, limits, files):
+    async def track(self, _, ignore, ignore_case, guarded, forced, limits, files):
         if files is not None:
             self._known = {path: tuple(entry) for path, entry in files.items()}
             self._reported = []
+            self._left = set()
+        self._forced = set(forced)
         self._ignored = Rules(ignore, ignore_case)
         self._guarded = Rules({"": "\n".join(guarded)}, ignore_case=True)
+
+    async def note_products(self, _):
+        self._disk.write(_PRODUCTS, "\0".join(self._left).encode())
+        self._left = set()
 
     async def put(self, stream, tracked):
         content = b""
@@ -47,13 +56,22 @@ class Tracker:
     async def changes(self, stream, scan, again):
         if again:
             self._known |= dict.fromkeys(self._reported, _UNSURE)
-        files = {path: node for path, node in self._files().items() if path in self._known or self._belongs(path)}
+        every = {path: node for path, node in self._files().items() if path in self._known or self._is_seen(path)}
+        gone = {entry[1] for path, entry in self._known.items() if path not in every and entry[2]}
+        moved = {path for path, node in every.items() if path not in self._left and _entry(node)[1] in gone}
+        files = {
+            path: node for path, node in every.items() if path in self._known or path in moved or self._counts(path)
+        }
+        left = every.keys() - files.keys()
+        report = [(path, "unseen", []) for path in self._left - left]
+        report += [(path, "ignored", []) for path in sorted(left if again else left - self._left)]
+        self._left = left
         changed = {path: None for path in self._known if path not in files}
         changed |= {path: node for path, node in files.items() if _entry(node) != self._known.get(path)}
         self._reported = list(changed)
         for path, node in changed.items():
             self._note(path, node)
-        report = [(path, node.kind, [node.data]) if node else (path, "deleted", []) for path, node in changed.items()]
+        report += [(path, node.kind, [node.data]) if node else (path, "deleted", []) for path, node in changed.items()]
         for payload in frames.pack_files(report):
             await stream.send(payload)
         return await self.head()
@@ -85,13 +103,17 @@ class Tracker:
         nodes = {path.removeprefix(f"{WORKSPACE}/"): node for path, node in self._disk.below(WORKSPACE).items()}
         return {path: node for path, node in nodes.items() if node != FOLDER and ".git" not in path.split("/")}
 
-    def _belongs(self, path):
-        """Whether a new file belongs in a checkpoint."""
+    def _is_seen(self, path):
+        """Whether a new file is reported at all, if only as ignored."""
         folder = path
         while folder := posixpath.dirname(folder):
             if is_dependency_folder(posixpath.basename(folder), self._disk.names(absolute(folder))):
                 return self._guarded.covers(folder, True)
-        return self._guarded.covers(path) or not self._ignored.covers(path)
+        products = self._disk.read(_PRODUCTS).decode().split("\0") if self._disk.get(_PRODUCTS) else ()
+        return self._guarded.covers(path) or path not in products
+
+    def _counts(self, path):
+        return path in self._forced or self._guarded.covers(path) or not self._ignored.covers(path)
 
     def _note(self, path, node):
         if node:
