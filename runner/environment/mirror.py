@@ -142,13 +142,17 @@ class Mirror:
         """
         trees = self._log.trees
         report = await self.fetch(scan=True)
-        unwanted = [
-            c for c in report.changes if is_unwanted(c) and (c.before or not trees.ignored_at_work.covers(c.path))
-        ]
+
+        def was_uncovered(change: Change) -> bool:
+            return not change.before and change.path not in trees.removed and trees.ignored_at_work.covers(change.path)
+
+        unwanted = {
+            change.path: change for change in report.changes if is_unwanted(change) and not was_uncovered(change)
+        }
+        removed = [Change(path, None, None) for path in trees.removed & report.ignored]
         outgrown = self._outgrown(trees.outgrown & set(report.oversize))
-        reverted = {change.path for change in unwanted}
-        self._unsettled = transfer.Report([change for change in report.changes if change.path not in reverted])
-        await self.place([*reverse(unwanted), *outgrown])
+        self._unsettled = transfer.Report([change for change in report.changes if change.path not in unwanted])
+        await self.place([*reverse(unwanted.values()), *removed, *outgrown])
 
     def _outgrown(self, paths: Set[str]) -> list[Change]:
         """Returns the changes that put these files back to their last checkpoint."""

@@ -31,6 +31,7 @@ class Trees:
         # For each file that an apply made: the rules then, and the number of the user's sets before it.
         self._delivered: dict[str, tuple[IgnoreRules, int]] = {}
         self._outgrown: set[str] = set()
+        self._removed: set[str] = set()
         self._current: Tree = {}
         self._shared: Tree = {}
         self._step_changes: list[Change] = []
@@ -96,6 +97,11 @@ class Trees:
         """Whether what set-up changes has been logged."""
         return self._set_up
 
+    @property
+    def removed(self) -> Set[str]:
+        """The files that an undo or the user has deleted since the last step, and that a volume may still hold."""
+        return self._removed
+
     def take(self, event: ev.Event) -> None:
         """Moves on by one event. Only whoever reads or writes the log calls this."""
         match event:
@@ -114,6 +120,7 @@ class Trees:
                 self._forced = frozenset(event.paths)
             case ev.StepStarted():
                 self._step_changes = []
+                self._removed = set()
                 self._ignored_at_work = self._ignored
             case ev.FilesChanged() | ev.Undone():
                 self._step_changes += event.changes
@@ -207,11 +214,14 @@ class Trees:
         return path in self._current and old in self._shared and old not in self._current
 
     def _note_paths(self, event: ev.FilesChanged | ev.Undone) -> None:
-        """Follows moves, `.gitignore` files and files past the limits."""
+        """Follows moves, `.gitignore` files deletions and files past the limits."""
         paths = [change.path for change in event.changes]
         if any(map(is_ignore_file, paths)):
             self._ignored = replace(self._ignored, files=ignore_files(self._current))
         self._outgrown.difference_update(paths)
+        self._removed.difference_update(paths)
+        if isinstance(event, ev.Undone) or event.who == "user":
+            self._removed.update(change.path for change in event.changes if not change.after)
         if isinstance(event, ev.Undone):
             self._outgrown.update(event.oversize)
             moves = find_moves(event.changes)

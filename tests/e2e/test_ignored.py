@@ -149,6 +149,13 @@ def test_undo_brings_no_withheld_file_to_the_working_tree(project):
         assert not project.has("out") and not project.has("other")
 
 
+def test_undo_removes_a_file_that_it_makes_ignored_again(project):
+    project.commit({".gitignore": "build/\n", "a": "1\n"})
+    session = project.run(bash(": > .gitignore; mkdir build; mv a build; echo 2 > build/b"), DONE).expect(0).session
+    project.cli("undo", session).expect(0)
+    assert project.resume(session, bash("find build -type f 2>&-; cat a"), DONE).server.results[-1] == "1"
+
+
 def test_undo_restores_a_file_that_outgrew_the_limit(project):
     project.commit({"log": "1\n"})
     session = project.run(bash(f"truncate -s {TOO_LARGE} kept"), DONE).expect(0).session

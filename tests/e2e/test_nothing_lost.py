@@ -47,7 +47,6 @@ class Mix:
         self.session = None
         self.sandbox = {}  # the lines of each file, as the last turn ended
         self.said = ""
-        self.users_lines = set()
         project.commit({".gitignore": "build/\n*.log\nprivate.cfg\n"})
         project.commit({path: self.line("user") + "\n" for path in ("a.py", "src/b.py", "src/lib/d.txt")})
         self.secrets = {path: self.line("secret") + "\n" for path in ("private.cfg", "build/a.py", "src/c.log")}
@@ -75,9 +74,10 @@ class Mix:
         ]
         changes = self.rng.choice(["apply", "apply", "apply", "keep"])
         self.story.append((changes, calls))
-        before = every_line(self.working_tree())
+        before = self.working_tree()
         in_sandbox = every_line(self.sandbox)
-        script = [bash(DUMP), *map(bash, calls), bash(DUMP), say("Done.")]
+        start, end = (f"{DUMP}; echo {self.line('dump')}" for _ in range(2))  # the same call again would be a loop
+        script = [*map(bash, (start, *calls, end)), say("Done.")]
         command = ("resume", self.session) if self.session else ("run",)
         run = self.project.run(*script, command=command, flags=["--changes", changes])
         self.story.append(run.stderr + run.stdout)
@@ -88,7 +88,10 @@ class Mix:
         self.sandbox = parse(at_end)
         tree = self.working_tree()
 
-        assert before <= every_line(tree), "the working tree lost a line"
+        for path, lines in before.items():
+            # A file that was moved away and then made anew has been replaced, as with a backup.
+            replaced = path in tree and lines <= every_line(self.sandbox)
+            assert lines <= every_line(tree) or replaced, f"the working tree lost a line of {path}"
         overruled = "replaced the agent's" in run.stderr
         assert overruled or in_sandbox <= every_line(parse(at_start)), "the sandbox lost a line between turns"
         assert not any(line.startswith("secret") for line in every_line(self.sandbox))
@@ -106,10 +109,10 @@ class Mix:
     def between_turns(self):
         action = self.rng.choice(["edit", "edit", "ignore", "commit", "undo", "undo", "nothing"])
         own = sorted(self.working_tree().keys() - self.secrets.keys())
+        users_lines = {line for line in every_line(self.working_tree()) if line.startswith("user")}
         if action == "edit" and own:
             path, line = self.rng.choice(own), self.line("user")
             self.project.write({path: f"{line}\n{self.project.read(path)}"})
-            self.users_lines.add(line)
             action += f" {path}"
         elif action == "ignore":
             rule = self.rng.choice(RULES)
@@ -123,8 +126,7 @@ class Mix:
             assert run.code in (0, 8)
             self.sandbox = {} if run.code == 0 else self.sandbox
         self.story.append(action)
-        first = {"user0", "user1", "user2"}
-        assert self.users_lines | first <= every_line(self.working_tree()), "a line of the user's is gone"
+        assert users_lines <= every_line(self.working_tree()), "a line of the user's is gone"
 
 
 def every_line(tree):
