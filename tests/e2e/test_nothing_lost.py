@@ -80,11 +80,12 @@ class Mix:
         script = [*map(bash, (start, *calls, end)), say("Done.")]
         command = ("resume", self.session) if self.session else ("run",)
         run = self.project.run(*script, command=command, flags=["--changes", changes])
-        self.story.append(run.stderr + run.stdout)
+        self.story.append(run.stderr + str(run.result["error"]))
         assert run.code in (0, 8)
         self.session = run.session
         self.said += run.stderr + (run.result["error"] or "")
-        at_start, *_, at_end = run.server.results[-len(calls) - 2 :]
+        results = [event["text"] for event in self.project.log(self.session) if event["type"] == "call_finished"]
+        at_start, *_, at_end = results[-len(calls) - 2 :]
         self.sandbox = parse(at_end)
         tree = self.working_tree()
 
@@ -93,7 +94,7 @@ class Mix:
             replaced = path in tree and lines <= every_line(self.sandbox)
             assert lines <= every_line(tree) or replaced, f"the working tree lost a line of {path}"
         overruled = "replaced the agent's" in run.stderr
-        assert overruled or in_sandbox <= every_line(parse(at_start)), "the sandbox lost a line between turns"
+        assert overruled or in_sandbox <= every_line(parse(at_start)), f"the sandbox lost a line: {at_start}"
         assert not any(line.startswith("secret") for line in every_line(self.sandbox))
         assert {path: self.project.read(path) for path in self.secrets} == self.secrets
         kept = self.project.cli("diff", self.session, "--pending").stdout
