@@ -53,6 +53,11 @@ _TRANSPARENT = {
 }
 
 
+def is_wrapper(name: str) -> bool:
+    """Says whether the program's job is to run the command among its arguments."""
+    return name in _WRAPPERS
+
+
 def inner_command_start(words: Sequence[Word], at: int) -> int | None:
     """Returns the index of the command that the program at `at` runs, or None if it runs none."""
     name = words[at].program

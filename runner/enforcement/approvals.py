@@ -45,7 +45,9 @@ class Approvals:
         """Logs a decision, after putting `question` to the user if its verdict is to ask."""
         decided = as_event(self._log.position.step, decision, question)
         if decision.verdict == "ask":
-            decided = await self._ask(decided, replace(question, reason=decision.reason, always=decision.always))
+            # A rule is shown, logged and stored as it is, so one that holds a secret is not offered.
+            always = decision.always if all(self._log.mask(rule) == rule for rule in decision.always) else ()
+            decided = await self._ask(decided, replace(question, reason=decision.reason, always=always))
         self._log.emit(decided)
         return decided
 
