@@ -21,7 +21,7 @@ def check_pattern(pattern: str) -> str:
     if len(text) > _MAX_PATTERN:
         raise ValueError(f"the host is over {_MAX_NAME} characters long; write one such as example.com")
     _refuse_url(text)
-    host, port = _split(text)
+    host, port = split(text)
     return _host(host) if port is None else f"{_host(host)}:{_port(port)}"
 
 
@@ -35,6 +35,14 @@ def pattern_for(host: str, port: int) -> str:
     return _bracketed(host) if port in WEB_PORTS else f"{_bracketed(host)}:{port}"
 
 
+def displayed(host: str) -> str:
+    """Returns a host in the letters that it was typed in, where its normal form has `xn--` labels."""
+    try:
+        return idna.decode(host.removeprefix("*.")) if "xn--" in host else host
+    except UnicodeError:
+        return host
+
+
 class HostRules:
     """The `net` rules, indexed by host and port. Rules of other kinds are ignored."""
 
@@ -43,7 +51,7 @@ class HostRules:
         for index, rule in enumerate(rules):
             if rule.kind != "net":
                 continue
-            host, port = _split(check_pattern(rule.pattern))
+            host, port = split(check_pattern(rule.pattern))
             ranked = (STRICTEST_FIRST.index(rule.verdict), not names_exactly(rule), index), rule
             for each in [port] if port else map(str, WEB_PORTS):
                 self._best[host, each] = min(ranked, self._best.get((host, each), ranked), key=lambda pair: pair[0])
@@ -76,7 +84,8 @@ def _refuse_url(text: str) -> None:
     raise ValueError(f"the rule {cause}, but only a host and a port can be matched; write {authority or 'a host'!r}")
 
 
-def _split(text: str) -> tuple[str, str | None]:
+def split(text: str) -> tuple[str, str | None]:
+    """Returns the host and the port, if any, of `HOST[:PORT]`."""
     if text.endswith("]") or ":" not in text:
         return text, None
     if text.count(":") > 1 and not text.startswith("["):

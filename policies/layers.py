@@ -8,6 +8,7 @@ from agent_box.policies.decision import MODES, Mode, Rule, RuleKind, Verdict
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.policy import Policy
 from agent_box.policies.settings import Limits, McpServer, SandboxSettings
+from agent_box.policies.variants import hidden_patterns
 
 LayerKind = Literal["preset", "user", "saved", "project", "flags", "organisation"]
 # The organisation's single values are defaults, so they come early. Its ceilings are applied last.
@@ -67,7 +68,7 @@ def combine(layers: Sequence[Layer]) -> Policy:
     return Policy(
         mode=_mode(layers),
         rules=whole.rules,
-        sandbox=SandboxSettings(**sandbox),
+        sandbox=SandboxSettings(**sandbox, hidden=hidden_patterns(whole.rules)),
         limits=Limits(**values["limits"]),
         mcp=whole.mcp,
         audit_log=next(iter(audit_logs(layers)), None),

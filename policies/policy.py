@@ -12,14 +12,22 @@ from agent_box.policies.paths import PathRules, PathSet
 from agent_box.policies.rules import literal_glob
 from agent_box.policies.settings import Limits, McpServer, SandboxSettings
 from agent_box.policies.shell.rules import CommandRules
+from agent_box.policies.variants import with_variants
 
-# Files that the user's shell, editor, git or CI runs without being asked to.
+# Files that the user's shell, editor, coding agent, git or CI runs without being asked to.
 SELF_RUNNING = (
-    ".envrc", "mise.toml", ".mise.toml",
+    ".envrc", "mise.toml", ".mise.toml", "mise.*.toml", ".mise.*.toml", ".mise/", "**/.config/mise*",
     ".husky/", ".githooks/", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "lefthook.yaml",
+    ".lefthook.yaml", "lefthook.toml", "lefthook.json", "lefthook-local.*", ".lefthook-local.*", ".lefthook/",
+    ".nvim.lua", ".nvimrc", ".exrc", ".dir-locals.el", "**/.vscode/mcp.json", "**/.zed/debug.json",
     "**/.vscode/tasks.json", "**/.vscode/settings.json", "**/.vscode/launch.json", "*.code-workspace", ".idea/",
     "**/.zed/tasks.json", "**/.zed/settings.json", ".devcontainer/", ".devcontainer.json",
     ".mcp.json", "**/.claude/settings*.json", "**/.cursor/mcp.json", "**/.cursor/hooks.json",
+    "**/.claude/hooks/", "**/.cursor/hooks/", "**/.cursor/cli.json", "/.github/hooks/",
+    ".codex/", ".gemini/", ".qwen/", ".opencode/", "opencode.json", "opencode.jsonc", "crush.json", ".crush.json",
+    ".aider.conf.yml", ".factory/", ".pi/", "**/.amazonq/*.json", "**/.amazonq/cli-agents/", "**/.clinerules/hooks/",
+    "**/.continue/mcpServers/", "**/.junie/mcp/", "**/.kilocode/mcp.json", "**/.roo/mcp.json",
+    "**/.kiro/agents/", "**/.kiro/hooks/", "**/.kiro/settings/", "**/.windsurf/hooks.json",
     "/.github/workflows/", "/.github/actions/", "/.gitea/workflows/", "/.forgejo/workflows/", "/.circleci/",
     "/.buildkite/", ".gitlab-ci.yml", "Jenkinsfile", "azure-pipelines.yml", "bitbucket-pipelines.yml", ".travis.yml",
 )  # fmt: skip
@@ -85,12 +93,14 @@ class Policy:
         whole = self.decide_tool(tool, effect)
         part: Decision | None = None
         if effect == "command":
-            part = self._commands.decide(target, self._default("commands"))
+            part = self.commands.decide(target, self._default("commands"))
         elif effect == "edit" and _configures_programs(target) and not whole.rule:
             part = strictest(self.decide_change(target), self._default("commands"))
         elif effect == "edit":
             always = () if whole.rule else _path_rule(target)
             part = self.decide_change(target) or replace(whole, always=always)
+        elif tool == "grep" and (asking := self._asks_for_all_in(target)):
+            part = strictest(_by(self._reads.match(target)), Decision.by(asking[0]))
         elif effect == "read" and not target.startswith("/") and target not in ("", "."):
             part = _by(self._reads.match(target))
         tightens = whole.verdict == "deny" or (whole.rule and whole.verdict == "ask")
@@ -133,6 +143,11 @@ class Policy:
             case "tool":
                 return self.decide_tool(target, _EFFECTS.get(target, "mcp" if "__" in target else "command"))
 
+    def unsearched(self, target: str) -> list[str]:
+        """Returns the patterns of the files that a search in `target` must pass over, as nobody was asked for them."""
+        asked = self._asks_for_all_in(target)
+        return [rule.pattern for rule, _ in self._asking_reads if rule not in asked]
+
     def hides(self, path: str) -> bool:
         """Whether the path must never enter the sandbox."""
         rule = self._reads.match(path)
@@ -158,11 +173,19 @@ class Policy:
         ]
         return ["\\" + pattern if pattern.startswith("#") else pattern for pattern in patterns]
 
+    def _asks_for_all_in(self, target: str) -> list[Rule]:
+        """Returns the ask rules on `read` that cover this file, or everything in this folder."""
+        if target.startswith("/"):
+            return []
+        inside = posixpath.normpath(posixpath.join(target, "\x01\x01"))  # a name that only a wildcard matches
+        places = (inside,) if target in ("", ".") else (inside, target)
+        return [rule for rule, paths in self._asking_reads if any(paths.find(each) is not None for each in places)]
+
     def _default(self, subject: str) -> Decision:
         return Decision(_DEFAULTS[subject][self.mode], f"the default for {subject} in {self.mode} mode")
 
     def _of(self, kind: RuleKind) -> Sequence[Rule]:
-        return [rule for rule in self.rules if rule.kind == kind]
+        return list(with_variants(rule for rule in self.rules if rule.kind == kind))
 
     @cached_property
     def _named(self) -> dict[tuple[str, str], list[Rule]]:
@@ -172,7 +195,8 @@ class Policy:
         return named
 
     @cached_property
-    def _commands(self) -> CommandRules:
+    def commands(self) -> CommandRules:
+        """The `bash` rules, ready for matching."""
         # Allowing the whole tool allows every command, but, like any rule, no line that can't be analysed.
         whole = [rule for rule in self._named.get(("tool", "bash"), ()) if rule.verdict == "allow"]
         return CommandRules([*self._of("bash"), *(replace(rule, kind="bash", pattern="*") for rule in whole)])
@@ -184,6 +208,10 @@ class Policy:
     @cached_property
     def _reads(self) -> PathRules:
         return PathRules(self._of("read"))
+
+    @cached_property
+    def _asking_reads(self) -> list[tuple[Rule, PathSet]]:
+        return [(rule, PathSet([rule.pattern], loose=True)) for rule in self._of("read") if rule.verdict == "ask"]
 
     @cached_property
     def _self_running(self) -> PathSet:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 
 from agent_box.policies import hosts
+from agent_box.policies.characters import disguised, foreign_letter, named
 from agent_box.policies.decision import Rule, RuleKind, Verdict
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.shell import rules as shell_rules
@@ -55,7 +56,10 @@ def literal_glob(path: str) -> str:
 
 def _refusal(origin: str, what: str, text: str, error: ValueError) -> PolicyError:
     cause = str(error)
-    return PolicyError(f"{origin}: {what} {quoted(text)} is not valid: {cause}{'' if cause[-1:] in '.?' else '.'}")
+    message = f"{what} {quoted(text)} is not valid: {cause}{'' if cause[-1:] in '.?' else '.'}"
+    if odd := disguised(text[:MAX_RULE_CHARACTERS]) or foreign_letter(text[:MAX_RULE_CHARACTERS]):
+        message += f" It holds {named(odd)}; type it again."
+    return PolicyError(f"{origin}: {message}" if origin else message)
 
 
 def _split(text: str) -> tuple[str, str | None]:

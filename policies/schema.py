@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from agent_box.policies.decision import Mode, Verdict
-from agent_box.policies.rules import SERVER_NAME, check_glob
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.rules import SERVER_NAME, check_glob, parse_call, parse_rule
 from agent_box.policies.spelling import quoted
 
 VERSION = 1
@@ -54,6 +55,19 @@ def _glob(text: str) -> str:
         raise ValueError(f"{quoted(text)} is not valid: {error}.") from None
 
 
+def _parsing(parse: Callable[[str], object]) -> AfterValidator:
+    """Checks a rule or a call along with the keys, so that one pass finds every mistake."""
+
+    def check(text: str) -> str:
+        try:
+            parse(text)
+        except PolicyError as error:
+            raise ValueError(str(error)) from None
+        return text
+
+    return AfterValidator(check)
+
+
 def _model(text: str) -> str:
     if "://" in text:
         address = urlsplit(text)
@@ -73,6 +87,10 @@ Value = Annotated[
 ]
 Text = Annotated[str, Field(min_length=1), _matching(r"[^\x00]*", "usable with a NUL character in it; remove that")]
 Glob = Annotated[Text, AfterValidator(_glob)]
+AllowRule = Annotated[str, _parsing(lambda text: parse_rule(text, "allow", ""))]
+AskRule = Annotated[str, _parsing(lambda text: parse_rule(text, "ask", ""))]
+DenyRule = Annotated[str, _parsing(lambda text: parse_rule(text, "deny", ""))]
+Call = Annotated[str, _parsing(lambda text: parse_call(text, ""))]
 Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name; use letters, digits and `_`")]
 Image = Annotated[str, _matching(r"\w[\w.:/@\[\]-]*", "an image's name; write one such as node:22")]
 Package = Annotated[str, _matching(r"\w[\w.+:=~@-]*", "a package's name; give one name in each item")]
@@ -141,7 +159,7 @@ class ServerKeys(Keys):
 class ExampleKeys(Keys):
     """One item of a policy's `examples`."""
 
-    call: str = Field(description="A call, such as bash(git push origin main).")
+    call: Call = Field(description="A call, such as bash(git push origin main).")
     expect: Verdict = Field(description="The decision that it must get.")
 
 
@@ -151,9 +169,9 @@ class PolicyFile(Keys):
     version: Version | None = _key("The format's version.")
     extends: Text | None = _key("A preset (default, ci, review), or a file relative to this one.")
     mode: Mode | None = _key("What the agent may do where no rule matches.")
-    allow: list[str] = _key("Rules for what needs no approval, such as bash(pytest *).", [])
-    ask: list[str] = _key("Rules for what always needs approval. Ask beats allow.", [])
-    deny: list[str] = _key("Rules for what is refused. Deny beats ask and allow.", [])
+    allow: list[AllowRule] = _key("Rules for what needs no approval, such as bash(pytest *).", [])
+    ask: list[AskRule] = _key("Rules for what always needs approval. Ask beats allow.", [])
+    deny: list[DenyRule] = _key("Rules for what is refused. Deny beats ask and allow.", [])
     sandbox: SandboxKeys | None = _key("The container: its image, set-up, variables and caps.")
     limits: LimitKeys | None = _key("Budgets for one invocation.")
     mcp: dict[Server, ServerKeys] = _key("MCP servers by name. Their tools are called SERVER__TOOL.", {})

@@ -22,6 +22,7 @@ class SandboxSettings:
     cpus: float = 2
     pids: int = 1024
     runtime: str | None = None
+    hidden: tuple[str, ...] = ()  # no key of a file: the patterns of the paths that `read` rules keep out
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Checks a document against a pydantic model, and words the first mistake for the person who wrote it."""
+"""Checks a document against a pydantic model, and words each mistake for the person who wrote it."""
 
 from collections.abc import Mapping
 from types import NoneType, UnionType
@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from agent_box.policies.errors import Mistakes
 from agent_box.policies.parsed import Document, Place
 from agent_box.policies.spelling import nearest, quoted, suggestion
 
@@ -14,13 +15,21 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def check(document: Document, model: type[Model], hints: Mapping[str, str]) -> Model:
-    """Returns the document as an instance of `model`, or raises `PolicyError` for its first mistake."""
-    data = _Fitter(document, hints).fit({} if document.data is None else document.data, model, (), ())
+    """Returns the document as an instance of `model`, or raises `PolicyError` for all its mistakes, in their order."""
+    fitter = _Fitter(document, hints)
+    data = fitter.fit({} if document.data is None else document.data, model, (), ())
+    causes = fitter.causes
     try:
-        return model.model_validate(data)
+        instance = model.model_validate(data)
+        if not causes:
+            return instance
     except ValidationError as error:
-        first = min(error.errors(), key=lambda each: document.lines.get(each["loc"], 1 << 30))
-        raise document.error(tuple(part for part in first["loc"] if part != "[key]"), _cause(first)) from None
+        for each in error.errors():
+            place = tuple(part for part in each["loc"] if part != "[key]")
+            if not (each["type"] == "missing" and place[:-1] in fitter.misspelt):
+                causes.setdefault(place, _cause(each))
+    places = sorted(causes, key=lambda place: document.lines.get(place, 1 << 30))
+    raise Mistakes(document.error(place, causes[place]) for place in places)
 
 
 class _Fitter:
@@ -29,6 +38,8 @@ class _Fitter:
     def __init__(self, document: Document, hints: Mapping[str, str]) -> None:
         self._document = document
         self._hints = hints
+        self.causes: dict[Place, str] = {}  # of the mistakes found so far
+        self.misspelt: set[Place] = set()  # the sections with an unknown key, which may be the one that they lack
 
     def fit(self, value: Any, annotation: Any, place: Place, known: Place) -> Any:
         """Converts one value, and all inside it, for its annotation.
@@ -51,8 +62,8 @@ class _Fitter:
             return value
         if origin is Literal and all(isinstance(each, str) for each in arguments):
             if (word := _among(text, arguments)) is None:
-                raise self._document.error(place, f"{quoted(text)} is not valid; {suggestion(text, arguments)}")
-            return word
+                self.causes[known] = f"{quoted(text)} is not valid; {suggestion(text, arguments)}"
+            return word or text
         if wanted is str or (isinstance(value, bool) and wanted in (int, float)):
             return text
         return value
@@ -64,10 +75,11 @@ class _Fitter:
         for key, value in given.items():
             name = _among(key, tuple(wanted))
             if name is None:
-                raise self._document.error((*place, key), self._unknown(key, wanted, place))
-            if written.setdefault(name, key) != key:
-                raise self._document.error((*place, key), f"this repeats `{written[name]}`; join the two into one.")
-            if value is not None:
+                self.causes[*place, key] = self._unknown(key, wanted, place)
+                self.misspelt.add(known)
+            elif written.setdefault(name, key) != key:
+                self.causes[*place, key] = f"this repeats `{written[name]}`; join the two into one."
+            elif value is not None:
                 fitted[name] = self.fit(value, wanted[name], (*place, key), (*known, name))
         return fitted
 

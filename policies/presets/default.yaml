@@ -1,3 +1,3 @@
-# Beneath every other layer. It has no read rules, because any of them costs the agent the git history.
+# Beneath every other layer.
 version: 1
 mode: ask

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,7 +32,7 @@ class Pattern:
             raise ValueError("The rule names no command. Write one, as in bash(pytest *).")
         if len(text) > MAX_PATTERN_CHARACTERS:
             raise ValueError(f"The rule is over {MAX_PATTERN_CHARACTERS} characters. Keep its first words and add *.")
-        is_open = text == "*" or text.endswith((" *", "\t*", ":*"))
+        is_open = text == "*" or (text[-1] == "*" and (text[-2] in "\t:" or unicodedata.category(text[-2]) == "Zs"))
         body = text[:-2] if is_open else text
         _check_unquoted(_QUOTED.sub("_", body), text)
         return cls(tuple(shlex.split(body)), is_open)

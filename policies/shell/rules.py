@@ -52,12 +52,16 @@ class CommandRules:
             return _not_analysable(default, problem)
         return self._analysed(found, default)
 
+    def guards(self, program: str) -> list[_Entry]:
+        """Lists the deny and ask rules that bear on a program, with their patterns."""
+        return self._guards.get(program, []) + self._guards.get("", [])
+
     def _guards_for(self, command: Command) -> list[_Entry]:
         """Lists the deny and ask rules that could match a command.
 
         Those that its first operands rule out are left out, which is far quicker than trying each.
         """
-        guards = self._guards.get(command.words[0].program, []) + self._guards.get("", [])
+        guards = self.guards(command.words[0].program)
         for index in range(2):
             if guards and (texts := leading_operands(command.words, index + 1)) is not None:
                 guards = [each for each in guards if len(each[0].operands) <= index or each[0].operands[index] in texts]

@@ -3,14 +3,17 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
 from agent_box.policies.decision import Mode
-from agent_box.policies.errors import PolicyError
+from agent_box.policies.errors import Mistakes, PolicyError
 from agent_box.policies.layers import Layer
-from agent_box.policies.rules import parse_call
+from agent_box.policies.lint.warnings import cautions
+from agent_box.policies.rules import parse_call, parse_rule
 from agent_box.runner.archive.bundle.reading import read_bundle
 from agent_box.runner.config.devcontainer import SUBJECT as DEVCONTAINER
 from agent_box.runner.config.devcontainer import find_devcontainer, names_an_image, read_devcontainer
@@ -22,6 +25,7 @@ from agent_box.runner.config.policy import (
     project_widenings,
 )
 from agent_box.runner.config.project import POLICY_PATH, project_layers
+from agent_box.runner.config.rule_warnings import rule_warnings
 from agent_box.runner.config.starter import check_image, write_starter
 from agent_box.runner.config.toolchain.proposal import Proposal, propose
 from agent_box.runner.config.trust import pins_of, record_trust, trust_command
@@ -126,12 +130,34 @@ def inspect(
     """Loads the policy as it would be if it were trusted, and says so if it is not."""
     source = Source.locate(repo)
     chosen = cast(Mode, str(mode)) if mode else None
-    loaded = inspect_policy(PolicyRequest(source, files or (), ref, chosen, allow or (), deny or ()), Home.find())
-    for notice in loaded.notices:
+    request = PolicyRequest(source, files or (), ref, chosen, allow or (), deny or ())
+    try:
+        loaded = inspect_policy(request, Home.find())
+    except PolicyError as error:
+        raise Mistakes([error, *_mistakes_by_source(request)]) from None
+    for notice in dict.fromkeys([*loaded.notices, *rule_warnings(loaded.policy, source)]):
         _note(notice)
     if loaded.untrusted:
         _note(f"{loaded.untrusted.summary()}. This is how it would decide after `{trust_command(source)}`.")
     return loaded
+
+
+def _mistakes_by_source(request: PolicyRequest) -> Iterator[PolicyError]:
+    """Reads each file and flag by itself, since loading stops at the first that has a mistake."""
+    source = request.source
+    readers: list[Callable[[], object]] = [
+        partial(inspect_policy, replace(request, files=[file], allow=(), deny=()), Home.find())
+        for file in request.files
+    ]
+    if not request.files and request.ref is None:
+        readers.append(partial(project_layers, source, RepoFiles(source)))
+    readers += [partial(parse_rule, text, "allow", "--allow") for text in request.allow]
+    readers += [partial(parse_rule, text, "deny", "--deny") for text in request.deny]
+    for read in readers:
+        try:
+            read()
+        except PolicyError as error:
+            yield error
 
 
 def run_explain(call: str, loaded: LoadedPolicy) -> None:
@@ -144,7 +170,7 @@ def run_check(loaded: LoadedPolicy) -> int:
     """Prints a policy's warnings and failed examples, and returns the exit code."""
     if dockerfile := loaded.policy.sandbox.dockerfile:
         loaded.read_file(dockerfile)
-    for warning in _warnings(loaded):
+    for warning in cautions(loaded.policy):
         _note(f"warning: {warning}")
     examples = [example for layer in loaded.layers for example in layer.examples]
     failed = 0
@@ -162,17 +188,6 @@ def run_check(loaded: LoadedPolicy) -> int:
     )
     _say(f"Mode {loaded.policy.mode}, {plural(len(loaded.policy.rules), 'rule')}, {outcome}.")
     return 1 if failed else 0
-
-
-def _warnings(loaded: LoadedPolicy) -> Iterator[str]:
-    for rule in loaded.policy.rules:
-        start = f"{rule.origin}: {rule.verdict} {rule.text}"
-        if (rule.verdict, rule.kind) == ("ask", "read"):
-            yield f"{start} binds only the file tools, and a command can still read those paths; deny keeps them out."
-        if rule.kind == "mcp" or (rule.kind == "tool" and "__" in rule.pattern):
-            server = rule.pattern.partition("." if rule.kind == "mcp" else "__")[0]
-            if server not in loaded.policy.mcp:
-                yield f"{start} names the server {server}, which no layer defines under `mcp`."
 
 
 def _say(text: str) -> None:

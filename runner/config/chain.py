@@ -7,6 +7,7 @@ from importlib import resources
 from pathlib import Path
 
 from agent_box.policies.documents import Document, read_document, validate
+from agent_box.policies.errors import Mistakes, PolicyError
 from agent_box.policies.layers import Layer, LayerKind, stack
 from agent_box.policies.reading import MISPLACED, layer_of
 from agent_box.policies.schema import OrganisationFile, PolicyFile
@@ -36,7 +37,11 @@ def read_chain(
     document = read_document(file.data, file.name)
     if model is None:
         model = OrganisationFile if kind == "organisation" else PolicyFile
-    keys = validate(document, model, MISPLACED)
+    above = (*above, file)
+    try:
+        keys = validate(document, model, MISPLACED)
+    except PolicyError as error:
+        raise Mistakes([error, *_mistakes_beneath(document, kind, files, above)]) from None
     layer = layer_of(document, keys, kind)
     if layer.audit_log:
         layer = replace(layer, audit_log=str(file.path.parent / os.path.expanduser(layer.audit_log)))
@@ -44,7 +49,6 @@ def read_chain(
         return Chain(layer, (file,), keys)
     if keys.extends.lower() in PRESETS:
         return Chain(stack(preset(keys.extends.lower(), kind), layer), (file,), keys)
-    above = (*above, file)
     base = read_chain(_extended(document, keys.extends, files, above), kind, files, above=above)
     return Chain(stack(base.layer, layer), (file, *base.files), keys)
 
@@ -60,6 +64,19 @@ def preset(name: str, kind: LayerKind) -> Layer:
     data = resources.files("agent_box.policies").joinpath(f"presets/{name}.yaml").read_bytes()
     document = read_document(data, f"the preset {name}")
     return layer_of(document, validate(document, PolicyFile), kind)
+
+
+def _mistakes_beneath(
+    document: Document, kind: LayerKind, files: HostFiles, above: tuple[File, ...]
+) -> list[PolicyError]:
+    """Returns the mistakes in what a faulty file extends, so that all are reported at once."""
+    name = document.texts.get(("extends",))
+    try:
+        if name and name.isprintable() and name.lower() not in PRESETS:
+            read_chain(_extended(document, name, files, above), kind, files, above=above)
+    except PolicyError as error:
+        return [error]
+    return []
 
 
 def _extended(document: Document, name: str, files: HostFiles, above: tuple[File, ...]) -> File:

@@ -112,6 +112,16 @@ def test_a_mistake_names_its_line_and_cause(text, line, words):
     assert str(caught.value).startswith(f"p.yaml:{line}: ") and words in str(caught.value)
 
 
+def test_every_mistake_is_reported_once_in_the_order_of_the_file():
+    text = (
+        "Mode: readonly\ndenny: []\nDeny:\n  - gerp\n  - read(../a)\nlimits: {steps: 0}\n"
+        "examples:\n  - {call: bsh(ls), expect: deny}\n  - {call: glob, expct: deny}\n"
+    )
+    with pytest.raises(PolicyError) as caught:
+        read(text)
+    assert [int(line.split(":")[1]) for line in str(caught.value).split("\n")] == [1, 2, 4, 5, 6, 8, 9]
+
+
 def test_damaged_text_is_read_or_refused_and_never_crashes():
     rng = random.Random(3)
     pieces = [*"[]{}:,-&*!|>'\"#?~\t\n \0\\", "null", "<<", "---", "&a ", "*a", "1e999", '"\\ud800"', "mcp", "examples"]
@@ -125,7 +135,7 @@ def test_damaged_text_is_read_or_refused_and_never_crashes():
             read("".join(text))
         except PolicyError as error:
             refused += 1
-            assert str(error).startswith("p.yaml:") and "\n" not in str(error)
+            assert all(line.startswith("p.yaml:") for line in str(error).split("\n"))
     assert 0 < refused < 1500
 
 
