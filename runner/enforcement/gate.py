@@ -237,7 +237,7 @@ class Gate:
 
     def _context(self, request: ToolCall, container: Container, capture: Capture) -> Context:
         show = partial(self._show_output, request.id)
-        return Context(request.id, container, capture, self._environment.secrets, show)
+        return Context(request.id, container, capture, self._environment.secrets, show, self._approvals.policy)
 
     def _show_output(self, call_id: str | None, tail: bytes) -> None:
         masked = self._log.mask.part(tail, cut_before=True, cut_after=True)

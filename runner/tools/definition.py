@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from pydantic import BaseModel, ConfigDict
 
 from agent_box.policies.decision import Effect
+from agent_box.policies.policy import Policy
 from agent_box.runner.log.events import Details, Image
 from agent_box.runner.model.types import ToolSpec
 from agent_box.sandbox.answers import Output
@@ -44,6 +45,7 @@ class Context:
     capture: Capture  # its `keep` is the room for this call's result
     secrets: Mapping[str, str] = field(default_factory=dict)  # host variables that commands see
     on_output: Callable[[bytes], None] | None = None
+    policy: Policy = field(default_factory=Policy)  # for a tool that reaches more than its target
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
-from typing import Any, Callable
+import unicodedata
+from typing import Any, Callable, Sequence
 
 from .capture import Capture
 from .commands import Commands
 from .frames import SEARCH_SECONDS
 from .ignore import Rules
 from .reading import missing, require_regular
+from .scan import ROOT
 from .streams import Refused, Stream
 
 _LONG_LINE = 500
 _AROUND = 120
 _MAX_ALTERNATIVES = 200
+_MAX_SKIPPED = 1000  # that are named
 _COMMON = ["--no-config", "--hidden", "--no-require-git", "--no-messages", "--null", "--sort=path"]
 _MATCH = re.compile(rb"([^\0]*)\0(\d+):(\d+):(\d+):(.*)", re.DOTALL)  # path, line, column, byte in the file, text
 
@@ -28,15 +32,27 @@ class Search:
         self._ripgrep = ripgrep
 
     def grep(
-        self, stream: Stream, pattern: str, path: str, glob: str | None, ignore_case: bool, capture: dict[str, Any]
+        self,
+        stream: Stream,
+        pattern: str,
+        path: str,
+        glob: str | None,
+        ignore_case: bool,
+        capture: dict[str, Any],
+        skip: Sequence[str] = (),
     ) -> dict[str, Any]:
-        """Lists the lines that match a regex."""
+        """Lists the lines that match a regex, but for those in files that the gitignore patterns of `skip` cover."""
         output = Capture(**capture)
+        is_skipped = _covered_by(skip)
+        skipped: list[str] = []
         last_line = (b"", b"")
         shown_to = 0
 
         def show(row: bytes) -> None:
             nonlocal last_line, shown_to
+            # ripgrep's remark on a binary file follows its name after a colon.
+            if skip and is_skipped(row.partition(b"\0" if b"\0" in row else b": ")[0]):
+                return None
             match = _MATCH.fullmatch(row)
             if not match:
                 return output.add(row.replace(b"\0", b": ") + b"\n")
@@ -51,14 +67,19 @@ class Search:
                 excerpt = _excerpt(file, int(byte), int(column))
                 output.add(b"%s:%s:[column %s of a long line] %s\n" % (_plain(file), line, column, excerpt))
 
-        flags = ["--vimgrep", "--byte-offset", f"--max-columns={_LONG_LINE}", f"--regexp={pattern}"]
+        def note(file: bytes) -> None:
+            if len(skipped) < _MAX_SKIPPED and is_skipped(file):
+                skipped.append(_plain(file).decode(errors="replace"))
+
+        only = [f"--glob={glob}"] if glob else []
+        if skip:  # listed apart, since naming only those with a match would give their content away
+            self._run(stream, ["--files", *only], path, b"\0", note, Capture(**capture))
+        flags = [*only, "--vimgrep", "--byte-offset", f"--max-columns={_LONG_LINE}", f"--regexp={pattern}"]
         if ignore_case:
             flags.append("--ignore-case")
-        if glob:
-            flags.append(f"--glob={glob}")
         if path.startswith("/outputs"):
             flags.append("--text")
-        return self._run(stream, flags, path, b"\n", show, output)
+        return {**self._run(stream, flags, path, b"\n", show, output), "skipped": skipped}
 
     def glob(self, stream: Stream, pattern: str, path: str, capture: dict[str, Any]) -> dict[str, Any]:
         """Lists the files that match a pattern."""
@@ -99,6 +120,26 @@ class Search:
         outcome = self._commands.supervise(stream, argv, SEARCH_SECONDS, take)
         output.add(rest)
         return {**outcome, "output": output.finish()}
+
+
+def _covered_by(patterns: Sequence[str]) -> Callable[[bytes], bool]:
+    """Makes the test of whether a file lies in the workspace and under one of the patterns, in any spelling."""
+    rules = Rules({"": _fold("\n".join(patterns))})
+
+    @functools.lru_cache(maxsize=1)  # a file's matches come in a row
+    def covered(file: bytes) -> bool:
+        path = os.path.normpath(os.path.join(ROOT, os.fsdecode(file)))
+        return path.startswith(ROOT + "/") and rules.covers(_fold(path[len(ROOT) + 1 :]))
+
+    return covered
+
+
+def _fold(text: str) -> str:
+    """Folds letter case and Unicode spelling, as the host does for deny and ask rules."""
+    if text.isascii():
+        return text.lower()
+    visible = "".join(character for character in text if unicodedata.category(character) != "Cf")
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", visible).casefold())
 
 
 def _plain(path: bytes) -> bytes:
