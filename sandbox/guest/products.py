@@ -5,15 +5,21 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import re
+import signal
 import stat
 import struct
-from typing import Any, BinaryIO, Callable, Container, Iterator, Sequence
+import zlib
+from typing import Any, BinaryIO, Callable, Container, Iterable, Iterator, Sequence
 
 from .frames import PIECE_BYTES
 from .scan import ROOT
 from .streams import Refused, Stream
 
 _RECORD = struct.Struct(">IqHQ")  # mode, time of modification, length of the path, length of the content
+_OUTPUTS = "/outputs"
+_FILLED = f"{ROOT}/.git/agent-box-filled"  # written just before set-up starts
+_LOOSE_OBJECT = re.compile(r"/objects/[0-9a-f]{2}/[0-9a-f]{38,62}$")
 
 
 class Products:
@@ -23,13 +29,20 @@ class Products:
         self._given = given  # the workspace's files that the host knows
 
     def scrub(self, _: Stream, secrets: Sequence[str]) -> dict[str, Any]:
-        """Deletes each file that holds one of `secrets`."""
+        """Deletes all in the volumes that holds one of `secrets`, in its name or its content."""
+        if os.getpid() == 1:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(-1, signal.SIGKILL)  # what set-up left running could write one afterwards
         needles = [os.fsencode(secret) for secret in secrets]
+        filled = os.stat(_FILLED).st_mtime_ns if os.path.exists(_FILLED) else 0
         removed = []
-        for path, status in _walk(f"{ROOT}/.git/objects"):
-            if not stat.S_ISDIR(status.st_mode) and _holds(path, status, needles):
+        # In reverse, so that a folder is empty by the time that its own name is judged.
+        for path, status in reversed(list(_walk([ROOT, os.environ["HOME"], _OUTPUTS]))):
+            if path.startswith(f"{ROOT}/.git/objects/") and status.st_mtime_ns <= filled:
+                continue  # the user's own history
+            if _holds(_record(path, status), needles) or _holds(_inflated(path, status), needles):
                 with _writable(os.path.dirname(path)):
-                    os.unlink(path)
+                    (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(path)
                 removed.append(path)
         return {"paths": removed[:1000]}
 
@@ -38,7 +51,7 @@ class Products:
         given = self._given()
         also = set(changed)
         batch = bytearray()
-        for path, status in _walk(f"{ROOT}/.git"):
+        for path, status in _walk([ROOT, os.environ["HOME"]], skipped=f"{ROOT}/.git"):
             inside = _in_workspace(path)
             if inside is not None and inside in given and inside not in also:
                 continue
@@ -95,9 +108,9 @@ def _in_workspace(path: str) -> str | None:
     return path[len(ROOT) + 1 :] if path.startswith(ROOT + "/") else None
 
 
-def _walk(skipped: str) -> Iterator[tuple[str, os.stat_result]]:
-    """Yields the files, links and folders in the workspace and the home folder; each folder before what it holds."""
-    pending = [ROOT, os.environ["HOME"]]
+def _walk(roots: Sequence[str], skipped: str = "") -> Iterator[tuple[str, os.stat_result]]:
+    """Yields the files, links and folders under `roots`; each folder before what it holds."""
+    pending = list(roots)
     while pending:
         with os.scandir(pending.pop()) as entries:
             found = [(entry.path, entry.stat(follow_symlinks=False)) for entry in entries if entry.path != skipped]
@@ -138,10 +151,20 @@ def _place(path: str, mode: int, modified: int, content: Iterator[bytes]) -> Non
     os.utime(path, ns=(modified, modified))
 
 
-def _holds(path: str, status: os.stat_result, needles: list[bytes]) -> bool:
+def _inflated(path: str, status: os.stat_result) -> Iterator[bytes]:
+    """Yields the content of one of git's loose objects, which `git add` makes. Any other file yields nothing."""
+    if not (stat.S_ISREG(status.st_mode) and _LOOSE_OBJECT.search(path)):
+        return
+    inflater = zlib.decompressobj()
+    with open(path, "rb") as file, contextlib.suppress(zlib.error):
+        for chunk in iter(lambda: file.read(1 << 14), b""):  # small, since it can grow a thousandfold
+            yield inflater.decompress(chunk)
+
+
+def _holds(parts: Iterable[bytes], needles: list[bytes]) -> bool:
     overlap = max(map(len, needles))
     window = b""
-    for part in _record(path, status):
+    for part in parts:
         window = window[-overlap:] + part
         if any(needle in window for needle in needles):
             return True

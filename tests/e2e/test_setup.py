@@ -58,6 +58,24 @@ def test_set_ups_secret_reaches_neither_the_agent_nor_the_disk(project):
     assert not [path for path in project.home.rglob("*") if path.is_file() and b"s3cret-value" in path.read_bytes()]
 
 
+def test_set_ups_secret_stays_in_no_volume(project):
+    project.env["TOKEN"] = "s3cret-value\n"
+    setup = [
+        "echo $TOKEN | tee /outputs/log staged; git hash-object -w staged; mkdir -p ~/$TOKEN; touch /outputs/kept",
+        "(while :; do echo $TOKEN > /outputs/late; sleep 0.01; done) &",
+    ]
+    look = bash(
+        "grep -rl 's3cret[-]' . ~ /outputs; ls ~ /outputs; "
+        "git cat-file --batch-all-objects --batch | grep -ac 's3cret[-]'; git fsck --no-progress"
+    )
+    run = project.run(look, flags=project.policy(sandbox={"setup": setup, "setup_env": ["TOKEN"]})).expect(0)
+    assert run.server.results[0].split() == ["/home/agent:", "/outputs:", "kept", "0"]
+    failing = project.policy(sandbox={"setup": ["echo $TOKEN > ~/a; false"], "setup_env": ["TOKEN"]})
+    failed = project.run(flags=failing).expect(7)
+    again = project.resume(failed.session, bash("ls ~ | wc -l"), flags=project.policy(mode="auto")).expect(0)
+    assert again.server.results[-1] == "0"
+
+
 def test_a_failed_set_up_and_a_missing_program_name_the_key(project):
     run = project.run(flags=["--setup", "echo last-words; nosuchtool"]).expect(7, "sandbox_error")
     assert all(word in run.result["error"] for word in ("nosuchtool", "last-words", "127", "sandbox.packages"))

@@ -33,7 +33,18 @@ def cache_key(sandbox: SandboxSettings, image_id: str, tree: Mapping[str, Entry]
     words = {posixpath.normpath(word) for command in sandbox.setup for word in re.split(r"[\s;&|<>()'\"=]+", command)}
     named = {word.removeprefix("/workspace/") for word in words}
     inputs = {path: entry.digest for path, entry in tree.items() if path in named or patterns.find(path) is not None}
-    return _digest([image_id, sandbox.setup, sandbox.env, sorted(sandbox.setup_env), inputs])
+    parts: list[object] = [image_id, sandbox.setup, sandbox.env, sorted(sandbox.setup_env), inputs]
+    # Set-up may copy whatever it sees, so its products are shared only among sessions that see the same.
+    hidden = () if hidden_in(sandbox, tree) else sandbox.hidden
+    if hidden or sandbox.include:
+        parts += [hidden, sorted(sandbox.include)]
+    return _digest(parts)
+
+
+def hidden_in(sandbox: SandboxSettings, tree: Mapping[str, Entry]) -> list[str]:
+    """Returns the paths in `tree` that `read` rules keep out. It has some only if it is older than the rules."""
+    patterns = PathSet(sandbox.hidden, loose=True)
+    return [path for path in tree if patterns.find(path) is not None] if sandbox.hidden else []
 
 
 def _digest(value: object) -> str:

@@ -1,5 +1,6 @@
 """Runs set-up in a container that no agent has touched, or restores its products from the cache."""
 
+import contextlib
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Protocol
 from agent_box.policies.settings import SandboxSettings
 from agent_box.runner.environment import transfer
 from agent_box.runner.environment.setup.cache import CacheEntry
+from agent_box.runner.environment.setup.exposure import exposed_paths, renewed_products
 from agent_box.runner.environment.setup.key import cache_key, recipe
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
@@ -50,8 +52,8 @@ class SetUp:
         return recipe(self.sandbox)
 
     def ignores_cache(self, log: SessionLog) -> bool:
-        """Whether a rebuild was asked for, and is still to come."""
-        return self.rebuild and not log.totals.set_up
+        """Whether set-up must run afresh: a rebuild is still to come, or the last one saw a file that is now denied."""
+        return (self.rebuild and not log.totals.set_up) or bool(exposed_paths(log, self.sandbox))
 
     async def perform(
         self, container: Container, log: SessionLog, judge: SetUpJudge, image_id: str, tree: Mapping[str, Entry]
@@ -60,6 +62,9 @@ class SetUp:
         started = time.monotonic()
         entry = CacheEntry(self.cache, log.store.folder.name, cache_key(self.sandbox, image_id, tree))
         may_restore = not self.ignores_cache(log)
+        if exposed := exposed_paths(log, self.sandbox):
+            why = f"it may have copied files that a read rule now denies: {name_list(exposed)}"
+            log.emit(ev.Notice(f"Set-up runs again in new volumes, since {why}"))
         cached = may_restore and await entry.restore(container, tree)
         if not cached:
             async with entry.making():
@@ -67,6 +72,8 @@ class SetUp:
                 changes = [] if cached else await self._make(container, log, judge, tree, entry)
         if cached:
             changes = await _changes(container, log, tree)
+        if exposed and (renewed := renewed_products(log.trees, changes)):
+            log.emit(ev.FilesChanged(log.position.step, "setup", renewed))
         await container.write(SET_UP, self.recipe.encode())
         log.emit(ev.SetUpFinished(cached, round(time.monotonic() - started, 2)))
         return changes, cached
@@ -79,11 +86,13 @@ class SetUp:
         try:
             for command in self.sandbox.setup:
                 await self._run(container, log, command, judge)
+        except SandboxError:  # its volumes stay, and a resume may do without set-up
+            with contextlib.suppress(SandboxError, GuestError):
+                await self._scrub(container)
+            raise
         finally:
             await egress.close()
-        secrets = [value for value in self.secrets.values() if len(value) >= MIN_MASKED]
-        scrubbed = await container.scrub(secrets) if secrets else []
-        if scrubbed:
+        if scrubbed := await self._scrub(container):
             names = name_list(scrubbed)
             log.emit(ev.Notice(f"Removed after set-up, for holding a value of sandbox.setup_env: {names}"))
         changes = await _changes(container, log, tree)
@@ -95,6 +104,12 @@ class SetUp:
         except (OSError, GuestError) as error:
             log.emit(ev.Notice(f"Set-up could not be cached ({error}), so it will run again next time."))
         return changes
+
+    async def _scrub(self, container: Container) -> list[str]:
+        """Deletes the files that hold a secret, and returns their paths."""
+        values = (value.strip() for value in self.secrets.values())  # a shell often drops a last line end
+        secrets = [value for value in values if len(value) >= MIN_MASKED]
+        return await container.scrub(secrets) if secrets else []
 
     async def _run(self, container: Container, log: SessionLog, command: str, judge: SetUpJudge) -> None:
         lines = _Lines(log)
