@@ -6,6 +6,7 @@ from agent_box.policies.decision import Rule
 from agent_box.policies.shell import state
 from agent_box.policies.shell.patterns import Pattern
 from agent_box.policies.shell.programs import is_known
+from agent_box.policies.shell.suggest import suggest
 from agent_box.policies.shell.words import literal
 from agent_box.policies.spelling import quoted
 
@@ -36,3 +37,10 @@ def command_problem(rule: Rule, folder: PurePosixPath) -> str | None:
     elif len(words) == 1 and not pattern.open and program not in _COMPLETE_ALONE:
         return f"matches only {quoted(program)} with no arguments; write bash({Pattern(words, True)})"
     return None
+
+
+def is_blank_cheque(rule: Rule) -> bool:
+    """Says whether a `bash` rule leaves the arguments open where an "always" would save the exact command."""
+    pattern = Pattern.parse(rule.pattern)
+    suggested = suggest([literal(word) for word in (*pattern.words, "x")])
+    return pattern.open and not (suggested and suggested.open)

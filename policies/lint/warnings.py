@@ -1,14 +1,14 @@
 """The warnings about a policy's rules."""
 
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 from agent_box.policies import hosts
 from agent_box.policies.characters import disguised, foreign_letter, named
 from agent_box.policies.decision import STRICTEST_FIRST, Rule
 from agent_box.policies.lint.beaten import beaten_by
-from agent_box.policies.lint.commands import command_problem
+from agent_box.policies.lint.commands import command_problem, is_blank_cheque
 from agent_box.policies.lint.paths import RealPath, path_problem
 from agent_box.policies.policy import Policy
 from agent_box.policies.variants import retyped
@@ -23,8 +23,14 @@ def idle_rules(policy: Policy, folder: PurePosixPath, real_path: RealPath) -> li
     return [_sentence(rule, problem) for rule, problem in problems if problem]
 
 
-def cautions(policy: Policy) -> Iterator[str]:
-    """Yields a sentence for each rule that works, but does more or less than its author may expect."""
+def cautions(policy: Policy, saved: Iterable[Rule] = ()) -> Iterator[str]:
+    """Yields a sentence for each rule that works, but does more or less than its author may expect.
+
+    `saved` has the rules that "always" answers added, perhaps under an earlier release.
+    """
+    for rule in saved:
+        if rule.kind == "bash" and is_blank_cheque(rule):
+            yield _sentence(rule, "lets that program run or destroy anything; delete the line to be asked again")
     for rule in policy.rules:
         if (rule.verdict, rule.kind) == ("ask", "read"):
             problem = "binds only the file tools, and a command can still read those paths; deny keeps them out"

@@ -10,7 +10,6 @@ from typing import Self
 
 from agent_box.policies.shell.words import Word, excerpt
 
-MAX_PATTERN_CHARACTERS = 2000
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", re.DOTALL)
 _BUNDLE = re.compile(r"-[A-Za-z0-9]+")
 # Any other option may take the next word as its value.
@@ -30,8 +29,6 @@ class Pattern:
         text = text.strip()
         if not text:
             raise ValueError("The rule names no command. Write one, as in bash(pytest *).")
-        if len(text) > MAX_PATTERN_CHARACTERS:
-            raise ValueError(f"The rule is over {MAX_PATTERN_CHARACTERS} characters. Keep its first words and add *.")
         is_open = text == "*" or (text[-1] == "*" and (text[-2] in "\t:" or unicodedata.category(text[-2]) == "Zs"))
         body = text[:-2] if is_open else text
         _check_unquoted(_QUOTED.sub("_", body), text)

@@ -13,11 +13,14 @@ from agent_box.policies.shell.suggest import suggest
 from agent_box.policies.shell.syntax import Grammar
 from agent_box.policies.shell.words import Command, Word, excerpt
 
+MAX_PATTERN_CHARACTERS = 2000  # as it is written; the normal form may add quotes
 _Entry = tuple[Pattern, Rule]
 
 
 def check_pattern(pattern: str) -> str:
     """Returns the normal form of the WORDS in `bash(WORDS)`. Raises ValueError with the cause and the fix."""
+    if len(pattern.strip()) > MAX_PATTERN_CHARACTERS:
+        raise ValueError(f"The rule is over {MAX_PATTERN_CHARACTERS} characters. Keep its first words and add *.")
     return str(Pattern.parse(pattern))
 
 

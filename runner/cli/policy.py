@@ -170,7 +170,8 @@ def run_check(loaded: LoadedPolicy) -> int:
     """Prints a policy's warnings and failed examples, and returns the exit code."""
     if dockerfile := loaded.policy.sandbox.dockerfile:
         loaded.read_file(dockerfile)
-    for warning in cautions(loaded.policy):
+    saved = [rule for layer in loaded.layers if layer.kind == "saved" for rule in layer.rules]
+    for warning in cautions(loaded.policy, saved):
         _note(f"warning: {warning}")
     examples = [example for layer in loaded.layers for example in layer.examples]
     failed = 0

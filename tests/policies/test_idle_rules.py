@@ -1,12 +1,15 @@
 """A rule binds, or a warning says why not."""
 
+import random
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 import pytest
 
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.lint.warnings import cautions, idle_rules
-from agent_box.policies.rules import parse_call
+from agent_box.policies.policy import Policy
+from agent_box.policies.rules import parse_call, parse_rule
 from tests.policies.test_policy import policy
 
 REPO = PurePosixPath("/home/me/shop")
@@ -153,6 +156,27 @@ def test_a_wide_allow_rule_is_said_to_open_files_that_run_on_the_host():
     (caution,) = cautions(policy(allow=["edit(**)"]))
     assert ".envrc" in caution
     assert not list(cautions(policy(allow=["edit(src/**)", "edit(.envrc)", "edit(.github/**)"])))
+
+
+def test_a_wide_rule_that_an_earlier_always_saved_is_pointed_out():
+    saved = policy(allow=["bash(xargs *)", "bash(python3 *)", "bash(touch *)", "bash(git add *)", "bash(rm a)"])
+    assert [each.split()[2] for each in cautions(saved, saved.rules)] == ["bash(xargs", "bash(python3"]
+
+
+def test_any_rule_that_loads_is_judged_without_a_crash():
+    chance = random.Random(2)
+    pieces = [*"ab/*?[]\\ '\"$.:#!-,()\u00a0\u200b\u2019\uff0a\uff3b\u0430\udc80", "**", " *", "home/", "shop/", "xn--"]
+    rules = []
+    for _ in range(6000):
+        inside = "".join(chance.choices(pieces, k=chance.randint(1, 5)))
+        text = f"{chance.choice(['bash', 'edit', 'read', 'net'])}({inside})"
+        with suppress(PolicyError):
+            rules.append(parse_rule(text, chance.choice(["allow", "ask", "deny"]), "test"))
+    assert len(rules) > 1500
+    for at in range(0, len(rules), 3):
+        some = Policy(rules=tuple(rules[at : at + 3]))
+        idle_rules(some, REPO, real_path)
+        list(cautions(some, some.rules))
 
 
 def test_a_refusal_names_a_character_that_cannot_be_seen():
