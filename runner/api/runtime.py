@@ -115,6 +115,8 @@ class Runtime:
             if log.history.running:  # the runner died during a call, whose work is in the volume
                 await environment.catch_up([], keep_changes=True)
                 await self.gate.checkpoint(scan=True)
+                if self.resolved.environment.set_up and self.resolved.policy.hides_anything:
+                    await environment.launch()  # so that it is filled again, and set up if a new read rule needs that
         answer_open_calls(log)
         self._tell_if_rebuilt()
         await environment.catch_up(intake.take_in(log, found, self.resolved.policy))

@@ -173,9 +173,14 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     layers = in_order([*filter(None, [devcontainer.layer]), *layers, *_flags(request)])
     _logger.debug("the policy's layers, lowest first: %s", [layer.name for layer in layers])
     _check_variables(layers)
+    policy = combine(layers)
     notices = (*overruled(layers), *map(on_one_line, devcontainer.notices))
+    if policy.rules:
+        from agent_box.runner.config.rule_warnings import rule_warnings
+
+        notices += tuple(rule_warnings(policy, source))
     return LoadedPolicy(
-        policy=combine(layers),
+        policy=policy,
         layers=tuple(layers),
         config=config,
         notices=notices,

@@ -121,3 +121,7 @@ def test_a_blocking_call_in_a_loop_is_refused_before_a_session_is_made(here):
     with pytest.raises(UsageError, match="event loop"):
         asyncio.run(main())
     assert here.cli("sessions", "--output", "json").stdout.strip() == "[]"
+
+
+def test_a_run_warns_once_of_a_rule_that_does_not_bind(core):
+    assert core.run(deny=["Edit"]).notices.count("warning:") == 1

@@ -46,3 +46,18 @@ def test_volumes_are_kept_if_set_up_saw_nothing_that_is_denied(core):
     first = core.run(bash("echo mine > ~/kept"), setup=SETUP, deny=DENY).expect("completed")
     again = core.resume(first.session, bash("cat ~/kept"), deny=["read(.env)"]).expect("completed")
     assert again.server.results[-1] == "mine" and not cached(again)
+
+
+def test_a_resume_that_added_the_rule_replays(core):
+    first = core.run(bash("echo a > w"), setup=SETUP)
+    core.resume(first.session, LOOK, deny=DENY)
+    core.replay(first.session).expect("completed")
+
+
+def test_a_new_rule_also_binds_the_resume_of_a_killed_runner(core):
+    first = core.run(bash("echo a > w"), setup=SETUP, changes="keep")
+    log = core.home / "sessions" / first.session / "events.jsonl"
+    kinds = [event["type"] for event in core.log(first.session)]
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[: kinds.index("call_started") + 1]))
+    again = core.resume(first.session, bash("cat build/copy ~/copy copy made w"), deny=DENY)
+    assert again.server.results[-1] == "made\na"

@@ -3,6 +3,7 @@
 import pytest
 
 import agent_box
+from agent_box.policies.shell.patterns import Pattern
 from tests.support.core import YES, Answers
 from tests.support.model_server import OVERFLOW, Answer, bash, call, error, say
 
@@ -69,3 +70,11 @@ def test_what_a_resume_lost_is_lost_in_the_replay_too(core):
     run = core.converse(compact_then_go_on, *script, session=session).expect("completed")
     assert "ended when its container stopped" in run.server.results[-1]
     core.replay(session, strict=True).expect("completed")
+
+
+def test_a_recording_replays_that_relied_on_a_wider_always_than_is_saved_today(core, monkeypatch):
+    with monkeypatch.context() as released:
+        released.setattr("agent_box.policies.shell.rules.suggest", lambda words: Pattern((words[0].text,), True))
+        always = Answers(agent_box.Answer(True, always=True))
+        run = core.run(bash("rm a"), bash("rm b"), mode="ask", approver=always).expect("completed")
+    core.replay(run.session).expect("completed")
