@@ -25,12 +25,15 @@ class LeftBehind:
         self._environment = environment
         self._told: set[str] = set()  # to the model
         self._unnamed: set[str] = set()  # to the user
+        # Checkpointed files that the user knows will not come. A killed runner has named none.
+        self._withheld = set() if log.history.running else set(log.trees.withheld())
 
     def note(self, call: Call, paths: Iterable[str]) -> None:
         """Notes that a call left these files behind."""
-        new = {path for path in paths if path not in self._told and not _CACHE.search(path)}
+        new = {path for path in paths if path not in self._told and not _is_cache(path)}
         self._told |= new
-        new -= call.approved_paths  # the result of a file tool speaks of its own file
+        self._withheld |= new & call.approved_paths
+        new -= call.approved_paths  # a file tool has its own note and notice
         self._unnamed |= new
         call.left_behind |= new
 
@@ -49,14 +52,20 @@ class LeftBehind:
             self._log.emit(ev.ForcedFilesSet(tuple(sorted(forced)), call_id=call.id))
 
     def tell_user(self, call: Call) -> None:
-        """Names what was noted since the last time, and is still there."""
-        withheld = set(self._log.trees.withheld()) if self._unnamed else set()
-        paths = {path for path in self._unnamed if path in withheld or path in self._environment.mirror.ignored}
+        """Names the files that have come to stay behind since the last time."""
+        withheld = set(self._log.trees.withheld())
+        paths = (self._unnamed & self._environment.mirror.ignored) | (withheld - self._withheld)
         self._unnamed = set()
-        if paths:
-            remedy = "To get one, ask the agent to `git add -f` it."
-            text = f"Left in the sandbox, since git ignores them: {name_list(summary(paths), _NAMED)}. {remedy}"
-            self._log.emit(ev.Notice(text, call_id=call.id))
+        self._withheld = withheld
+        name_to_user(self._log, paths, call.id)
+
+
+def name_to_user(log: SessionLog, paths: Iterable[str], call_id: str | None = None) -> None:
+    """Tells the user that these files stay in the sandbox."""
+    if names := summary([path for path in paths if not _is_cache(path)]):
+        remedy = "To get one, ask the agent to `git add -f` it."
+        text = f"Left in the sandbox, since git ignores them: {name_list(names, _NAMED)}. {remedy}"
+        log.emit(ev.Notice(text, call_id=call_id))
 
 
 def summary(paths: Collection[str]) -> tuple[str, ...]:
@@ -76,3 +85,7 @@ def summary(paths: Collection[str]) -> tuple[str, ...]:
 def note_for_model(names: Collection[str]) -> str:
     """Words what `summary` gave for a call's result."""
     return f"git ignores these new files, so the user gets only those that you `git add -f`: {name_list(names, _NAMED)}"
+
+
+def _is_cache(path: str) -> bool:
+    return bool(_CACHE.search(path))
