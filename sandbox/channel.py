@@ -13,6 +13,7 @@ from typing import Any
 from agent_box.sandbox.engine import Connection
 from agent_box.sandbox.errors import GuestError, SandboxDied
 from agent_box.sandbox.guest import frames
+from agent_box.sandbox.watchdog import awake_timeout
 
 _logger = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class Stream:
         if self.outcome is not None:
             return
         try:
-            async with asyncio.timeout(_CANCEL_SECONDS):
+            async with awake_timeout(_CANCEL_SECONDS):
                 with contextlib.suppress(GuestError, SandboxDied):
                     await self._channel.write(frames.CANCEL, self._number, b"")
                     await self.result()

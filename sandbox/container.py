@@ -1,6 +1,5 @@
 """One running container, and everything that its guest can be asked."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -11,6 +10,7 @@ from agent_box.sandbox.channel import Channel, Stream
 from agent_box.sandbox.engine import HOME, OUTPUTS, WORKSPACE, Caps, ContainerSpec, Engine, ImageSpec, Progress
 from agent_box.sandbox.errors import GuestError, MissingPrograms, SandboxDied, SandboxError
 from agent_box.sandbox.guest import frames
+from agent_box.sandbox.watchdog import Watchdog
 
 A = TypeVar("A")
 File = tuple[str, str, Iterable[bytes]]  # path, one of frames.KINDS, content
@@ -22,6 +22,7 @@ MAX_DIFF_BYTES = 4 << 20
 _START_SECONDS = 60
 _ANSWER_SECONDS = 300
 _KILL_SECONDS = 30
+_PROBE_SECONDS = 4
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,12 @@ class Container:
         """Gives the container up, for a fault of its guest's."""
         return self._channel.fail(reason)
 
+    async def probe(self) -> None:
+        """Gives the container up unless its guest answers within a few seconds."""
+        with contextlib.suppress(GuestError, SandboxDied):
+            async with self._open("head", _PROBE_SECONDS) as stream:
+                await stream.result()
+
     async def run(
         self,
         command: str,
@@ -184,7 +191,7 @@ class Container:
         return (await self._ask("resolve", answers.Resolved, path=path)).path
 
     async def write(self, path: str, content: bytes) -> answers.Written:
-        """Makes or replaces a file for the model, with any missing folders."""
+        """Makes or replaces a file for the model, with any missing folders. A file that exists keeps its form."""
         async with self._open("write", _ANSWER_SECONDS, path=path, preview=False) as stream:
             await stream.send(content)
             await stream.end()
@@ -312,8 +319,7 @@ class Container:
     @contextlib.asynccontextmanager
     async def _open(self, operation: str, seconds: float | None, /, **arguments: object) -> AsyncIterator[Stream]:
         self._unchanged_at = None
-        loop = asyncio.get_running_loop()
-        watchdog = loop.call_later(seconds, self._channel.fail, "its guest stopped answering") if seconds else None
+        watchdog = Watchdog(seconds, lambda: self._channel.fail("its guest stopped answering")) if seconds else None
         try:
             async with self._channel.open(operation, **arguments) as stream:
                 yield stream

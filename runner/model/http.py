@@ -16,6 +16,7 @@ from agent_box.runner.model import failures
 from agent_box.runner.model.sse import Splitter
 from agent_box.runner.model.types import ModelError
 from agent_box.runner.model.values import as_dict, parse
+from agent_box.sandbox.watchdog import awake_timeout
 
 if TYPE_CHECKING:
     import httpx
@@ -78,7 +79,7 @@ class Endpoint:
             await self._settle()
             client = self._client or self._new_client()
             self._client = client
-            async with asyncio.timeout(self._stall_seconds):
+            async with awake_timeout(self._stall_seconds):
                 # Parsing the address and merging the headers anew would be a tenth of a step's cost.
                 blank = self._blank or client.build_request("POST", self._url.geturl())
                 self._blank = blank
@@ -155,11 +156,11 @@ class Endpoint:
         size = 0
         start = b""
         any_event = False
-        clock = asyncio.get_running_loop().time
-        deadline = clock() + self._stall_seconds
+        patience = self._stall_seconds
         while True:
-            async with asyncio.timeout_at(deadline):
+            async with awake_timeout(patience) as watchdog:
                 piece = await anext(pieces, b"")
+            patience = watchdog.left
             size += len(piece)
             if size > MAX_STREAM_BYTES:
                 raise ModelError(f"{self._peer.address} sent over {MAX_STREAM_BYTES:,} bytes; set --max-output-tokens.")
@@ -169,7 +170,7 @@ class Endpoint:
                 any_event = True
                 yield event
                 if not _is_ping(event):  # like keep-alive comments, these are no progress
-                    deadline = clock() + self._stall_seconds
+                    patience = self._stall_seconds
             if not piece:
                 break
         if not any_event and start.lstrip().startswith((b"{", b"[", b"<")):
@@ -187,7 +188,7 @@ class Endpoint:
 
         body = b""
         with suppress(httpx.HTTPError, OSError):
-            async with asyncio.timeout(CONNECT_SECONDS):
+            async with awake_timeout(CONNECT_SECONDS):
                 while len(body) < MAX_ERROR_BYTES and (piece := await anext(pieces, b"")):
                     body += piece
         return body[:MAX_ERROR_BYTES].decode(errors="replace")

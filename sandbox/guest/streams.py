@@ -11,6 +11,10 @@ from typing import Any, BinaryIO, Callable, Iterator, Mapping
 
 from . import frames
 
+# Just over what the host reads before it gives credit. More could fill the engine's buffer while the host is suspended,
+# and the blocked write would then hold up the command until its time ran out.
+_OFFERED_BYTES = frames.WINDOW // 4 + (64 << 10)
+
 
 class Refused(Exception):
     """A request that can't be met, in words meant for whoever made it."""
@@ -80,7 +84,7 @@ class Stream:
 
     def offer(self, data: bytes) -> None:
         """Sends what may be dropped, so that a slow host holds nothing up."""
-        if self._credit > 0 and not self.cancelled:
+        if frames.WINDOW - self._credit < _OFFERED_BYTES and not self.cancelled:
             self.send(data)
 
     def end(self) -> None:
