@@ -71,6 +71,7 @@ class Page(NamedTuple):
 
     text: str
     lines: int = 0  # how many of the file's lines it holds
+    utf8: bool = True  # if not, the text has U+FFFD for the bytes that could not be decoded
 
 
 class Resolved(NamedTuple):
@@ -80,9 +81,13 @@ class Resolved(NamedTuple):
 
 
 class Written(NamedTuple):
-    """Whether a write replaced a file."""
+    """Whether a write replaced a file, and what it kept of that file's form."""
 
     existed: bool
+    size: int = 0
+    was_utf8: bool = True
+    kept_bom: bool = False  # whether one was put before the content
+    kept_crlf: bool = False  # whether any of the content's line ends became CRLF
 
 
 class Edited(NamedTuple):
@@ -90,6 +95,7 @@ class Edited(NamedTuple):
 
     replaced: int
     line: int
+    utf8: bool = True  # whether the file is
 
 
 def parse(shape: type[A], value: object) -> A:

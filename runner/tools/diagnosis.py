@@ -1,5 +1,6 @@
 """Says why a command failed or was stopped."""
 
+import codecs
 import re
 
 from agent_box.sandbox.answers import Finished, Output
@@ -8,6 +9,10 @@ from agent_box.sandbox.container import Capture
 _NOT_FOUND = re.compile(
     rb"(?:^|: )([\w.+-]{1,60}): (?:command )?not found$|^/usr/bin/env: \W*([\w.+-]{1,60})\W*: No such", re.M
 )
+
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+
+NOT_UTF8 = "this is not all UTF-8: \ufffd stands for bytes of another encoding, so don't copy it into a file"
 
 
 def missing_program(done: Finished) -> str | None:
@@ -30,6 +35,16 @@ def advise(missing: str | None) -> tuple[list[str], str | None]:
         "tell the user to add its package to sandbox.packages in .agent-box/policy.yaml"
     )
     return [note], f"The sandbox has no {missing}; sandbox.packages, setup or image in the policy can supply it."
+
+
+def undecodable(output: Output) -> list[str]:
+    """Returns a note for the model if an output has bytes that it can't be shown. A cut in a character is none."""
+    try:
+        codecs.utf_8_decode(output.head, "strict", not output.tail)
+        output.tail.lstrip(_CONTINUATION_BYTES).decode()
+    except UnicodeDecodeError:
+        return [NOT_UTF8]
+    return []
 
 
 def what_stopped(done: Finished, capture: Capture, timeout: float) -> list[str]:

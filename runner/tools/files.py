@@ -6,8 +6,11 @@ from pydantic import AfterValidator, Field, model_validator
 
 from agent_box.runner.log.events import Details
 from agent_box.runner.tools.definition import Arguments, Context, Outcome, Tool
+from agent_box.runner.tools.diagnosis import NOT_UTF8
+from agent_box.runner.tools.host_folder import HostFolder
 from agent_box.runner.util.text import plural
-from agent_box.sandbox.engine import WORKSPACE
+from agent_box.sandbox.answers import Written
+from agent_box.sandbox.engine import OUTPUTS, WORKSPACE
 
 
 def _without_nul(text: str) -> str:
@@ -31,8 +34,11 @@ P = TypeVar("P", bound=PathArguments)
 class PathTool(Tool[P], Generic[P]):
     """The base of tools whose target is a path."""
 
+    def __init__(self, repo: HostFolder | None = None) -> None:
+        self._repo = repo or HostFolder()
+
     async def target(self, arguments: P, context: Context) -> str:
-        return await context.container.resolve(arguments.path)
+        return await context.container.resolve(self._repo.in_sandbox(arguments.path))
 
 
 def relative(path: str) -> str:
@@ -63,7 +69,8 @@ class Read(PathTool[ReadArguments]):
         offset = max(arguments.offset, 1)
         column = max(arguments.column, 1)
         page = await context.container.read(target, offset, arguments.limit, column, context.capture.keep)
-        return Outcome(page.text, details=Details(lines=page.lines), repeatable=True)
+        notes = () if page.utf8 else (NOT_UTF8,)
+        return Outcome(page.text, notes, details=Details(lines=page.lines), repeatable=True)
 
 
 class WriteArguments(PathArguments):
@@ -84,10 +91,25 @@ class Write(PathTool[WriteArguments]):
         return await context.container.preview_write(target, arguments.content.encode())
 
     async def run(self, arguments: WriteArguments, target: str, context: Context) -> Outcome:
-        content = arguments.content.encode()
-        written = await context.container.write(target, content)
+        written = await context.container.write(target, arguments.content.encode())
+        path = relative(target)
         verb = "Replaced" if written.existed else "Created"
-        return Outcome(f"{verb} {relative(target)} ({plural(len(content), 'byte')}).")
+        notes = _notes_on_form(written)
+        if not target.startswith((f"{WORKSPACE}/", f"{OUTPUTS}/", "/tmp/")):
+            notes.append(f"it is outside {WORKSPACE}, so the user won't get it")
+        notice = None if written.was_utf8 else f"{path!r} was not UTF-8, and the agent replaced all of it with ASCII."
+        return Outcome(f"{verb} {path} ({plural(written.size, 'byte')}).", tuple(notes), notice=notice)
+
+
+def _notes_on_form(written: Written) -> list[str]:
+    notes = []
+    if written.kept_crlf:
+        notes.append("it keeps its CRLF line ends; to change them, use a command")
+    if written.kept_bom:
+        notes.append("it keeps its byte order mark; to remove that, use a command")
+    if not written.was_utf8:
+        notes.append("it was not UTF-8, and is now ASCII; if it needs its former encoding, convert it with iconv")
+    return notes
 
 
 class EditArguments(PathArguments):
@@ -127,4 +149,5 @@ class Edit(PathTool[EditArguments]):
         where = f"at line {done.line}"
         if done.replaced != 1:
             where = f"in {done.replaced:,} places, the first {where}"
-        return Outcome(f"Edited {relative(target)} {where}.")
+        notes = () if done.utf8 else ("the file is not UTF-8: the new text is ASCII, and no other byte changed",)
+        return Outcome(f"Edited {relative(target)} {where}.", notes)

@@ -1,6 +1,7 @@
 """The tools that run commands."""
 
 import asyncio
+import contextlib
 import time
 from typing import Literal
 
@@ -8,9 +9,11 @@ from pydantic import Field
 
 from agent_box.runner.log.events import Details
 from agent_box.runner.tools.definition import Arguments, Context, Outcome, Tool
-from agent_box.runner.tools.diagnosis import advise, missing_program, not_found_in, what_stopped
+from agent_box.runner.tools.diagnosis import advise, missing_program, not_found_in, undecodable, what_stopped
+from agent_box.runner.tools.host_folder import HostFolder
 from agent_box.runner.tools.jobs import Job, Jobs, output_path
 from agent_box.sandbox.container import Capture
+from agent_box.sandbox.watchdog import awake_timeout
 
 MAX_TIMEOUT = 24 * 3600
 _JOB_TAIL = "tail -n 20 {path} 2>/dev/null | tail -c 4000"
@@ -37,23 +40,25 @@ class Bash(Tool[BashArguments]):
         "start and end, so there is no need to pipe through head or tail."
     )
 
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, jobs: Jobs, repo: HostFolder | None = None) -> None:
         self._jobs = jobs
+        self._repo = repo or HostFolder()
 
     async def target(self, arguments: BashArguments, context: Context) -> str:
         return arguments.command
 
     async def run(self, arguments: BashArguments, target: str, context: Context) -> Outcome:
+        hints = self._repo.hints(target)
         if arguments.background:
             number = await self._jobs.start(target, context)
-            return Outcome(f"Started job {number}. Its output goes to {output_path(number)}")
+            return Outcome(f"Started job {number}. Its output goes to {output_path(number)}", tuple(hints))
         timeout = arguments.timeout
         done = await context.container.run(
             target, timeout, context.capture, env=context.secrets, on_output=context.on_output
         )
         advice, notice = advise(missing_program(done))
         limits_hit = tuple(what_stopped(done, context.capture, timeout))
-        notes = [*limits_hit, *advice]
+        notes = [*limits_hit, *advice, *hints, *undecodable(done.output)]
         if done.exit_code:
             notes.append(f"exit code {done.exit_code}")
         return Outcome(
@@ -98,7 +103,9 @@ class JobControl(Tool[JobArguments]):
         if job and arguments.action != "status":
             if arguments.action == "kill":
                 job.task.cancel()
-            await asyncio.wait([job.task], timeout=arguments.timeout)
+            with contextlib.suppress(TimeoutError):
+                async with awake_timeout(arguments.timeout):
+                    await asyncio.wait([job.task])
         state, exit_code = _state(job, context.capture)
         tail = await context.container.run(_JOB_TAIL.format(path=path), 30, context.capture)
         advice, notice = advise(not_found_in(tail.output) if exit_code else None)

@@ -7,7 +7,9 @@ import os
 import re
 from typing import Any, Iterable
 
-from .reading import missing, open_regular, require_regular
+from .form import in_form_of, is_utf8, require_same_encoding
+from .reading import missing, open_regular
+from .saving import save
 from .streams import Refused, Stream
 
 MAX_EDIT_BYTES = 64 << 20
@@ -22,17 +24,16 @@ def resolve(_: Stream, path: str) -> dict[str, Any]:
 
 
 def write(stream: Stream, path: str, preview: bool) -> dict[str, Any]:
-    """Writes the stream's data to a file. With `preview`, it only sends the diff back."""
-    content = b"".join(stream)
+    """Writes the stream's data to a file, which keeps its form. With `preview`, it only sends the diff back."""
+    given = b"".join(stream)
     existed = os.path.exists(path)
-    if existed:
-        require_regular(path, os.stat(path).st_mode)
+    content, form = in_form_of(_start_of(path) if existed else b"", given)
     if preview:
         stream.send(diff(_load(path) if existed else b"", content))
     else:
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        _save(path, content)
-    return {"existed": existed}
+        _save(stream, path, content)
+    return {"existed": existed, "size": len(content), **form}
 
 
 def edit(stream: Stream, path: str, old: str, new: str, replace_all: bool, preview: bool) -> dict[str, Any]:
@@ -40,12 +41,13 @@ def edit(stream: Stream, path: str, old: str, new: str, replace_all: bool, previ
     if not os.path.lexists(path):
         raise missing(path)
     before = _load(path)
+    utf8 = require_same_encoding(before, new.encode())
     after, count, line = replace(before, old.encode(), new.encode(), replace_all)
     if preview:
         stream.send(diff(before, after))
     else:
-        _save(path, after)
-    return {"replaced": count, "line": line}
+        _save(stream, path, after)
+    return {"replaced": count, "line": line, "utf8": utf8}
 
 
 def replace(content: bytes, old: bytes, new: bytes, replace_all: bool) -> tuple[bytes, int, int]:
@@ -109,6 +111,8 @@ def _explain_miss(content: bytes, old: bytes) -> str:
     bare = [line.strip()[:200] for line in lines[:50_000]]
     near = difflib.get_close_matches(wanted[anchor].strip()[:200], set(bare), 1, 0.4)
     message = "old_string was not found, so nothing was changed."
+    if not is_utf8(content):
+        message += " The file is not UTF-8, so only ASCII can match, and nothing at all in UTF-16."
     if not near:
         return f"{message} Nothing in the file is like it: read the file again."
     words = {line.strip() for line in wanted}
@@ -149,8 +153,14 @@ def _load(path: str) -> bytes:
         return file.read(MAX_EDIT_BYTES)
 
 
-def _save(path: str, content: bytes) -> None:
+def _start_of(path: str) -> bytes:
+    """Returns enough of a file to tell its form: all of it, unless it is too large to edit."""
+    with open_regular(path) as file:
+        return file.read(MAX_EDIT_BYTES) + file.readline(1 << 20)
+
+
+def _save(stream: Stream, path: str, content: bytes) -> None:
     if path.startswith("/proc/"):  # here, /proc/self is the guest
         raise Refused(f"{path} is not a regular file.")
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o666), "wb") as file:
-        file.write(content)
+    stream.check()
+    save(path, [content])

@@ -10,6 +10,7 @@ import stat
 import threading
 from typing import Any, BinaryIO, Iterator, Mapping, Sequence
 
+from . import saving
 from .commands import Commands
 from .frames import PIECE_BYTES
 from .processes import _F_SETPIPE_SZ, _PIPE_BYTES
@@ -74,11 +75,12 @@ def load(stream: Stream, path: str, limit: int) -> None:
 
 
 def save(stream: Stream, path: str) -> None:
-    """Writes the stream's data to a file."""
+    """Writes the stream's data to a file, whole or not at all."""
     with contextlib.suppress(FileExistsError):  # a file in the way, which opening names better
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    with _open_regular(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, "wb") as file:
-        file.writelines(stream)
+    with contextlib.suppress(FileNotFoundError):
+        _open_regular(path, os.O_WRONLY, "wb").close()
+    saving.save(path, stream)
 
 
 class _Tail:
@@ -153,7 +155,7 @@ def _require_program(name: str, cwd: str, folders: Sequence[str]) -> None:
 def _open_regular(path: str, flags: int, mode: str) -> Any:
     if os.path.realpath(path).startswith(f"/proc/{os.getpid()}/"):  # the guest's own
         raise _error(errno.EACCES)
-    fd = os.open(path, flags | os.O_NONBLOCK, 0o666)
+    fd = os.open(path, flags | os.O_NONBLOCK)
     kind = os.fstat(fd).st_mode
     if not stat.S_ISREG(kind):
         os.close(fd)

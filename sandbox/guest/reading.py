@@ -53,15 +53,31 @@ def read(stream: Stream, path: str, offset: int, limit: int, column: int, budget
         size = os.fstat(file.fileno()).st_size
         # A command's output stays readable even with a stray NUL in it.
         if b"\0" in file.read(8000) and not os.path.realpath(path).startswith("/outputs/"):
-            raise Refused(f"{path} is a binary file of {size:,} bytes. Look at it with a command such as `od -c`.")
+            raise Refused(
+                f"{path} is a binary file of {size:,} bytes, or text in an encoding with NUL bytes, such as UTF-16. "
+                "Look at it with a command such as `od -c` or iconv."
+            )
         file.seek(0)
         lines = _skip_lines(stream, file, offset - 1)
         if not file.peek(1):  # type: ignore[attr-defined]
             past = f"{printable(path)} ends at line {lines}; offset {offset} is past its end."
             return {"text": past if lines else "(empty file)", "lines": 0}
         _skip_columns(stream, file, column - 1, offset)
+        start = file.tell()
         rows, notes = _page(file, offset, limit, column, max(budget - _NOTE_BYTES, _LEAST_ROOM), size)
-        return {"text": "\n".join([*rows, *notes]), "lines": len(rows)}
+        text = "\n".join([*rows, *notes])
+        garbled = "\ufffd" in text and not _decodes(file, start, file.tell())
+        return {"text": text, "lines": len(rows), "utf8": not garbled}
+
+
+def _decodes(file: BinaryIO, start: int, end: int) -> bool:
+    """Whether a stretch of a file is UTF-8. A file may hold the replacement character in its own right."""
+    file.seek(start)
+    try:
+        codecs.utf_8_decode(file.read(end - start), "strict", not file.read(1))
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _skip_lines(stream: Stream, file: BinaryIO, count: int) -> int:

@@ -1,11 +1,16 @@
+import os
 import random
 import re
+import resource
 
 import pytest
 
 from agent_box.sandbox.errors import GuestError
+from agent_box.sandbox.guest import editing, saving
 from agent_box.sandbox.guest.editing import diff, replace
-from agent_box.sandbox.guest.streams import Refused
+from agent_box.sandbox.guest.form import in_form_of
+from agent_box.sandbox.guest.frames import CANCEL, DATA, END
+from agent_box.sandbox.guest.streams import Cancelled, Refused, Stream
 
 NOISE = [b"a", b" ", b"\n", b"\r\n", b"\r", b"\xff", b"\0", b"\xef\xbb\xbf", b"\x0c", "é".encode()]
 
@@ -87,3 +92,93 @@ def test_a_pipe_is_neither_written_nor_edited(box):
 def test_a_link_to_a_name_that_is_not_utf8_can_be_followed(box):
     box.sh(r"echo hi > $'\377'; ln -s $'\377' link")
     assert box.read(box.resolve("link"), 1, 9, 1, 1000).text == "     1\thi"
+
+
+BOM = b"\xef\xbb\xbf"
+
+
+@pytest.mark.parametrize(
+    ("before", "given", "after"),
+    [
+        (b"a\r\nb\r\n", b"a\n\nc\nd", b"a\r\n\r\nc\r\nd"),
+        (b"a\r\nb\r\n", b"a\r\nc\n", b"a\r\nc\r\n"),
+        (b"a\nb\n", b"a\r\nc\n", b"a\r\nc\n"),
+        (b"a\n\nb\r\n\r\nc\n", b"a\n\nnew\nb\n\nc\n", b"a\n\nnew\nb\r\n\r\nc\n"),
+        (BOM + b"a\r\n", "é\n".encode(), BOM + "é\r\n".encode()),
+        (BOM + b"a\n", BOM + b"b\n", BOM + b"b\n"),
+        (BOM + b"a\n", b"", b""),
+        (b"th\xe9\r\n", b"tea\n", b"tea\r\n"),
+    ],
+)
+def test_a_write_keeps_the_line_ends_and_the_mark(before, given, after):
+    assert in_form_of(before, given)[0] == after
+
+
+def test_writing_back_what_read_shows_changes_nothing():
+    for rng in map(random.Random, range(200)):
+        before = b"".join(rng.choices([b"a", b"b", b"\n", b"\r\n", "é".encode()], k=rng.randrange(30)))
+        assert in_form_of(before, before.replace(b"\r\n", b"\n"))[0] == before
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "shift_jis"])
+def test_another_encoding_is_never_mixed_with_utf8(encoding):
+    before = "a=§\n".encode(encoding)
+    with pytest.raises(Refused, match="not UTF-8"):
+        in_form_of(before, "a=\ufffd\n".encode())
+    with pytest.raises(Refused, match="not UTF-8"):
+        replace(before, "§".encode(), b"x", False)
+
+
+def test_a_saved_file_keeps_its_mode_and_its_links(box):
+    box.sh("mkdir .git d; echo one | tee a d/f > b; chmod 751 a b; ln -s a soft; ln b hard; chmod 555 d")
+    box.write("soft", b"two\n")
+    box.edit("b", "one", "longer", False)
+    box.edit("hard", "longer", "2", False)
+    box.save("d/f", b"three\n")
+    assert box.sh("stat -c '%a %h' a b; readlink soft; cat a b d/f; ls -A .git") == "751 1\n751 2\na\ntwo\n2\nthree\n"
+
+
+def test_a_file_that_may_not_be_written_is_not_replaced(box):
+    box.sh("echo one > a; chmod 444 a")
+    with pytest.raises(GuestError, match=r"^a: Permission denied"):
+        box.write("a", b"two\n")
+
+
+@pytest.mark.parametrize("links", [1, 2])
+@pytest.mark.parametrize("how", ["write", "edit", "save", "new"])
+def test_a_file_that_does_not_fit_is_left_as_it_was(tmp_path, how, links):
+    """A limit on the size of files stands in for a full disk."""
+    path = tmp_path / "a"
+    path.write_bytes(b"head\nthe end\n")
+    if links == 2:
+        os.link(path, tmp_path / "b")
+    stream = Stream(1, print)
+    stream.deliver(DATA, b"q" * 9000)
+    stream.deliver(END, b"")
+    change = {
+        "write": lambda: editing.write(stream, str(path), False),
+        "edit": lambda: editing.edit(stream, str(path), "head", "q" * 9000, False, False),
+        "save": lambda: saving.save(str(path), stream),
+        "new": lambda: editing.write(stream, str(tmp_path / "new"), False),
+    }[how]
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match=f"too large: '{tmp_path}/(a|new)'"):
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+            change()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == b"head\nthe end\n" and len(os.listdir(tmp_path)) == links
+
+
+def test_a_cancelled_change_leaves_the_file_as_it_was(tmp_path):
+    path = tmp_path / "a"
+    path.write_bytes(b"old")
+    stream = Stream(1, print)
+    stream.deliver(DATA, b"half")
+    stream.deliver(CANCEL, b"")
+    with pytest.raises(Cancelled):
+        saving.save(str(path), stream)
+    with pytest.raises(Cancelled):
+        editing.edit(stream, str(path), "old", "new", False, False)
+    assert path.read_bytes() == b"old" and os.listdir(tmp_path) == ["a"]

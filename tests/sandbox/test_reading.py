@@ -72,3 +72,13 @@ def test_a_huge_line_is_paged_by_column(box):
     first = box.read("f", 1, 2000, 1, 32_000).text
     assert len(first) <= 32_000 and "offset=1, column=" in first
     assert box.read("f", 1, 2000, 30_000_000, 32_000).text == "     1\txend"
+
+
+@pytest.mark.parametrize(
+    ("content", "utf8"),
+    [(b"th\xe9\n", False), (b"th\xe9", False), ("\ufffd\n".encode(), True), ("\ufffd日".encode() * 900, True)],
+    ids=["latin-1", "at the end", "the character itself", "cut in a character"],
+)
+def test_a_page_says_whether_it_was_utf8(tmp_path, content, utf8):
+    (tmp_path / "f").write_bytes(content)
+    assert reading.read(Stream(1, print), str(tmp_path / "f"), 1, 9, 1, 1000)["utf8"] == utf8

@@ -6,7 +6,7 @@ import re
 
 from agent_box.sandbox.container import FILLED
 from agent_box.sandbox.engine import HOME, WORKSPACE
-from agent_box.sandbox.guest import editing
+from agent_box.sandbox.guest import editing, form
 from agent_box.sandbox.guest import proxy as wire
 from agent_box.sandbox.guest.streams import Refused
 from tests.support.fake_engine.disk import FOLDER, absolute
@@ -70,7 +70,7 @@ class Guest:
 
     async def read(self, _, path, offset, limit, column, budget):
         content = self._load(path)
-        lines = content.decode().splitlines()
+        lines = content.decode(errors="replace").splitlines()
         if not lines:
             return {"text": "(empty file)"}
         page = [f"{number:6}\t{line}" for number, line in enumerate(lines, 1)][offset - 1 :][:limit]
@@ -79,7 +79,7 @@ class Guest:
         shown = len(page)
         if offset + limit <= len(lines):
             page.append(f"[The file has {len(content):,} bytes and goes on. Read more with offset={offset + limit}.]")
-        return {"text": "\n".join(page), "lines": shown}
+        return {"text": "\n".join(page), "lines": shown, "utf8": form.is_utf8(content)}
 
     async def load(self, stream, path, limit):
         content = self._load(path)
@@ -90,24 +90,26 @@ class Guest:
         return {}
 
     async def write(self, stream, path, preview):
-        content = b"".join(await stream.receive())
+        given = b"".join(await stream.receive())
         existed = bool(self._disk.get(path))
         before = self._load(path) if existed else b""
+        content, kept = form.in_form_of(before, given)
         if preview:
             await stream.send(editing.diff(before, content))
         else:
             self._disk.make_folders(posixpath.dirname(path))
             self._disk.write(path, content)
-        return {"existed": existed}
+        return {"existed": existed, "size": len(content), **kept}
 
     async def edit(self, stream, path, old, new, replace_all, preview):
         before = self._load(path)
+        utf8 = form.require_same_encoding(before, new.encode())
         after, count, line = editing.replace(before, old.encode(), new.encode(), replace_all)
         if preview:
             await stream.send(editing.diff(before, after))
         else:
             self._disk.write(path, after)
-        return {"replaced": count, "line": line}
+        return {"replaced": count, "line": line, "utf8": utf8}
 
     def _load(self, path):
         node = self._disk.get(path)
