@@ -2,16 +2,24 @@
 
 import asyncio
 import contextlib
+import os
+import sys
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from agent_box.runner.agent.prompt.template import fenced
+from agent_box.runner.api.interrupts import interruptible
 from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
+from agent_box.runner.log.undelivered import undelivered
 from agent_box.runner.sync import delivery
 from agent_box.runner.tools.bounds import MAX_STDOUT_BYTES, ResultRoom
-from agent_box.runner.util.text import shorten
+from agent_box.runner.util.errors import Conflict, UsageError
+from agent_box.runner.util.text import name_list, shorten
+from agent_box.runner.workspace.git import GitError
+from agent_box.runner.workspace.source import Source
 from agent_box.sandbox.engine import OUTPUTS
 from agent_box.sandbox.errors import GuestError, SandboxDied, SandboxError
 
@@ -58,6 +66,7 @@ class Turn:
         self._runtime = runtime
         self._log = runtime.invocation.log
         self._settings = runtime.resolved.settings
+        self._read_only = runtime.resolved.policy.mode == "read-only"
         self._refusals_seen = len(self._log.totals.refusals)  # an earlier outcome has answered for so many
 
     async def answer(self, prompt: str | None) -> ev.TurnFinished:
@@ -75,8 +84,9 @@ class Turn:
 
         If the start fails, `prompt` is logged all the same, so that a resume can answer it.
         """
-        async with self._runtime.invocation.budget.clock(self._runtime.resolved.policy.limits):
-            if self._settings.changes == "branch":
+        clock = self._runtime.invocation.budget.clock(self._runtime.resolved.policy.limits)
+        async with interruptible(self._runtime.environment, self._log), clock:
+            if self._settings.changes == "branch" and not self._read_only:
                 from agent_box.runner.sync.branch.deliver import check_branch
 
                 check_branch(self._log, self._runtime.resolved.source, self._branch())
@@ -88,7 +98,10 @@ class Turn:
                 if prompt and not self._log.history.unanswered:
                     self._log.emit(ev.MessageAdded(prompt, "user"))
                 raise
-            yield
+            try:
+                yield
+            except GitError as error:  # the repo broke between a task's steps
+                raise Conflict(self._not_delivered(str(error))) from None
 
     def settings_check(self, env: Mapping[str, str] | None = None) -> Check | None:
         """Returns the check that the session's settings name, if any."""
@@ -150,22 +163,59 @@ class Turn:
                 return end
 
     async def deliver(self) -> ev.TurnFinished:
-        """Sends the changes where the settings say, unless a refusal has blocked the turn."""
+        """Sends the changes where the settings say, unless a refusal has blocked the turn, or it was read-only."""
         if blocked := self._blocked():
             return blocked
+        if self._read_only:
+            self._mention_kept()
+        if self._read_only or self._settings.changes == "keep":
+            return ev.COMPLETED
+        try:
+            await self._send_changes()
+        except UsageError as error:
+            return ev.TurnFinished("conflict", self._not_delivered(str(error)))
+        except OSError as error:
+            if not self._is_the_repos(error):
+                raise
+            cause = f"{str(error.filename)!r} could not be used ({error.strerror}); check it and its permissions."
+            return ev.TurnFinished("conflict", self._not_delivered(cause))
+        return ev.COMPLETED
+
+    async def _send_changes(self) -> None:
         resolved = self._runtime.resolved
         container = self._runtime.environment.container
+        pending = [change.path for change in self._log.trees.pending()]
+        if pending or self._settings.changes == "branch":
+            _require_in_place(resolved.source)
+            _require_spellable(pending)
         if self._settings.changes == "branch":
             from agent_box.runner.sync.branch.deliver import to_branch
 
             await to_branch(container, self._log, resolved.source, resolved.policy, self._branch())
-        elif self._settings.changes != "keep":
+        else:
             delivery.apply(self._log, resolved.source, self._runtime.invocation.home, resolved.policy.forbids)
             if (head := self._log.position.head) and head.who == "agent":
                 from agent_box.runner.sync.branch.deliver import mention_commits
 
                 await mention_commits(container, self._log)
-        return ev.COMPLETED
+
+    def _mention_kept(self) -> None:
+        if self._log.trees.pending() and (paths := undelivered(self._log.store, self._log.events())):
+            kept = f"A read-only turn delivers nothing, so the earlier changes to {name_list(paths)} are still kept"
+            self._log.notify_once(f"{kept}; take them with: agent-box apply {self._log.session}")
+
+    def _is_the_repos(self, error: OSError) -> bool:
+        """Whether the file that failed is the user's. One in the state folder fails the run, and not just delivery."""
+        home = self._runtime.invocation.home.folder
+        return bool(error.filename) and not any(map(Path(str(error.filename)).is_relative_to, (home, home.resolve())))
+
+    def _not_delivered(self, cause: str) -> str:
+        session = self._log.session
+        if self._settings.changes == "branch":
+            way_on = f"commit them with `agent-box resume {session} PROMPT`"
+        else:
+            way_on = f"deliver them with `agent-box apply {session}`"
+        return f"{cause} The changes are kept: see them with `agent-box diff {session}`, and {way_on}."
 
     def _report(self, end: ev.TurnFinished) -> ev.TurnFinished:
         """Turns a completed part into a blocked one if need be. Its refusals then block no later part."""
@@ -205,6 +255,27 @@ class Turn:
 
     def _branch(self) -> str:
         return self._settings.branch or f"agent-box/{self._log.session}"
+
+
+def _require_in_place(source: Source) -> None:
+    """Raises `UsageError` if the repo has gone. Its files would pass for deleted, and git would use a repo above it."""
+    marker = source.git_top / ".git" if source.git_top else source.folder
+    if os.access(source.folder, os.R_OK | os.X_OK) and os.path.exists(marker):
+        return  # as nearly always, and without the cost of asking git
+    if Source.locate(source.folder) != source:
+        raise UsageError(f"{marker} is gone; put it back.")
+
+
+def _require_spellable(paths: list[str]) -> None:
+    """Raises `UsageError` for a name that this process can't give a file. Only the Python API can meet one."""
+    for path in paths:
+        try:
+            os.fsencode(path)
+        except UnicodeEncodeError:
+            raise UsageError(
+                f"This Python spells file names in {sys.getfilesystemencoding()}, which can't hold {path!a}; "
+                "start it with PYTHONUTF8=1."
+            ) from None
 
 
 def _ending(done: ev.CommandFinished) -> str:

@@ -4,7 +4,7 @@ import shutil
 
 from agent_box.runner.environment.engines import VolumeAdmin
 from agent_box.runner.log.stored import Stored
-from agent_box.runner.log.trees import Trees
+from agent_box.runner.log.undelivered import undelivered
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.text import name_list, plural
@@ -12,11 +12,11 @@ from agent_box.sandbox.errors import SandboxError
 
 
 def unapplied(home: Home, session: str) -> str | None:
-    """Describes the work that would be lost with the session, or returns None if there is none."""
+    """Describes the work that would be lost with the session, or returns None. What went to a branch would not be."""
     try:
         stored = Stored.read(home, session)
         with stored.open_store() as store:
-            paths = [change.path for change in Trees.of(store, stored.events).pending()]
+            paths = undelivered(store, stored.events)
     except (UsageError, OSError, ValueError):
         return "any changes never applied (it can't be read to tell)"
     return f"changes never applied, to {plural(len(paths), 'file')}: {name_list(paths)}" if paths else None

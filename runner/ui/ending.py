@@ -24,7 +24,7 @@ def turn_ending(result: ev.Result, applied: Container[str]) -> Lines:
         yield "Interrupted. Say what to do instead, or to go on.", "yellow"
     elif result.status == "conflict":
         yield result.error or "", "red"
-        yield "In this conversation, just say so: your edits reach the agent with your next message.", ""
+        yield "If your edits are in the way, just say so here: they reach the agent with your next message.", ""
     elif result.error:
         yield result.error, "red"
     yield from _outcome(result, applied, "/diff to see the changes, /apply to take them, /undo to drop the turn")

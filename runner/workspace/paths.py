@@ -1,6 +1,5 @@
 """Checks on paths that come from the guest or a bundle."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -22,11 +21,11 @@ def fold(path: str) -> str:
 def is_safe(path: str) -> bool:
     """Whether the path, taken as text, stays inside its folder and out of every `.git`."""
     try:
-        raw = os.fsencode(path)
+        raw = path.encode(errors="surrogateescape")  # as the guest spells names, whatever the locale here
     except UnicodeEncodeError:
         return False
     # Escaped bytes that form valid text would be a second spelling of another path.
-    if len(raw) > MAX_PATH_BYTES or b"\0" in raw or os.fsdecode(raw) != path:
+    if len(raw) > MAX_PATH_BYTES or b"\0" in raw or raw.decode(errors="surrogateescape") != path:
         return False
     if len(raw) > MAX_NAME_BYTES and max(map(len, raw.split(b"/"))) > MAX_NAME_BYTES:
         return False
