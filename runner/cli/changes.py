@@ -1,7 +1,10 @@
 """`diff`, `apply` and `undo`. None of them needs an engine or a model."""
 
 import asyncio
+import contextlib
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from agent_box.runner.api.parts import Hooks
@@ -10,49 +13,69 @@ from agent_box.runner.api.session import Session
 from agent_box.runner.log import events as ev
 from agent_box.runner.ui.diff import print_patch
 from agent_box.runner.ui.plain import describe_undo
+from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
-from agent_box.runner.util.safe_text import emit
+from agent_box.runner.util.safe_text import emit, on_one_line
 from agent_box.runner.util.text import name_list, plural
+from agent_box.runner.workspace.source import Source
 
 
 def run_diff(name: str, *, pending: bool) -> None:
     """Prints a session's changes. It may be running."""
-
-    async def work() -> None:
-        async with Session.offline(name, read_only=True) as session:
-            print_patch(lambda binary: session.diff(pending=pending, binary=binary))
-
-    asyncio.run(work())
+    with _closing(Session.offline(name, read_only=True)) as session:
+        print_patch(lambda binary: session.diff(pending=pending, binary=binary))
 
 
 def run_apply(name: str, repo: Path | None) -> None:
     """Applies a session's kept changes, and says which."""
-
-    async def work() -> str:
-        async with Session.offline(name, Hooks(subscribers=[_show_notices]), repo=repo) as session:
-            if not (applied := session.apply()):
-                return "Nothing to apply."
-            paths = sorted(change.path for change in applied.changes)
-            files = plural(len(paths), "file")
-            return f"Applied {files} of session {session.id} to {session.repo}: {name_list(paths, 10)}"
-
-    emit(asyncio.run(work()), sys.stderr)
+    with _to_change(name, repo, "Apply") as session:
+        applied = session.apply()
+    paths = sorted(change.path for change in applied.changes) if applied else []
+    emit(f"Applied {plural(len(paths), 'file')}: {name_list(paths, 10)}" if paths else "Nothing to apply.", sys.stderr)
 
 
 def run_undo(name: str, to: int | None, repo: Path | None) -> None:
     """Takes a session back, and says what that changed."""
-
-    async def work() -> str:
-        async with Session.offline(name, Hooks(subscribers=[_show_notices]), repo=repo) as session:
-            return f"{session.id}: {describe_undo(await session.undo(to))}"
-
-    emit(asyncio.run(work()), sys.stderr)
+    with _to_change(name, repo, "Undo") as session:
+        undone = asyncio.run(session.undo(to))
+    emit(describe_undo(undone), sys.stderr)
 
 
 def finish_interrupted_applies(home: Home) -> None:
     """Settles the applies that a crash cut short, and says so."""
     for note in finish_interrupted(home):
         emit(f"note: {note}", sys.stderr)
+
+
+@contextlib.contextmanager
+def _closing(session: Session) -> Iterator[Session]:
+    """Closes a session after a block that runs in no event loop, which would put Ctrl-C off while it waits."""
+    try:
+        yield session
+    finally:
+        asyncio.run(session.close())
+
+
+@contextlib.contextmanager
+def _to_change(name: str, repo: Path | None, verb: str) -> Iterator[Session]:
+    """Opens a session and names its repo. `last` may be another repo's, so at a terminal it then asks first."""
+    with _closing(Session.offline(name, Hooks(subscribers=[_show_notices]), repo=repo)) as session:
+        emit(on_one_line(f"Session {session.id}, in {session.repo}"), sys.stderr)
+        if name == "last" and not repo and sys.stdin.isatty() and sys.stderr.isatty() and not _is_here(session.repo):
+            emit(f"That is not the repo that you are in. {verb} there? [y/N] ", sys.stderr, end="")
+            if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
+                raise UsageError("Nothing was changed; `agent-box sessions --repo .` lists the sessions here.")
+        yield session
+
+
+def _is_here(repo: Path) -> bool:
+    """Whether the current folder is in the same git repo as `repo` or, if that is a plain folder, inside it."""
+    try:
+        here = Source.locate(os.getcwd())
+        there = Source.locate(repo)
+    except (UsageError, OSError):
+        return False
+    return here.git_top == there.git_top if there.git_top else here.folder.is_relative_to(there.folder)
 
 
 def _show_notices(event: ev.Event | ev.Live) -> None:

@@ -14,6 +14,7 @@ from rich.text import Text
 from agent_box import __version__
 from agent_box.policies.errors import PolicyError
 from agent_box.runner.api.session import Session
+from agent_box.runner.archive.removal import unapplied
 from agent_box.runner.cli.driver import CliDriver, on_signals, status_parts
 from agent_box.runner.cli.slash import Commands
 from agent_box.runner.log import events as ev
@@ -36,7 +37,7 @@ _RECALLED_CHARACTERS = 1200
 async def converse(session: Session, driver: CliDriver, *, fresh: bool) -> int:
     """Holds a conversation, closes the session and returns the exit code. A `fresh` one left unused is removed."""
     conversation = _Conversation(session, driver)
-    with on_signals(conversation.stop):
+    with on_signals(conversation.stop, outlives_sigint=True):
         try:
             conversation.greet(fresh)
             await conversation.run()
@@ -89,12 +90,11 @@ class _Conversation:
 
     def part(self) -> None:
         session = self._session
-        self._view.tell(
-            [
-                (f"Session {session.id}: {spending(session.result())}", "dim"),
-                (f"To go on: agent-box resume {session.id}", ""),
-            ]
-        )
+        lines = [(f"Session {session.id}: {spending(session.result())}", "dim")]
+        if session.pending() and (kept := unapplied(Home.find(), session.id)):
+            lines.append((f"It keeps {kept}", "yellow"))
+            lines.append((f"To take them: agent-box diff {session.id}, then agent-box apply {session.id}", ""))
+        self._view.tell([*lines, (f"To go on: agent-box resume {session.id}", "")])
 
     def stop(self, number: int) -> None:
         """Handles a signal. Ctrl-C stops what is going on, and any other ends the conversation too.

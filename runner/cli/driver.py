@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from agent_box.policies.errors import PolicyError
 from agent_box.runner.api.parts import Hooks
 from agent_box.runner.api.session import Session
+from agent_box.runner.cli import stdio
 from agent_box.runner.cli.flags import Format
 from agent_box.runner.enforcement.approver import Approver
 from agent_box.runner.log import events as ev
@@ -101,7 +102,11 @@ class CliDriver:
         """Holds signals back from the first event on, since a program that knows of a session is owed a result."""
         if isinstance(event, ev.SessionStarted) and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, lambda number, _: self._early.append(number))
+                signal.signal(number, self._hold)
+
+    def _hold(self, number: int, _: object) -> None:
+        self._early.append(number)
+        stdio.hurry()
 
     def _confirm(self, text: str) -> bool:
         from agent_box.runner.ui.approval import confirm
@@ -128,13 +133,18 @@ def status_parts(session: Session) -> tuple[str, ...]:
 
 
 @contextlib.contextmanager
-def on_signals(handle: Callable[[int], None]) -> Iterator[None]:
-    """Installs a handler for SIGINT, SIGTERM and SIGHUP while the block runs."""
+def on_signals(handle: Callable[[int], None], *, outlives_sigint: bool = False) -> Iterator[None]:
+    """Installs a handler for SIGINT, SIGTERM and SIGHUP while the block runs.
+
+    A signal that ends the program also ends any wait for a reader of its output, which would hold up the handler.
+    """
     loop = asyncio.get_running_loop()
     hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # as under nohup
     numbers = (signal.SIGINT, signal.SIGTERM, *hang_up)
     for number in numbers:
         loop.add_signal_handler(number, handle, number)
+        if not (outlives_sigint and number == signal.SIGINT):
+            signal.signal(number, lambda *_: stdio.hurry())  # the loop hears of it all the same, by its wake-up socket
     try:
         yield
     finally:

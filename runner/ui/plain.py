@@ -76,7 +76,12 @@ class PlainProgress:
 
 def describe_undo(undone: ev.Undone) -> str:
     """Says where an undo went back to, and what it restored."""
-    where = undo_target(undone)
-    restored = [change.path for change in undone.writes]
-    tree = f"Restored in the working tree: {name_list(restored, 10)}" if restored else "The working tree is as it was."
-    return f"The session is back at {where}, with {plural(len(undone.changes), 'file')} changed. {tree}"
+    lines = [f"The session is back at {undo_target(undone)}."]
+    in_tree = [change.path for change in undone.writes]
+    if in_tree:
+        lines.append(f"Restored in the working tree: {name_list(in_tree, 10)}")
+    if in_sandbox := sorted({change.path for change in undone.changes}.difference(in_tree)):
+        lines.append(f"Restored only in the sandbox: {name_list(in_sandbox, 10)}")
+    if not in_tree:
+        lines.append("The working tree was not touched.")
+    return "\n".join(lines)

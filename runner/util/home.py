@@ -7,7 +7,7 @@ from pathlib import Path
 
 import platformdirs
 
-from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.errors import UsageError, disk_is_full
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Home:
                 folder /= part
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
+            if disk_is_full(error):
+                raise
             raise UsageError(
                 f"The state folder {folder} can't be made ({error.strerror}); set AGENT_BOX_HOME to a writable folder."
             ) from None

@@ -1,5 +1,6 @@
 """Keeps outside text from steering the terminal."""
 
+import contextlib
 import os
 import re
 from typing import TextIO
@@ -39,9 +40,6 @@ def _inert(text: str) -> str:
 
 
 def emit(text: str, out: TextIO, end: str = "\n") -> None:
-    """Prints outside text. A reader that has gone, such as `head`, must not end the run."""
-    try:
-        print(_inert(stripped(text)), end=end, file=out, flush=True)
-    except OSError:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), out.fileno())
+    """Prints outside text."""
+    with contextlib.suppress(OSError):  # as on a debug log's full disk. The standard streams keep their own failures
+        print(_inert(stripped(text)) + end, end="", file=out, flush=True)

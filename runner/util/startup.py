@@ -1,11 +1,24 @@
-"""The adjustments that make the command start and exit sooner.
+"""The adjustments to the interpreter: one for file names, and those that make the command start and exit sooner.
 
-The only other one is that some imports wait until they are needed; pyproject.toml lists the files that may do so.
-docs/internals/performance.md has what each gains.
+The only other one for speed is that some imports wait until they are needed; pyproject.toml lists the files that may
+do so. docs/internals/performance.md has what each gains.
 """
 
 import gc
+import os
 import sys
+
+
+def require_utf8_names() -> None:
+    """Starts the process again in Python's UTF-8 mode, if the locale has it spell file names in another way.
+
+    The sandbox, the log and the rules spell them in UTF-8, and a running interpreter can't change its own way.
+    """
+    if sys.getfilesystemencoding() == "utf-8" or "utf8" in sys._xoptions:
+        return
+    if sys.getfilesystemencoding() != "ascii":  # the terminal still shows the locale's encoding
+        os.environ.setdefault("PYTHONIOENCODING", sys.getfilesystemencoding())
+    os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
 
 
 def tune_interpreter() -> None:

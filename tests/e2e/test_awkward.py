@@ -3,10 +3,15 @@
 import os
 import signal
 import subprocess
+import sys
+
+import pytest
 
 from tests.e2e.helpers import sentence, wait_for_file
-from tests.support.model_server import bash, say
+from tests.support.model_server import bash, call, say
 from tests.support.project import COMMAND, PATIENCE
+
+ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
 
 def test_a_reader_that_leaves_early_does_not_lose_the_work(project):
@@ -49,3 +54,29 @@ def test_a_closed_terminal_ends_the_turn_like_any_other_signal(project, hang_ups
     wait_for_file(project, "/tmp/busy")
     run.process.send_signal(signal.SIGHUP)
     assert run.expect(129, "interrupted").result["changed_files"] == ["a"]
+
+
+def test_names_survive_a_locale_that_is_not_utf8(project):
+    project.commit({"café/old.txt": "1\n", "gone-é": ""})
+    project.env |= ASCII_LOCALE
+    script = bash("echo 2 > café/old.txt; rm gone-é; touch dénied"), call("write", path="日本.txt", content="3\n")
+    run = project.run(*script, flags=["--deny", "edit(dénied)"]).expect(0)
+    assert run.result["changed_files"] == ["café/old.txt", "gone-é", "日本.txt"] and not project.has("dénied")
+    assert project.read("café/old.txt") == "2\n" and project.read("日本.txt") == "3\n" and not project.has("gone-é")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, file names are UTF-8 in every locale")
+def test_a_program_in_such_a_locale_keeps_what_it_cannot_deliver(project):
+    program = """
+import agent_box, sys
+model = agent_box.ModelSettings("openai-compatible/test", sys.argv[1])
+result = agent_box.run("Go.", agent_box.Settings(mode="auto", model=model))
+print(result.status, result.error)
+"""
+    project.commit({"café.txt": "1\n"})
+    project.env |= ASCII_LOCALE
+    command = [sys.executable, "-c", program, project.serve(bash("echo 2 | tee café.txt > menü.txt")).url]
+    said = subprocess.check_output(command, cwd=project.repo, env=project.env, text=True, timeout=PATIENCE)
+    assert said.startswith("conflict") and "PYTHONUTF8=1" in said
+    project.cli("apply", "last").expect(0)
+    assert project.read("café.txt") == project.read("menü.txt") == "2\n"

@@ -66,6 +66,14 @@ def test_the_commands(project):
     run.expect(0)
 
 
+def test_leaving_with_kept_changes_gives_a_reminder(project):
+    run = talk(project, bash("touch a"), say("Done."), flags=["--changes", "keep"])
+    enter(run, "go")
+    run.child.sendeof()
+    run.child.expect(r"(?s)never applied, to 1 file: a.*agent-box apply \w+")
+    run.expect(0)
+
+
 def test_leaving_at_once_leaves_no_session(project):
     run = talk(project)
     run.child.send("draft\x03\x03\x03")
