@@ -24,6 +24,7 @@ from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.registry import ModelSettings, key_variables
 from agent_box.runner.model.supplied import NoModel
 from agent_box.runner.model.types import Model
+from agent_box.runner.tools.host_folder import HostFolder
 from agent_box.runner.tools.mcp.options import Options as McpOptions
 from agent_box.runner.tools.mcp.options import options_for
 from agent_box.runner.util import masking
@@ -51,6 +52,7 @@ class ResolvedSettings:
 
     settings: Settings
     source: Source
+    host_folder: HostFolder  # the repo's place as the model may name it: in a replay, the recording's
     loaded: LoadedPolicy
     models: Models
     sections: tuple[Section, ...]  # the caller's part of the system prompt
@@ -173,6 +175,7 @@ def resolve_settings(
     return ResolvedSettings(
         settings=settings,
         source=source,
+        host_folder=HostFolder(recorded.repo if recorded and replaying_in else str(source.folder)),
         loaded=loaded,
         models=choose_models(settings, loaded, model),
         sections=sections,

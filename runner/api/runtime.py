@@ -58,7 +58,8 @@ class Runtime:
         """The tools that the model is offered."""
         from agent_box.runner.tools.registry import Registry, built_in
 
-        return Registry([*built_in(self.invocation.jobs), *self.invocation.callers_tools], self.resolved.policy)
+        ours = built_in(self.invocation.jobs, self.resolved.host_folder)
+        return Registry([*ours, *self.invocation.callers_tools], self.resolved.policy)
 
     @cached_property
     def gate(self) -> "Gate":

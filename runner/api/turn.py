@@ -29,6 +29,10 @@ _CHECK_FAILED = (
     "The task is not done until this check passes, and it {how}. Fix the cause; don't weaken the check.\n"
     "The check:\n{command}\nIts output:\n{output}"
 )
+_NOT_UTF8 = (
+    "This Python does not spell file names in UTF-8, so rules and deletions can miss names that are not ASCII; "
+    "start it with PYTHONUTF8=1."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +88,8 @@ class Turn:
 
         If the start fails, `prompt` is logged all the same, so that a resume can answer it.
         """
+        if sys.getfilesystemencoding() != "utf-8":  # only under the Python API, since the command sees to it
+            self._log.notify_once(_NOT_UTF8)
         clock = self._runtime.invocation.budget.clock(self._runtime.resolved.policy.limits)
         async with interruptible(self._runtime.environment, self._log), clock:
             if self._settings.changes == "branch" and not self._read_only:

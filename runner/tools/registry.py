@@ -13,6 +13,7 @@ from agent_box.policies.policy import Policy
 from agent_box.runner.model.types import ToolCall, ToolSpec
 from agent_box.runner.tools.definition import Tool
 from agent_box.runner.tools.files import Edit, Read, Write
+from agent_box.runner.tools.host_folder import HostFolder
 from agent_box.runner.tools.jobs import Jobs
 from agent_box.runner.tools.search import Glob, Grep
 from agent_box.runner.tools.shell import Bash, JobControl
@@ -24,9 +25,9 @@ class BadCall(Exception):
     """A call that names no tool, or whose arguments don't fit. The message tells the model how to correct it."""
 
 
-def built_in(jobs: Jobs) -> list[Tool[Any]]:
+def built_in(jobs: Jobs, repo: HostFolder | None = None) -> list[Tool[Any]]:
     """Returns our own tools, in the order in which the model sees them."""
-    return [Bash(jobs), JobControl(jobs), Read(), Write(), Edit(), Grep(), Glob()]
+    return [Bash(jobs, repo), JobControl(jobs), Read(repo), Write(repo), Edit(repo), Grep(repo), Glob(repo)]
 
 
 class Registry:

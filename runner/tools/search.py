@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from agent_box.runner.tools.definition import Context, Outcome
-from agent_box.runner.tools.diagnosis import what_stopped
+from agent_box.runner.tools.diagnosis import undecodable, what_stopped
 from agent_box.runner.tools.files import PathArguments, PathTool, Word, relative
 from agent_box.runner.util.text import name_list
 from agent_box.sandbox.answers import Finished, parse
@@ -61,7 +61,8 @@ class Glob(PathTool[SearchArguments]):
     )
 
     async def run(self, arguments: SearchArguments, target: str, context: Context) -> Outcome:
-        done = await context.container.glob(arguments.pattern, relative(target), context.capture)
+        pattern = self._repo.in_sandbox(arguments.pattern)
+        done = await context.container.glob(pattern, relative(target), context.capture)
         return _outcome(done, context, "No files match.")
 
 
@@ -90,7 +91,7 @@ async def _grep_around(skip: list[str], arguments: GrepArguments, path: str, con
 
 
 def _outcome(done: Finished, context: Context, nothing: str) -> Outcome:
-    notes = tuple(what_stopped(done, context.capture, SEARCH_SECONDS))
+    notes = (*what_stopped(done, context.capture, SEARCH_SECONDS), *undecodable(done.output))
     failed = done.exit_code not in (0, 1)  # ripgrep exits with 1 if it finds nothing
     if not (done.output.size or notes):
         return Outcome(nothing)

@@ -1,6 +1,5 @@
 """Changes as a patch that `git apply` takes."""
 
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -42,7 +41,7 @@ def _commit(store: Store, branch: bytes, tree: Tree) -> Iterator[bytes]:
     """Yields one commit in the language of `git fast-import`."""
     yield b"commit refs/heads/%s\ncommitter agent-box <> 0 +0000\ndata 0\n" % branch
     for path, entry, chunks in store.contents(tree):
-        quoted = b"".join(b"\\%03o" % byte for byte in os.fsencode(path))
+        quoted = b"".join(b"\\%03o" % byte for byte in path.encode(errors="surrogateescape"))
         yield b'M %s inline "%s"\ndata %d\n' % (_MODES[entry.kind], quoted, entry.size)
         # A bundle could understate a size, so that the rest of the content would be read as commands.
         size = 0

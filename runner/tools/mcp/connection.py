@@ -20,6 +20,7 @@ from agent_box.runner.util.text import plural, shorten
 from agent_box.sandbox.channel import Stream
 from agent_box.sandbox.container import Container
 from agent_box.sandbox.errors import GuestError, SandboxDied
+from agent_box.sandbox.watchdog import awake_timeout
 
 T = TypeVar("T")
 
@@ -59,7 +60,7 @@ class Connection:
         self._bytes = 0
         self._messages = 0
         try:
-            async with asyncio.timeout(seconds):
+            async with awake_timeout(seconds):
                 return await request(await self._session)
         except asyncio.CancelledError:
             await self.stop()

@@ -45,7 +45,7 @@ def vetted(
                 raise PolicyError(f"{path} was recorded in {layer.mode} mode; pass --mode {layer.mode} to allow that.")
             widened |= dict.fromkeys(widenings(_beyond(layer, flatten(below)), below))
             layers = [each.to_json() for each in (*own, layer)]
-            event = replace(event, repo=str(source.folder), layers=layers, settings={})
+            event = replace(event, layers=layers, settings={})
         result.append(event)
     widened |= dict.fromkeys(_approvals(events))
     if request.mode not in ("auto", "read-only"):
