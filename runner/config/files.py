@@ -42,14 +42,15 @@ class HostFiles:
     def read(self, path: Path) -> File:
         """Reads a file, following links. Raises `Unreadable`."""
         data = _read_file(path, regular_only=False)
-        real, links = self._resolve(path.absolute())
+        real, links = self.resolve(path.absolute())
         return File(os.path.normpath(path), real, links, data)
 
     def link(self, path: Path) -> str | None:
         """Returns a link's target, or None if the path is no link."""
         return os.readlink(path) if os.path.islink(path) else None
 
-    def _resolve(self, path: Path) -> tuple[Path, tuple[Path, ...]]:
+    def resolve(self, path: Path) -> tuple[Path, tuple[Path, ...]]:
+        """Returns where an absolute path leads, and the links on the way. Raises `Unreadable` for a loop."""
         real = Path("/")
         ahead = list(reversed(path.parts[1:]))
         links: list[Path] = []
@@ -75,7 +76,7 @@ class RepoFiles(HostFiles):
     def read(self, path: Path) -> File:
         if "\0" in str(path) or len(str(path)) > 4096:
             raise Unreadable("is not a file's name")
-        real, links = self._resolve(path)
+        real, links = self.resolve(path)
         if not self._holds(real):
             raise Unreadable("leads outside the repo's files")
         return File(self.name(real), real, links, self._content(real))

@@ -10,13 +10,16 @@ from pathlib import Path
 from agent_box.policies import models
 from agent_box.policies.decision import Mode
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.layers import DEFAULT, Layer, LayerKind, audit_logs, combine, in_order, overruled
+from agent_box.policies.layers import DEFAULT, Layer, LayerKind, audit_logs, combine, flatten, in_order, overruled
 from agent_box.policies.policy import Policy
 from agent_box.policies.rules import parse_rule
 from agent_box.policies.spelling import quoted
 from agent_box.policies.widening import Widening, widened_keys, widenings
+from agent_box.runner.config import git_hooks
 from agent_box.runner.config.devcontainer import Devcontainer, names_an_image, trusted_devcontainer
 from agent_box.runner.config.files import File, HostFiles, Missing, RefFiles, RepoFiles, Unreadable
+from agent_box.runner.config.follow import differences, follow
+from agent_box.runner.config.inputs import Inputs, NotedFiles
 from agent_box.runner.config.project import pin_name, project_layers, protected
 from agent_box.runner.config.saved import saved_layer
 from agent_box.runner.config.trust import changed_pins, digest, is_trusted, pins_of, record_trust, trusted_pins
@@ -31,6 +34,7 @@ from agent_box.runner.workspace.source import Source
 _logger = logging.getLogger(__name__)
 
 SYSTEM_POLICY = Path("/etc/agent-box/policy.yaml")
+_NAMED_CHANGES = 20
 _LIMIT_FLAGS = {
     "steps": "--max-steps",
     "tokens": "--token-budget",
@@ -52,7 +56,8 @@ class PolicyRequest:
     setup: Sequence[str] = ()
     image: str | None = None
     limits: Mapping[str, float] = field(default_factory=dict)  # by the names in `Limits`
-    replaying: bool = False  # whether the recorded "always" rules stand, and not today's
+    replaying: bool = False  # whether the recorded "always" rules and git hooks stand, and not today's
+    following: bool = False  # whether the recorded project's layers move towards what the repo now says
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,19 @@ class LoadedPolicy:
     files: RepoFiles
     _source: Source
     home: Home
+    inputs: Inputs = field(default_factory=Inputs)  # of the repo's policy, its trust and the git hooks
+    news: tuple[str, ...] = ()  # sentences on how it differs from the recorded policy
+    waiting: tuple[str, ...] = ()  # the changes to the repo's policy that it leaves out until they are trusted
+
+    @property
+    def waiting_notices(self) -> tuple[str, ...]:
+        """A sentence on the changes that wait for trust, if there are any."""
+        if not self.waiting:
+            return ()
+        return (
+            f"The repo's policy now widens what the agent may do ({name_list(self.waiting, _NAMED_CHANGES)}). "
+            f"This session keeps its former rules there until you read it and run `{trust_command(self._source)}`.",
+        )
 
     @property
     def audit_logs(self) -> list[str]:
@@ -136,7 +154,8 @@ def load_policy(
 ) -> LoadedPolicy:
     """Loads the policy for a run, asking the user to trust whatever the repo's own widens.
 
-    `confirm` gets lines that are safe to print, and adds its own question. `recorded` layers count as trusted.
+    `confirm` gets lines that are safe to print, and adds its own question. `recorded` layers count as trusted,
+    and a session that is following the repo's policy is never asked: it leaves out what is not trusted.
     """
     loaded = inspect_policy(request, home, recorded=recorded)
     if (untrusted := loaded.untrusted) is None:
@@ -150,7 +169,8 @@ def load_policy(
 def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Layer] | None = None) -> LoadedPolicy:
     """Loads the policy as it would be if it were trusted. It is for showing, never for running."""
     source = request.source
-    files = RepoFiles(source) if request.ref is None else RefFiles(source, request.ref)
+    inputs = Inputs()
+    files = NotedFiles(source, inputs) if request.ref is None else RefFiles(source, request.ref)
     user, config = _user(source)
     saved = None if request.replaying else saved_layer(home, source)
     replaced = {"organisation"} if request.replaying else {"organisation", "saved"}
@@ -159,6 +179,8 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     kept = [DEFAULT, user] if recorded is None else [layer for layer in recorded if layer.kind not in replaced]
     layers = [layer for layer in (*kept, *organisation_layers(source), saved) if layer]
     untrusted = None
+    former = None
+    waiting: list[str] = []
     if request.files:
         layers += [_layer_from_flag(Path(path), source) for path in request.files]
     elif request.ref is not None:
@@ -167,10 +189,18 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
         project = project_layers(source, files)
         untrusted = _untrusted(project, layers, source, home)
         layers += project
+    elif request.following:
+        former = [layer for layer in layers if layer.kind == "project"]
+        layers = [layer for layer in layers if layer.kind != "project"]
+        followed = follow(former, [layer for layer in layers if layer.kind != "flags"], source, files, home, inputs)
+        layers += followed.layers
+        waiting = followed.waiting
     devcontainer = Devcontainer()
     if (recorded is None or "project" in replaced) and not names_an_image(layers):
         devcontainer = trusted_devcontainer(source, files, home)
     layers = in_order([*filter(None, [devcontainer.layer]), *layers, *_flags(request)])
+    if not request.replaying and (hooks := git_hooks.hooks_layer(source, layers, inputs)):
+        layers = in_order([*layers, hooks])
     _logger.debug("the policy's layers, lowest first: %s", [layer.name for layer in layers])
     _check_variables(layers)
     policy = combine(layers)
@@ -188,6 +218,9 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
         files=files,
         _source=source,
         home=home,
+        inputs=inputs,
+        news=() if recorded is None else (*_policy_news(former, layers, files), *_hook_news(recorded, layers)),
+        waiting=tuple(waiting),
     )
 
 
@@ -204,6 +237,26 @@ def user_config() -> UserConfig:
 def project_widenings(project: Sequence[Layer], below: Sequence[Layer]) -> list[Widening]:
     """Lists what a repo's layers widen, each measured against all that lies beneath it."""
     return [each for n, layer in enumerate(project) for each in widenings(layer, [*below, *project[:n]])]
+
+
+def _policy_news(former: list[Layer] | None, layers: list[Layer], files: RepoFiles) -> list[str]:
+    """Says what the repo's policy has changed for a session. What a flag overrides is no change."""
+    if former is None:
+        return []
+    changes = differences([*(layer for layer in layers if layer.kind != "project"), *former], layers)
+    if dockerfile := flatten(layers).sandbox.get("dockerfile"):
+        name = pin_name(files.folder / dockerfile, files)
+        if pins_of(former).get(name) not in (None, pins_of(layers).get(name)):
+            changes.append(f"changed {name}")
+    if not changes:
+        return []
+    return [f"The repo's policy has changed, and this session follows it: {name_list(changes, _NAMED_CHANGES)}."]
+
+
+def _hook_news(recorded: Sequence[Layer], layers: list[Layer]) -> list[str]:
+    known = {rule for layer in recorded for rule in layer.rules}
+    new = [rule.text for each in layers if each.name == git_hooks.LAYER for rule in each.rules if rule not in known]
+    return [f"Your git's hooks come from the working tree, so these now ask: {name_list(new)}."] if new else []
 
 
 def _untrusted(project: list[Layer], below: list[Layer], source: Source, home: Home) -> Untrusted | None:

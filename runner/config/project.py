@@ -47,16 +47,17 @@ def pin_name(path: Path, files: RepoFiles) -> str:
 
 def protected(layer: Layer, used: Iterable[File], source: Source) -> Layer:
     """Adds rules that deny edits to the layer's own files, which could otherwise free the next session."""
-    depth = len(source.folder.parts)
-    inside = [
-        "/".join(path.parts[depth:])
-        for file in used
-        for path in (*file.links, file.path)
-        if fold(str(path)).startswith(fold(os.path.join(source.folder, "")))
-    ]
+    inside = inside_workspace((path for file in used for path in (*file.links, file.path)), source)
     origin = f"{layer.name} (a policy's own files are always protected)"
     rules = [Rule("deny", "edit", literal_glob(path), origin) for path in inside if not path.startswith(".agent-box/")]
     return replace(layer, rules=(*layer.rules, *dict.fromkeys(rules)))
+
+
+def inside_workspace(paths: Iterable[Path], source: Source) -> list[str]:
+    """Returns those of the host's paths that lie in the workspace, as seen from there."""
+    depth = len(source.folder.parts)
+    start = fold(os.path.join(source.folder, ""))
+    return ["/".join(path.parts[depth:]) for path in paths if fold(str(path)).startswith(start)]
 
 
 def _find(folder: Path, files: RepoFiles) -> File | None:

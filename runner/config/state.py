@@ -1,5 +1,6 @@
 """Small files in the state folder that belong to one repo, and that several sessions may change at once."""
 
+import errno
 import hashlib
 import logging
 import os
@@ -47,4 +48,6 @@ def update_state(home: Home, path: Path, change: Callable[[bytes], bytes]) -> No
                 os.fsync(file.fileno())
             os.replace(folder / ".new", path)
     except OSError as error:
-        raise UsageError(f"{path} can't be written ({error.strerror}); make room or change its permissions.") from None
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # no mistake of the caller's
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise UsageError(f"{path} can't be written ({error.strerror}); change its permissions.") from None

@@ -49,13 +49,12 @@ def folders_from_top(source: Source) -> list[Path]:
 
 def trusted_pins(home: Home, source: Source, subject: str) -> list[Pins]:
     """Lists what was trusted for this folder and for those above it in its repo, nearest first."""
-    paths = [record_path(home, folder) for folder in reversed(folders_from_top(source))]
-    return [pins for path in paths if (pins := _parse(read_state(path), path).get(subject))]
+    return [pins for pins in _recorded(home, source, subject) if pins]
 
 
 def is_trusted(home: Home, source: Source, subject: str, pins: Pins) -> bool:
-    """Says whether the user has trusted exactly these pins for the subject."""
-    return pins in trusted_pins(home, source, subject)
+    """Says whether the user has trusted exactly these pins for the subject. No pins stand for having no such file."""
+    return pins in _recorded(home, source, subject)
 
 
 def record_trust(home: Home, source: Source, subject: str, pins: Pins) -> None:
@@ -74,6 +73,11 @@ def trust_command(source: Source) -> str:
 
     here = source.folder == Path(os.path.realpath("."))
     return "agent-box trust" + ("" if here else f" --repo {shlex.quote(str(source.folder))}")
+
+
+def _recorded(home: Home, source: Source, subject: str) -> list[Pins | None]:
+    paths = [record_path(home, folder) for folder in reversed(folders_from_top(source))]
+    return [_parse(read_state(path), path).get(subject) for path in paths]
 
 
 def _parse(data: bytes, path: Path) -> dict[str, Pins]:

@@ -1,0 +1,161 @@
+"""Moves a session's policy towards the repo's: what tightens at once, and what widens once it is trusted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from math import inf
+from typing import Any
+
+from agent_box.policies.decision import MODES, Rule
+from agent_box.policies.layers import CAPS, Layer, flatten
+from agent_box.policies.settings import Limits, SandboxSettings
+from agent_box.runner.config import devcontainer
+from agent_box.runner.config.files import RepoFiles
+from agent_box.runner.config.inputs import Inputs
+from agent_box.runner.config.project import POLICY_PATH, named_files, pin_name, project_layers
+from agent_box.runner.config.trust import folders_from_top, is_trusted, pins_of, record_path
+from agent_box.runner.util.home import Home
+from agent_box.runner.workspace.source import Source
+
+_FORMER = "this session's former policy"
+_GRANTS = ("include", "pass_env", "setup_env")  # lists of what the host gives; each item can be taken back alone
+_NOT_SETTINGS = ("kind", "name", "rules", "examples", "origins", "pins")
+
+
+@dataclass(frozen=True)
+class Followed:
+    """The project's layers that a session goes on under, and the differences from the repo's that wait for trust."""
+
+    layers: list[Layer]
+    waiting: list[str]
+
+
+def is_from_working_tree(recorded: Sequence[Layer]) -> bool:
+    """Says whether layers were loaded without --policy and --policy-ref, for a log that does not state it.
+
+    Only a repo's own files are pinned, and those from a ref are named `REF:PATH`.
+    """
+    return all(layer.pins and ":" not in layer.name for layer in recorded if layer.kind == "project")
+
+
+def follow(
+    former: Sequence[Layer], below: Sequence[Layer], source: Source, files: RepoFiles, home: Home, inputs: Inputs
+) -> Followed:
+    """Reads the repo's policy and devcontainer, and returns what takes the place of the `former` project layers."""
+    for folder in folders_from_top(source):
+        inputs.note_file(record_path(home, folder))
+    container = next((layer for layer in former if layer.name in devcontainer.PATHS), None)
+    policy = _policy([layer for layer in former if layer is not container], below, source, files, home)
+    if devcontainer.names_an_image([*below, *policy.layers]) or not devcontainer.find_devcontainer(files):
+        return policy
+    if trusted := devcontainer.trusted_devcontainer(source, files, home).layer:
+        return Followed([trusted, *policy.layers], policy.waiting)
+    if container:
+        return Followed([container, *policy.layers], [*policy.waiting, f"changed {container.name}"])
+    return policy
+
+
+def differences(before: Sequence[Layer], after: Sequence[Layer]) -> list[str]:
+    """Lists how two sets of layers differ in effect, as phrases such as `added deny bash(rm *)`."""
+    old = flatten(before)
+    new = flatten(after)
+    old_rules = dict.fromkeys(map(_written, old.rules))
+    new_rules = dict.fromkeys(map(_written, new.rules))
+    old_values = dict(_settings(old))
+    new_values = dict(_settings(new))
+    changed = [key for key in old_values | new_values if old_values.get(key) != new_values.get(key)]
+    return [
+        *(f"added {rule}" for rule in new_rules if rule not in old_rules),
+        *(f"removed {rule}" for rule in old_rules if rule not in new_rules),
+        *(_change(key, new_values.get(key)) for key in changed),
+    ]
+
+
+def _policy(former: list[Layer], below: Sequence[Layer], source: Source, files: RepoFiles, home: Home) -> Followed:
+    current = project_layers(source, files)
+    pins = pins_of(current)
+    if (pins and pins == pins_of(former)) or is_trusted(home, source, "policy", pins):
+        return Followed(current, [])
+    base = replace(flatten(below), kind="preset", rules=())
+    held = _tightened(flatten(former), flatten(current), base)
+    held = replace(held, kind="project", name=(current or former or [held])[-1].name)
+    waiting = differences([base, held], [base, *current])
+    programs = {pin_name(path, files) for layer in current for path in named_files(layer, files)}
+    waiting += [f"changed {name}" for name in sorted(programs) if held.pins.get(name) != pins.get(name)]
+    return Followed([held], waiting) if waiting else Followed(current, [])
+
+
+def _tightened(old: Layer, new: Layer, base: Layer) -> Layer:
+    """Returns `old` with only those of `new`'s changes that tighten it. Where either sets nothing, `base` holds."""
+    freedom = [MODES.index(layer.mode or base.mode or "ask") for layer in (old, new)]
+    caps = _lowest(old.sandbox, new.sandbox, {key: (asdict(SandboxSettings()) | base.sandbox)[key] for key in CAPS})
+    grants = {key: [item for item in old.sandbox.get(key, ()) if item in new.sandbox.get(key, ())] for key in _GRANTS}
+    held = replace(
+        old,
+        mode=old.mode if freedom[1] > freedom[0] else new.mode,
+        rules=_tightened_rules(old.rules, new.rules),
+        sandbox=_make_up(old, new) | caps | {key: items for key, items in grants.items() if items},
+        limits=_lowest(old.limits, new.limits, asdict(Limits()) | base.limits),
+        mcp={name: server for name, server in old.mcp.items() if name in new.mcp},
+        examples=(),
+        # It is no longer what any policy file says, but the programs that it names are still the trusted ones.
+        pins={name: pin for name, pin in old.pins.items() if not name.endswith(POLICY_PATH)},
+    )
+    return replace(held, origins=dict.fromkeys(old.origins, _FORMER) | _origins_in(new, held))
+
+
+def _tightened_rules(old: Sequence[Rule], new: Sequence[Rule]) -> tuple[Rule, ...]:
+    was = set(map(_written, old))
+    stay = [rule for rule in new if rule.verdict != "allow" or _written(rule) in was]
+    # A deny rule does all that an ask rule of the same text did.
+    covered = {*map(_written, stay), *(f"ask {rule.text}" for rule in stay if rule.verdict == "deny")}
+    removed = [rule for rule in old if rule.verdict != "allow" and _written(rule) not in covered]
+    return tuple(dict.fromkeys([*stay, *(replace(rule, origin=_FORMER) for rule in removed)]))
+
+
+def _lowest(old: dict[str, Any], new: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """Takes each key of `defaults` from whichever of the two makes it lower. None stands for no limit."""
+    result = {}
+    for key, default in defaults.items():
+        lower = old if (new.get(key, default) or inf) > (old.get(key, default) or inf) else new
+        if key in lower:
+            result[key] = lower[key]
+    return result
+
+
+def _make_up(old: Layer, new: Layer) -> dict[str, Any]:
+    """Returns the keys that say what the sandbox is made of, such as its image and set-up.
+
+    They stay or go together, since a mix of two policies is a sandbox that nobody has read or tried. A runtime confines
+    the sandbox, so it never goes.
+    """
+    stays = new.sandbox.keys() - {*CAPS, *_GRANTS, "runtime"}
+    return {
+        key: value for key, value in old.sandbox.items() if key == "runtime" or (stays and key not in (*CAPS, *_GRANTS))
+    }
+
+
+def _origins_in(new: Layer, held: Layer) -> dict[str, str]:
+    """Returns the places in `new` of the settings that `held` shares with it."""
+    shared = dict(_settings(held))
+    return {key: new.origins[key] for key, value in _settings(new) if key in new.origins and shared.get(key) == value}
+
+
+def _written(rule: Rule) -> str:
+    return f"{rule.verdict} {rule.text}"
+
+
+def _settings(layer: Layer) -> Iterator[tuple[str, Any]]:
+    """Yields all that a layer sets besides rules, by keys such as `sandbox.memory`."""
+    for key, value in layer.to_json().items():
+        if key in _NOT_SETTINGS:
+            continue
+        if isinstance(value, dict):
+            yield from ((f"{key}.{name}", each) for name, each in value.items())
+        else:
+            yield key, value
+
+
+def _change(key: str, value: Any) -> str:
+    if value is None:
+        return f"removed {key}"
+    return f"set {key} to {value}" if isinstance(value, str | int | float) else f"changed {key}"
