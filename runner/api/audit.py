@@ -6,14 +6,14 @@ import json
 import os
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from agent_box.runner.api.resolve import ResolvedSettings
 from agent_box.runner.log import events as ev
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import shorten
+from agent_box.runner.workspace.source import Source
 
 FORMAT = 1
 _TARGET_CHARACTERS = 500
@@ -42,15 +42,16 @@ class AuditTrail:
                 self._files[path] = _open(path)
             self._who = {"user": _user(), "machine": socket.gethostname(), "repo": str(repo)}
 
-    def run_started(self, resolved: ResolvedSettings) -> None:
-        """Says who goes on under which policy, mode and model."""
+    def run_started(self, run: ev.RunStarted, source: Source, model: str | None, untrusted: Sequence[str]) -> None:
+        """Says who goes on under which policy, mode and model, and which changes to the repo's are left out."""
         if self._files:
             self.started(
-                commit=resolved.source.head(),
-                policy=hashlib.sha256(json.dumps(resolved.as_event().layers, sort_keys=True).encode()).hexdigest(),
-                policies=[layer.name for layer in resolved.loaded.layers],
-                mode=resolved.policy.mode,
-                model=resolved.models.name,
+                commit=source.head(),
+                policy=hashlib.sha256(json.dumps(run.layers, sort_keys=True).encode()).hexdigest(),
+                policies=[layer["name"] for layer in run.layers],
+                mode=run.mode,
+                model=model,
+                **({"untrusted": list(untrusted)} if untrusted else {}),
             )
 
     def started(self, **facts: object) -> None:

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from agent_box.policies.decision import Mode
-from agent_box.policies.layers import Layer, audit_logs
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.layers import Layer, audit_logs, flatten
 from agent_box.policies.policy import Policy
 from agent_box.runner.agent.prompt.sections import Section
 from agent_box.runner.agent.prompt.system import callers_sections
 from agent_box.runner.api.model_choice import Models, choose_models, provider_of
+from agent_box.runner.config.follow import is_from_working_tree
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy, organisation_layers, own_layers
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.environment.image import image_spec
@@ -44,6 +46,7 @@ _RECORDED = (
     "summary_model",
     "fail_on_denial",
 )
+_FOLLOWS = "follows_policy"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +62,7 @@ class ResolvedSettings:
     environment: EnvironmentSpec
     mcp: McpOptions | None
     notices: tuple[str, ...]
+    follows: bool = False  # whether the project's layers are the repo's own, and so move with it
 
     @property
     def policy(self) -> Policy:
@@ -84,29 +88,50 @@ class ResolvedSettings:
         """
         settings = replace(self.settings, mode=mode or self.settings.mode)
         loaded = load_policy(PolicyRequest(self.source, mode=mode), self.loaded.home, recorded=self.loaded.layers)
+        loaded = replace(loaded, inputs=self.loaded.inputs, waiting=self.loaded.waiting)
         models = self.models
         if model:
             settings = replace(settings, model=_model_over(ModelSettings(model), asdict(self._recorded_model())))
             models = choose_models(settings, loaded)
         else:
             models.check(loaded)
-        return replace(
-            self,
-            settings=settings,
-            loaded=loaded,
-            models=models,
-            environment=_environment(loaded, self.environment.image, settings.rebuild),
-            mcp=options_for(loaded.policy),
-            notices=tuple(notice for notice in loaded.notices if notice not in self.loaded.notices),
-        )
+        return replace(self._under(loaded, self.environment.image), settings=settings, models=models)
+
+    def followed(self) -> Self:
+        """Returns these settings as the repo's policy and git hooks now have them; itself if nothing has changed.
+
+        Raises `PolicyError` or `UsageError` if the new policy can't work, and again on each call until it can.
+        """
+        old = self.loaded
+        if not old.inputs.changed():
+            return self
+        loaded = load_policy(PolicyRequest(self.source, following=self.follows), old.home, recorded=old.layers)
+        if (loaded.layers, loaded.waiting) == (old.layers, old.waiting):
+            old.inputs.renew(loaded.inputs)
+            return self
+        self.models.check(loaded)
+        image = self.environment.image
+        return self._under(loaded, _image(loaded, self.source, lambda: image) if self.follows else image)
 
     def as_event(self) -> ev.RunStarted:
         """Returns what a later resume or replay starts from."""
         settings = {name: getattr(self.settings, name) for name in _RECORDED}
         settings["model"] = asdict(self._recorded_model())
         settings["sections"] = [asdict(section) for section in self.sections]
+        settings[_FOLLOWS] = self.follows
         layers = [layer.to_json() for layer in self.loaded.layers]
         return ev.RunStarted(str(self.source.folder), self.policy.mode, layers, settings)
+
+    def _under(self, loaded: LoadedPolicy, image: ImageSpec) -> Self:
+        """Returns these settings with another policy, and only the notices that are new."""
+        given = _standing_notices(self.loaded)
+        return replace(
+            self,
+            loaded=loaded,
+            environment=_environment(loaded, image, self.settings.rebuild),
+            mcp=options_for(loaded.policy),
+            notices=(*loaded.news, *(notice for notice in _standing_notices(loaded) if notice not in given)),
+        )
 
     def _recorded_model(self) -> ModelSettings:
         """Returns the choice of model, with an address that holds no credentials."""
@@ -139,11 +164,31 @@ class RecordedSettings:
 
     @cached_property
     def policy(self) -> Policy:
-        """The recorded policy, under today's organisation."""
+        """The policy that an apply would be held to."""
+        return self.followed()[0].policy
+
+    def followed(self) -> tuple[LoadedPolicy, ev.RunStarted | None]:
+        """Loads the recorded policy, as today's organisation, repo and git hooks have it.
+
+        With it comes the event that records the change, if there is one to tell of.
+        """
         run = self._log.position.run
+        recorded = recorded_layers(run) if run else []
+        follows = _follows(run, recorded)
         # In the tightest mode, so that the organisation's max_mode can't be in the way.
-        request = PolicyRequest(self.source, mode="read-only")
-        return load_policy(request, self._home, recorded=_layers(run) if run else []).policy
+        request = PolicyRequest(self.source, mode="read-only", following=follows)
+        loaded = load_policy(request, self._home, recorded=recorded)
+        if not (run and (loaded.news or loaded.waiting)):
+            return loaded, None
+        layers = loaded.layers[:-1]  # without that mode
+        event = ev.RunStarted(
+            run.repo,
+            flatten(layers).mode or run.mode,
+            [layer.to_json() for layer in layers],
+            run.settings | {_FOLLOWS: follows},
+            switched=True,
+        )
+        return loaded, event
 
 
 def resolve_settings(
@@ -154,24 +199,25 @@ def resolve_settings(
     confirm: Callable[[str], bool] | None = None,
     recorded: ev.RunStarted | None = None,
     replaying_in: Source | None = None,
+    last_image: Callable[[], ImageSpec | None] = lambda: None,
 ) -> ResolvedSettings:
     """Resolves a caller's settings. Those of a `recorded` run hold wherever they leave a choice open.
 
-    Raises `UsageError` or `PolicyError` for settings that can't work.
+    Raises `UsageError` or `PolicyError` for settings that can't work. `last_image` gives the image that the session
+    has run on, for when its Dockerfile has changed and is not trusted.
     """
     source = replaying_in or Source.locate(settings.repo or ".")
     kept = recorded.settings if recorded else {}
     settings = _over(settings, kept)
     if settings.branch and settings.changes is None:
         settings = replace(settings, changes="branch")
-    request = replace(policy_request(settings, source), replaying=bool(replaying_in))
-    loaded = load_policy(request, home, confirm=confirm, recorded=_layers(recorded) if recorded else None)
+    layers = recorded_layers(recorded) if recorded else None
+    follows = not settings.policy_files and settings.policy_ref is None and _follows(recorded, layers or [])
+    replaying = bool(replaying_in)
+    request = replace(policy_request(settings, source), replaying=replaying, following=follows and not replaying)
+    loaded = load_policy(request, home, confirm=confirm, recorded=layers)
     settings = replace(settings, engine=settings.engine or loaded.config.engine)
     sections = _sections(settings) or tuple(Section(**section) for section in kept.get("sections", ()))
-    passed = (*loaded.policy.sandbox.pass_env, *loaded.policy.sandbox.setup_env)
-    unset = [
-        f"The policy passes {name} to the sandbox, but it is not set." for name in passed if name not in os.environ
-    ]
     return ResolvedSettings(
         settings=settings,
         source=source,
@@ -179,9 +225,10 @@ def resolve_settings(
         loaded=loaded,
         models=choose_models(settings, loaded, model),
         sections=sections,
-        environment=_environment(loaded, image_spec(loaded, source), settings.rebuild),
+        environment=_environment(loaded, _image(loaded, source, last_image), settings.rebuild),
         mcp=options_for(loaded.policy),
-        notices=(*loaded.notices, *unset),
+        notices=(*loaded.news, *_standing_notices(loaded)),
+        follows=follows,
     )
 
 
@@ -219,10 +266,36 @@ def organisations_audit_logs(repo: Path) -> Sequence[str]:
     return audit_logs(organisation_layers(Source(repo, None)))
 
 
-def _layers(run: ev.RunStarted) -> list[Layer]:
+def recorded_layers(run: ev.RunStarted) -> list[Layer]:
+    """Returns the layers of a recorded run's policy."""
     from agent_box.policies.reading import layer_from_json
 
     return [layer_from_json(layer) for layer in run.layers]
+
+
+def _follows(run: ev.RunStarted | None, layers: Sequence[Layer]) -> bool:
+    stated = run.settings.get(_FOLLOWS) if run else None
+    return is_from_working_tree(layers) if stated is None else bool(stated)
+
+
+def _standing_notices(loaded: LoadedPolicy) -> list[str]:
+    """Returns the notices that stay true for as long as the policy does."""
+    passed = (*loaded.policy.sandbox.pass_env, *loaded.policy.sandbox.setup_env)
+    unset = [
+        f"The policy passes {name} to the sandbox, but it is not set." for name in passed if name not in os.environ
+    ]
+    return [*loaded.notices, *loaded.waiting_notices, *unset]
+
+
+def _image(loaded: LoadedPolicy, source: Source, former: Callable[[], ImageSpec | None]) -> ImageSpec:
+    """Describes the policy's image. While a change to its Dockerfile waits for trust, the `former` one stays."""
+    if loaded.waiting and (dockerfile := loaded.policy.sandbox.dockerfile):
+        try:
+            loaded.read_file(dockerfile)
+        except PolicyError:
+            if image := former():
+                return image
+    return image_spec(loaded, source)
 
 
 def _sections(settings: Settings) -> tuple[Section, ...]:

@@ -4,10 +4,13 @@ import contextlib
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from agent_box.policies.policy import Policy
 from agent_box.runner.agent.loop import RunCall, run_turn
 from agent_box.runner.agent.prompt.briefing import Briefing
 from agent_box.runner.agent.steps import Steps
+from agent_box.runner.api import unapproved
 from agent_box.runner.api.invocation import Invocation
+from agent_box.runner.api.newly_guarded import keep_newly_guarded
 from agent_box.runner.api.resolve import ResolvedSettings
 from agent_box.runner.environment.environment import Environment, Loss
 from agent_box.runner.log import events as ev
@@ -15,7 +18,8 @@ from agent_box.runner.log.context import tell
 from agent_box.runner.log.repair import answer_open_calls
 from agent_box.runner.sync import intake
 from agent_box.runner.util.aio import in_background
-from agent_box.sandbox.errors import SandboxError
+from agent_box.runner.util.text import name_list
+from agent_box.sandbox.errors import GuestError, SandboxError
 
 if TYPE_CHECKING:
     from agent_box.runner.enforcement.gate import Gate
@@ -26,6 +30,7 @@ _REBUILT = (
     "The sandbox was rebuilt from checkpoints. The repository's files are as they were, but ignored files, "
     "your commits, the home folder and /outputs may be gone."
 )
+_RESTARTED = "The sandbox is being restarted under a changed policy. Background processes and /tmp are gone."
 
 
 class Runtime:
@@ -113,6 +118,9 @@ class Runtime:
             async with in_background(environment.launch()) as launching:
                 found = await self._look()
                 await launching
+            if not log.history.running:  # or that call's own writes would pass for older ones
+                with contextlib.suppress(SandboxError, GuestError):  # filling meets the same failure, and deals with it
+                    await keep_newly_guarded(log, environment.mirror, self.resolved)
             if log.history.running:  # the runner died during a call, whose work is in the volume
                 await environment.catch_up([], keep_changes=True)
                 await self.gate.checkpoint(scan=True)
@@ -120,6 +128,7 @@ class Runtime:
                     await environment.launch()  # so that it is filled again, and set up if a new read rule needs that
         answer_open_calls(log)
         self._tell_if_rebuilt()
+        self._name_hidden_work()
         await environment.catch_up(intake.take_in(log, found, self.resolved.policy))
         self._tell_if_rebuilt()
 
@@ -159,6 +168,22 @@ class Runtime:
             await self.start_servers()  # or the header would lose their tools
         self.briefing.set_header(self.resolved.models.main.info, self.tools.specs())
         return await self.steps.compact(self._spent)
+
+    async def policy_for_delivery(self) -> Policy:
+        """Asks about kept changes that need a yes by now. Returns the policy, denying those that got none."""
+        if self.resolved.settings.changes == "keep":
+            return self.resolved.policy
+        return await unapproved.ask(self._log, self.resolved.policy, self.invocation.approver)
+
+    def renew_default_steps(self) -> None:
+        """Counts steps anew unless a layer limits them. The default is for a runaway turn, not a long session."""
+        if not any("steps" in layer.limits for layer in self.resolved.loaded.layers):
+            self.invocation.budget.renew_steps()
+
+    def tell_of_restart(self) -> None:
+        """Tells the user and the model that a changed policy has ended the container."""
+        self._log.emit(ev.Notice(_RESTARTED))
+        tell(self._log, _RESTARTED)
 
     async def checkpoint_if_running(self) -> None:
         """Logs what background processes have changed since the last turn."""
@@ -206,6 +231,14 @@ class Runtime:
         if self.environment.loss is Loss.VOLUMES:
             self.environment.take_loss()
             tell(self._log, _REBUILT)
+
+    def _name_hidden_work(self) -> None:
+        """Names the unapplied changes that are about to leave the sandbox, since a `read` rule now covers them."""
+        policy = self.resolved.policy
+        pending = self._log.trees.pending() if policy.hides_anything else []
+        if paths := [change.path for change in pending if policy.hides(change.path)]:
+            text = f"A `read` rule now denies these, so the agent's unapplied changes were dropped: {name_list(paths)}"
+            self._log.emit(ev.Notice(text))
 
     async def _open_workspace(self) -> None:
         intake.take_in(self._log, await self._look(), self.resolved.policy)

@@ -5,11 +5,15 @@ import contextlib
 import shutil
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from agent_box.policies.decision import Mode
+from agent_box.policies.policy import Policy
 from agent_box.runner.agent.budget import OutOfTime
+from agent_box.runner.api import unapproved
+from agent_box.runner.api.announce import announce, announce_offline
 from agent_box.runner.api.audit import AuditTrail
 from agent_box.runner.api.invocation import Invocation
 from agent_box.runner.api.open_log import new_log, stored_log
@@ -17,8 +21,10 @@ from agent_box.runner.api.parts import Hooks, Parts
 from agent_box.runner.api.playback import Playback
 from agent_box.runner.api.recovery import finish_interrupted
 from agent_box.runner.api.resolve import RecordedSettings, ResolvedSettings, organisations_audit_logs, resolve_settings
+from agent_box.runner.api.resuming import last_image, require_unfinished_turn
 from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.api.status import SessionStatus
+from agent_box.runner.api.summary import result_of, status_of
 from agent_box.runner.api.turn import Turn
 from agent_box.runner.archive.collect import collect
 from agent_box.runner.archive.expiry import expire_volumes
@@ -29,13 +35,14 @@ from agent_box.runner.log.repair import answer_open_calls
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.trees import agents_changes
 from agent_box.runner.sync import delivery, intake
-from agent_box.runner.util import debug_log
 from agent_box.runner.util.aio import in_background
 from agent_box.runner.util.errors import Conflict, UsageError, explain_os_error
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.patch import patch
 from agent_box.runner.workspace.tree import Change, Entry
 from agent_box.sandbox.errors import SandboxError
+
+_INTERRUPTED = ev.TurnFinished("interrupted", "The run was interrupted.")
 
 
 class Session:
@@ -61,6 +68,7 @@ class Session:
         self._home = home
         self._log = record
         self._settings = plan
+        self._approver = hooks.approver
         self._runtime: Runtime | None = None
         self._audit = files.enter_context(contextlib.closing(AuditTrail(record.session)))
         self._closed = False
@@ -78,7 +86,7 @@ class Session:
             self._audit.open(plan.loaded.audit_logs, plan.repo)
             self._runtime = Runtime(Invocation(home, record, plan, hooks, parts), plan)
             record.show(record.started)
-            self._announce(plan, switched=False)
+            announce(record, self._audit, plan, switched=False)
         self._files = files.pop_all()
 
     @classmethod
@@ -107,8 +115,8 @@ class Session:
         with contextlib.ExitStack() as files:
             log = files.enter_context(stored_log(home, name))
             settings = replace(settings, repo=settings.repo or RecordedSettings(home, log, None).repo)
-            recorded = log.position.run
-            resolved = resolve_settings(settings, home, model=hooks.model, confirm=hooks.confirm, recorded=recorded)
+            resolve = partial(resolve_settings, recorded=log.position.run, last_image=partial(last_image, log))
+            resolved = resolve(settings, home, model=hooks.model, confirm=hooks.confirm)
             resolved = replace(resolved, notices=(*notes, *resolved.notices))
             return cls(home, log, resolved, hooks, files, parts=parts)
 
@@ -151,38 +159,11 @@ class Session:
 
     def status(self) -> SessionStatus:
         """Returns the mode, the model, the size of the context and what has been spent."""
-        runtime = self._online()
-        return SessionStatus(
-            session=self.id,
-            repo=self.repo,
-            mode=runtime.resolved.policy.mode,
-            model=runtime.resolved.models.name,
-            busy=self._task is not None,
-            step=self._log.position.step,
-            context_tokens=self._log.history.tokens,
-            context_window=runtime.steps.window,
-            usage=self._log.totals.tokens,
-            cost_usd=self._log.totals.cost_usd,
-        )
+        return status_of(self._log, self._resolved(), window=self._online().steps.window, busy=self._task is not None)
 
     def result(self) -> ev.Result:
         """Returns the result of all turns since the session was opened. The status is the last one's."""
-        totals = self._log.totals
-        changed = totals.applied.union(change.path for change in self.pending())
-        return ev.Result(
-            session=self.id,
-            status=self._end.status,
-            text=totals.text,
-            steps=totals.steps,
-            error=self._end.error and self.mask(self._end.error),
-            usage=totals.tokens,
-            cost_usd=totals.cost_usd,
-            changed_files=tuple(sorted(changed)),
-            denials=tuple(ev.Denial(each.tool, each.target, each.reason) for each in totals.refusals),
-            branch=totals.branched.branch if totals.branched else None,
-            commit=totals.branched.commit if totals.branched else None,
-            check=totals.check,
-        )
+        return result_of(self._log, self._end, self.pending())
 
     def changes(self) -> list[Change]:
         """Returns all that the agent has changed in this session, applied or not."""
@@ -216,12 +197,15 @@ class Session:
     async def turn(self, prompt: str | None) -> ev.Result:
         """Answers one message or, with none, goes on with a turn that was cut short."""
         self._require_idle()
-        runtime = self._online()
+        self._online()
         if prompt is None:
-            self._require_unfinished_turn()
-        if not any("steps" in layer.limits for layer in runtime.resolved.loaded.layers):
-            runtime.invocation.budget.renew_steps()  # the default guards against a runaway turn, not a long session
-        return await self.perform(prompt or "", lambda turn: turn.answer(prompt))
+            require_unfinished_turn(self._log)
+
+        async def answer(turn: Turn) -> ev.TurnFinished:
+            self._online().renew_default_steps()
+            return await turn.answer(prompt)
+
+        return await self.perform(prompt or "", answer)
 
     async def events(self, prompt: str | None) -> AsyncGenerator[ev.Event | ev.Live, None]:
         """Yields a turn's events as they happen; `result` then has its outcome. Closing this early interrupts it."""
@@ -243,6 +227,7 @@ class Session:
         self, title: str, work: Callable[[Turn], Awaitable[ev.TurnFinished]], *, task: bool = False
     ) -> ev.Result:
         """Runs a workflow's `work` as one turn. With `task`, a resume needs a prompt if it is cut short."""
+        await self._follow_policy()
         return await self._logged_as_turn(ev.TurnStarted(title, task), lambda runtime: work(Turn(runtime)))
 
     async def play_back(self, title: str, work: Callable[[Playback], Awaitable[ev.TurnFinished]]) -> ev.Result:
@@ -254,7 +239,7 @@ class Session:
     async def switch(self, *, mode: Mode | None = None, model: str | None = None) -> None:
         """Changes the mode, or the model (PROVIDER/NAME), for the turns to come. Budgets and answers carry over."""
         self._require_idle()
-        await self.switch_to(self._online().resolved.switched(mode=mode, model=model))
+        await self.switch_to(self._resolved().switched(mode=mode, model=model))
 
     async def switch_to(self, resolved: ResolvedSettings, *, as_resume: bool = False) -> None:
         """Replaces the settings whole. With `as_resume`, the container, the jobs and the user's answers go too."""
@@ -263,18 +248,22 @@ class Session:
             self._audit.open(resolved.loaded.audit_logs, resolved.repo)
             await runtime.make_way_for(resolved, as_resume=as_resume)
             # With no await from here on, so that both logs say what is in force, whatever interrupts this.
-            self._announce(resolved, switched=not as_resume)
+            self._put_in_force(resolved, switched=not as_resume)
             self._runtime = runtime.successor(resolved, as_resume=as_resume)
-            self._settings = resolved
 
     def apply(self) -> ev.Applied | None:
         """Merges kept changes into the working tree, and returns the event if there were any.
 
-        Raises `Conflict`, and changes nothing, if it can't.
+        Raises `Conflict`, and changes nothing, if it can't. Changes that need a yes and have not had one stay kept.
         """
         self._require_idle()
-        self._audit_offline_work()
-        return delivery.apply(self._log, self._settings.source, self._home, self._settings.policy.forbids)
+        policy = self._policy_for_apply()
+        return self._apply(unapproved.withheld(self._log, policy, unapproved.find(self._log, policy)))
+
+    async def ask_and_apply(self) -> ev.Applied | None:
+        """Applies, after asking the approver about the changes that need a yes and have not had one."""
+        with self._exclusive():
+            return self._apply(await unapproved.ask(self._log, self._policy_for_apply(), self._approver))
 
     async def undo(self, to: int | None = None) -> ev.Undone:
         """Goes back to the end of a step, or to before the last turn. Raises `Conflict` if edits are in the way."""
@@ -336,7 +325,7 @@ class Session:
                 end = ev.TurnFinished("limit", str(error))
             except asyncio.CancelledError:
                 await runtime.salvage()
-                self._finish(runtime, ev.TurnFinished("interrupted", "The run was interrupted."))
+                self._finish(runtime, _INTERRUPTED)
                 raise
         self._finish(runtime, end)
         return self.result()
@@ -348,13 +337,41 @@ class Session:
                 answer_open_calls(self._log)
             self._log.emit(end)
 
-    def _announce(self, resolved: ResolvedSettings, *, switched: bool) -> None:
-        self._log.mask.add(resolved.secrets)
-        debug_log.hide(resolved.secrets)
-        self._log.emit(replace(resolved.as_event(), switched=switched))
-        self._audit.run_started(resolved)
-        for notice in resolved.notices:
-            self._log.emit(ev.Notice(notice))
+    async def _follow_policy(self) -> None:
+        """Switches to the repo's policy as it now stands. One that is broken raises, and changes nothing."""
+        self._require_idle()
+        before = self._online()
+        resolved = self._resolved().followed()
+        if resolved is before.resolved:
+            return
+        was_running = before.environment.filled
+        try:
+            await self.switch_to(resolved)
+        except asyncio.CancelledError:
+            self._end = _INTERRUPTED
+            raise
+        if was_running and not self._online().environment.filled:
+            self._online().tell_of_restart()
+
+    def _policy_for_apply(self) -> Policy:
+        """Follows the repo's policy without touching the container, which the next turn switches over."""
+        if isinstance(self._settings, RecordedSettings):
+            self._audit_offline_work()
+            return announce_offline(self._log, self._audit, self._settings)
+        resolved = self._settings.followed()
+        if resolved is not self._settings:
+            self._audit.open(resolved.loaded.audit_logs, resolved.repo)
+            self._put_in_force(resolved, switched=True)
+            self._online().invocation.approvals.enforce(resolved.policy)  # for what runs in the background
+        return resolved.policy
+
+    def _put_in_force(self, resolved: ResolvedSettings, *, switched: bool) -> None:
+        if resolved is not self._settings:
+            announce(self._log, self._audit, resolved, switched=switched)
+            self._settings = resolved
+
+    def _apply(self, policy: Policy) -> ev.Applied | None:
+        return delivery.apply(self._log, self._settings.source, self._home, policy.forbids)
 
     def _audit_offline_work(self) -> None:
         """Opens the audit logs before a write to the working tree, if no run has."""
@@ -365,6 +382,10 @@ class Session:
         if self._runtime is None:
             raise UsageError(f"Session {self.id} was opened only for diff, apply and undo; resume it to go on.")
         return self._runtime
+
+    def _resolved(self) -> ResolvedSettings:
+        """Returns the settings in force. After an apply, they can be newer than the runtime's."""
+        return self._settings if isinstance(self._settings, ResolvedSettings) else self._online().resolved
 
     @contextlib.contextmanager
     def _exclusive(self) -> Iterator[None]:
@@ -382,13 +403,3 @@ class Session:
             raise UsageError(
                 f"Session {self.id} is in the middle of a turn, an undo or a switch; wait for it, or cancel it."
             )
-
-    def _require_unfinished_turn(self) -> None:
-        history = self._log.history
-        if self._log.position.in_task:
-            raise UsageError(
-                f"Session {self.id} stopped inside a task, whose checks and later steps a resume would skip; "
-                "run the task again, or give a prompt."
-            )
-        if not history.requests or (history.answered and self._log.position.turn_completed):
-            raise UsageError(f"Session {self.id} has nothing left to answer; give a prompt.")

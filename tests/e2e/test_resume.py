@@ -3,6 +3,7 @@
 import subprocess
 
 from tests.e2e.helpers import until, wait_for_file
+from tests.e2e.test_terminal import enter, talk
 from tests.support.images import docker
 from tests.support.model_server import bash, say
 
@@ -92,3 +93,22 @@ def test_undo_keeps_later_edits_takes_back_commits_and_can_go_forward_again(proj
     assert "same lines of f" in project.cli("undo", "last", "--to", 0).expect(8).stderr and project.has("a")
     assert "0 to 6" in project.cli("undo", "last", "--to", 7).expect(2).stderr
     assert project.replay(first.session).expect(0).result["steps"] == 6
+
+
+def test_a_conversation_follows_the_repos_policy_and_git_hooks(project):
+    project.commit({"secret": "marker\n", "scripts/pre-commit": "old\n", ".gitignore": "build/\n"})
+    first = bash("echo work > kept; mkdir build; echo made > build/out")
+    look = "cat secret kept build/out /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max 2>/dev/null"
+    second = bash(f"{look}; echo agent > build/out"), bash("echo new > scripts/pre-commit")
+    run = talk(project, first, say("One."), *second, say("Two."), flags=KEEP)
+    enter(run, "first")
+    project.write({".agent-box/policy.yaml": "deny: [read(secret), edit(build/**)]\nsandbox: {pids: 99}\n"})
+    project.git("config", "core.hooksPath", "scripts")
+    run.child.send("second\r")
+    run.child.expect("Allow")
+    enter(run, "n")
+    enter(run, "/apply")
+    run.child.sendeof()
+    looked, hooked = run.expect(0).server.results[-2:]
+    assert looked.startswith("work\nmade\n99") and "denied" in looked and "denied" in hooked
+    assert project.has("kept") and not project.has("build") and project.read("scripts/pre-commit") == "old\n"

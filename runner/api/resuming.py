@@ -1,0 +1,24 @@
+"""What a resume needs to know of a session's past."""
+
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.session_log import SessionLog
+from agent_box.runner.util.errors import UsageError
+from agent_box.sandbox.engine import ImageSpec
+
+
+def last_image(log: SessionLog) -> ImageSpec | None:
+    """Returns the image that the session's latest container ran on, if it has had one."""
+    started = (event for event in reversed(log.events()) if isinstance(event, ev.SandboxStarted))
+    return next((ImageSpec(event.image) for event in started), None)
+
+
+def require_unfinished_turn(log: SessionLog) -> None:
+    """Raises `UsageError` unless there is a turn to go on with, without a prompt."""
+    history = log.history
+    if log.position.in_task:
+        raise UsageError(
+            f"Session {log.session} stopped inside a task, whose checks and later steps a resume would skip; "
+            "run the task again, or give a prompt."
+        )
+    if not history.requests or (history.answered and log.position.turn_completed):
+        raise UsageError(f"Session {log.session} has nothing left to answer; give a prompt.")

@@ -1,0 +1,86 @@
+"""Holds back kept changes that need a yes by now, but were made when they needed none."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agent_box.policies.decision import Decision, Rule
+from agent_box.policies.layers import flatten
+from agent_box.policies.policy import Policy
+from agent_box.policies.rules import literal_glob
+from agent_box.runner.api.resolve import recorded_layers
+from agent_box.runner.enforcement.approvals import Approvals
+from agent_box.runner.enforcement.approver import Approver, Question
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.session_log import SessionLog
+from agent_box.runner.log.timeline import Timeline
+from agent_box.runner.util.text import name_list
+from agent_box.runner.workspace.patch import patch
+from agent_box.runner.workspace.tree import Change
+
+_NAMED_PATHS = 20
+
+Unapproved = dict[Decision, list[Change]]  # by the decision that asks for them
+
+
+def find(log: SessionLog, policy: Policy) -> Unapproved:
+    """Returns the pending changes that the policy asks about, and that nobody was asked about.
+
+    One that reached a checkpoint under a policy that asked has had its yes, or it would have been rolled back.
+    """
+    now = Policy("auto", policy.rules)
+    asked = {change: decision for change in log.trees.pending() if (decision := _asks(now, change))}
+    unasked = _made_unasked(log, list(asked)) if asked else set()
+    found: Unapproved = {}
+    for change, decision in asked.items():
+        if change.path in unasked:
+            found.setdefault(decision, []).append(change)
+    return found
+
+
+async def ask(log: SessionLog, policy: Policy, approver: Approver | None) -> Policy:
+    """Puts those changes to the approver. Returns the policy to deliver under, which denies any that got no yes."""
+    approvals = Approvals(log, policy, approver, save=lambda rules: None)
+    refused: Unapproved = {}
+    for decision, changes in find(log, policy).items():
+        diff = await asyncio.to_thread(patch, log.store, changes, binary=False)
+        paths = name_list([change.path for change in changes], _NAMED_PATHS)
+        question = Question("edit", paths, diff=diff.decode(errors="replace").removesuffix("\n"))
+        if not (await approvals.settle(decision, question)).allowed:
+            refused[decision] = changes
+    return withheld(log, policy, refused)
+
+
+def withheld(log: SessionLog, policy: Policy, unapproved: Unapproved) -> Policy:
+    """Returns the policy with these changes denied, and tells the user how to get them."""
+    rules = []
+    for decision, changes in unapproved.items():
+        paths = [change.path for change in changes]
+        rules += [Rule("deny", "edit", literal_glob(path), "the changes that got no yes") for path in paths]
+        fix = f"run `agent-box apply {log.session}` at a terminal"
+        log.emit(ev.Notice(f"Kept, for lack of approval ({decision.reason}): {name_list(paths)}. To give it, {fix}."))
+    return policy.with_rules(rules) if rules else policy
+
+
+def _asks(policy: Policy, change: Change) -> Decision | None:
+    decision = policy.decide_change(change.path, link=bool(change.after and change.after.kind == "link"))
+    return replace(decision, always=()) if decision and decision.verdict == "ask" else None
+
+
+def _made_unasked(log: SessionLog, pending: Sequence[Change]) -> set[str]:
+    """Returns the paths among `pending` that were changed, since they were last shared, with no question."""
+    shared = {change.path: change.before for change in pending}
+    unasked: set[str] = set()
+    then = Policy("auto")
+    for event in Timeline(log.events()).live():
+        if isinstance(event, ev.RunStarted):
+            then = Policy("auto", flatten(recorded_layers(event)).rules)
+        elif isinstance(event, ev.FilesChanged) and event.who in ("agent", "task"):
+            for change in event.changes:
+                if change.path not in shared:
+                    continue
+                if change.before == shared[change.path]:  # nothing is left of the changes before it
+                    unasked.discard(change.path)
+                if not _asks(then, change):
+                    unasked.add(change.path)
+    return unasked
