@@ -24,9 +24,9 @@ def announce(log: SessionLog, audit: AuditTrail, resolved: ResolvedSettings, *, 
 def announce_offline(log: SessionLog, audit: AuditTrail, recorded: RecordedSettings) -> Policy:
     """Returns a stored session's policy as it now stands, and records any change in it."""
     loaded, run = recorded.followed()
-    if run:
+    if run and run != log.position.run:
         log.emit(run)
         audit.run_started(run, recorded.source, None, loaded.waiting)
-        for notice in (*loaded.news, *loaded.waiting_notices):
-            log.emit(ev.Notice(notice))
+    for notice in (*loaded.news, *loaded.waiting_notices):
+        log.notify_once(notice)
     return loaded.policy

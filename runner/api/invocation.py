@@ -8,6 +8,7 @@ from agent_box.runner.agent.budget import Budget
 from agent_box.runner.agent.steps import Steps
 from agent_box.runner.api.parts import Hooks, Parts
 from agent_box.runner.api.resolve import ResolvedSettings
+from agent_box.runner.api.unapproved import Unapproved
 from agent_box.runner.config.saved import save_rules
 from agent_box.runner.enforcement.approvals import Approvals
 from agent_box.runner.enforcement.call import CallTracker
@@ -28,7 +29,7 @@ class Invocation:
         self.engine = parts.engine or open_engine(first.settings.engine, home, first.loaded.config)
         self.budget = Budget(log, parts.shared_budget)
         self.callers_tools = hooks.tools
-        self.approver = hooks.approver
+        self.unapproved = Unapproved(log, hooks.approver)
         self._hooks = hooks
         self._save_rules = partial(save_rules, home, first.source) if parts.saves_rules else _forget
         self._wrap_model = parts.wrap_model
@@ -36,7 +37,7 @@ class Invocation:
 
     def start_afresh(self, policy: Policy) -> None:
         """Starts with no jobs and no answers of the user's. A replay does so again where its recording was resumed."""
-        self.approvals = Approvals(self.log, policy, self.approver, self._save_rules)
+        self.approvals = Approvals(self.log, policy, self._hooks.approver, self._save_rules)
         self.calls = CallTracker()
         self.network = judge_for_calls(self.log, self.approvals, self.calls)
         self.jobs = Jobs(self.log)

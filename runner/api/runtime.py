@@ -8,7 +8,6 @@ from agent_box.policies.policy import Policy
 from agent_box.runner.agent.loop import RunCall, run_turn
 from agent_box.runner.agent.prompt.briefing import Briefing
 from agent_box.runner.agent.steps import Steps
-from agent_box.runner.api import unapproved
 from agent_box.runner.api.invocation import Invocation
 from agent_box.runner.api.newly_guarded import keep_newly_guarded
 from agent_box.runner.api.resolve import ResolvedSettings
@@ -171,9 +170,9 @@ class Runtime:
 
     async def policy_for_delivery(self) -> Policy:
         """Asks about kept changes that need a yes by now. Returns the policy, denying those that got none."""
-        if self.resolved.settings.changes == "keep":
-            return self.resolved.policy
-        return await unapproved.ask(self._log, self.resolved.policy, self.invocation.approver)
+        unapproved = self.invocation.unapproved
+        await unapproved.ask(self.resolved.policy)
+        return unapproved.withhold(self.resolved.policy)
 
     def renew_default_steps(self) -> None:
         """Counts steps anew unless a layer limits them. The default is for a runaway turn, not a long session."""

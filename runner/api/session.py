@@ -12,7 +12,6 @@ from typing import Any, Self
 from agent_box.policies.decision import Mode
 from agent_box.policies.policy import Policy
 from agent_box.runner.agent.budget import OutOfTime
-from agent_box.runner.api import unapproved
 from agent_box.runner.api.announce import announce, announce_offline
 from agent_box.runner.api.audit import AuditTrail
 from agent_box.runner.api.invocation import Invocation
@@ -26,6 +25,7 @@ from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.api.status import SessionStatus
 from agent_box.runner.api.summary import result_of, status_of
 from agent_box.runner.api.turn import Turn
+from agent_box.runner.api.unapproved import Unapproved
 from agent_box.runner.archive.collect import collect
 from agent_box.runner.archive.expiry import expire_volumes
 from agent_box.runner.config.settings import Settings
@@ -68,7 +68,7 @@ class Session:
         self._home = home
         self._log = record
         self._settings = plan
-        self._approver = hooks.approver
+        self._unapproved = Unapproved(record, hooks.approver)
         self._runtime: Runtime | None = None
         self._audit = files.enter_context(contextlib.closing(AuditTrail(record.session)))
         self._closed = False
@@ -257,13 +257,13 @@ class Session:
         Raises `Conflict`, and changes nothing, if it can't. Changes that need a yes and have not had one stay kept.
         """
         self._require_idle()
-        policy = self._policy_for_apply()
-        return self._apply(unapproved.withheld(self._log, policy, unapproved.find(self._log, policy)))
+        policy = self._unapproved.withhold(self._policy_for_apply())
+        return delivery.apply(self._log, self._settings.source, self._home, policy.forbids)
 
-    async def ask_and_apply(self) -> ev.Applied | None:
-        """Applies, after asking the approver about the changes that need a yes and have not had one."""
+    async def approve_pending(self) -> None:
+        """Asks the approver about the changes that `apply` would leave out for lack of a yes."""
         with self._exclusive():
-            return self._apply(await unapproved.ask(self._log, self._policy_for_apply(), self._approver))
+            await self._unapproved.ask(self._policy_for_apply())
 
     async def undo(self, to: int | None = None) -> ev.Undone:
         """Goes back to the end of a step, or to before the last turn. Raises `Conflict` if edits are in the way."""
@@ -369,9 +369,6 @@ class Session:
         if resolved is not self._settings:
             announce(self._log, self._audit, resolved, switched=switched)
             self._settings = resolved
-
-    def _apply(self, policy: Policy) -> ev.Applied | None:
-        return delivery.apply(self._log, self._settings.source, self._home, policy.forbids)
 
     def _audit_offline_work(self) -> None:
         """Opens the audit logs before a write to the working tree, if no run has."""

@@ -20,46 +20,48 @@ from agent_box.runner.workspace.tree import Change
 
 _NAMED_PATHS = 20
 
-Unapproved = dict[Decision, list[Change]]  # by the decision that asks for them
 
-
-def find(log: SessionLog, policy: Policy) -> Unapproved:
-    """Returns the pending changes that the policy asks about, and that nobody was asked about.
+class Unapproved:
+    """The pending changes that a policy asks about, and that have had no yes.
 
     One that reached a checkpoint under a policy that asked has had its yes, or it would have been rolled back.
     """
-    now = Policy("auto", policy.rules)
-    asked = {change: decision for change in log.trees.pending() if (decision := _asks(now, change))}
-    unasked = _made_unasked(log, list(asked)) if asked else set()
-    found: Unapproved = {}
-    for change, decision in asked.items():
-        if change.path in unasked:
-            found.setdefault(decision, []).append(change)
-    return found
 
+    def __init__(self, log: SessionLog, approver: Approver | None) -> None:
+        self._log = log
+        self._approver = approver
+        self._approved: set[Change] = set()
 
-async def ask(log: SessionLog, policy: Policy, approver: Approver | None) -> Policy:
-    """Puts those changes to the approver. Returns the policy to deliver under, which denies any that got no yes."""
-    approvals = Approvals(log, policy, approver, save=lambda rules: None)
-    refused: Unapproved = {}
-    for decision, changes in find(log, policy).items():
-        diff = await asyncio.to_thread(patch, log.store, changes, binary=False)
-        paths = name_list([change.path for change in changes], _NAMED_PATHS)
-        question = Question("edit", paths, diff=diff.decode(errors="replace").removesuffix("\n"))
-        if not (await approvals.settle(decision, question)).allowed:
-            refused[decision] = changes
-    return withheld(log, policy, refused)
+    async def ask(self, policy: Policy) -> None:
+        """Puts them to the approver, and remembers each yes."""
+        approvals = Approvals(self._log, policy, self._approver, save=lambda rules: None)
+        for decision, changes in self._find(policy).items():
+            diff = await asyncio.to_thread(patch, self._log.store, changes, binary=False)
+            paths = name_list([change.path for change in changes], _NAMED_PATHS)
+            question = Question("edit", paths, diff=diff.decode(errors="replace").removesuffix("\n"))
+            if (await approvals.settle(decision, question)).allowed:
+                self._approved.update(changes)
 
+    def withhold(self, policy: Policy) -> Policy:
+        """Returns the policy to deliver under, which denies them, and tells the user how to get them."""
+        rules = []
+        fix = f"To give it, run `agent-box apply {self._log.session}` at a terminal."
+        for decision, changes in self._find(policy).items():
+            paths = [change.path for change in changes]
+            rules += [Rule("deny", "edit", literal_glob(path), "the changes that got no yes") for path in paths]
+            self._log.emit(ev.Notice(f"Kept, for lack of approval ({decision.reason}): {name_list(paths)}. {fix}"))
+        return policy.with_rules(rules) if rules else policy
 
-def withheld(log: SessionLog, policy: Policy, unapproved: Unapproved) -> Policy:
-    """Returns the policy with these changes denied, and tells the user how to get them."""
-    rules = []
-    for decision, changes in unapproved.items():
-        paths = [change.path for change in changes]
-        rules += [Rule("deny", "edit", literal_glob(path), "the changes that got no yes") for path in paths]
-        fix = f"run `agent-box apply {log.session}` at a terminal"
-        log.emit(ev.Notice(f"Kept, for lack of approval ({decision.reason}): {name_list(paths)}. To give it, {fix}."))
-    return policy.with_rules(rules) if rules else policy
+    def _find(self, policy: Policy) -> dict[Decision, list[Change]]:
+        now = Policy("auto", policy.rules)  # in read-only mode, what would ask is denied
+        pending = (change for change in self._log.trees.pending() if change not in self._approved)
+        asked = {change: decision for change in pending if (decision := _asks(now, change))}
+        unasked = _made_unasked(self._log, list(asked)) if asked else set()
+        found: dict[Decision, list[Change]] = {}
+        for change, decision in asked.items():
+            if change.path in unasked:
+                found.setdefault(decision, []).append(change)
+        return found
 
 
 def _asks(policy: Policy, change: Change) -> Decision | None:

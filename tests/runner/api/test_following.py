@@ -169,8 +169,13 @@ def test_work_from_before_an_ask_rule_needs_its_yes(core):
     core.resume(session, bash("touch late"), approver=Answers(YES))
     assert "for lack of approval" in core.cli("apply", session).expect(0).stderr
     assert core.has("late") and core.has("other") and not core.has("early")
+
+    async def talk(opened):
+        await opened.approve_pending()
+        opened.apply()
+
     for answer in (Answer(False), YES):
-        core.converse(lambda opened: opened.ask_and_apply(), session=session, approver=Answers(answer))
+        core.converse(talk, session=session, approver=Answers(answer))
         assert core.has("early") == answer.allowed
 
 
