@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from agent_box.policies.policy import Policy
 from agent_box.runner.agent.prompt.template import fenced
 from agent_box.runner.api.interrupts import interruptible
 from agent_box.runner.api.runtime import Runtime
@@ -176,8 +177,11 @@ class Turn:
             self._mention_kept()
         if self._read_only or self._settings.changes == "keep":
             return ev.COMPLETED
+        policy = await self._runtime.policy_for_delivery()
+        if blocked := self._blocked():
+            return blocked
         try:
-            await self._send_changes()
+            await self._send_changes(policy)
         except UsageError as error:
             return ev.TurnFinished("conflict", self._not_delivered(str(error)))
         except OSError as error:
@@ -187,7 +191,7 @@ class Turn:
             return ev.TurnFinished("conflict", self._not_delivered(cause))
         return ev.COMPLETED
 
-    async def _send_changes(self) -> None:
+    async def _send_changes(self, policy: Policy) -> None:
         resolved = self._runtime.resolved
         container = self._runtime.environment.container
         pending = [change.path for change in self._log.trees.pending()]
@@ -197,9 +201,9 @@ class Turn:
         if self._settings.changes == "branch":
             from agent_box.runner.sync.branch.deliver import to_branch
 
-            await to_branch(container, self._log, resolved.source, resolved.policy, self._branch())
+            await to_branch(container, self._log, resolved.source, policy, self._branch())
         else:
-            delivery.apply(self._log, resolved.source, self._runtime.invocation.home, resolved.policy.forbids)
+            delivery.apply(self._log, resolved.source, self._runtime.invocation.home, policy.forbids)
             if (head := self._log.position.head) and head.who == "agent":
                 from agent_box.runner.sync.branch.deliver import mention_commits
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from agent_box.runner.api.parts import Hooks
 from agent_box.runner.api.recovery import finish_interrupted
 from agent_box.runner.api.session import Session
+from agent_box.runner.cli.driver import terminal_approver
+from agent_box.runner.enforcement.approver import Approver
 from agent_box.runner.log import events as ev
 from agent_box.runner.ui.diff import print_patch
 from agent_box.runner.ui.plain import describe_undo
@@ -28,7 +30,10 @@ def run_diff(name: str, *, pending: bool) -> None:
 
 def run_apply(name: str, repo: Path | None) -> None:
     """Applies a session's kept changes, and says which."""
-    with _to_change(name, repo, "Apply") as session:
+    approver = terminal_approver(stdin_used=False)
+    with _to_change(name, repo, "Apply", approver) as session:
+        if approver:
+            asyncio.run(session.approve_pending())
         applied = session.apply()
     paths = sorted(change.path for change in applied.changes) if applied else []
     emit(f"Applied {plural(len(paths), 'file')}: {name_list(paths, 10)}" if paths else "Nothing to apply.", sys.stderr)
@@ -57,9 +62,9 @@ def _closing(session: Session) -> Iterator[Session]:
 
 
 @contextlib.contextmanager
-def _to_change(name: str, repo: Path | None, verb: str) -> Iterator[Session]:
+def _to_change(name: str, repo: Path | None, verb: str, approver: Approver | None = None) -> Iterator[Session]:
     """Opens a session and names its repo. `last` may be another repo's, so at a terminal it then asks first."""
-    with _closing(Session.offline(name, Hooks(subscribers=[_show_notices]), repo=repo)) as session:
+    with _closing(Session.offline(name, Hooks(approver=approver, subscribers=[_show_notices]), repo=repo)) as session:
         emit(on_one_line(f"Session {session.id}, in {session.repo}"), sys.stderr)
         if name == "last" and not repo and sys.stdin.isatty() and sys.stderr.isatty() and not _is_here(session.repo):
             emit(f"That is not the repo that you are in. {verb} there? [y/N] ", sys.stderr, end="")

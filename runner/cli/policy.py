@@ -76,9 +76,12 @@ def run_trust(repo: Path) -> None:
     below = [layer for layer in layers if layer.kind not in ("project", "flags")]
     if project := project_layers(source, files):
         _trust(home, source, "policy", project, below)
+    else:  # sessions that followed a policy that is now deleted may drop its rules
+        record_trust(home, source, "policy", {})
     if (path := find_devcontainer(files)) is None:
         if not project:
-            _say(f"There is no {POLICY_PATH} in {source.folder}, so nothing needs trust. `agent-box init` writes one.")
+            _say(f"There is no {POLICY_PATH} in {source.folder}, and sessions may now go without one.")
+            _say("`agent-box init` writes one.")
         return
     if names_an_image([*below, *project]):
         _note(f"{files.name(path)} is not used, since a policy sets sandbox.image or sandbox.dockerfile.")

@@ -90,6 +90,7 @@ class Commands:
             self._say(f"Not in the working tree yet: {name_list(pending, 10)}. /apply puts them there.")
 
     async def _apply(self, _: str) -> None:
+        await self._session.approve_pending()
         applied = self._session.apply()
         paths = sorted(change.path for change in applied.changes) if applied else []
         self._say(f"Applied {plural(len(paths), 'file')}: {name_list(paths, 10)}" if paths else "Nothing to apply.")
