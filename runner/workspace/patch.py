@@ -1,5 +1,7 @@
 """Changes as a patch that `git apply` takes."""
 
+import io
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,14 +13,36 @@ from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Tree
 
 _MODES = {"file": b"100644", "executable": b"100755", "link": b"120000"}
+_BATCH_BYTES = 16 * 1024**2
+_FILE_BYTES = 1024  # what a file costs apart from its content
+_TO_ESCAPE = re.compile(rb"[^\w./-]")
 
 
 def patch(store: Store, changes: Sequence[Change], *, binary: bool = True) -> bytes:
     """Returns the changes as a git patch. Without `binary`, a binary file gets one line, for people to read."""
-    if not changes:
-        return b""
+    whole = io.BytesIO()  # which, unlike a join, never holds it twice
+    whole.writelines(patch_parts(store, changes, binary=binary))
+    return whole.getvalue()
+
+
+def patch_parts(store: Store, changes: Sequence[Change], *, binary: bool = True) -> Iterator[bytes]:
+    """Yields `patch` in parts of whole files, so that neither git nor this process holds all of it."""
     if unsafe := [change.path for change in changes if not is_safe(change.path)]:
         raise UsageError(f"No patch can hold the unsafe path {unsafe[0]!r}; leave that change out.")
+    batch = []
+    size = 0
+    for change in sorted(changes, key=lambda change: os.fsencode(change.path)):
+        batch.append(change)
+        size += _FILE_BYTES + sum(entry.size for entry in (change.before, change.after) if entry)
+        if size > _BATCH_BYTES:
+            yield _compare(store, batch, binary)
+            batch = []
+            size = 0
+    if batch:
+        yield _compare(store, batch, binary)
+
+
+def _compare(store: Store, changes: Sequence[Change], binary: bool) -> bytes:
     before = {change.path: change.before for change in changes if change.before}
     after = {change.path: change.after for change in changes if change.after}
     # A bare repo of its own has no attributes, filters or config to sway the result.
@@ -41,7 +65,7 @@ def _commit(store: Store, branch: bytes, tree: Tree) -> Iterator[bytes]:
     """Yields one commit in the language of `git fast-import`."""
     yield b"commit refs/heads/%s\ncommitter agent-box <> 0 +0000\ndata 0\n" % branch
     for path, entry, chunks in store.contents(tree):
-        quoted = b"".join(b"\\%03o" % byte for byte in path.encode(errors="surrogateescape"))
+        quoted = _TO_ESCAPE.sub(lambda found: b"\\%03o" % found[0][0], path.encode(errors="surrogateescape"))
         yield b'M %s inline "%s"\ndata %d\n' % (_MODES[entry.kind], quoted, entry.size)
         # A bundle could understate a size, so that the rest of the content would be read as commands.
         size = 0

@@ -1,4 +1,4 @@
-"""The diffs of a whole session, from one comparison by git."""
+"""The diffs of a whole session, compared by git all at once."""
 
 import re
 from collections.abc import Iterable
@@ -66,7 +66,7 @@ class Diffs:
         return None
 
     def _compare(self, changes: list[Change]) -> None:
-        """Compares all the changes in one run of git.
+        """Compares all the changes in one patch.
 
         Each version of a file goes by a number, so that all of them fit in one pair of trees.
         """

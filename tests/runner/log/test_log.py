@@ -99,3 +99,20 @@ def test_a_log_torn_at_any_byte_is_read_up_to_there_and_can_be_appended_to(tmp_p
         path = written(tmp_path, [ev.Notice("next")])
         assert path.read_bytes().startswith(whole[:size])
         assert list(read_log(path)) == [*events[: whole[:size].count(b"\n")], ev.Notice("next")]
+
+
+def test_a_change_that_recurs_is_held_once(tmp_path):
+    events = {event.type: event for event in read_log(written(tmp_path, every_event("a")))}
+    assert events["files_changed"].changes[0] is events["applied"].writes[0] is events["undone"].shared[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(b'"path":"b"', b'"path":1'), (b'"link"', b'"pipe"'), (b'"link"', b"[]"), (b"null,", b"7,")]
+)
+def test_a_change_of_the_wrong_shape_is_damage(tmp_path, old, new):
+    events = every_event("a")
+    path = written(tmp_path, [events[0], next(event for event in events if event.type == "applied")])
+    first, second = path.read_bytes().splitlines(keepends=True)
+    path.write_bytes(first + second.replace(old, new))
+    with pytest.raises(UsageError, match=":2 is damaged"):
+        list(read_log(path))

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from agent_box.runner.util.errors import UsageError
-from agent_box.runner.workspace.patch import patch
+from agent_box.runner.workspace.patch import patch, patch_parts
 from agent_box.runner.workspace.tree import Change, Entry
 from tests.runner.workspace.helpers import changes_of, git, on_disk, random_files, tree_of, write
 
@@ -31,3 +31,11 @@ def test_the_users_config_and_attributes_play_no_part(store, home):
 def test_a_wrong_size_is_refused(store):
     with pytest.raises(UsageError, match="size"):
         patch(store, [Change("a", None, Entry("file", store.put(b"text"), 1))])
+
+
+def test_a_patch_is_the_same_in_parts(store, monkeypatch):
+    changes = changes_of(store, {"a": "1", "a.b": "2", "c/d": "3"}, {"a/b": "1", "a.b": "4", "c": "5", "é": b"\0"})
+    whole = patch(store, changes)
+    monkeypatch.setattr("agent_box.runner.workspace.patch._BATCH_BYTES", 1)
+    parts = list(patch_parts(store, changes))
+    assert len(parts) == len(changes) and b"".join(parts) == whole
