@@ -9,6 +9,7 @@ from agent_box.runner.archive.listing import header, is_newer
 from agent_box.runner.log.stored import session_ids
 from agent_box.runner.util.errors import explain_os_error
 from agent_box.runner.util.home import Home
+from agent_box.runner.workspace.database import NewerStore
 from agent_box.runner.workspace.store import Store, delete_store, sole_use
 
 _DIGEST = re.compile(rb"[0-9a-f]{64}")
@@ -41,6 +42,8 @@ def collect(
                     collected.size += _collect(home, folder, without, dry_run)
             except BlockingIOError:
                 collected.notes.append(f"{folder} is in use, so its space is left for a later `agent-box prune`.")
+            except NewerStore as error:
+                collected.notes.append(str(error))
             except OSError as error:
                 collected.notes.append(explain_os_error(error))
     return collected
@@ -59,12 +62,13 @@ def _collect(home: Home, folder: Path, without: Collection[str], dry_run: bool) 
         return 0  # it may name blobs in ways that this version doesn't know
     if roots := _roots(logs):
         with Store(folder, lock=False) as store:
-            sizes = store.sizes()
-            dead = sizes.keys() - _with_trees(store, roots & sizes.keys())
-            if len(dead) < len(sizes):
+            stored = store.sizes().keys()
+            dead = stored - _with_trees(store, roots & stored)
+            if len(dead) < len(stored):
+                freed = store.freed_by(dead)
                 if not dry_run:
                     store.drop(dead)
-                return sum(sizes[digest] for digest in dead)
+                return freed
     size = folder_size(folder)
     if not dry_run:
         delete_store(folder)

@@ -1,14 +1,16 @@
 """Moves files between the store and a container."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import cast
+from weakref import WeakKeyDictionary
 
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.paths import is_safe
-from agent_box.runner.workspace.store import CHUNK_BYTES, BlobWriter, Store
+from agent_box.runner.workspace.quota import Quota
+from agent_box.runner.workspace.store import CHUNK_BYTES, BlobWriter, NoRoom, Store
 from agent_box.runner.workspace.tree import Change, Entry, Kind
 from agent_box.sandbox.answers import Head
 from agent_box.sandbox.container import Container, File
@@ -28,6 +30,10 @@ class Report:
     head: Head | None = None
 
 
+# For each container that has reported, what its first report left for the second.
+_postponed: WeakKeyDictionary[Container, Report] = WeakKeyDictionary()
+
+
 async def receive(
     container: Container,
     store: Store,
@@ -37,23 +43,58 @@ async def receive(
     scan: bool,
     after_command: bool = False,
 ) -> None:
-    """Adds to `report` what changed since the guest last said. The content is put in the store."""
-    receiver = _Receiver(store)
+    """Adds to `report` what changed since the guest last said. The content is put in the store.
+
+    A file that the session's quota has no room for counts as oversize.
+    """
+    receiver = _Receiver(store, tree)
     try:
         report.head = await container.changes(receiver.take, scan=scan, after_command=after_command)
     finally:
-        receiver.abort()
+        receiver.close()
     report.unseen = (report.unseen | receiver.unseen) - receiver.ignored
     report.ignored = (report.ignored - receiver.unseen) | receiver.ignored
     report.moves |= receiver.moves
+    if store.quota:
+        _follow_held_files(container, store.quota, tree, receiver)
     entries = {change.path: change.after for change in report.changes} | receiver.entries
     still_oversize = set(report.oversize).difference(receiver.entries)
-    report.oversize = sorted(still_oversize.union(receiver.oversize))
+    report.oversize = sorted(still_oversize.union(receiver.oversize, receiver.held))
     report.changes = [
         Change(path, tree.get(path), entries[path])
         for path in sorted(entries.keys() - report.oversize)
         if entries[path] != tree.get(path)
     ]
+
+
+def cap_advice(store: Store, oversize: Iterable[str]) -> str:
+    """Returns sentences on how to go on, if the session's cap is why any of these files stayed; else nothing."""
+    if not store.quota or store.quota.held.isdisjoint(oversize):
+        return ""
+    cap = store.quota.cap // 1024**2
+    return (
+        f"This session has no room for more under its cap of {cap:,} MiB of stored changes, but small changes still "
+        f"arrive. To get the rest, resume it with a higher cap, such as {limits.STORED_VARIABLE}="
+        f"{max(2 * cap, limits.MAX_STORED_MIB)}."
+    )
+
+
+def _follow_held_files(container: Container, quota: Quota, tree: Mapping[str, Entry], receiver: "_Receiver") -> None:
+    """Notes which files the cap holds back, and moves those held before from a container's first report to its second.
+
+    A resume rolls back what the first report has, since the log doesn't know it; but a held file is work to keep.
+    """
+    earlier = _postponed.get(container)
+    later = _postponed[container] = Report()
+    if earlier is None:
+        for path in quota.held & receiver.entries.keys():
+            later.changes.append(Change(path, tree.get(path), receiver.entries.pop(path)))
+        later.oversize = sorted(receiver.held)
+    else:
+        waiting = quota.held.difference(receiver.entries, receiver.held, receiver.oversize)
+        receiver.entries |= {change.path: change.after for change in earlier.changes if change.path in waiting}
+        receiver.held |= waiting.intersection(earlier.oversize)
+    quota.hold(quota.held.difference(receiver.entries).union(receiver.held))
 
 
 def changed_files(store: Store, changes: Sequence[Change]) -> Iterator[File]:
@@ -83,13 +124,17 @@ class _Receiver:
     It hashes them and holds them to the limits itself, since the guest's word counts for nothing.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, tree: Mapping[str, Entry]) -> None:
         self.entries: dict[str, Entry | None] = {}
         self.oversize: list[str] = []
         self.ignored: set[str] = set()
         self.unseen: set[str] = set()
         self.moves: dict[str, str] = {}
+        self.held: set[str] = set()  # by the session's cap
         self._store = store
+        self._tree = tree
+        self._largest_deleted: Entry | None = None
+        self._added = 0
         self._writer: BlobWriter | None = None
         self._files = 0
         self._bytes = 0
@@ -110,6 +155,9 @@ class _Receiver:
             return
         if kind == "deleted":
             self.entries[path] = None
+            gone = self._tree.get(path)
+            if gone and (not self._largest_deleted or gone.size > self._largest_deleted.size):
+                self._largest_deleted = gone
         elif kind == "oversize":
             self.oversize.append(path)
         elif kind == "ignored":
@@ -122,10 +170,25 @@ class _Receiver:
             self._writer = self._writer or self._store.writer()
             self._writer.write(content)
             if last:
-                self.entries[path] = Entry(cast(Kind, kind), *self._writer.finish())
+                self._finish(path, cast(Kind, kind), self._writer)
                 self._writer = None
 
-    def abort(self) -> None:
-        """Discards a file that has only partly arrived."""
+    def close(self) -> None:
+        """Discards a file that has only partly arrived, and charges the session for the others."""
         if self._writer:
             self._writer.abort()
+        if quota := self._store.quota:
+            quota.charge(self._added)
+
+    def _finish(self, path: str, kind: Kind, writer: BlobWriter) -> None:
+        like = self._tree.get(path)
+        if not like and (gone := self._largest_deleted) and gone.size < 2 * writer.size:
+            like = gone  # it may have been moved and changed
+        quota = self._store.quota
+        # Only a file that arrives can be rolled back.
+        room = quota.room - self._added if quota and path not in quota.replaced else None
+        try:
+            self.entries[path] = Entry(kind, *writer.finish(like=like.digest if like else None, room=room))
+        except NoRoom:
+            self.held.add(path)
+        self._added += writer.added

@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Self
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.file import LogWriter, read_timed
+from agent_box.runner.log.file import ChangePool, LogWriter, read_timed
 from agent_box.runner.log.history import History
 from agent_box.runner.log.position import Position
 from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.log.totals import Totals
 from agent_box.runner.log.trees import Trees
 from agent_box.runner.util.masking import Masker
+from agent_box.runner.util.text import name_list
+from agent_box.runner.workspace import durable
 from agent_box.runner.workspace.store import Store
 
 Subscriber = Callable[[ev.Event | ev.Live], None]
@@ -41,10 +43,12 @@ class SessionLog:
         self._path = path
         self._store = store
         self._started = started
+        self._changes = ChangePool()
         self._totals = Totals()
         self._masker = Masker()
         self._subscribers: list[Subscriber] = []
         self._notified: set[str] = set()
+        store.open_quota(started.session)
         self._writer = LogWriter(path) if writable else None
 
     @classmethod
@@ -107,13 +111,14 @@ class SessionLog:
 
     def events(self) -> list[ev.Event]:
         """Reads all events from the file, undone ones included."""
-        return [event for _, event in read_timed(self._path)]
+        return [event for _, event in read_timed(self._path, self._changes)]
 
     def emit(self, event: ev.Event) -> None:
         """Masks an event, appends it, updates the views and tells the subscribers."""
         assert self._writer, "a log that is closed, or open only for reading, takes no event"
         derived = self._derived
         event = self._masked(event)
+        replaced = self._replace_held_files(event)
         self._store.flush()  # no event may name content that a crash could lose
         self._writer.append(event)
         if isinstance(event, ev.Undone):
@@ -126,6 +131,15 @@ class SessionLog:
             known = {name: getattr(event, name, None) for name in _DEBUG_FIELDS}
             _logger.debug("%s %s %s", self.session, event.type, {k: v for k, v in known.items() if v is not None})
         self.show(event)
+        if replaced:
+            cause = "the undo" if isinstance(event, ev.Undone) else "your edit"
+            self.emit(ev.Notice(f"Left in the sandbox by the cap, and now replaced by {cause}: {name_list(replaced)}"))
+
+    def sync(self) -> None:
+        """Makes the events so far survive a power cut."""
+        for folder in self._path.parents[:2]:
+            durable.sync_path(folder)
+        durable.sync_path(self._path, durable.barrier)
 
     def notify_once(self, text: str, call_id: str | None = None) -> None:
         """Logs a notice, unless the same one was logged since the log was opened."""
@@ -157,6 +171,13 @@ class SessionLog:
     def _derived(self) -> _Derived:
         events = self.events()
         return _Derived(*_live_state(events), Trees.of(self._store, events))
+
+    def _replace_held_files(self, event: ev.Event) -> list[str]:
+        """Gives up the changes past the cap that an undo or the user's edit writes over, and returns their paths."""
+        match event:
+            case ev.Undone() | ev.FilesChanged(who="user") if self._store.quota:
+                return self._store.quota.give_way_to(change.path for change in event.changes)
+        return []
 
     def _masked(self, event: ev.Event) -> ev.Event:
         """Masks an event's outside text. A result is masked before it is cut, and a reply must go back untouched."""

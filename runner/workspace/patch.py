@@ -31,7 +31,7 @@ def patch_parts(store: Store, changes: Sequence[Change], *, binary: bool = True)
         raise UsageError(f"No patch can hold the unsafe path {unsafe[0]!r}; leave that change out.")
     batch = []
     size = 0
-    for change in sorted(changes, key=lambda change: os.fsencode(change.path)):
+    for change in sorted(changes, key=lambda change: change.path.encode(errors="surrogateescape")):
         batch.append(change)
         size += _FILE_BYTES + sum(entry.size for entry in (change.before, change.after) if entry)
         if size > _BATCH_BYTES:

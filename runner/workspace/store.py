@@ -1,6 +1,7 @@
 """File contents by SHA-256: one store for each repo, shared by its sessions.
 
 Small blobs are rows in SQLite, which is far quicker than a file each; large ones are files, so that they can stream.
+A new version of a file is a delta from the one before, where that saves at least half.
 """
 
 import errno
@@ -8,30 +9,29 @@ import hashlib
 import os
 import re
 import shutil
-import sqlite3
+import struct
 import tempfile
-import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import IO, Self, cast
+from typing import IO, NamedTuple, Self, cast
 
+from agent_box.runner.workspace import durable, limits
+from agent_box.runner.workspace.database import BUFFER_BYTES, FORMAT, Database
+from agent_box.runner.workspace.delta import BASE, Content, Extent, Layout, Match, flatten, matches
+from agent_box.runner.workspace.quota import Quota
 from agent_box.runner.workspace.tree import Entry, Kind, Tree
 from agent_box.sandbox.locks import locked
 
 CHUNK_BYTES = 1024**2
 SMALL_BYTES = 256 * 1024
-_BUFFER_BYTES = 8 * 1024**2
+_PIECE_BYTES = 64 * 1024  # of a delta's new bytes in one row
+_LINK_BYTES = 1024  # what a delta is taken to cost its readers, apart from its bytes
 _BATCH_ROWS = 900
 _DIGEST = re.compile("[0-9a-f]{64}")
-_SCHEMA = """
-PRAGMA page_size = 8192;
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-PRAGMA cache_size = -8192;
-PRAGMA journal_size_limit = 16777216;
-CREATE TABLE IF NOT EXISTS blobs (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
-"""
+_EXTENT = struct.Struct("<32sQQ")
+_CHECKED = f"format-{FORMAT}"  # a file in `cache`
 
 
 def store_folder(home: Path, repo: Path) -> Path:
@@ -58,6 +58,29 @@ def delete_store(folder: Path) -> None:
         folder.rmdir()
 
 
+class NoRoom(Exception):
+    """A blob would add more to the store than its writer was allowed."""
+
+
+class _Delta(NamedTuple):
+    """A blob as extents of another, and of pieces. Its row is the base's digest, then the extents."""
+
+    base: str
+    extents: Sequence[Extent]
+
+    @classmethod
+    def parse(cls, row: bytes) -> "_Delta":
+        return cls(row[:32].hex(), list(map(Extent._make, _EXTENT.iter_unpack(row[32:]))))
+
+    def row(self) -> bytes:
+        return bytes.fromhex(self.base) + b"".join(_EXTENT.pack(*extent) for extent in self.extents)
+
+    @property
+    def size(self) -> int:
+        """The bytes that it takes in the store."""
+        return 32 + sum(_EXTENT.size + (length if source != BASE else 0) for source, _, length in self.extents)
+
+
 class Store:
     """One repo's blobs, by digest.
 
@@ -67,23 +90,19 @@ class Store:
     def __init__(self, folder: Path, *, lock: bool = True) -> None:
         """Opens the store, making it if need be. `lock` is off only for a caller that is inside `sole_use`."""
         self.folder = folder.resolve()
-        self._mutex = threading.RLock()
-        self._pending: dict[str, bytes] = {}
+        self.quota: Quota | None = None  # of the session that has it open
+        self._cap = limits.max_stored_bytes()  # read here, so that a bad value stops a session before it is made
         self._last_tree: dict[str, Tree] = {}
-        self._pending_bytes = 0
         with ExitStack() as stack:
             if lock:
                 stack.enter_context(_store_lock(self.folder, shared=True, timeout=None))
             for name in ("large", "tmp", "cache"):
                 (self.folder / name).mkdir(mode=0o700, exist_ok=True)
-            # SQLite doesn't wait for its turn when it switches to WAL.
-            with locked(self.folder / "open.lock"), self._database_errors():
-                database = self.folder / "blobs.sqlite"
-                if not database.exists():  # Closing any handle on it would drop this process's SQLite locks.
-                    database.touch(0o600)
-                self._db = sqlite3.connect(database, timeout=60, check_same_thread=False, isolation_level="IMMEDIATE")
-                stack.callback(self._db.close)
-                self._db.executescript(_SCHEMA)
+            large = f"{self.folder}/large/"
+            self._database = Database(self.folder, is_large=lambda key: os.path.exists(large + key.hex()))
+            stack.callback(self._database.close)
+            if not (self.folder / "cache" / _CHECKED).exists():
+                self._forget_baseless_deltas()
             self._resources = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -94,28 +113,30 @@ class Store:
 
     def close(self) -> None:
         """Flushes and closes the store."""
-        with self._mutex, self._resources:
-            self.flush()
+        self._resources.close()
 
-    def put(self, data: bytes) -> str:
-        """Stores a blob, and returns its digest. A small one stays in memory until `flush`."""
-        if len(data) > SMALL_BYTES:
-            return self.put_chunks([data])[0]
-        digest = hashlib.sha256(data).hexdigest()
-        with self._mutex:
-            self._pending[digest] = data
-            self._pending_bytes += len(data) + 200  # The digest and its slot count too.
-            if self._pending_bytes > _BUFFER_BYTES:
-                self.flush()
-        return digest
+    def open_quota(self, session: str) -> None:
+        """Sets `quota` to a session's."""
+        self.quota = Quota(self._database, session, self._cap)
 
-    def put_chunks(self, chunks: Iterable[bytes]) -> tuple[str, int]:
+    def put(self, data: bytes, *, like: str | None = None) -> str:
+        """Stores a blob, and returns its digest. A small one stays in memory until `flush`.
+
+        `like` is the digest of a blob that it may have much in common with, such as the file's last version.
+        """
+        if like or len(data) > SMALL_BYTES:
+            return self.put_chunks([data], like=like)[0]
+        hashed = hashlib.sha256(data)
+        self._database.put("blobs", hashed.digest(), data)
+        return hashed.hexdigest()
+
+    def put_chunks(self, chunks: Iterable[bytes], *, like: str | None = None) -> tuple[str, int]:
         """Stores a blob from its pieces, and returns its digest and size."""
         writer = self.writer()
         try:
             for chunk in chunks:
                 writer.write(chunk)
-            return writer.finish()
+            return writer.finish(like=like)
         finally:
             writer.abort()
 
@@ -125,42 +146,43 @@ class Store:
 
     def flush(self) -> None:
         """Writes out everything put so far, so that it outlasts this process."""
-        with self._mutex:
-            if not self._pending:
-                return
-            rows = [(bytes.fromhex(digest), data) for digest, data in self._pending.items()]
-            with self._database_errors(), self._db:
-                self._db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", rows)
-            self._pending.clear()
-            self._pending_bytes = 0
+        self._database.flush()
+
+    def sync(self, entries: Iterable[Entry]) -> None:
+        """Makes the content of these entries survive a power cut."""
+        self._database.sync()
+        # A small blob can be a delta from a large one.
+        roots = {self._chain(entry.digest)[1] for entry in entries if entry.size > _LINK_BYTES}
+        files = [self._large(name) for name in roots.intersection(os.listdir(self.folder / "large"))]
+        durable.sync_together(durable.sync_path, [*files, self.folder / "large", self.folder, self.folder.parent])
 
     def has(self, digest: str) -> bool:
         """Says whether the store holds a blob."""
-        return bool(_DIGEST.fullmatch(digest)) and (bool(self._small([digest])) or self._large(digest).exists())
+        return bool(_DIGEST.fullmatch(digest)) and (self._in_database(digest) or self._large(digest).exists())
 
     def get(self, digest: str) -> bytes:
         """Returns a whole blob."""
         return b"".join(self.chunks(digest))
 
     def content(self, digest: str) -> bytes | Path:
-        """Returns a small blob's bytes, or a large one's file."""
-        return self._small([digest]).get(digest, self._large(digest))
+        """Returns a blob's file if it has one, and else its bytes."""
+        return self.get(digest) if self._in_database(digest) else self._large(digest)
 
     def chunks(self, digest: str) -> Iterator[bytes]:
-        """Yields a blob in pieces."""
-        if small := self._small([digest]):
-            yield small[digest]
+        """Yields a blob in pieces of `CHUNK_BYTES`. An empty one has one piece."""
+        if (small := self._database.get("blobs", _key(digest))) is not None:
+            yield small
             return
-        with self._large(digest).open("rb") as file:
-            while chunk := file.read(CHUNK_BYTES):
-                yield chunk
+        with self._open(*self._chain(digest)) as content:
+            yield from content.blocks(0, content.size, CHUNK_BYTES)
 
     def contents(self, tree: Mapping[str, Entry]) -> Iterator[tuple[str, Entry, Iterable[bytes]]]:
         """Yields every file with its content, in the tree's order."""
         for batch in _batches(tree):
-            small = self._small([entry.digest for _, entry in batch])
-            for path, entry in batch:
-                data = small.get(entry.digest)
+            keys = [_key(entry.digest) for _, entry in batch]
+            small = self._database.get_many("blobs", keys)
+            for key, (path, entry) in zip(keys, batch, strict=True):
+                data = small.get(key)
                 yield path, entry, self.chunks(entry.digest) if data is None else (data,)
 
     def put_tree(self, tree: Mapping[str, Entry]) -> str:
@@ -195,93 +217,213 @@ class Store:
             draft.replace(self._cache(name))
 
     def sizes(self) -> dict[str, int]:
-        """Returns the size of every blob, by digest."""
-        self.flush()
-        with self._mutex, self._database_errors():
-            small = {key.hex(): size for key, size in self._db.execute("SELECT digest, length(data) FROM blobs")}
+        """Returns the bytes that each blob takes in the store, by digest."""
+        deltas = {digest: delta.size for digest, delta in self._deltas().items()}
+        small = {key.hex(): size for key, size in self._database.rows("blobs", "length(data)").items()}
         large = (path for path in (self.folder / "large").iterdir() if _DIGEST.fullmatch(path.name))
-        return small | {path.name: path.stat().st_size for path in large}
+        return deltas | small | {path.name: path.stat().st_size for path in large}
+
+    def freed_by(self, digests: Collection[str]) -> int:
+        """Returns the bytes that `drop` would free."""
+        sizes = self.sizes()
+        orphans = _orphans(self._deltas(), digests).values()
+        growth = sum(Layout(delta.extents).size - delta.size for delta in orphans)
+        return max(sum(sizes[digest] for digest in digests) - growth, 0)
 
     def drop(self, digests: Collection[str]) -> None:
-        """Removes blobs, and the drafts that a crash left. Only inside `sole_use`."""
+        """Removes blobs, and the drafts that a crash left. Only inside `sole_use`.
+
+        A delta that stays while its base goes is stored whole. That takes room, so all else is removed first.
+        """
         for name in ("tmp", "cache") if digests else ("tmp",):
             shutil.rmtree(self.folder / name)
             (self.folder / name).mkdir(mode=0o700)
-        for path in (self.folder / "large").iterdir():
-            if path.name in digests:
-                path.unlink()
-        with self._mutex, self._database_errors():
-            with self._db:
-                self._db.executemany("DELETE FROM blobs WHERE digest = ?", ([bytes.fromhex(d)] for d in digests))
-            query = "SELECT freelist_count, page_count FROM pragma_freelist_count, pragma_page_count"
-            [(free, pages)] = self._db.execute(query)
-            if free * 10 > pages:  # Shrinking rewrites the whole file, and free pages are used again anyway.
-                with suppress(sqlite3.OperationalError):  # It also needs room for a copy.
-                    self._db.execute("VACUUM")
+        going = set(digests)
+        deltas = self._deltas()
+        orphans = _orphans(deltas, going)
+        needed: set[str] = set()
+        for digest in orphans:
+            while digest in deltas and (digest := deltas[digest].base) not in needed:
+                needed.add(digest)
+        self._remove(going - needed)
+        if orphans:
+            for digest in orphans:
+                self._store_whole(digest)
+            durable.sync_path(self.folder / "large")
+            self._database.delete("deltas", map(_key, orphans))
+            self._database.sync()
+            self._remove(going & needed)
+        self._database.shrink()
+
+    def _remove(self, digests: set[str]) -> None:
+        """Removes blobs. Files go first, since on a full disk the database needs room even to delete."""
+        for name in digests.intersection(os.listdir(self.folder / "large")):
+            self._large(name).unlink()
+        self._database.delete("deltas", map(_key, digests))
+        used = {extent.source for delta in self._deltas().values() for extent in delta.extents}
+        self._database.delete("pieces", self._database.rows("pieces", "length(data)").keys() - used)
+        self._database.delete("blobs", map(_key, digests))
+
+    def _store_whole(self, digest: str) -> None:
+        with self._open(*self._chain(digest)) as content:
+            if content.size <= SMALL_BYTES:
+                self._database.unpack(_key(digest), content.read(0, content.size))
+                return
+            handle, draft = tempfile.mkstemp(dir=self.folder / "tmp")
+            try:
+                with os.fdopen(handle, "wb") as file:
+                    file.writelines(content.blocks(0, content.size))
+                durable.sync_path(Path(draft), durable.barrier)
+                os.replace(draft, self._large(digest))
+            finally:
+                Path(draft).unlink(missing_ok=True)
+
+    def _forget_baseless_deltas(self) -> None:
+        """Removes the deltas that a collection left without a base: one that crashed, or one by an earlier release.
+
+        Every collection empties `cache`, so a file there says that this has been done since.
+        """
+        deltas = self._deltas()
+        children: dict[str, list[str]] = {}
+        for digest, delta in deltas.items():
+            children.setdefault(delta.base, []).append(digest)
+        lost = [digest for base in children.keys() - deltas.keys() if not self.has(base) for digest in children[base]]
+        for digest in lost:
+            lost += children.get(digest, ())
+        self._database.delete("deltas", map(_key, lost))
+        (self.folder / "cache" / _CHECKED).touch(0o600)
+
+    def _save(self, digest: str, content: Content, draft: str, like: str | None, room: int | None) -> int:
+        """Stores a blob, which is in the file `draft` if it is large. Returns the bytes that this added."""
+        if self._in_database(digest):
+            return 0
+        with suppress(FileNotFoundError):  # A power cut may have left a file short.
+            if draft and self._large(digest).stat().st_size == content.size:
+                return 0
+        shared = self._shared(content, like) if like and like != digest else []
+        added = content.size - sum(match.length for match in shared)
+        if room is not None and added > room:
+            raise NoRoom
+        if like and shared:
+            self._database.put("deltas", _key(digest), _Delta(like, list(self._extents(content, shared))).row())
+        elif draft:
+            os.replace(draft, self._large(digest))
+        else:
+            self._database.put("blobs", _key(digest), content.read(0, content.size))
+        return added
+
+    def _shared(self, content: Content, like: str) -> list[Match]:
+        """Returns what a new blob shares with a stored one; nothing if it is better stored whole.
+
+        A chain ends once it costs twice the blob's size to read, so the whole copies add at most half to that cost.
+        """
+        if content.size <= _LINK_BYTES:
+            return []
+        with suppress(FileNotFoundError):
+            chain, root = self._chain(like)
+            if sum(delta.size + _LINK_BYTES for delta in chain) < 2 * content.size:
+                with self._open(chain, root) as base:
+                    shared = list(matches(content, base))
+                if 2 * sum(match.length - 2 * _EXTENT.size for match in shared) >= content.size:
+                    return shared
+        return []
+
+    def _extents(self, content: Content, shared: Iterable[Match]) -> Iterator[Extent]:
+        """Yields a delta's extents, and stores the bytes between the matches as pieces."""
+        position = 0
+        for match in [*shared, Match(content.size, 0, 0)]:
+            for piece in content.blocks(position, match.new, _PIECE_BYTES):
+                key = hashlib.sha256(piece).digest()
+                self._database.put("pieces", key, piece)
+                yield Extent(key, 0, len(piece))
+            if match.length:
+                yield Extent(BASE, match.old, match.length)
+            position = match.new + match.length
+
+    def _chain(self, digest: str) -> tuple[list[_Delta], str]:
+        """Returns the deltas that lead to a blob, the newest first, and the whole blob that they start from."""
+        chain: dict[str, _Delta] = {}
+        while row := self._database.get("deltas", _key(digest)):
+            if digest in chain or len(row) % _EXTENT.size != 32:
+                raise OSError(errno.EIO, "a delta is damaged", str(self.folder))
+            chain[digest] = _Delta.parse(row)
+            digest = chain[digest].base
+        return list(chain.values()), digest
+
+    @contextmanager
+    def _open(self, chain: Sequence[_Delta], root: str) -> Iterator[Content]:
+        with ExitStack() as stack:
+            if (small := self._database.get("blobs", _key(root))) is not None:
+                whole = Content.of(small)
+            else:
+                whole = _file_content(stack.enter_context(self._large(root).open("rb")))
+            yield self._patched(whole, Layout(flatten([delta.extents for delta in chain]))) if chain else whole
+
+    def _patched(self, whole: Content, layout: Layout) -> Content:
+        @lru_cache(maxsize=16)
+        def piece(key: bytes) -> Content:
+            return Content.of(self._database.get("pieces", key) or b"")
+
+        def read_extent(extent: Extent) -> bytes:
+            source = whole if extent.source == BASE else piece(extent.source)
+            if len(data := source.read(extent.start, extent.length)) < extent.length:
+                raise FileNotFoundError(errno.ENOENT, "a part of a stored file is missing", str(self.folder))
+            return data
+
+        return Content(layout.size, lambda offset, length: b"".join(map(read_extent, layout.within(offset, length))))
+
+    def _deltas(self) -> dict[str, _Delta]:
+        return {key.hex(): _Delta.parse(row) for key, row in self._database.rows("deltas", "data").items()}
+
+    def _in_database(self, digest: str) -> bool:
+        key = _key(digest)
+        return self._database.get("blobs", key) is not None or self._database.get("deltas", key) is not None
 
     def _cache(self, name: str) -> Path:
-        return self.folder / "cache" / hashlib.sha256(os.fsencode(name)).hexdigest()[:24]
-
-    def _small(self, digests: list[str]) -> dict[str, bytes]:
-        try:
-            keys = [bytes.fromhex(digest) for digest in digests]
-        except ValueError:
-            raise FileNotFoundError(errno.ENOENT, "Not a SHA-256 digest") from None
-        query = f"SELECT digest, data FROM blobs WHERE digest IN ({','.join('?' * len(keys))})"
-        with self._mutex, self._database_errors():
-            found = {key.hex(): data for key, data in self._db.execute(query, keys)}
-            found.update((digest, self._pending[digest]) for digest in digests if digest in self._pending)
-        return {digest: found[digest] for digest in digests if digest in found}
+        # With the format, since an earlier release must not find the digest of a delta there.
+        return self.folder / "cache" / f"{FORMAT}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:24]}"
 
     def _large(self, digest: str) -> Path:
         return self.folder / "large" / digest
-
-    @contextmanager
-    def _database_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.DatabaseError as error:
-            full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-            raise OSError(errno.ENOSPC if full else errno.EIO, str(error), str(self.folder)) from error
 
 
 class BlobWriter:
     """Takes one blob in pieces, holding at most `SMALL_BYTES` of it in memory."""
 
     def __init__(self, store: Store) -> None:
+        self.added = 0  # the bytes by which `finish` grew the store
         self._store = store
         self._head = bytearray()
         self._hash = hashlib.sha256()
-        self._size = 0
+        self.size = 0
         self._file: IO[bytes] | None = None
         self._draft = ""
 
     def write(self, data: bytes) -> None:
         """Adds the next piece."""
-        self._size += len(data)
-        if self._size <= SMALL_BYTES:
+        self.size += len(data)
+        self._hash.update(data)
+        if self.size <= SMALL_BYTES:
             self._head += data
             return
         if self._file is None:
             handle, self._draft = tempfile.mkstemp(dir=self._store.folder / "tmp")
-            self._file = os.fdopen(handle, "wb")
-            self._hash.update(self._head)
+            self._file = os.fdopen(handle, "w+b")
             self._file.write(self._head)
-        self._hash.update(data)
         self._file.write(data)
 
-    def finish(self) -> tuple[str, int]:
-        """Stores the blob, and returns its digest and size."""
-        if self._file is None:
-            return self._store.put(bytes(self._head)), self._size
+    def finish(self, *, like: str | None = None, room: int | None = None) -> tuple[str, int]:
+        """Stores the blob, and returns its digest and size. `like` is as for `Store.put`.
+
+        Raises `NoRoom`, and stores nothing, if it would add more than `room` bytes.
+        """
         digest = self._hash.hexdigest()
         try:
-            self._file.close()
-            if not (target := self._store._large(digest)).exists():
-                os.replace(self._draft, target)
+            content = _file_content(self._file) if self._file else Content.of(bytes(self._head))
+            self.added = self._store._save(digest, content, self._draft, like, room)
         finally:
             self.abort()
-        return digest, self._size
+        return digest, self.size
 
     def abort(self) -> None:
         """Drops what was written. Harmless after `finish`."""
@@ -291,13 +433,31 @@ class BlobWriter:
             Path(self._draft).unlink(missing_ok=True)
 
 
+def _orphans(deltas: Mapping[str, _Delta], going: Collection[str]) -> dict[str, _Delta]:
+    """Returns the deltas that stay while their bases go."""
+    return {digest: delta for digest, delta in deltas.items() if delta.base in going and digest not in going}
+
+
+def _key(digest: str) -> bytes:
+    try:
+        return bytes.fromhex(digest)
+    except ValueError:
+        raise FileNotFoundError(errno.ENOENT, "Not a SHA-256 digest") from None
+
+
+def _file_content(file: IO[bytes]) -> Content:
+    file.flush()
+    handle = file.fileno()
+    return Content(os.fstat(handle).st_size, lambda offset, length: os.pread(handle, length, offset))
+
+
 def _batches(tree: Mapping[str, Entry]) -> Iterator[list[tuple[str, Entry]]]:
     batch = []
     size = 0
     for item in tree.items():
         batch.append(item)
         size += item[1].size
-        if len(batch) == _BATCH_ROWS or size > _BUFFER_BYTES:
+        if len(batch) == _BATCH_ROWS or size > BUFFER_BYTES:
             yield batch
             batch = []
             size = 0

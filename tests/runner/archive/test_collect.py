@@ -27,7 +27,8 @@ def test_only_what_no_session_names_goes_and_the_disk_gets_it_back(home):
     shutil.rmtree(home.session(gone))
     assert collect(home).size == planned and before - folder_size(folder) > 1.9 * SMALL_BYTES
     assert held(home, b"shared", large * 2, small, large) == [True, True, False, False]
-    assert not any((folder / "cache").iterdir())
+    with Store(folder) as store:
+        assert store.read_cache("names blobs") is None
     shutil.rmtree(home.session(stays))
     collect(home)
     assert not folder.exists()
