@@ -1,7 +1,6 @@
 """Carries changes from the checkpoints to the working tree: apply and undo. No container is involved."""
 
 import contextlib
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.file import TORN, LogWriter, parse_event, to_json
+from agent_box.runner.log.file import TORN, LogWriter, parse_line, to_json
 from agent_box.runner.log.repair import answer_open_calls
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.stored import InUse, writing
@@ -17,11 +16,12 @@ from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.util.errors import Conflict, OptionError, UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.text import name_list
+from agent_box.runner.workspace import durable
 from agent_box.runner.workspace.apply import Plan, Provenance, plan_apply
 from agent_box.runner.workspace.journal import commit_plan, recover
 from agent_box.runner.workspace.merge import give_way, merge_changes
 from agent_box.runner.workspace.source import Source
-from agent_box.runner.workspace.store import Store
+from agent_box.runner.workspace.store import CHUNK_BYTES, Store
 from agent_box.runner.workspace.tree import Change, Entry, Tree, advance, differences, reverse
 
 
@@ -124,7 +124,7 @@ def recover_interrupted(home: Home, settled: Callable[[Recovered], None]) -> Non
 
 def _log_once(path: Path, note: Mapping[str, Any]) -> ev.Event:
     """Logs a journal's event, unless the crash came after that."""
-    event = parse_event(json.loads(note["event"]))
+    event = parse_line("".join(note["event"]).encode())  # in pieces, or whole from an earlier release
     with path.open("rb") as file:
         file.seek(note["log_size"])
         whole_lines = (line for line in file if line.endswith(b"\n") and not line.endswith(TORN))
@@ -132,18 +132,20 @@ def _log_once(path: Path, note: Mapping[str, Any]) -> ev.Event:
     if not logged:
         with contextlib.closing(LogWriter(path)) as writer:
             writer.append(event)
+    durable.sync_path(path, durable.barrier)  # before the journal goes
     return event
 
 
 def _commit(log: SessionLog, source: Source, home: Home, event: ev.Applied | ev.Undone) -> None:
     """Writes to the working tree and logs that, under a journal from which either can be finished."""
     journal = home.journal(log.session)
-    note = {"event": to_json(event), "log_size": log.size, "repo": str(source.folder)}
+    log.sync()  # a recovery adds the event to the log as it is now
     try:
-        commit_plan(source, log.store, event.writes, journal, note)
+        commit_plan(source, log.store, event.writes, journal, _note(log, source, event))
     except UsageError as error:
         raise Conflict(str(error)) from None
     log.emit(event)
+    log.sync()
     journal.unlink(missing_ok=True)
 
 
@@ -161,6 +163,13 @@ def _as_delivered(applied: Sequence[ev.FilesChanged], events: Sequence[ev.Event]
     since = dropwhile(lambda event: not applied or event is not applied[0], events)
     paths = {change.path for event in since if isinstance(event, ev.Applied) for change in event.changes}
     return [replace(event, changes=tuple(c for c in event.changes if c.path in paths)) for event in applied]
+
+
+def _note(log: SessionLog, source: Source, event: ev.Event) -> dict[str, Any]:
+    """Returns what a recovery needs to log the event. Its line is in pieces, so that writing it makes no large copy."""
+    line = to_json(event, type=event.type)
+    pieces = [line[start : start + CHUNK_BYTES] for start in range(0, len(line), CHUNK_BYTES)]
+    return {"event": pieces, "log_size": log.size, "repo": str(source.folder)}
 
 
 def _reversed(events: Sequence[ev.FilesChanged]) -> list[Sequence[Change]]:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from agent_box.runner.workspace import limits
+from agent_box.runner.workspace import durable, limits
 from agent_box.runner.workspace.paths import fold
 from agent_box.runner.workspace.store import CHUNK_BYTES, Store
 from agent_box.runner.workspace.tree import Entry
@@ -117,6 +117,15 @@ class Disk:
         with self._open(path) as read:
             content = digest(iter(partial(read, CHUNK_BYTES), b""))
         return Entry("executable" if info.st_mode & stat.S_IXUSR else "file", *content)
+
+    def sync(self, path: str) -> None:
+        """Writes a file, or a folder's list of names, to the drive. A link or a missing path is passed over."""
+        with _if_present(), self.parent(path) as (folder, name):
+            handle = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            try:
+                durable.sync(handle)
+            finally:
+                os.close(handle)
 
     def head(self, path: str, size: int) -> bytes:
         """Reads a file's first `size` bytes."""

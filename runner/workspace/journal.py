@@ -2,11 +2,16 @@
 
 New contents are first staged under temporary names, which is where a full disk shows; renames then put them in place.
 The journal is one byte for the phase, rewritten in place so that it needs no free space, and then JSON.
+
+For a power cut, each stage is on the drive before the next begins: the contents in the store, the journal, the staged
+files, the phase that allows renames, the renames, and the phase that ends it.
 """
 
 import errno
+import hashlib
 import json
 import os
+import posixpath
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from agent_box.runner.util.errors import UsageError
+from agent_box.runner.workspace import durable
 from agent_box.runner.workspace.disk import Disk
 from agent_box.runner.workspace.paths import folders_of, is_safe, parents
 from agent_box.runner.workspace.source import Source
@@ -60,7 +66,7 @@ def commit_plan(source: Source, store: Store, writes: Sequence[Change], journal:
     try:
         disk = Disk(source.folder)
         record = _describe(disk, store, writes, note)
-        store.flush()
+        store.sync(entry for write in record.writes for entry in (write.before, write.after) if entry)
         _save(journal, record)
     except OSError as error:
         raise _not_applied(error) from None
@@ -120,6 +126,8 @@ class _Transaction:
     def forward(self, writes: list[Change]) -> None:
         """Stages the new contents, then puts them in place."""
         staged = {write.path: self._stage(write, write.after) for write in writes if write.after}
+        temporaries = [posixpath.join(staged[write.path], self._temporary(write)) for write in writes if write.after]
+        self._sync([*temporaries, *set(staged.values())])
         for write in writes:
             self._expect(write)
         self._mark(_MOVING)
@@ -131,6 +139,7 @@ class _Transaction:
         for write in writes:
             if write.after:
                 self._place(write, staged[write.path])
+        self._sync_folders()
         self._mark(_DONE)
 
     def undo(self) -> None:
@@ -141,6 +150,7 @@ class _Transaction:
             self._sweep()
             if self._touched:
                 self._restore()
+            self._sync_folders()
             self._mark(_UNDONE)
         except OSError as error:
             raise UsageError(
@@ -156,8 +166,10 @@ class _Transaction:
         self._prune({write.path for write in self._record.writes if not write.before}, spare=set(self._record.folders))
         for write in writes:
             if write.after:
+                folder = self._stage(write, write.after)  # One at a time, since the disk may be full.
+                self._sync([posixpath.join(folder, self._temporary(write))])
                 with suppress(_Changed):  # The user has put something else there.
-                    self._place(write, self._stage(write, write.after))
+                    self._place(write, folder)
         self._sweep()
 
     def _stage(self, write: Change, entry: Entry) -> str:
@@ -178,7 +190,12 @@ class _Transaction:
             mode = 0o600  # private until it has the old file's owner and mode
         handle = os.open(self._temporary(write), os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
         with open(handle, "wb") as file:
-            file.writelines(self._store.chunks(entry.digest))
+            hashed = hashlib.sha256()
+            for chunk in self._store.chunks(entry.digest):
+                hashed.update(chunk)
+                file.write(chunk)
+            if hashed.hexdigest() != entry.digest:  # A power cut before the apply can do that.
+                raise OSError(errno.EIO, f"its content in {self._store.folder} is damaged")
             if old:
                 with suppress(PermissionError):  # Only root may give a file away.
                     os.fchown(handle, old[1], old[2])
@@ -245,6 +262,20 @@ class _Transaction:
     def _mark(self, phase: bytes) -> None:
         with self._journal.open("r+b") as file:
             file.write(phase)
+            file.flush()
+            durable.barrier(file.fileno())
+
+    def _sync_folders(self) -> None:
+        self._sync(list(folders_of(self._numbers)))
+
+    def _sync(self, paths: Sequence[str]) -> None:
+        """Writes these paths and the top folder to the drive."""
+        durable.sync_together(self._sync_one, paths)
+        durable.sync_path(self._disk.root, durable.barrier)
+
+    def _sync_one(self, path: str) -> None:
+        with _naming(path), suppress(PermissionError):  # A mode may forbid reading it.
+            self._disk.sync(path)
 
 
 @contextmanager
@@ -295,11 +326,14 @@ def _save(journal: Path, record: _Record) -> None:
     fields = vars(record) | {"writes": [(write.path, write.before, write.after) for write in record.writes]}
     draft = _draft(journal)
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(_STAGING + json.dumps(fields).encode())
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="ascii") as file:
+            file.write(_STAGING.decode())
+            json.dump(fields, file)  # piece by piece, since it may be tens of megabytes
             file.flush()
-            os.fsync(file.fileno())
+            durable.sync(file.fileno())
         draft.replace(journal)
+        durable.sync_path(journal.parent.parent)  # The folder of journals may be new.
+        durable.sync_path(journal.parent, durable.barrier)
     finally:
         draft.unlink(missing_ok=True)
 
