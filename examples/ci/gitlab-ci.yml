@@ -21,8 +21,8 @@ review:
     - git fetch --no-tags origin "refs/heads/$CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
     - base=$(git rev-parse FETCH_HEAD)
     - >-
-      agent-box run --policy-ref "$base" --mode read-only --time-budget 900
-      "Review the change that 'git diff $CI_MERGE_REQUEST_DIFF_BASE_SHA HEAD' shows. Report bugs, the gravest first."
+      agent-box run --policy-ref "$base" --base FETCH_HEAD --mode read-only --time-budget 900
+      "Review the change that 'git diff FETCH_HEAD...HEAD' shows. Report bugs, the gravest first."
   # This runs after a failure too.
   after_script:
     - agent-box report last -o agent-box-report.html

@@ -1,13 +1,16 @@
-"""The sandbox's own `.git`: made from the log's seed, and moved back when steps are undone."""
+"""The sandbox's own `.git`: made and updated from the log's seed, and moved back when steps are undone."""
 
 import hashlib
 import shlex
+from pathlib import Path
 
 from agent_box.runner.environment import transfer
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.file import to_json
 from agent_box.runner.util.aio import in_thread
-from agent_box.runner.workspace import gitseed
+from agent_box.runner.workspace import gitfiles
+from agent_box.runner.workspace.git import shell_word
+from agent_box.runner.workspace.gitseed import GitFiles, GitSeed
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.sandbox.container import FILLED, Capture, Container
@@ -15,6 +18,7 @@ from agent_box.sandbox.engine import WORKSPACE
 from agent_box.sandbox.errors import GuestError, SandboxError
 
 _SECONDS = 1800
+_NEW = ".git/agent-box-new"  # Where the files of an update wait
 _INDEX_BYTES = 64 << 20  # of the names in git's index
 # Without the workspace's own folders on PATH, where a repo could have put a `git`.
 PRELUDE = "set -e\nPATH=${PATH#*/.local/bin:}\n"
@@ -25,16 +29,32 @@ def fingerprint(git: ev.GitSet) -> str:
     return hashlib.sha256(to_json(git).encode()).hexdigest()
 
 
-async def gather(git: ev.GitSet, source: Source | None, store: Store) -> gitseed.GitFiles:
+async def gather(git: ev.GitSet, source: Source | None, store: Store) -> GitFiles:
     """Reads the files of the sandbox's `.git` from the repo or the store."""
-    return await in_thread(gitseed.materialise, gitseed.GitSeed(**git.seed), source, store, git.files)
+    return await in_thread(gitfiles.materialise, GitSeed(**git.seed), source, store, git.files)
 
 
-async def seed(container: Container, git: ev.GitSet, made: gitseed.GitFiles) -> None:
-    """Makes the sandbox's `.git`, and marks the workspace as filled."""
-    await container.put([(folder, "deleted", ()) for folder in made.folders], tracked=False)
-    await container.put(transfer.plain_files([*made.files, *made.extras]), tracked=False)
-    await run(container, f"(\n{made.script}\n)\nprintf {fingerprint(git)} > {FILLED}", "be made")
+async def seed(container: Container, git: ev.GitSet, made: GitFiles) -> bool:
+    """Makes or updates the sandbox's `.git`, and marks the workspace as filled.
+
+    Returns whether HEAD is now the user's. If not, it is where the agent left it.
+    """
+    head = await container.head()
+    updates = bool(head.branch or head.commit)
+    keeps_head = updates and bool(git.seed.get("keeps_head"))
+    files, script = as_update(made, keeps_head=keeps_head) if updates else ([*made.files, *made.extras], made.script)
+    await container.put([(folder, "deleted", ()) for folder in ([_NEW] if updates else made.folders)], tracked=False)
+    await container.put(transfer.plain_files(files), tracked=False)
+    await run(container, f"(\n{script}\n)\nprintf {fingerprint(git)} > {FILLED}", "be made")
+    return not keeps_head
+
+
+def as_update(made: GitFiles, *, keeps_head: bool) -> tuple[list[tuple[str, bytes | Path]], str]:
+    """Returns the files and the script that merge `made` into a `.git` that is already there."""
+    program = ("update.py", Path(gitfiles.__file__).with_name("guest_update.py"))
+    files = [(f"{_NEW}/{path}", content) for path, content in (*made.files, *made.extras, program)]
+    arguments = " ".join(["keep" if keeps_head else "follow", *map(shell_word, made.folders)])
+    return files, f"python3 -I -S {_NEW}/update.py {arguments} || exit\n{made.script}"
 
 
 async def move_head(container: Container, head: ev.HeadMoved) -> None:
@@ -45,7 +65,7 @@ async def move_head(container: Container, head: ev.HeadMoved) -> None:
         point = f"git symbolic-ref HEAD {branch}; git update-ref {branch}"
     else:
         point = "git update-ref --no-deref HEAD"
-    script = f"git cat-file -e {commit}; {point} {commit}; git reset -q; bash -e {gitseed.PROGRESS}"
+    script = f"git cat-file -e {commit}; {point} {commit}; git reset -q; bash -e {gitfiles.PROGRESS}"
     await container.run(PRELUDE + script, _SECONDS, Capture())
 
 

@@ -1,32 +1,98 @@
 """Describes the user's git repo for the sandbox, and logs that when it has changed."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.context import tell
 from agent_box.runner.log.session_log import SessionLog
-from agent_box.runner.workspace import gitseed
+from agent_box.runner.util.text import name_list
+from agent_box.runner.workspace.gitseed import GitSeed, describe
+from agent_box.runner.workspace.hidden_content import Hiding
+from agent_box.runner.workspace.progress import decode
+from agent_box.runner.workspace.redact import redact
+from agent_box.runner.workspace.refs import resolve
 from agent_box.runner.workspace.source import Source
+from agent_box.runner.workspace.store import Store
 
 
-def look(log: SessionLog, source: Source, policy: Policy, bases: Sequence[str]) -> gitseed.GitSeed:
+def look(log: SessionLog, source: Source, policy: Policy, bases: Sequence[str]) -> GitSeed:
     """Reads the repo, and logs nothing. It blocks, so it runs in a thread."""
-    return gitseed.describe(source, synthetic=policy.hides_anything)  # history would give a hidden file away
+    # A base that the user has deleted since must not stop the session.
+    earlier = GitSeed(**log.trees.git.seed).refs.bases if bases and log.trees.git else {}
+    gone = {base: earlier[base] for base in bases if base in earlier and not resolve(source.folder, base)}
+    seed = describe(source, bases=[base for base in bases if base not in gone])
+    seed = replace(seed, refs=replace(seed.refs, bases=seed.refs.bases | gone))
+    return redact(seed, source.folder, hiding_of(policy, log.store)) if policy.hides_anything else seed
 
 
-def take_in(log: SessionLog, seed: gitseed.GitSeed, policy: Policy) -> None:
-    """Logs what was found, if the sandbox's git must follow it."""
-    hidden = [rule.pattern for rule in policy.rules if (rule.kind, rule.verdict) == ("read", "deny")]
-    git = ev.GitSet(asdict(seed), tuple(sorted(hidden)))
-    if _replaces(git, log.trees.git, log.position.head):
-        log.emit(git)
+def hiding_of(policy: Policy, store: Store) -> Hiding:
+    """Returns what a policy hides from git."""
+    patterns = {rule.pattern for rule in policy.rules if (rule.kind, rule.verdict) == ("read", "deny")}
+    return Hiding(policy.hides, sorted(patterns), store)
 
 
-def _replaces(new: ev.GitSet, old: ev.GitSet | None, head: ev.HeadMoved | None) -> bool:
-    """Whether the sandbox's git is made anew. It follows the user's commits, unless that would lose the agent's."""
-    if old is None or not set(new.hidden) <= set(old.hidden):
-        return True
-    before = asdict(gitseed.GitSeed(**old.seed))
-    moved = any(value != before[key] for key, value in new.seed.items() if key not in ("tags", "shallow"))
-    return moved and not (head and head.who == "agent")
+def take_in(log: SessionLog, seed: GitSeed, policy: Policy) -> None:
+    """Logs what was found, if the sandbox's git must follow it, and says what it will lack."""
+    hidden = tuple(hiding_of(policy, log.store).patterns)
+    logged = log.trees.git
+    old = GitSeed(**logged.seed) if logged else GitSeed()
+    if logged and (not set(hidden) <= set(logged.hidden) or seed.object_format != old.object_format):
+        # The agent's own commits and stashes may hold a file that is hidden now.
+        seed = replace(seed, epoch=old.epoch + 1)
+        cause = "the repo was replaced" if set(hidden) <= set(logged.hidden) else "a new read rule applies"
+        _say(log, f"The sandbox's git is made anew, since {cause}. Commits, branches and stashes made there are gone.")
+    elif logged:
+        seed = replace(seed, epoch=old.epoch, keeps_head=_agent_has_moved(log, old))
+        if hidden == logged.hidden and old in (seed, replace(seed, keeps_head=False)):
+            return
+        if seed.keeps_head and seed.head and seed.head != old.head:
+            tell(log, f"The user's HEAD is now the commit {seed.head}. Yours stays where you left it.")
+    log.emit(ev.GitSet(asdict(seed), hidden))
+    known = set(_gaps(old))
+    for gap in _gaps(seed):
+        if gap not in known:
+            _say(log, gap)
+
+
+def _agent_has_moved(log: SessionLog, old: GitSeed) -> bool:
+    """Whether the agent has left HEAD anywhere but where the user's was."""
+    head = log.position.head
+    if not head or head.who != "agent":
+        return False
+    moves = (event for event in reversed(log.events()) if isinstance(event, ev.HeadMoved) and event.who == "user")
+    start = next(moves, head)
+    return (head.branch, head.commit) not in ((start.branch, start.commit), (old.branch or "", old.head))
+
+
+def _gaps(seed: GitSeed, folder: str = "") -> Iterator[str]:
+    """Yields a sentence for each way in which the sandbox's git differs from the user's."""
+    history = f"The git history of {name_list([folder])}" if folder else "The git history"
+    if seed.original and not seed.head:
+        yield f"{history} can't be searched for files that a read rule denies, so the sandbox has one synthetic commit."
+    elif seed.original:
+        yield (
+            f"{history} holds files that a read rule denies, so the sandbox has its recent commits without them, "
+            "under other ids."
+        )
+        for base, name in seed.refs.bases.items():
+            if name.startswith("refs/bases/") and name in seed.refs.commits:
+                yield f"In the sandbox, the base {base} is the commit {seed.refs.commits[name]}."
+    if seed.copies:
+        names = name_list([folder + decode(path) for path in seed.copies])
+        yield (
+            "These have the content of a file that a read rule denies, so git in the sandbox does not track them. "
+            f"They can still be read there, unless a rule denies them too: {names}"
+        )
+    if seed.refs.too_far:
+        names = name_list([folder + name for name in seed.refs.too_far])
+        yield f"Left out of the sandbox's git, as too far from HEAD for the size cap; --base brings one anyway: {names}"
+    for path, inner in seed.submodules.items():
+        if inner:
+            yield from _gaps(inner, f"{folder}{decode(path)}/")
+
+
+def _say(log: SessionLog, text: str) -> None:
+    log.emit(ev.Notice(text))
+    tell(log, text)

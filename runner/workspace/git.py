@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -74,9 +74,24 @@ def _subcommand(arguments: Sequence[str]) -> str:
     return ""
 
 
-def git_text(folder: Path, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> str:
+def git_text(
+    folder: Path, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,), env: Mapping[str, str] | None = None
+) -> str:
     """Runs git, and returns its output as text without the last line end."""
-    return os.fsdecode(git(folder, *arguments, stdin=stdin, ok=ok).stdout).removesuffix("\n")
+    return os.fsdecode(git(folder, *arguments, stdin=stdin, ok=ok, env=env).stdout).removesuffix("\n")
+
+
+def as_lines(names: Iterable[str]) -> bytes:
+    """Returns names as git reads them from its standard input."""
+    return "".join(f"{name}\n" for name in names).encode()
+
+
+def existing(top: Path, names: Iterable[str], env: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Returns the type of each object that the repo still has. Only well-formed ids reach git."""
+    asked = as_lines(filter(OBJECT_ID.fullmatch, names))
+    # In a partial clone, git may give up at a missing object, since it isn't allowed to fetch it.
+    lines = git_text(top, "cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=asked, ok=(0, 128), env=env)
+    return {name: kind for name, kind in map(str.split, lines.splitlines()) if kind != "missing"}
 
 
 def git_path(folder: Path, name: str) -> Path:
@@ -90,11 +105,15 @@ def read_config(folder: Path) -> dict[str, str]:
     return {key: value if separator else "true" for key, separator, value in records}
 
 
-def borrowing(top: Path, objects: Path) -> dict[str, str]:
-    """Returns the environment for a git that reads the repo's objects, but writes new ones to the folder `objects`."""
+def borrowing(top: Path, objects: Path, env: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Returns the environment for a git that reads the repo's objects, but writes new ones to the folder `objects`.
+
+    With the `env` of an earlier call, it reads that call's objects too.
+    """
     (objects / "pack").mkdir(parents=True, exist_ok=True)
-    borrowed = "".join(f"\\{byte:03o}" for byte in os.fsencode(git_path(top, "objects")))
-    return {"GIT_OBJECT_DIRECTORY": str(objects), "GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{borrowed}"'}
+    folders = [git_path(top, "objects"), *([Path(env["GIT_OBJECT_DIRECTORY"])] if env else [])]
+    quoted = ('"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(folder)) + '"' for folder in folders)
+    return {"GIT_OBJECT_DIRECTORY": str(objects), "GIT_ALTERNATE_OBJECT_DIRECTORIES": os.pathsep.join(quoted)}
 
 
 def shell_word(text: str) -> str:

@@ -5,8 +5,8 @@ Paths and texts are percent-encoded, since a log holds only valid text.
 
 import os
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
@@ -19,6 +19,7 @@ _TIPS = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "rebase
 _REBASE = ("head-name", "msgnum", "end", "done", "git-rebase-todo", "message", "author-script", "stopped-sha")
 _REBASE_FLAGS = ("interactive", "amend", "drop_redundant_commits", "keep_redundant_commits", "current-fixups")
 _FILES = (*_TIPS, "MERGE_MSG", "MERGE_MODE", "SQUASH_MSG", *(f"rebase-merge/{n}" for n in _REBASE + _REBASE_FLAGS))
+_SKIPPED = "Ssh"  # The tags of `git ls-files -v` for skip-worktree and assume-unchanged
 _RECORD = re.compile(rf"([0-7]{{1,6}}) ({OBJECT_ID.pattern}) ([0-3])\t(.+)")
 _COMMAND = re.compile(r"^[ \t]*(x|exec)\s.*\n?", re.MULTILINE)
 
@@ -29,7 +30,7 @@ class Progress:
 
     index: list[str] = field(default_factory=list)  # Where it differs from HEAD, as `git update-index` reads it
     intended: list[str] = field(default_factory=list)  # By `git add -N`
-    skipped: list[str] = field(default_factory=list)  # Files and folders that a sparse checkout leaves out
+    skipped: list[str] = field(default_factory=list)  # Files and folders that git is told not to look at
     files: dict[str, str] = field(default_factory=dict)  # Those in `.git` that tell of an operation
 
     def tips(self) -> list[str]:
@@ -43,14 +44,14 @@ class Progress:
     def script(self, head: str) -> str:
         """Returns a script that restores this state in a repo whose index is HEAD's.
 
-        It does nothing at another commit, or if objects are lost.
+        It only marks the skipped files if it gets an argument, at another commit, or if objects are lost.
         """
-        lines = [
-            f'[ "$(git rev-parse HEAD)" = {shell_word(head)} ] || exit 0',
-            "export GIT_LITERAL_PATHSPECS=1",
-        ]
+        lines = ["export GIT_LITERAL_PATHSPECS=1"]
         if skipped := _words(self.skipped):
-            lines.append(f"git ls-files -z -- {skipped} | git update-index -z --skip-worktree --stdin")
+            # Last, since staging a file clears its mark. Assume-unchanged would not stop `git checkout .`.
+            mark = f"git ls-files -z -- {skipped} | git update-index -z --skip-worktree --stdin"
+            lines += [f"mark() {{ {mark} || true; }}", "trap mark EXIT"]
+        lines.append(f'[ $# = 0 ] && [ "$(git rev-parse HEAD)" = {shell_word(head)} ] || exit 0')
         if needed := " ".join([*self.tips(), *self.blobs()]):
             lines.append(f"case $(printf '%s\\n' {needed} | git cat-file --batch-check) in *missing*) exit 0; esac")
         if records := " ".join(shell_word(f"{m} {name} {stage}\t{path}") for m, name, stage, path in self._records()):
@@ -58,6 +59,28 @@ class Progress:
         if intended := _words(self.intended):
             lines.append(f"git add --force --intent-to-add -- {intended} || true")
         return "\n".join([*lines, *self._operation(), ""])
+
+    def without(self, hides: Callable[[str], bool], blobs: Container[str]) -> "Progress":
+        """Returns this state without the hidden paths, and without these contents at any path."""
+        records = (record for record in self._records() if not hides(record[3]) and record[1] not in blobs)
+        return replace(
+            self,
+            index=[_record(f"{mode} {name} {stage}", path) for mode, name, stage, path in records],
+            intended=[path for path in self.intended if not hides(decode(path))],
+            skipped=[path for path in self.skipped if not hides(decode(path))],
+        )
+
+    def with_commits(self, renamed: Mapping[str, str]) -> "Progress":
+        """Returns this state for a history whose commits have new ids."""
+
+        def rename(text: str) -> str:
+            return encode(OBJECT_ID.sub(lambda found: renamed.get(found[0], found[0]), decode(text)))
+
+        return replace(self, files={name: rename(text) for name, text in self.files.items()})
+
+    def paths(self) -> list[str]:
+        """Lists the paths that have staged content."""
+        return [path for mode, _, _, path in self._records() if mode != "0"]
 
     def _operation(self) -> Iterator[str]:
         files = {name: decode(self.files[name]) for name in _FILES if name in self.files}
@@ -77,12 +100,12 @@ class Progress:
 
 def read_progress(top: Path, head: str) -> tuple[Progress, list[str]]:
     """Reads a repo's work in progress, and the paths of its submodules."""
-    listing = git_text(top, "ls-files", "-z", "-t", "--stage").split("\0")[:-1]
+    listing = git_text(top, "ls-files", "-z", "-v", "--stage").split("\0")[:-1]
     staged, intended = _staged(top, head)
-    staged += (_record(*line[2:].split("\t", 1)) for line in listing if line[0] == "M")
-    skipped = {line.partition("\t")[2] for line in listing if line[0] == "S"}
+    staged += (_record(*line[2:].split("\t", 1)) for line in listing if line[0] in "Mm")
+    skipped = {line.partition("\t")[2] for line in listing if line[0] in _SKIPPED}
     if skipped:
-        skipped = _collapsed(skipped, [line.partition("\t")[2] for line in listing if line[0] != "S"])
+        skipped = _collapsed(skipped, [line.partition("\t")[2] for line in listing if line[0] not in _SKIPPED])
     folder = Path(git_text(top, "rev-parse", "--absolute-git-dir"))
     files = {name: quote((folder / name).read_bytes()) for name in _FILES if (folder / name).is_file()}
     if not os.path.isdir(folder / "rebase-merge"):

@@ -97,7 +97,7 @@ def test_a_repo_without_commits(project):
     assert history(project, "work") == [["First", "a"]]
 
 
-def test_a_synthetic_history_and_a_lost_one(project):
+def test_a_rewritten_history_and_a_lost_one(project):
     project.commit({"secrets/key": "k"})
     run = deliver(project, "echo a > a; git add -A; git commit -qm First", flags=["--deny", "read(secrets/**)"])
     assert history(project) == [["First", "a"]]

@@ -3,14 +3,17 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from agent_box.runner.archive.bundle.leaks import Leaks
-from agent_box.runner.archive.bundle.seeds import OBJECT_FILE, REFS, checked_seed
+from agent_box.runner.archive.bundle.seeds import OBJECT_FILE, checked_seed
 from agent_box.runner.log import events as ev
-from agent_box.runner.workspace.git import git, isolated
-from agent_box.runner.workspace.gitseed import GitSeed, materialise
+from agent_box.runner.workspace.git import OBJECT_ID, as_lines, git, isolated
+from agent_box.runner.workspace.gitfiles import REFS, materialise
+from agent_box.runner.workspace.gitseed import GitSeed
+from agent_box.runner.workspace.hidden_content import Hiding
+from agent_box.runner.workspace.redact import redact
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import CHUNK_BYTES, Store
 
@@ -29,8 +32,26 @@ def with_history(event: ev.GitSet, source: Source | None, store: Store, leaks: L
         return event
     if leaks.has_secrets or leaks.hides_anything:
         with tempfile.TemporaryDirectory(dir=store.folder / "tmp") as scratch:
-            _search(_scratch_repo(Path(scratch), seed, files), str(seed.head), leaks)
-    return replace(event, files={path: store.put_chunks(_chunks(content))[0] for path, content in files.items()})
+            _search(_scratch_repo(Path(scratch), seed, files), seed, leaks)
+    return replace(event, files=_stored(files, store))
+
+
+def redacted(event: ev.GitSet, hiding: Hiding) -> ev.GitSet:
+    """Returns an event whose history came in a bundle, without the files that `hiding` hides."""
+    seed = checked_seed(event)
+    store = hiding.store
+    with tempfile.TemporaryDirectory(dir=store.folder / "tmp") as scratch:
+        top = Path(scratch)
+        _scratch_repo(top, seed, {path: store.content(digest) for path, digest in event.files.items()})
+        (top / "git").rename(top / ".git")
+        git(top, "config", "core.bare", "false")
+        seed = redact(seed, top, hiding)
+        files = dict(materialise(seed, Source(top, top), store).files)
+    return replace(event, seed=asdict(seed), files=_stored(files, store) if REFS in files else {})
+
+
+def _stored(files: dict[str, bytes | Path], store: Store) -> dict[str, str]:
+    return {path: store.put_chunks(_chunks(content))[0] for path, content in files.items()}
 
 
 def _scratch_repo(scratch: Path, seed: GitSeed, files: dict[str, bytes | Path]) -> _Git:
@@ -50,11 +71,12 @@ def _scratch_repo(scratch: Path, seed: GitSeed, files: dict[str, bytes | Path]) 
     return run
 
 
-def _search(run: _Git, head: str, leaks: Leaks) -> None:
+def _search(run: _Git, seed: GitSeed, leaks: Leaks) -> None:
     if leaks.hides_anything:
-        names = run("log", "--format=", "--name-only", "-z", "-m", "--root", "--no-renames", head, "--")
-        for path in sorted(set(names.split(b"\0")) - {b""}):
-            leaks.check_path(os.fsdecode(path), "The git history")
+        options = ("--format=", "--name-only", "-z", "-m", "--root", "--no-renames", "--ignore-missing", "--stdin")
+        names = run("log", *options, stdin=as_lines(filter(OBJECT_ID.fullmatch, seed.tips())))
+        for path in sorted({*os.fsdecode(names).split("\0"), *seed.progress.paths()} - {""}):
+            leaks.check_path(path, "The git history")
     if not leaks.has_secrets:
         return
     for batch in _batches(run):

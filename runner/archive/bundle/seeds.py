@@ -10,12 +10,12 @@ from agent_box.runner.archive.bundle.values import within
 from agent_box.runner.log import events as ev
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.git import OBJECT_ID as OBJECT_ID
-from agent_box.runner.workspace.gitseed import GitSeed, materialise
+from agent_box.runner.workspace.gitfiles import REFS, materialise
+from agent_box.runner.workspace.gitseed import GitSeed
 from agent_box.runner.workspace.store import Store
 
 REF_NAME = re.compile(r"(?!.*\.\.)[^\x00-\x20\x7f~^:?*\[\\\ud800-\udfff]{1,1000}")
 OBJECT_FILE = re.compile(r"\.git/(shallow|objects/pack/pack-[0-9a-f]{40,64}\.(pack|idx))")
-REFS = ".git/packed-refs"
 _NEEDED = (".git/HEAD", REFS)
 _FROM_SEED = (".git/config", ".git/info/exclude")
 _MAX_FILES = 16
@@ -30,8 +30,11 @@ def checked_seed(git: ev.GitSet) -> GitSeed:
         seed = TypeAdapter(GitSeed).validate_python(git.seed)
     except ValidationError:
         raise Damage("a field of the git seed has the wrong type") from None
-    ids = [*seed.tags.values(), *seed.shallow, *([] if seed.head is None else [seed.head])]
-    names = [*seed.tags, *([] if seed.branch is None else [seed.branch])]
+    refs = seed.refs
+    ids = [*seed.tags.values(), *seed.shallow, *refs.commits.values(), *seed.filters.blobs.values()]
+    ids += [name for name in (seed.head, seed.original) if name is not None]
+    names = [*seed.tags, *refs.commits]
+    names += [name for name in (seed.branch, refs.upstream, refs.origin_head) if name is not None]
     if not all(map(OBJECT_ID.fullmatch, ids)) or seed.object_format not in ("sha1", "sha256"):
         raise Damage("the git seed has a malformed object id")
     if not all(map(REF_NAME.fullmatch, names)) or any(map(_NOT_TEXT.search, within(seed, str))):
@@ -47,7 +50,7 @@ def self_contained(git: ev.GitSet, store: Store) -> ev.GitSet:
     """
     seed = checked_seed(git)
     if not git.files:
-        return replace(git, seed=asdict(replace(seed, head=None, tags={}, shallow=[])))
+        return replace(git, seed=asdict(seed.without_history()))
     made = materialise(seed, None, store).files
     own = {path: store.put(data) for path, data in made if path in _FROM_SEED and isinstance(data, bytes)}
     return replace(git, seed=asdict(seed), files=git.files | own)

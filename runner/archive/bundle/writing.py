@@ -61,7 +61,7 @@ class _Export:
         lost = [each for each in events if isinstance(each, ev.GitSet) and each.seed.get("head") and not each.files]
         return [
             f"{self._stored.repo} no longer has the commit {head}, so a replay gets its files without their history."
-            for head in dict.fromkeys(each.seed["head"] for each in lost)
+            for head in dict.fromkeys(each.seed.get("original") or each.seed["head"] for each in lost)
         ]
 
     def _with_histories(self) -> list[ev.Event]:

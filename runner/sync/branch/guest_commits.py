@@ -10,6 +10,7 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.git import shell_word
+from agent_box.runner.workspace.gitseed import GitSeed
 from agent_box.runner.workspace.tree import Entry, Kind
 from agent_box.sandbox.container import Capture, Container
 
@@ -57,8 +58,10 @@ class GuestCommits:
         moves = [event for event in log.events() if isinstance(event, ev.HeadMoved)]
         start = next((move.commit for move in reversed(moves) if move.who == "user"), "")
         self.moved = bool(re.fullmatch(_ID, start) and moves[-1].commit != start)
-        # The other side of the user's unfinished merge is not the agent's work.
-        self._range = f"--reverse --topo-order HEAD --not {shell_word(start)} --glob=refs/agent-box --"
+        # The user's later commits, the bases and the other side of an unfinished merge are not the agent's work.
+        given = GitSeed(**log.trees.git.seed).tips() if log.trees.git else []
+        others = " ".join(["--ignore-missing", *map(shell_word, given)])
+        self._range = f"--reverse --topo-order HEAD --not {shell_word(start)} --glob=refs/agent-box {others} --"
 
     async def count(self) -> int:
         """Counts the agent's commits. The sandbox reports the number, so it may be false."""

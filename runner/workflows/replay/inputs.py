@@ -4,14 +4,19 @@ from collections.abc import Iterable
 from dataclasses import asdict, replace
 
 from agent_box.policies.policy import Policy
+from agent_box.runner.archive.bundle.history import redacted
 from agent_box.runner.log import events as ev
+from agent_box.runner.sync.git_intake import hiding_of
 from agent_box.runner.workflows.replay.recording import Input
 from agent_box.runner.workspace.gitseed import GitSeed
+from agent_box.runner.workspace.hidden_content import Hiding
+from agent_box.runner.workspace.redact import redact
+from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change
 
 
-def fitted(event: Input, policy: Policy, store: Store) -> Input:
+def fitted(event: Input, policy: Policy, store: Store, source: Source | None = None) -> Input:
     """Returns an input as the replay logs it: with nothing applied, and without the paths that its policy hides."""
     match event:
         case ev.Undone():
@@ -22,13 +27,22 @@ def fitted(event: Input, policy: Policy, store: Store) -> Input:
             tree = {path: entry for path, entry in store.get_tree(event.tree).items() if not policy.hides(path)}
             return replace(event, tree=store.put_tree(tree))
         case ev.GitSet() if policy.hides_anything:
-            # History would give a hidden file away, so the sandbox gets one synthetic commit.
-            bare = GitSeed()
-            seed = replace(GitSeed(**event.seed), head=None, tags={}, shallow=[], progress=bare.progress, submodules={})
-            return ev.GitSet(asdict(seed), event.hidden)
+            return _fitted_git(event, hiding_of(policy, store), source)
     return event
 
 
 def visible(changes: Iterable[Change], policy: Policy) -> tuple[Change, ...]:
     """Returns the changes to paths that the policy does not hide."""
     return tuple(change for change in changes if not policy.hides(change.path))
+
+
+def _fitted_git(event: ev.GitSet, hiding: Hiding, source: Source | None) -> ev.GitSet:
+    """Returns the event without what the replay hides and the recording did not."""
+    if set(hiding.patterns) <= set(event.hidden):
+        return event
+    event = replace(event, hidden=tuple(sorted({*event.hidden, *hiding.patterns})))
+    if event.files:
+        return redacted(event, hiding)
+    seed = GitSeed(**event.seed)
+    top = source.git_top if source and source.git_top == source.folder else None
+    return replace(event, seed=asdict(redact(seed, top, hiding) if top else seed.without_history()))

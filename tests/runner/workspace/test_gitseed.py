@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from agent_box.runner.workspace import history
-from agent_box.runner.workspace.gitseed import GitSeed, describe, materialise
+from agent_box.runner.workspace.gitfiles import materialise
+from agent_box.runner.workspace.gitseed import GitSeed, describe
 from agent_box.runner.workspace.source import Source, snapshot
 from tests.runner.workspace.helpers import commit, fingerprint, git, init, write
 

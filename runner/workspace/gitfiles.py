@@ -1,0 +1,193 @@
+"""Makes the files of the sandbox's `.git` from a seed."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from agent_box.runner.workspace.git import as_lines, existing, shell_word
+from agent_box.runner.workspace.gitseed import SAFE_CONFIG, GitFiles, GitSeed, is_submodule
+from agent_box.runner.workspace.history import History, cached_pack, write_pack
+from agent_box.runner.workspace.paths import is_safe
+from agent_box.runner.workspace.progress import decode
+from agent_box.runner.workspace.refs import ORIGIN_HEAD
+from agent_box.runner.workspace.rewrite import with_rewritten
+from agent_box.runner.workspace.source import Source
+from agent_box.runner.workspace.store import Store
+
+PROGRESS = ".git/agent-box-progress.sh"  # Brings back the user's staged changes and unfinished merge
+REFS = ".git/packed-refs"
+
+_Files = list[tuple[str, bytes | Path]]
+_CONFIG = ".git/config"
+_GIVEN_REFS = ".git/agent-box-given-refs"  # By which an update tells the user's refs from the agent's
+_SUBMODULES = ".git/agent-box-submodules.sh"
+_ATTRIBUTES = ".git/agent-box-attributes"
+_FILTER = "agent-box-filter.py"
+_NAME = "agent-box"
+_EMAIL = "agent-box@example.com"
+
+# The index comes last and in one rename, so its presence says that the work is done and is not to be redone.
+_SCRIPT = """\
+set -eu
+mkdir -p .git/objects .git/refs/heads .git/refs/tags
+{prepare}
+[ ! -e .git/index ] || exit 0
+export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD" GIT_INDEX_FILE="$PWD/.git/index.new"
+rm -f "$GIT_INDEX_FILE" "$GIT_INDEX_FILE.lock"
+{build}
+mv "$GIT_INDEX_FILE" .git/index
+"""
+_FROM_HEAD = f"""\
+git read-tree HEAD
+bash -e {PROGRESS}
+git update-index -q --unmerged --refresh || true"""
+_FROM_FILES = f"""\
+export GIT_AUTHOR_NAME={_NAME} GIT_AUTHOR_EMAIL={_EMAIL} GIT_AUTHOR_DATE='946684800 +0000'
+export GIT_COMMITTER_NAME={_NAME} GIT_COMMITTER_EMAIL={_EMAIL} GIT_COMMITTER_DATE='946684800 +0000'
+git read-tree --empty
+git -c core.safecrlf=false -c core.compression=1 add --all --force
+tree=$(git write-tree)
+commit=$(git commit-tree --no-gpg-sign -m 'Start of the session' "$tree")
+git update-ref HEAD "$commit"
+echo "$commit $(git symbolic-ref HEAD)" > {_GIVEN_REFS}"""
+
+
+def materialise(
+    seed: GitSeed, source: Source | None, store: Store, saved: Mapping[str, str] | None = None, shelf: str = "packs"
+) -> GitFiles:
+    """Makes the files of the sandbox's `.git` from a seed.
+
+    The seed may come from a bundle, so only well-formed object ids reach the host's git. `saved` holds the digests of
+    the files of an earlier call, to use in place of the repo.
+    """
+    config = _config(seed)
+    files: _Files = [(_CONFIG, config), (".git/info/exclude", _excludes(seed))]
+    extras = _extras(seed, config)
+    top = source.git_top if source and source.git_top == source.folder else None
+    if saved:
+        files += [(path, store.content(digest)) for path, digest in saved.items() if path not in dict(files)]
+    elif top and (history := _history(seed, top, store, shelf)):
+        files += history
+    else:
+        files.append((".git/HEAD", f"ref: refs/heads/{seed.branch or 'main'}\n".encode()))
+        return GitFiles(files, _SCRIPT.format(prepare="", build=_FROM_FILES), extras)
+    extras.append((PROGRESS, seed.progress.script(str(seed.head)).encode()))
+    extras.append((_GIVEN_REFS, dict(files)[REFS]))
+    extras.append((".git/agent-box-given-packs", as_lines(Path(p).stem for p, _ in files if p.endswith(".pack"))))
+    if seed.refs.origin_head:
+        extras.append((f".git/{ORIGIN_HEAD}", f"ref: {seed.refs.origin_head}\n".encode()))
+    scripts = ["set -eu"]
+    nested = []
+    for name, inner in seed.submodules.items():
+        if not is_safe(path := decode(name)):
+            continue
+        scripts.append(f"mkdir -p -- {shell_word(path)} || true")
+        if inner and top and not saved and is_submodule(top, path):
+            key = hashlib.sha256(os.fsencode(shelf + path)).hexdigest()[:24]
+            made = materialise(inner, Source(top / path, top / path), store, shelf=f"packs-{key}")
+            extras += [(f"{path}/{file}", content) for file, content in (*made.files, *made.extras)]
+            nested += [f"{path}/{folder}" for folder in made.folders]
+            scripts.append(f"(\ncd {shell_word('./' + path)}\n{made.script})")
+    extras.append((_SUBMODULES, "\n".join(scripts).encode()))
+    learn = f"python3 -I -S .git/{_FILTER} learn" if seed.filters.readable else ""
+    script = f"bash {_SUBMODULES} || exit\n" + _SCRIPT.format(prepare=learn, build=_FROM_HEAD)
+    return GitFiles(files, script, extras, (".git", *nested))
+
+
+def _extras(seed: GitSeed, config: bytes) -> _Files:
+    """Returns the files that don't depend on the history. A later update reads the epoch, and what was given."""
+    filters = seed.filters
+    extras: _Files = [
+        (".git/info/attributes", seed.attributes.encode()),
+        (".git/agent-box-epoch", str(seed.epoch).encode()),
+        (".git/agent-box-given-config", config),
+    ]
+    if seed.lfs or filters.readable:
+        extras.append((f".git/{_FILTER}", Path(__file__).with_name("guest_filter.py")))
+    if filters.readable:
+        known = {
+            path: (blob, filters.edited.get(path)) for path, blob in filters.blobs.items() if is_safe(decode(path))
+        }
+        extras.append((".git/agent-box-filtered.json", json.dumps(known).encode()))
+        extras.append((_ATTRIBUTES, filters.attributes.encode()))
+    return extras
+
+
+def _history(seed: GitSeed, top: Path, store: Store, shelf: str) -> _Files:
+    """Returns the packs and refs of the seed's history. Empty if the repo has lost the commit."""
+    head = seed.head
+    if not head:
+        return []
+    env = with_rewritten(top, store, seed.object_format) if seed.original else None
+    staged = seed.progress.blobs()
+    present = existing(top, [*seed.tips(), *seed.tags.values(), *staged], env)
+    if present.get(head) != "commit":
+        return []
+    tags = {name: target for name, target in seed.tags.items() if present.get(target) in ("commit", "tag")}
+    targets = sorted(set(tags.values()))
+    others = [tip for tip in seed.tips()[1:] if present.get(tip) == "commit"]
+
+    def pack(shelf: str, inputs: object, make: Callable[[Path], None]) -> _Files:
+        folder = cached_pack(store.folder / shelf, hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:24], make)
+        return [(f".git/{path.relative_to(folder)}", path) for path in sorted(folder.rglob("*")) if path.is_file()]
+
+    inputs = [head, seed.shallow, targets, *others]
+    files = pack(shelf, inputs, lambda into: History(top, head, seed.shallow, others, env).pack(targets, into))
+    # Staged content has a pack of its own, so that a `git add` doesn't cost a new copy of the history.
+    if blobs := [name for name in staged if present.get(name) == "blob"]:
+        files += pack(f"{shelf}-staged", blobs, lambda into: write_pack(top, as_lines(blobs), into))
+    refs = {name: commit for name, commit in seed.refs.commits.items() if present.get(commit) == "commit"}
+    refs |= {f"refs/heads/{seed.branch}": head} if seed.branch else {}
+    refs |= {f"refs/tags/{name}": target for name, target in tags.items()}
+    files.append((REFS, as_lines(f"{refs[name]} {name}" for name in sorted(refs))))
+    files.append((".git/HEAD", (f"ref: refs/heads/{seed.branch}\n" if seed.branch else f"{head}\n").encode()))
+    return files
+
+
+def _excludes(seed: GitSeed) -> bytes:
+    """Returns the user's excludes, and the files that only this history lacks, which `git clean` would delete."""
+    # A line can't hold a line break, but `?` matches one.
+    escaped = ("".join("?" if c in "\r\n" else c if c.isalnum() else f"\\{c}" for c in decode(p)) for p in seed.copies)
+    return seed.excludes.encode() + b"".join(os.fsencode(f"/{path}\n").replace(b"\\/", b"/") for path in escaped)
+
+
+def _config(seed: GitSeed) -> bytes:
+    values = {"core.repositoryformatversion": "0", "core.bare": "false", "core.filemode": "true", "gc.auto": "0"}
+    if seed.object_format == "sha256":
+        values |= {"core.repositoryformatversion": "1", "extensions.objectformat": "sha256"}
+    values |= {key: value for key, value in seed.config.items() if key in SAFE_CONFIG}
+    values |= {"user.name": seed.user_name or _NAME, "user.email": seed.user_email or _EMAIL}
+    kinds = {name: "readable" if readable else "opaque" for name, readable in seed.filters.readable.items()}
+    if kinds:
+        values["core.attributesfile"] = _ATTRIBUTES
+    if seed.lfs:
+        kinds["lfs"] = "lfs"
+    for name, kind in kinds.items():
+        values[f"filter.{name}.process"] = f'python3 -I -S "$(git rev-parse --git-common-dir)/{_FILTER}" {kind}'
+    if seed.branch and seed.refs.upstream:
+        values |= _tracking(seed.branch, seed.refs.upstream)
+    lines = []
+    for key, value in values.items():
+        section, _, rest = key.partition(".")
+        subsection, _, name = rest.rpartition(".")
+        header = f"{section} {_quoted(subsection)}" if subsection else section
+        lines.append(f"[{header}]\n\t{name} = {_quoted(value)}\n")
+    return "".join(lines).encode()
+
+
+def _tracking(branch: str, upstream: str) -> dict[str, str]:
+    """Returns the settings that make `@{upstream}` work. A remote gets no address, which could hold a token."""
+    if not upstream.startswith("refs/remotes/"):
+        return {f"branch.{branch}.remote": ".", f"branch.{branch}.merge": upstream}
+    remote, _, name = upstream.removeprefix("refs/remotes/").partition("/")
+    return {
+        f"branch.{branch}.remote": remote,
+        f"branch.{branch}.merge": f"refs/heads/{name}",
+        f"remote.{remote}.fetch": f"+refs/heads/*:refs/remotes/{remote}/*",
+    }
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

@@ -1,0 +1,125 @@
+"""Finds every content that has stood at a hidden path: in any commit of a repo, in its index, or on disk."""
+
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from agent_box.runner.workspace.git import as_lines, existing, git_text
+from agent_box.runner.workspace.history import own_shallow
+from agent_box.runner.workspace.store import Store
+
+_BATCH_COMMITS = 5000
+# A rule may hide a folder of data, which must not be read whole before each turn.
+_MAX_DISK_FILES = 1000
+_MAX_DISK_BYTES = 1024**2
+
+
+@dataclass(frozen=True)
+class Hiding:
+    """Which paths of one repo are hidden, and where to keep what is learned about them."""
+
+    hides: Callable[[str], bool]
+    patterns: Sequence[str]  # Those behind `hides`. What was learned under others does not hold
+    store: Store
+
+    def recall(self, *key: object) -> dict[str, Any]:
+        """Returns what `remember` kept under a key; empty if there is nothing."""
+        with suppress(ValueError):
+            return dict(json.loads(self.store.read_cache(self._name(key)) or b""))
+        return {}
+
+    def remember(self, value: Mapping[str, object], *key: object) -> None:
+        """Keeps a result for later turns and sessions."""
+        self.store.write_cache(self._name(key), json.dumps(value).encode())
+
+    def _name(self, key: object) -> str:
+        return json.dumps(["hidden 1", self.patterns, key], default=str)
+
+
+@dataclass(frozen=True)
+class Found:
+    """What a repo has held at hidden paths."""
+
+    blobs: set[str]
+    commits: set[str]  # Those that put something there
+    index: dict[str, str]  # The object at each path of the index that is not hidden
+
+
+def search(top: Path, tips: Collection[str], hiding: Hiding, env: Mapping[str, str], object_format: str) -> Found:
+    """Searches all of a repo's refs, and `tips`. Only commits that are new since the last search are read."""
+    blobs, commits = _search_commits(top, tips, hiding, env)
+    lines = (line.partition("\t") for line in git_text(top, "ls-files", "-z", "--stage").split("\0")[:-1])
+    entries = [(path, details.split()[1]) for details, _, path in lines]
+    index = {path: name for path, name in entries if not hiding.hides(path)}
+    blobs |= {name for path, name in entries if path not in index}
+    files = islice(_hidden_files(top, {path for path, _ in entries} - index.keys(), hiding.hides), _MAX_DISK_FILES)
+    on_disk = {_blob_id(content, object_format) for content in map(_small_content, files)}
+    # A `.env` that is still a copy of `.env.example` gives nothing away.
+    blobs.update(existing(top, on_disk - set(index.values())) if on_disk else ())
+    # Nor does an empty file, and every `__init__.py` would go with it.
+    blobs -= {_blob_id(blank, object_format) for blank in (b"", b"\n")}
+    return Found(blobs, commits, index)
+
+
+def _search_commits(
+    top: Path, tips: Collection[str], hiding: Hiding, env: Mapping[str, str]
+) -> tuple[set[str], set[str]]:
+    key = ("search", top, own_shallow(top))  # A deeper fetch puts new commits behind the old tips.
+    known = hiding.recall(*key)
+    blobs = set(known.get("blobs", ()))
+    commits = set(known.get("commits", ()))
+    listing = ("rev-list", "--ignore-missing", "--stdin")
+    starts = git_text(top, *listing, "--no-walk", "--all", stdin=as_lines(tips), env=env).split()
+    asked = as_lines([*starts, *(f"^{tip}" for tip in known.get("tips", ()))])
+    new = git_text(top, *listing, stdin=asked, env=env).split()
+    for start in range(0, len(new), _BATCH_COMMITS):
+        for commit, path, blob in _additions(top, new[start : start + _BATCH_COMMITS], env):
+            if hiding.hides(path):
+                blobs.add(blob)
+                commits.add(commit)
+    if new:
+        hiding.remember({"tips": starts, "blobs": sorted(blobs), "commits": sorted(commits)}, *key)
+    return blobs, commits
+
+
+def _additions(top: Path, commits: Sequence[str], env: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
+    """Yields the commit, path and object of each file that a commit has, and none of its parents has so."""
+    options = ("-r", "-z", "-c", "--raw", "--root", "--no-renames", "--no-abbrev", "--ignore-submodules=none")
+    words = iter(git_text(top, "diff-tree", "--stdin", *options, stdin=as_lines(commits), env=env).split("\0")[:-1])
+    commit = ""
+    for word in words:
+        if not word.startswith(":"):
+            commit = word
+            continue
+        path = next(words)
+        blob = word.split()[-2]
+        if blob.strip("0"):
+            yield commit, path, blob
+
+
+def _hidden_files(top: Path, tracked: Collection[str], hides: Callable[[str], bool]) -> Iterator[Path]:
+    """Yields the hidden files on disk. An untracked folder is entered only if all that is in it is hidden."""
+    others = git_text(top, "ls-files", "-z", "--others", "--directory").split("\0")[:-1]
+    yield from (top / path for path in (*others, *sorted(tracked)) if not path.endswith("/") and hides(path))
+    for folder in others:
+        if folder.endswith("/") and hides(folder + "any"):
+            yield from (Path(place, name) for place, _, names in os.walk(top / folder) for name in names)
+
+
+def _small_content(file: Path) -> bytes:
+    with suppress(OSError):
+        info = file.lstat()
+        if stat.S_ISREG(info.st_mode) and info.st_size <= _MAX_DISK_BYTES:
+            return file.read_bytes()
+    return b""
+
+
+def _blob_id(content: bytes, object_format: str) -> str:
+    return hashlib.new(object_format, b"blob %d\0%s" % (len(content), content)).hexdigest()

@@ -1,0 +1,94 @@
+"""Git in the sandbox through a session's life: turns, the user's commits, read rules, undo, export and replay."""
+
+import pytest
+
+from tests.e2e.helpers import sentence
+from tests.e2e.test_bundles import AUTO, exported, move, replay
+from tests.support.model_server import bash, say
+
+SECRET = "DUMMY-SECRET"
+DENY = ["--deny", "read(.env)"]
+SEARCH = "git cat-file --batch-all-objects --batch | grep -ac DUMMY-SECRET; true"
+
+
+def said(run):
+    return [result.strip() for result in run.server.results]
+
+
+def test_the_agents_branches_and_stashes_outlast_a_users_commit(project):
+    project.commit({"a": "1\n"})
+    work = "git switch -qc feat; echo feat > a; git commit -qam Feat; git switch -q main; echo st > a; git stash -q"
+    session = project.run(bash(work), say("Done.")).expect(0).session
+    project.commit({"b": "1\n"})
+    run = project.resume(session, bash("git show feat:a stash:a; git rev-parse HEAD; git status -s"), say("Done."))
+    assert said(run.expect(0))[-1].split() == ["feat", "st", project.git("rev-parse", "HEAD").strip()]
+
+
+@pytest.mark.slow
+def test_refs_follow_the_user_while_the_agent_is_on_its_own_commit(project):
+    flags = ["--changes", "branch", "--branch", "work"]
+    session = (
+        project.run(bash("echo 1 > a; git add a; git commit -qm One"), say("Done."), flags=flags).expect(0).session
+    )
+    project.commit({"b": "1\n"})
+    project.git("branch", "other")
+    look = bash("git log -1 --format=%s; git ls-tree --name-only other b; echo 2 > a; git commit -qm Two a")
+    run = project.resume(session, look, say("Done."), flags=["--base", "other"]).expect(0)
+    assert said(run)[-1].split() == ["One", "b"]
+    assert project.git("log", "--format=%s", "main..work").split() == ["Two", "One"]
+    project.git("branch", "-D", "other")
+    project.cli("undo", session, "--to", "0").expect(0)
+    run = project.resume(session, bash("git rev-parse HEAD; git status -s; git branch"), say("Done.")).expect(0)
+    assert said(run)[-1].split() == [project.git("rev-parse", "HEAD").strip(), "*", "main"]
+    replay(project, session).expect(0, "completed")
+
+
+def test_a_wrong_base_stops_the_run(project):
+    assert "--base 'nope' names no commit" in sentence(project.run(flags=["--base", "nope"]).expect(2))
+
+
+def test_a_revert_leaves_filtered_and_marked_files_alone(project):
+    for side in ("clean", "smudge"):
+        project.git("config", f"filter.scramble.{side}", "tr a-z n-za-m")
+    project.commit({".gitattributes": "*.vault filter=scramble\n", "a.vault": "hello\n", "db.ini": "shared\n"})
+    project.git("update-index", "--assume-unchanged", "db.ini")
+    project.write({"db.ini": "mine\n"})
+    revert = bash("git status -s; echo x > a.vault; git checkout -q .; git stash -q; git reset -q --hard; echo end")
+    edit = bash("echo more >> a.vault; git commit -qam More")
+    run = project.run(revert, edit, say("Done."), flags=["--changes", "branch", "--branch", "work"]).expect(0)
+    assert said(run)[0] == "end" and run.result["changed_files"] == ["a.vault"]
+    assert project.git("show", "work:a.vault") == "uryyb\nzber\n"
+
+
+@pytest.mark.slow
+def test_a_change_is_reviewed_exported_and_replayed_without_a_denied_file(project):
+    project.commit({".env": SECRET})
+    project.git("switch", "-qc", "topic")
+    project.commit({"feature": "1\n"})
+    look = bash(f"git diff --name-only HEAD^1 HEAD; git diff --name-only main...HEAD; {SEARCH}; git rev-parse HEAD")
+    run = project.run(look, say("Done."), mode="read-only", flags=DENY).expect(0)
+    assert said(run)[0].split()[:3] == ["feature", "feature", "0"]
+    assert "under other ids" in run.stderr and "under other ids" in str(run.server.requests[0])
+    bundle = exported(project)
+    move(project)
+    replay(project, bundle, "--strict").expect(0, "completed")
+
+
+@pytest.mark.slow
+def test_a_stricter_replay_keeps_the_history_but_for_the_denied_file(project):
+    project.commit({".env": SECRET})
+    project.commit({"feature": "1\n"})
+    script = bash(f"git diff --name-only HEAD^ HEAD > seen; [ -e .env ] || ! ({SEARCH}) | grep -v '^0'")
+    session = project.run(script, say("Done.")).expect(0).session
+    replay(project, session, *DENY).expect(0, "completed")
+    bundle = exported(project, session)
+    move(project)
+    replayed = replay(project, bundle, *AUTO, *DENY).expect(0, "completed")
+    exported(project, replayed.session)
+
+
+def test_a_rule_that_is_added_later_removes_the_agents_copies_too(project):
+    project.write({"notes": SECRET})
+    session = project.run(bash("git add notes; git commit -qm Notes"), say("Done.")).expect(0).session
+    run = project.resume(session, bash(SEARCH), say("Done."), flags=["--deny", "read(notes)"]).expect(0)
+    assert said(run)[-1] == "0" and "made anew" in run.stderr
