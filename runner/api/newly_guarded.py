@@ -30,6 +30,7 @@ async def keep_newly_guarded(log: SessionLog, mirror: Mirror, resolved: Resolved
     guarded = PathSet(patterns, loose=True)
     # One that the log knows is only here because an undo has yet to reach the volume.
     logged = {change.path for event in events if isinstance(event, ev.FilesChanged) for change in event.changes}
+    logged |= log.quota.held  # the agent's, and still to pass the rules
     new = [change for change in mirror.take_unsettled().changes if not change.before and change.path not in logged]
     if kept := tuple(each for each in new if guarded.find(each.path) is not None and not policy.hides(each.path)):
         log.emit(ev.FilesChanged(log.position.step, "setup", kept))

@@ -29,6 +29,7 @@ from agent_box.runner.api.unapproved import Unapproved
 from agent_box.runner.archive.collect import collect
 from agent_box.runner.archive.expiry import expire_volumes
 from agent_box.runner.config.settings import Settings
+from agent_box.runner.enforcement import left_behind
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.history import History
 from agent_box.runner.log.repair import answer_open_calls
@@ -258,6 +259,7 @@ class Session:
         """
         self._require_idle()
         policy = self._unapproved.withhold(self._policy_for_apply())
+        left_behind.name_to_user(self._log, self._log.trees.withheld())
         return delivery.apply(self._log, self._settings.source, self._home, policy.forbids)
 
     async def approve_pending(self) -> None:

@@ -29,7 +29,7 @@ ask:
 deny:
   - bash(git push *)
   # - edit(migrations/**)  # rolled back, whichever program made the change
-  # - read(secrets/**)     # never enters the sandbox; the agent then gets no git history
+  # - read(secrets/**)     # never enters the sandbox, nor its git history
 
 sandbox:
 SANDBOX

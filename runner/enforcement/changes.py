@@ -139,10 +139,13 @@ class ChangeGuard:
             step = self._log.position.step
             moves = _with_other_content(report.moves, kept)
             self._log.emit(ev.FilesChanged(step, who, kept, moves=moves, oversize=oversize, call_id=call.id))
+        quota = self._log.quota
+        quota.release(change.path for change in kept)
         if oversize:
             why = f"the size limits of a checkpoint, so left in the sandbox: {name_list(oversize)}"
             call.notes.append(f"past {why}")
-            self._log.emit(ev.Notice(f"Past {why}", call_id=call.id))
+            remedy = "" if quota.held.isdisjoint(oversize) else f". {quota.advice()}"
+            self._log.emit(ev.Notice(f"Past {why}{remedy}", call_id=call.id))
         withheld = trees.withheld([change.path for change in kept] if trees.ignored is rules else None)
         self._left_behind.note(call, [*report.ignored, *(path for path in withheld if not mirror.is_guarded(path))])
         await mirror.place(reverse(refused))

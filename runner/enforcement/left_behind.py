@@ -25,8 +25,7 @@ class LeftBehind:
         self._environment = environment
         self._told: set[str] = set()  # to the model
         self._unnamed: set[str] = set()  # to the user
-        # Checkpointed files that the user knows will not come. A killed runner has named none.
-        self._withheld = set() if log.history.running else set(log.trees.withheld())
+        self._withheld: set[str] = set()  # checkpointed files that the user has been told will not come
 
     def note(self, call: Call, paths: Iterable[str]) -> None:
         """Notes that a call left these files behind."""
@@ -65,7 +64,7 @@ def name_to_user(log: SessionLog, paths: Iterable[str], call_id: str | None = No
     if names := summary([path for path in paths if not _is_cache(path)]):
         remedy = "To get one, ask the agent to `git add -f` it."
         text = f"Left in the sandbox, since git ignores them: {name_list(names, _NAMED)}. {remedy}"
-        log.emit(ev.Notice(text, call_id=call_id))
+        log.notify_once(text, call_id)
 
 
 def summary(paths: Collection[str]) -> tuple[str, ...]:

@@ -34,10 +34,10 @@ async def gather(git: ev.GitSet, source: Source | None, store: Store) -> GitFile
     return await in_thread(gitfiles.materialise, GitSeed(**git.seed), source, store, git.files)
 
 
-async def seed(container: Container, git: ev.GitSet, made: GitFiles) -> bool:
+async def seed(container: Container, git: ev.GitSet, made: GitFiles, *, used: bool) -> None:
     """Makes or updates the sandbox's `.git`, and marks the workspace as filled.
 
-    Returns whether HEAD is now the user's. If not, it is where the agent left it.
+    In a `used` workspace, ignored files may be products or the agent's, so a synthetic commit leaves them out.
     """
     head = await container.head()
     updates = bool(head.branch or head.commit)
@@ -45,8 +45,9 @@ async def seed(container: Container, git: ev.GitSet, made: GitFiles) -> bool:
     files, script = as_update(made, keeps_head=keeps_head) if updates else ([*made.files, *made.extras], made.script)
     await container.put([(folder, "deleted", ()) for folder in ([_NEW] if updates else made.folders)], tracked=False)
     await container.put(transfer.plain_files(files), tracked=False)
+    if used:
+        script = f"{gitfiles.KEEP_IGNORED_OUT}=\n{script}"
     await run(container, f"(\n{script}\n)\nprintf {fingerprint(git)} > {FILLED}", "be made")
-    return not keeps_head
 
 
 def as_update(made: GitFiles, *, keeps_head: bool) -> tuple[list[tuple[str, bytes | Path]], str]:

@@ -23,6 +23,7 @@ class Mirror:
         """`guarded` has the patterns of paths whose changes are reported even where git ignores them."""
         self.container = container
         self._log = log
+        self._quota = log.quota
         self._source = source
         self._guarded = guarded
         self._git = log.trees.git  # what its `.git` was made from
@@ -53,7 +54,7 @@ class Mirror:
         async with in_background(self._gather_git()) as history:
             await self._track({}, self._rules_of(tree))
             await self.container.put(transfer.tree_files(self._log.store, tree))
-            await self._seed_git(await history)
+            await self._seed_git(await history, used=False)
 
     async def reconcile(self, *, keep_changes: bool) -> None:
         """Makes a workspace that an earlier container left match the log.
@@ -67,7 +68,7 @@ class Mirror:
             await self._restore_head()
         self._git = self._logged_git()
         if filled != git.fingerprint(self._git):
-            await self._seed_git(await self._gather_git())
+            await self._seed_git(await self._gather_git(), used=bool(filled))
 
     async def update(self, changes: Sequence[Change]) -> None:
         """Takes in what was logged without the container: `changes`, and any new ignore rules, `.git` or HEAD."""
@@ -76,7 +77,7 @@ class Mirror:
             old = self._rules
             await self._revert(lambda change: not change.before and old.covers(change.path))
         if self.has_old_git:
-            await self._seed_git(await self._gather_git())
+            await self._seed_git(await self._gather_git(), used=True)
         await self._restore_head()
 
     async def note_set_up(self, tree: Mapping[str, Entry], *, tracked: bool) -> None:
@@ -86,7 +87,7 @@ class Mirror:
         """
         if not tracked:
             await self._track(tree, self._rules_of(self._log.trees.shared))
-            await transfer.receive(self.container, self._log.store, tree, transfer.Report(), scan=True)
+            await transfer.receive(self.container, self._log, tree, transfer.Report(), scan=True)
         await self.container.note_products()
 
     async def fetch(self, *, scan: bool, after_command: bool = False) -> transfer.Report:
@@ -100,7 +101,7 @@ class Mirror:
                 if self.has_old_rules:
                     await self._track(None, self._log.trees.ignored)
                 await transfer.receive(
-                    self.container, self._log.store, tree, self._unsettled, scan=scan, after_command=after_command
+                    self.container, self._log, tree, self._unsettled, scan=scan, after_command=after_command
                 )
             except GuestError as error:
                 raise workspace_error("be read", error) from None
@@ -123,6 +124,7 @@ class Mirror:
             await uninterrupted(self.container.put(transfer.changed_files(self._log.store, changes)))
         except GuestError as error:
             raise workspace_error("be written", error) from None
+        self._quota.release(change.path for change in changes)
 
     async def _track(self, files: Mapping[str, Entry] | None, rules: IgnoreRules) -> None:
         """Tells the guest which files belong in a checkpoint and, with `files`, what to compare them with."""
@@ -138,20 +140,24 @@ class Mirror:
     async def _revert(self, is_unwanted: Callable[[Change], bool]) -> None:
         """Takes back changes that no checkpoint holds. The rest stay in the report, for the next checkpoint.
 
-        So do the agent's files that were ignored until the user changed the rules.
+        So do the agent's files that were ignored until the user changed the rules, and those that the cap held back.
         """
         trees = self._log.trees
+        held = self._quota.held
         report = await self.fetch(scan=True)
 
-        def was_uncovered(change: Change) -> bool:
+        def is_work(change: Change) -> bool:
+            if change.path in held:
+                return True
             return not change.before and change.path not in trees.removed and trees.ignored_at_work.covers(change.path)
 
-        unwanted = {
-            change.path: change for change in report.changes if is_unwanted(change) and not was_uncovered(change)
-        }
+        unwanted = {change.path: change for change in report.changes if is_unwanted(change) and not is_work(change)}
         removed = [Change(path, None, None) for path in trees.removed & report.ignored]
         outgrown = self._outgrown(trees.outgrown & set(report.oversize))
-        self._unsettled = transfer.Report([change for change in report.changes if change.path not in unwanted])
+        self._unsettled = transfer.Report(
+            changes=[change for change in report.changes if change.path not in unwanted],
+            oversize=sorted(held.intersection(report.oversize) - trees.outgrown),
+        )
         await self.place([*reverse(unwanted.values()), *removed, *outgrown])
 
     def _outgrown(self, paths: Set[str]) -> list[Change]:
@@ -166,9 +172,9 @@ class Mirror:
     async def _gather_git(self) -> GitFiles:
         return await git.gather(self._logged_git(), self._source, self._log.store)
 
-    async def _seed_git(self, files: GitFiles) -> None:
+    async def _seed_git(self, files: GitFiles, *, used: bool) -> None:
         self._git = self._logged_git()
-        await git.seed(self.container, self._git, files)
+        await git.seed(self.container, self._git, files, used=used)
         head = await self.container.head()
         self._log.emit(ev.HeadMoved("user", head.branch, head.commit))
 

@@ -1,12 +1,12 @@
 """Moves files between the store and a container."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import cast
-from weakref import WeakKeyDictionary
 
+from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.quota import Quota
@@ -30,13 +30,9 @@ class Report:
     head: Head | None = None
 
 
-# For each container that has reported, what its first report left for the second.
-_postponed: WeakKeyDictionary[Container, Report] = WeakKeyDictionary()
-
-
 async def receive(
     container: Container,
-    store: Store,
+    log: SessionLog,
     tree: Mapping[str, Entry],
     report: Report,
     *,
@@ -47,7 +43,7 @@ async def receive(
 
     A file that the session's quota has no room for counts as oversize.
     """
-    receiver = _Receiver(store, tree)
+    receiver = _Receiver(log.store, log.quota, tree)
     try:
         report.head = await container.changes(receiver.take, scan=scan, after_command=after_command)
     finally:
@@ -55,8 +51,7 @@ async def receive(
     report.unseen = (report.unseen | receiver.unseen) - receiver.ignored
     report.ignored = (report.ignored - receiver.unseen) | receiver.ignored
     report.moves |= receiver.moves
-    if store.quota:
-        _follow_held_files(container, store.quota, tree, receiver)
+    log.quota.hold(receiver.held)
     entries = {change.path: change.after for change in report.changes} | receiver.entries
     still_oversize = set(report.oversize).difference(receiver.entries)
     report.oversize = sorted(still_oversize.union(receiver.oversize, receiver.held))
@@ -65,36 +60,6 @@ async def receive(
         for path in sorted(entries.keys() - report.oversize)
         if entries[path] != tree.get(path)
     ]
-
-
-def cap_advice(store: Store, oversize: Iterable[str]) -> str:
-    """Returns sentences on how to go on, if the session's cap is why any of these files stayed; else nothing."""
-    if not store.quota or store.quota.held.isdisjoint(oversize):
-        return ""
-    cap = store.quota.cap // 1024**2
-    return (
-        f"This session has no room for more under its cap of {cap:,} MiB of stored changes, but small changes still "
-        f"arrive. To get the rest, resume it with a higher cap, such as {limits.STORED_VARIABLE}="
-        f"{max(2 * cap, limits.MAX_STORED_MIB)}."
-    )
-
-
-def _follow_held_files(container: Container, quota: Quota, tree: Mapping[str, Entry], receiver: "_Receiver") -> None:
-    """Notes which files the cap holds back, and moves those held before from a container's first report to its second.
-
-    A resume rolls back what the first report has, since the log doesn't know it; but a held file is work to keep.
-    """
-    earlier = _postponed.get(container)
-    later = _postponed[container] = Report()
-    if earlier is None:
-        for path in quota.held & receiver.entries.keys():
-            later.changes.append(Change(path, tree.get(path), receiver.entries.pop(path)))
-        later.oversize = sorted(receiver.held)
-    else:
-        waiting = quota.held.difference(receiver.entries, receiver.held, receiver.oversize)
-        receiver.entries |= {change.path: change.after for change in earlier.changes if change.path in waiting}
-        receiver.held |= waiting.intersection(earlier.oversize)
-    quota.hold(quota.held.difference(receiver.entries).union(receiver.held))
 
 
 def changed_files(store: Store, changes: Sequence[Change]) -> Iterator[File]:
@@ -124,7 +89,7 @@ class _Receiver:
     It hashes them and holds them to the limits itself, since the guest's word counts for nothing.
     """
 
-    def __init__(self, store: Store, tree: Mapping[str, Entry]) -> None:
+    def __init__(self, store: Store, quota: Quota, tree: Mapping[str, Entry]) -> None:
         self.entries: dict[str, Entry | None] = {}
         self.oversize: list[str] = []
         self.ignored: set[str] = set()
@@ -132,6 +97,7 @@ class _Receiver:
         self.moves: dict[str, str] = {}
         self.held: set[str] = set()  # by the session's cap
         self._store = store
+        self._quota = quota
         self._tree = tree
         self._largest_deleted: Entry | None = None
         self._added = 0
@@ -177,16 +143,14 @@ class _Receiver:
         """Discards a file that has only partly arrived, and charges the session for the others."""
         if self._writer:
             self._writer.abort()
-        if quota := self._store.quota:
-            quota.charge(self._added)
+        self._quota.charge(self._added)
 
     def _finish(self, path: str, kind: Kind, writer: BlobWriter) -> None:
         like = self._tree.get(path)
         if not like and (gone := self._largest_deleted) and gone.size < 2 * writer.size:
             like = gone  # it may have been moved and changed
-        quota = self._store.quota
         # Only a file that arrives can be rolled back.
-        room = quota.room - self._added if quota and path not in quota.replaced else None
+        room = None if path in self._quota.replaced else self._quota.room - self._added
         try:
             self.entries[path] = Entry(kind, *writer.finish(like=like.digest if like else None, room=room))
         except NoRoom:

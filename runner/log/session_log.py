@@ -18,6 +18,7 @@ from agent_box.runner.log.trees import Trees
 from agent_box.runner.util.masking import Masker
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace import durable
+from agent_box.runner.workspace.quota import Quota
 from agent_box.runner.workspace.store import Store
 
 Subscriber = Callable[[ev.Event | ev.Live], None]
@@ -48,7 +49,7 @@ class SessionLog:
         self._masker = Masker()
         self._subscribers: list[Subscriber] = []
         self._notified: set[str] = set()
-        store.open_quota(started.session)
+        self._quota = store.open_quota(started.session)
         self._writer = LogWriter(path) if writable else None
 
     @classmethod
@@ -73,6 +74,11 @@ class SessionLog:
     def store(self) -> Store:
         """The contents that the events name."""
         return self._store
+
+    @property
+    def quota(self) -> Quota:
+        """What the session's checkpoints have added to the store, and what did not fit."""
+        return self._quota
 
     @property
     def history(self) -> History:
@@ -175,8 +181,8 @@ class SessionLog:
     def _replace_held_files(self, event: ev.Event) -> list[str]:
         """Gives up the changes past the cap that an undo or the user's edit writes over, and returns their paths."""
         match event:
-            case ev.Undone() | ev.FilesChanged(who="user") if self._store.quota:
-                return self._store.quota.give_way_to(change.path for change in event.changes)
+            case ev.Undone() | ev.FilesChanged(who="user"):
+                return self._quota.give_way_to(change.path for change in event.changes)
         return []
 
     def _masked(self, event: ev.Event) -> ev.Event:

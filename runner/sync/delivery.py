@@ -13,6 +13,7 @@ from agent_box.runner.log.repair import answer_open_calls
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.stored import InUse, writing
 from agent_box.runner.log.timeline import Timeline
+from agent_box.runner.log.trees import Trees
 from agent_box.runner.util.errors import Conflict, OptionError, UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.text import name_list
@@ -73,7 +74,7 @@ def undo(log: SessionLog, locate: Callable[[], Source], home: Home, to: int | No
         raise OptionError(f"There is no step {to}; give ", "--to", f" a number from 0 to {timeline.last}.")
     taken_back, applied, made_again = timeline.way_to(to)
     trees = log.trees
-    shared = _without_markers(_carry(log.store, _reversed(_as_delivered(applied, events)), trees.shared), events)
+    shared = _without_markers(_carry(log.store, _reversed(_as_delivered(applied, events, trees)), trees.shared), events)
     oversize = tuple(sorted({path for event in taken_back for path in event.oversize}))
     users = dict(trees.shared)
     advance(users, shared)
@@ -158,10 +159,15 @@ def _require_room(plan: Plan, verb: str, command: str) -> None:
         )
 
 
-def _as_delivered(applied: Sequence[ev.FilesChanged], events: Sequence[ev.Event]) -> list[ev.FilesChanged]:
+def _as_delivered(
+    applied: Sequence[ev.FilesChanged], events: Sequence[ev.Event], trees: Trees
+) -> list[ev.FilesChanged]:
     """Returns checkpoints without their changes to files that every apply since has left out."""
     since = dropwhile(lambda event: not applied or event is not applied[0], events)
     paths = {change.path for event in since if isinstance(event, ev.Applied) for change in event.changes}
+    # No apply names a file that was made and removed before it, but going back to a step between must bring it.
+    ends = {change.path: change.after for event in applied for change in event.changes if change.path not in paths}
+    paths.update(path for path, end in ends.items() if end == trees.shared.get(path) and not trees.ignored.covers(path))
     return [replace(event, changes=tuple(c for c in event.changes if c.path in paths)) for event in applied]
 
 

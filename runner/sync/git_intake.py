@@ -29,13 +29,12 @@ def look(log: SessionLog, source: Source, policy: Policy, bases: Sequence[str]) 
 
 def hiding_of(policy: Policy, store: Store) -> Hiding:
     """Returns what a policy hides from git."""
-    patterns = {rule.pattern for rule in policy.rules if (rule.kind, rule.verdict) == ("read", "deny")}
-    return Hiding(policy.hides, sorted(patterns), store)
+    return Hiding(policy.hides, policy.sandbox.hidden, store)
 
 
 def take_in(log: SessionLog, seed: GitSeed, policy: Policy) -> None:
     """Logs what was found, if the sandbox's git must follow it, and says what it will lack."""
-    hidden = tuple(hiding_of(policy, log.store).patterns)
+    hidden = policy.sandbox.hidden
     logged = log.trees.git
     old = GitSeed(**logged.seed) if logged else GitSeed()
     if logged and (not set(hidden) <= set(logged.hidden) or seed.object_format != old.object_format):

@@ -18,6 +18,7 @@ from agent_box.runner.workspace.store import Store
 
 PROGRESS = ".git/agent-box-progress.sh"  # Brings back the user's staged changes and unfinished merge
 REFS = ".git/packed-refs"
+KEEP_IGNORED_OUT = "no_force"  # A shell variable. Set and empty, it keeps ignored files out of a synthetic commit
 
 _Files = list[tuple[str, bytes | Path]]
 _CONFIG = ".git/config"
@@ -47,7 +48,7 @@ _FROM_FILES = f"""\
 export GIT_AUTHOR_NAME={_NAME} GIT_AUTHOR_EMAIL={_EMAIL} GIT_AUTHOR_DATE='946684800 +0000'
 export GIT_COMMITTER_NAME={_NAME} GIT_COMMITTER_EMAIL={_EMAIL} GIT_COMMITTER_DATE='946684800 +0000'
 git read-tree --empty
-git -c core.safecrlf=false -c core.compression=1 add --all --force
+git -c core.safecrlf=false -c core.compression=1 add --all ${{{KEEP_IGNORED_OUT}---force}}
 tree=$(git write-tree)
 commit=$(git commit-tree --no-gpg-sign -m 'Start of the session' "$tree")
 git update-ref HEAD "$commit"

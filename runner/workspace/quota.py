@@ -1,7 +1,7 @@
 """What one session has stored, over all its invocations."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.database import Database
@@ -34,12 +34,27 @@ class Quota:
             self.used += added
             self._save()
 
-    def hold(self, paths: frozenset[str]) -> None:
-        """Sets the held paths, after a whole report from the sandbox."""
-        if paths != self.held or self.replaced:
-            self.held = paths
+    def hold(self, paths: Set[str]) -> None:
+        """Adds the paths that did not fit in a whole report from the sandbox."""
+        if not paths <= self.held or self.replaced:
+            self.held = self.held.union(paths)
             self.replaced = frozenset()
             self._save()
+
+    def release(self, paths: Iterable[str]) -> None:
+        """Forgets held paths whose changes have since been logged or rolled back."""
+        if self.held and (released := self.held.intersection(paths)):
+            self.held -= released
+            self._save()
+
+    def advice(self) -> str:
+        """Says how to get the held files."""
+        cap = self.cap // 1024**2
+        higher = max(2 * cap, limits.MAX_STORED_MIB)
+        return (
+            f"The session has reached its cap of {cap:,} MiB of stored changes, though small ones still arrive. "
+            f"To get the rest, resume it with a higher cap, such as {limits.STORED_VARIABLE}={higher}."
+        )
 
     def give_way_to(self, paths: Iterable[str]) -> list[str]:
         """Gives up the held files that a write to these paths replaces, and returns them."""

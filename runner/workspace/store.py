@@ -90,7 +90,6 @@ class Store:
     def __init__(self, folder: Path, *, lock: bool = True) -> None:
         """Opens the store, making it if need be. `lock` is off only for a caller that is inside `sole_use`."""
         self.folder = folder.resolve()
-        self.quota: Quota | None = None  # of the session that has it open
         self._cap = limits.max_stored_bytes()  # read here, so that a bad value stops a session before it is made
         self._last_tree: dict[str, Tree] = {}
         with ExitStack() as stack:
@@ -115,9 +114,9 @@ class Store:
         """Flushes and closes the store."""
         self._resources.close()
 
-    def open_quota(self, session: str) -> None:
-        """Sets `quota` to a session's."""
-        self.quota = Quota(self._database, session, self._cap)
+    def open_quota(self, session: str) -> Quota:
+        """Returns the count of what a session has stored."""
+        return Quota(self._database, session, self._cap)
 
     def put(self, data: bytes, *, like: str | None = None) -> str:
         """Stores a blob, and returns its digest. A small one stays in memory until `flush`.

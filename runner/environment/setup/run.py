@@ -129,7 +129,7 @@ class SetUp:
 
 async def _changes(container: Container, log: SessionLog, tree: Mapping[str, Entry]) -> list[Change]:
     report = transfer.Report()
-    await transfer.receive(container, log.store, tree, report, scan=True)
+    await transfer.receive(container, log, tree, report, scan=True)
     return report.changes
 
 

@@ -40,7 +40,7 @@ def test_a_growing_file_survives_undo_export_replay_and_the_removal_of_its_sessi
 
 def test_past_the_cap_large_changes_stay_and_small_ones_arrive(core, capped):
     run = core.resume(capped, bash("seq 500000 600000 > second; echo 1 >> first; echo 2 > small; cp first copy"))
-    assert "second" in run.notices and "second" in run.server.results[-1]
+    assert "second" in run.notices and f"{CAP}=4096" in run.notices and "second" in run.server.results[-1]
     assert run.expect("completed").result.changed_files == ("copy", "first", "small")
 
 
@@ -57,6 +57,13 @@ def test_a_held_file_is_named_on_each_resume_and_arrives_with_a_higher_cap(core,
     core.resume(capped, say("Only looking."), mode="read-only")
     run = core.resume(capped, say("Nothing.")).expect("completed")
     assert core.read(path) == numbers(500000, 600000) and path not in run.notices
+
+
+def test_a_held_file_outlasts_a_new_rule_on_other_paths(core, capped):
+    core.resume(capped, bash("seq 500000 600000 > second"))
+    core.env[CAP] = "2"
+    core.resume(capped, say("Nothing."), deny=["edit(other)"])
+    assert core.read("second") == numbers(500000, 600000)
 
 
 def test_a_held_file_still_passes_the_path_rules(core, capped):
