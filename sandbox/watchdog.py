@@ -45,6 +45,8 @@ class Watchdog:
 @contextlib.asynccontextmanager
 async def awake_timeout(seconds: float) -> AsyncIterator[Watchdog]:
     """Limits a block as `asyncio.timeout` does, by a watchdog's count."""
+    if seconds <= 0:  # or a block that hardly waits would end before the timer, each time
+        raise TimeoutError
     async with asyncio.timeout(None) as timeout:
         watchdog = Watchdog(seconds, lambda: timeout.reschedule(0))
         try:

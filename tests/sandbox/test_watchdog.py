@@ -37,3 +37,12 @@ def test_a_host_that_reads_nothing_is_offered_less_than_an_engine_buffers():
     for _ in range(1000):
         stream.offer(bytes(4096))
     assert frames.WINDOW // 4 < sum(sent) < 700_000
+
+
+def test_a_spent_limit_ends_even_a_block_that_never_waits():
+    async def main():
+        async with awake_timeout(0):
+            pass
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(main())
