@@ -1,6 +1,6 @@
 """Fits what a recording was given to the replay's own session and policy."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import asdict, replace
 
 from agent_box.policies.policy import Policy
@@ -16,13 +16,20 @@ from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change
 
 
-def fitted(event: Input, policy: Policy, store: Store, source: Source | None = None) -> Input:
-    """Returns an input as the replay logs it: with nothing applied, and without the paths that its policy hides."""
+def fitted(event: Input, policy: Policy, files: Container[str], store: Store, source: Source) -> Input:
+    """Returns an input as the replay logs it: with nothing applied, and without the paths that its policy hides.
+
+    `files` are in the sandbox. One that came in before a rule hid it must still be taken out.
+    """
+
+    def kept(changes: Iterable[Change]) -> tuple[Change, ...]:
+        return tuple(c for c in changes if not policy.hides(c.path) or (c.after is None and c.path in files))
+
     match event:
         case ev.Undone():
             return ev.Undone(event.to, visible(event.changes, policy), oversize=event.oversize)
         case ev.FilesChanged():
-            return replace(event, changes=visible(event.changes, policy), shared=visible(event.shared, policy))
+            return replace(event, changes=kept(event.changes), shared=kept(event.shared))
         case ev.WorkspaceOpened() if policy.hides_anything:
             tree = {path: entry for path, entry in store.get_tree(event.tree).items() if not policy.hides(path)}
             return replace(event, tree=store.put_tree(tree))
@@ -36,7 +43,7 @@ def visible(changes: Iterable[Change], policy: Policy) -> tuple[Change, ...]:
     return tuple(change for change in changes if not policy.hides(change.path))
 
 
-def _fitted_git(event: ev.GitSet, hiding: Hiding, source: Source | None) -> ev.GitSet:
+def _fitted_git(event: ev.GitSet, hiding: Hiding, source: Source) -> ev.GitSet:
     """Returns the event without what the replay hides and the recording did not."""
     if set(hiding.patterns) <= set(event.hidden):
         return event
@@ -44,5 +51,5 @@ def _fitted_git(event: ev.GitSet, hiding: Hiding, source: Source | None) -> ev.G
     if event.files:
         return redacted(event, hiding)
     seed = GitSeed(**event.seed)
-    top = source.git_top if source and source.git_top == source.folder else None
+    top = source.git_top if source.git_top == source.folder else None
     return replace(event, seed=asdict(redact(seed, top, hiding) if top else seed.without_history()))

@@ -61,6 +61,7 @@ def open_replay(
     player = Player(
         session=session,
         store=log.store,
+        source=source,
         turns=turns,
         settings_of=settings_of,
         answers=answers,

@@ -17,6 +17,7 @@ from agent_box.runner.workflows.replay.answers import RecordedAnswers
 from agent_box.runner.workflows.replay.compare import Difference
 from agent_box.runner.workflows.replay.inputs import fitted, visible
 from agent_box.runner.workflows.replay.recording import Input
+from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Entry
 
@@ -36,15 +37,17 @@ class Player:
         *,
         session: Session,
         store: Store,
+        source: Source,
         turns: Sequence[LoggedTurn],
         settings_of: Callable[[LoggedTurn], ResolvedSettings],
         answers: RecordedAnswers,
         strict: bool,
         live_from: int | None,
     ) -> None:
-        """`answers` is the session's approver, and `store` holds the recording's files."""
+        """`answers` is the session's approver, `store` holds the recording's files, and `source` its git history."""
         self._session = session
         self._store = store
+        self._source = source
         self._turns = turns
         self._settings_of = settings_of
         self._answers = answers
@@ -93,7 +96,9 @@ class Player:
         for are_inputs, places in groupby(range(len(items)), lambda place: isinstance(items[place].events[0], Input)):
             if are_inputs:
                 inputs = [event for place in places if isinstance(event := items[place].events[0], Input)]
-                await playback.copy_inputs([self._fitted(event, playback) for event in inputs])
+                await playback.copy_inputs(
+                    [fitted(event, playback.policy, playback.files, self._store, self._source) for event in inputs]
+                )
                 continue
             for place in places:
                 match first := items[place].events[0]:
@@ -103,17 +108,6 @@ class Player:
                         await self._play_step(first, items[place], playback)
                         if _ends_the_loop(items, place):
                             await self._check_last_scan(items[place], playback)
-
-    def _fitted(self, event: Input, playback: Playback) -> Input:
-        """Fits an input to the replay. A file that came in before a rule hid it must still be taken out."""
-        if not isinstance(event, ev.FilesChanged):
-            return fitted(event, playback.policy, self._store)
-
-        def kept(changes: Sequence[Change]) -> tuple[Change, ...]:
-            shown = set(visible(changes, playback.policy))
-            return tuple(c for c in changes if c in shown or (c.after is None and c.path in playback.files))
-
-        return replace(event, changes=kept(event.changes), shared=kept(event.shared))
 
     async def _play_step(self, started: ev.StepStarted, step: Item, playback: Playback) -> None:
         self._steps_window = started.window
