@@ -34,8 +34,8 @@ async def gather(git: ev.GitSet, source: Source | None, store: Store) -> GitFile
     return await in_thread(gitfiles.materialise, GitSeed(**git.seed), source, store, git.files)
 
 
-async def seed(container: Container, git: ev.GitSet, made: GitFiles, *, used: bool) -> None:
-    """Makes or updates the sandbox's `.git`, and marks the workspace as filled.
+async def seed(container: Container, git: ev.GitSet, made: GitFiles, *, used: bool) -> bool:
+    """Makes or updates the sandbox's `.git`, and marks the workspace as filled. Returns whether it kept HEAD.
 
     In a `used` workspace, ignored files may be products or the agent's, so a synthetic commit leaves them out.
     """
@@ -48,6 +48,7 @@ async def seed(container: Container, git: ev.GitSet, made: GitFiles, *, used: bo
     if used:
         script = f"{gitfiles.KEEP_IGNORED_OUT}=\n{script}"
     await run(container, f"(\n{script}\n)\nprintf {fingerprint(git)} > {FILLED}", "be made")
+    return keeps_head and await container.head() == head  # A `.git` that was broken has been made anew.
 
 
 def as_update(made: GitFiles, *, keeps_head: bool) -> tuple[list[tuple[str, bytes | Path]], str]:

@@ -174,9 +174,11 @@ class Mirror:
 
     async def _seed_git(self, files: GitFiles, *, used: bool) -> None:
         self._git = self._logged_git()
-        await git.seed(self.container, self._git, files, used=used)
-        head = await self.container.head()
-        self._log.emit(ev.HeadMoved("user", head.branch, head.commit))
+        kept_head = await git.seed(self.container, self._git, files, used=used)
+        if not kept_head:
+            head = await self.container.head()
+            original = self._git.seed.get("original") or ""
+            self._log.emit(ev.HeadMoved("user", head.branch, head.commit, original=original))
 
     async def _restore_head(self) -> None:
         logged = self._log.position.head

@@ -108,6 +108,8 @@ class HeadMoved(_OfCall):
     branch: str
     commit: str
     type: Literal["head_moved"] = "head_moved"
+    _: KW_ONLY
+    original: str = ""  # the user's own commit, if `commit` is a copy of it without hidden files
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,19 @@ class Position:
     in_task: bool = False  # whether a task file was started and did not complete
     command: ev.CommandStarted | None = None  # the check or task's command that is running
     head: ev.HeadMoved | None = None  # of the sandbox's git
+    users_head: ev.HeadMoved | None = None  # where that last followed the user's, so where the agent's commits start
     branches: Mapping[str, str] = field(default_factory=dict)  # the commit at which the session left each
+
+    @property
+    def agent_has_moved(self) -> bool:
+        """Whether the agent has left HEAD anywhere but where the user's was."""
+        head, start = self.head, self.users_head
+        return bool(head and start and (head.branch, head.commit) != (start.branch, start.commit))
+
+    @property
+    def users_commit(self) -> str:
+        """The commit of `users_head`, by its id in the user's repo. A log can hold any text here."""
+        return (self.users_head.original or self.users_head.commit) if self.users_head else ""
 
     def after(self, event: ev.Event) -> "Position":
         """Returns the position one event later."""
@@ -38,6 +50,8 @@ class Position:
                 return replace(self, command=None)
             case ev.JobStarted():
                 return replace(self, jobs=event.job)
+            case ev.HeadMoved(who="user"):
+                return replace(self, head=event, users_head=event)
             case ev.HeadMoved():
                 return replace(self, head=event)
             case ev.Branched():

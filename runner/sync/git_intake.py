@@ -43,7 +43,7 @@ def take_in(log: SessionLog, seed: GitSeed, policy: Policy) -> None:
         cause = "the repo was replaced" if set(hidden) <= set(logged.hidden) else "a new read rule applies"
         _say(log, f"The sandbox's git is made anew, since {cause}. Commits, branches and stashes made there are gone.")
     elif logged:
-        seed = replace(seed, epoch=old.epoch, keeps_head=_agent_has_moved(log, old))
+        seed = replace(seed, epoch=old.epoch, keeps_head=log.position.agent_has_moved)
         if hidden == logged.hidden and old in (seed, replace(seed, keeps_head=False)):
             return
         if seed.keeps_head and seed.head and seed.head != old.head:
@@ -53,16 +53,6 @@ def take_in(log: SessionLog, seed: GitSeed, policy: Policy) -> None:
     for gap in _gaps(seed):
         if gap not in known:
             _say(log, gap)
-
-
-def _agent_has_moved(log: SessionLog, old: GitSeed) -> bool:
-    """Whether the agent has left HEAD anywhere but where the user's was."""
-    head = log.position.head
-    if not head or head.who != "agent":
-        return False
-    moves = (event for event in reversed(log.events()) if isinstance(event, ev.HeadMoved) and event.who == "user")
-    start = next(moves, head)
-    return (head.branch, head.commit) not in ((start.branch, start.commit), (old.branch or "", old.head))
 
 
 def _gaps(seed: GitSeed, folder: str = "") -> Iterator[str]:

@@ -68,7 +68,7 @@ async def to_branch(container: Container, log: SessionLog, source: Source, polic
         checks = await in_thread(Checks, repo, log, policy, events)
         tip = await in_thread(checks.tip)
         try:
-            steps = await _own_steps(container, log, events, repo, checks) if tip else []
+            steps = await _own_steps(container, log, repo, checks) if tip else []
         except _UNREAD as error:
             why = error if isinstance(error, Unreadable) else "the sandbox did not answer"
             log.emit(ev.Notice(f"The agent's commits arrive as one, because {why}."))
@@ -81,16 +81,12 @@ async def to_branch(container: Container, log: SessionLog, source: Source, polic
         log.emit(ev.Branched(name, moved))
 
 
-async def _own_steps(
-    container: Container, log: SessionLog, events: Sequence[ev.Event], repo: Repo, checks: Checks
-) -> list[_Step]:
+async def _own_steps(container: Container, log: SessionLog, repo: Repo, checks: Checks) -> list[_Step]:
     claims = GuestCommits(container, log)
     commits = await claims.commits()
     if not commits:
         return []
-    seeds = (event.seed for event in reversed(events) if isinstance(event, ev.GitSet))
-    followed = next((seed for seed in seeds if not seed.get("keeps_head")), {})
-    start = str(followed.get("original") or followed.get("head"))
+    start = log.position.users_commit
     merged = repo.labels_since(start if re.fullmatch("[0-9a-f]+", start) else None, 10 * MAX_COMMITS)
     commits = [commit for commit in commits if commit.label not in merged]
     admitted = await in_thread(checks.admitted, {path for commit in commits for path in commit.files})

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from agent_box.runner.environment.git import PRELUDE
-from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.git import shell_word
@@ -55,9 +54,9 @@ class GuestCommits:
         self._container = container
         self._log = log
         self._allowance = limits.MAX_WORKSPACE_BYTES
-        moves = [event for event in log.events() if isinstance(event, ev.HeadMoved)]
-        start = next((move.commit for move in reversed(moves) if move.who == "user"), "")
-        self.moved = bool(re.fullmatch(_ID, start) and moves[-1].commit != start)
+        position = log.position
+        start = position.users_head.commit if position.users_head else ""
+        self.moved = bool(re.fullmatch(_ID, start) and position.head and position.head.commit != start)
         # The user's later commits, the bases and the other side of an unfinished merge are not the agent's work.
         given = GitSeed(**log.trees.git.seed).tips() if log.trees.git else []
         others = " ".join(["--ignore-missing", *map(shell_word, given)])
