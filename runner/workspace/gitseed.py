@@ -82,8 +82,8 @@ class GitFiles:
     folders: tuple[str, ...] = (".git",)  # Those that the files are in
 
 
-def describe(source: Source, *, synthetic: bool = False, bases: Sequence[str] = ()) -> GitSeed:
-    """Describes the source's repo. With `synthetic`, the seed has no history, only one commit of the files.
+def describe(source: Source, *, bases: Sequence[str] = ()) -> GitSeed:
+    """Describes the source's repo.
 
     Raises `UsageError` if one of `bases` can't be brought.
     """
@@ -94,7 +94,7 @@ def describe(source: Source, *, synthetic: bool = False, bases: Sequence[str] = 
         return GitSeed()
     excludes = Excludes(source.folder, top)
     config = {key: _loggable(value) for key, value in excludes.config.items()}
-    head = None if synthetic or top != source.folder else _usable_head(top, config)
+    head = None if top != source.folder else _usable_head(top, config)
     seed = GitSeed(
         branch=source.branch(),
         config={key: config[key] for key in SAFE_CONFIG if key in config},

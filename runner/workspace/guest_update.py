@@ -89,17 +89,18 @@ class _Update:
         busy = {line[len("branch ") :] for line in lines if line.startswith("branch ")}
         if self._follow:
             busy.discard(self._head()[0])
-        ours = {name for name in current if current[name] == given.get(name)} - busy
-        self._update_refs([f"delete {name}" for name in ours - wanted.keys()])
-        moves = {name: target for name, target in wanted.items() if name in ours or name not in current}
+        users = {name for name in current if current[name] == given.get(name)} - busy
+        self._update_refs([f"delete {name}" for name in users - wanted.keys()])
+        moves = {name: target for name, target in wanted.items() if name in users or name not in current}
         self._update_refs([f"update {name} {target}" for name, target in moves.items() if current.get(name) != target])
         if self._follow:
-            self._follow_head(wanted, {name: current[name] for name in current.keys() - ours})
+            self._follow_head(wanted, {name: current[name] for name in current.keys() - users})
         # A ref that stays behind is still the user's if it is put back, as by an undo.
-        behind = {name: given[name] for name in given.keys() & current.keys() if name not in ours}
+        behind = {name: given[name] for name in given.keys() & current.keys() if name not in users}
         now = _refs(self._git("for-each-ref", "--format=%(objectname) %(refname)"))
-        given = {**behind, **{name: target for name, target in wanted.items() if now.get(name) == target}}
-        (self._new / _GIVEN_REFS).write_bytes(os.fsencode("".join(f"{given[name]} {name}\n" for name in given)))
+        taken = {name: target for name, target in wanted.items() if now.get(name) == target}
+        listing = "".join(f"{target} {name}\n" for name, target in {**behind, **taken}.items())
+        (self._new / _GIVEN_REFS).write_bytes(os.fsencode(listing))
 
     def _follow_head(self, wanted: dict[str, str], agents: dict[str, str]) -> None:
         head = os.fsdecode(_read(self._new / "HEAD")).strip()

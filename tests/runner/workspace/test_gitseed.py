@@ -95,7 +95,7 @@ def test_history_is_capped_but_reaches_the_nearest_tag(repo, store, monkeypatch,
 def test_synthetic_commits(repo, store, tmp_path):
     release(repo)
     boxes = [
-        sandbox(repo, store, synthetic=True),
+        sandbox(repo, store, describe(Source.locate(repo)).without_history()),
         sandbox(repo, store, GitSeed(head="1" * 40)),
         sandbox(repo, store, GitSeed(head="--all")),
         sandbox(repo / "sub", store),
