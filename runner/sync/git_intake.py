@@ -53,6 +53,9 @@ def take_in(log: SessionLog, seed: GitSeed, policy: Policy) -> None:
     for gap in _gaps(seed):
         if gap not in known:
             _say(log, gap)
+    for base, commit in seed.refs.commits_to_spell_out().items():
+        if commit != old.refs.commits_to_spell_out().get(base):
+            tell(log, f"In the sandbox, the base {base} is the commit {commit}.")
 
 
 def _gaps(seed: GitSeed, folder: str = "") -> Iterator[str]:
@@ -65,9 +68,6 @@ def _gaps(seed: GitSeed, folder: str = "") -> Iterator[str]:
             f"{history} holds files that a read rule denies, so the sandbox has its recent commits without them, "
             "under other ids."
         )
-        for base, name in seed.refs.bases.items():
-            if name.startswith("refs/bases/") and name in seed.refs.commits:
-                yield f"In the sandbox, the base {base} is the commit {seed.refs.commits[name]}."
     if seed.copies:
         names = name_list([folder + decode(path) for path in seed.copies])
         yield (

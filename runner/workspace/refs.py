@@ -14,6 +14,7 @@ ORIGIN_HEAD = "refs/remotes/origin/HEAD"
 
 _LOCAL = "refs/heads/"
 _ORIGIN = "refs/remotes/origin/"
+_SEARCHED = ("", "refs/", "refs/tags/", _LOCAL, "refs/remotes/")  # For a short name, by git
 _USUAL = ("main", "master")
 
 
@@ -37,6 +38,16 @@ class Refs:
             origin_head=self.origin_head if self.origin_head in commits else None,
             too_far=sorted(self.commits.keys() - commits.keys()),
         )
+
+    def commits_to_spell_out(self) -> dict[str, str]:
+        """Returns the commit of each base that the sandbox's git may not find by its spelling, such as `main@{1}`."""
+        return {
+            base: self.commits[name]
+            for base, name in self.bases.items()
+            if name in self.commits
+            and name not in (place + base for place in _SEARCHED)
+            and not self.commits[name].startswith(base)
+        }
 
 
 def read_refs(top: Path, branch: str | None, bases: Sequence[str]) -> Refs:
