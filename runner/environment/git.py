@@ -71,6 +71,12 @@ async def move_head(container: Container, head: ev.HeadMoved) -> None:
     await container.run(PRELUDE + script, _SECONDS, Capture())
 
 
+async def keep_on_branch(container: Container, commit: str) -> None:
+    """Makes a branch at a commit that a detached HEAD is about to leave. A commit that is no longer there is let be."""
+    branch = shlex.quote(f"refs/heads/detached-agent-{commit[:7]}")
+    await container.run(f"{PRELUDE}git update-ref {branch} {shlex.quote(commit)}", _SECONDS, Capture())
+
+
 async def tracked_files(container: Container) -> set[str] | None:
     """Returns the paths in git's index, submodules' included. None if git can't say."""
     script = PRELUDE + "git -c core.fsmonitor=false ls-files -z --recurse-submodules"

@@ -174,6 +174,13 @@ class Mirror:
 
     async def _seed_git(self, files: GitFiles, *, used: bool) -> None:
         self._git = self._logged_git()
+        position = self._log.position
+        if (
+            position.agent_has_moved
+            and position.head
+            and not (position.head.branch or self._git.seed.get("keeps_head"))
+        ):
+            await git.keep_on_branch(self.container, position.head.commit)
         kept_head = await git.seed(self.container, self._git, files, used=used)
         if not kept_head:
             head = await self.container.head()

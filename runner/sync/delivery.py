@@ -14,6 +14,7 @@ from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.stored import InUse, writing
 from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.log.trees import Trees
+from agent_box.runner.sync.reverts import name_reverts
 from agent_box.runner.util.errors import Conflict, OptionError, UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.text import name_list
@@ -48,6 +49,7 @@ def apply(log: SessionLog, source: Source, home: Home, denied: Callable[[str], b
         return None
     applied = ev.Applied(delivered, tuple(plan.writes))
     _commit(log, source, home, applied)
+    name_reverts(log, source, delivered)
     return applied
 
 

@@ -43,11 +43,10 @@ def take_in(log: SessionLog, seed: GitSeed, policy: Policy) -> None:
         cause = "the repo was replaced" if set(hidden) <= set(logged.hidden) else "a new read rule applies"
         _say(log, f"The sandbox's git is made anew, since {cause}. Commits, branches and stashes made there are gone.")
     elif logged:
-        seed = replace(seed, epoch=old.epoch, keeps_head=log.position.agent_has_moved)
+        seed = replace(seed, epoch=old.epoch, keeps_head=_keeps_head(log, seed, old))
         if hidden == logged.hidden and old in (seed, replace(seed, keeps_head=False)):
             return
-        if seed.keeps_head and seed.head and seed.head != old.head:
-            tell(log, f"The user's HEAD is now the commit {seed.head}. Yours stays where you left it.")
+        _tell_of_head(log, seed, old)
     log.emit(ev.GitSet(asdict(seed), hidden))
     known = set(_gaps(old))
     for gap in _gaps(seed):
@@ -56,6 +55,42 @@ def take_in(log: SessionLog, seed: GitSeed, policy: Policy) -> None:
     for base, commit in seed.refs.commits_to_spell_out().items():
         if commit != old.refs.commits_to_spell_out().get(base):
             tell(log, f"In the sandbox, the base {base} is the commit {commit}.")
+
+
+def _keeps_head(log: SessionLog, seed: GitSeed, old: GitSeed) -> bool:
+    """Whether HEAD stays where the agent has moved it.
+
+    Beside a HEAD that stays, the user's commits look like changes to revert. So once the user's HEAD has moved too, it
+    stays only for commits whose work the user does not have yet.
+    """
+    head, start = log.position.head, log.position.users_head
+    if not (head and start and log.position.agent_has_moved):
+        return False
+    if not seed.head or (seed.branch or "", seed.head) == (start.branch, start.commit):
+        return True
+    return head.commit not in (start.commit, *old.tips()) and bool(log.trees.pending())
+
+
+def _tell_of_head(log: SessionLog, seed: GitSeed, old: GitSeed) -> None:
+    """Tells the model what becomes of a HEAD that it has moved."""
+    head, start = log.position.head, log.position.users_head
+    if not (head and start and seed.head and log.position.agent_has_moved):
+        return
+    if not seed.keeps_head:
+        place = f"the branch {seed.branch}" if seed.branch else "no branch"
+        tell(
+            log,
+            f"Your HEAD has followed the user's to the commit {seed.head}, on {place}. Your changes to files stay. "
+            f"Your former HEAD, the commit {head.commit}, is still on a branch.",
+        )
+    elif seed.head not in (old.head, start.commit):
+        tell(
+            log,
+            f"The user's HEAD is now the commit {seed.head}, which git here calls USER_HEAD. Yours stays where you "
+            "left it, so `git status` shows what the user has committed as uncommitted changes; "
+            f"`git diff {start.commit} USER_HEAD` lists them. Don't stash, revert or clean them away: that would undo "
+            "the user's commits.",
+        )
 
 
 def _gaps(seed: GitSeed, folder: str = "") -> Iterator[str]:

@@ -20,6 +20,7 @@ _GIVEN_REFS = "agent-box-given-refs"
 _GIVEN_CONFIG = "agent-box-given-config"
 _GIVEN_PACKS = "agent-box-given-packs"
 _PROGRESS = "agent-box-progress.sh"
+_USER_HEAD = "refs/USER_HEAD"  # There while HEAD does not follow
 _BROKEN = "agent-box-broken"
 _OPERATION = ("*_HEAD", "MERGE_*", "AUTO_MERGE", "SQUASH_MSG", "rebase-merge", "rebase-apply", "sequencer")
 _MERGED = ("HEAD", "config", "packed-refs", "shallow")
@@ -84,6 +85,10 @@ class _Update:
         """Moves the refs that the agent has not moved, and HEAD if it is to follow."""
         given = _refs(os.fsdecode(_read(self._old / _GIVEN_REFS)))
         wanted = _refs(os.fsdecode(_read(self._new / _GIVEN_REFS)))
+        if not self._follow:
+            head = os.fsdecode(_read(self._new / "HEAD")).strip()
+            if commit := wanted.get(head[len("ref: ") :]) if head.startswith("ref: ") else head:
+                wanted[_USER_HEAD] = commit
         current = _refs(self._git("for-each-ref", "--format=%(objectname) %(refname)"))
         lines = self._git("worktree", "list", "--porcelain").split("\n")
         busy = {line[len("branch ") :] for line in lines if line.startswith("branch ")}

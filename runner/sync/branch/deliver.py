@@ -16,6 +16,7 @@ from agent_box.runner.sync.branch.checks import Checks, Overlay
 from agent_box.runner.sync.branch.guest_commits import MAX_COMMITS, GuestCommits, Label, Unreadable
 from agent_box.runner.sync.branch.repo import Repo
 from agent_box.runner.sync.delivery import report_skipped, require_resolved
+from agent_box.runner.sync.reverts import name_reverts
 from agent_box.runner.util.aio import in_thread
 from agent_box.runner.util.errors import Conflict, UsageError
 from agent_box.runner.util.text import name_list, plural, shorten
@@ -79,6 +80,7 @@ async def to_branch(container: Container, log: SessionLog, source: Source, polic
     _report(log, checks.skipped | dict.fromkeys(repo.refused, UNSAFE), checks.entangled)
     if moved:
         log.emit(ev.Branched(name, moved))
+        name_reverts(log, source, [change for change in log.trees.pending() if change.path in tip])
 
 
 async def _own_steps(container: Container, log: SessionLog, repo: Repo, checks: Checks) -> list[_Step]:

@@ -1,0 +1,52 @@
+"""Finds the agent's changes that take back what the user has committed during the session."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from agent_box.runner.log import events as ev
+from agent_box.runner.log.session_log import SessionLog
+from agent_box.runner.util.text import name_list
+from agent_box.runner.workspace.git import OBJECT_ID, GitError, git
+from agent_box.runner.workspace.merge import merge_entry
+from agent_box.runner.workspace.source import Source
+from agent_box.runner.workspace.store import Store
+from agent_box.runner.workspace.tree import Change, Entry, Kind
+
+_KINDS: dict[str, Kind] = {"100644": "file", "100755": "executable", "120000": "link"}
+
+
+def name_reverts(log: SessionLog, source: Source, changes: Sequence[Change]) -> None:
+    """Tells the user which of the delivered `changes` lack a part of their commits that the sandbox's HEAD lacks too.
+
+    Such commits look like uncommitted changes to the agent, so a `git stash` or `git checkout .` takes them away.
+    """
+    seed = log.trees.git.seed if log.trees.git else {}
+    start = log.position.users_commit
+    end = str(seed.get("original") or seed.get("head"))
+    if not (seed.get("keeps_head") and source.git_top and start != end and all(map(OBJECT_ID.fullmatch, (start, end)))):
+        return
+    with contextlib.suppress(GitError):  # The repo no longer has the commits.
+        if paths := list(_reverted(source.git_top, log.store, start, end, changes)):
+            text = "The agent's changes to these may undo what you have committed since it began, so check them"
+            log.emit(ev.Notice(f"{text}: {name_list(paths)}"))
+
+
+def _reverted(top: Path, store: Store, start: str, end: str, changes: Sequence[Change]) -> Iterator[str]:
+    """Yields the changed paths that would change again if the commits from `start` to `end` were merged in."""
+
+    def entry(mode: str, blob: str) -> Entry | None:
+        if mode not in _KINDS:
+            return None
+        content = git(top, "cat-file", "blob", blob).stdout
+        return Entry(_KINDS[mode], store.put(content), len(content))
+
+    agents = {change.path: change.after for change in changes}
+    words = os.fsdecode(git(top, "diff-tree", "-r", "-z", "--no-renames", start, end).stdout).split("\0")[:-1]
+    for record, path in zip(words[::2], words[1::2], strict=True):
+        if path in agents:
+            old_mode, new_mode, old, new, _ = record.removeprefix(":").split()
+            merged, conflict = merge_entry(store, entry(old_mode, old), agents[path], entry(new_mode, new))
+            if conflict or merged != agents[path]:
+                yield path
