@@ -16,6 +16,7 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
 from agent_box.runner.log.undelivered import undelivered
 from agent_box.runner.sync import delivery
+from agent_box.runner.sync.side_work import name_side_work
 from agent_box.runner.tools.bounds import MAX_STDOUT_BYTES, ResultRoom
 from agent_box.runner.util.errors import Conflict, UsageError
 from agent_box.runner.util.text import name_list, shorten
@@ -109,6 +110,8 @@ class Turn:
                 yield
             except GitError as error:  # the repo broke between a task's steps
                 raise Conflict(self._not_delivered(str(error))) from None
+            if self._runtime.environment.filled:
+                await name_side_work(self._runtime.environment.container, self._log)
 
     def settings_check(self, env: Mapping[str, str] | None = None) -> Check | None:
         """Returns the check that the session's settings name, if any."""

@@ -91,7 +91,7 @@ class _Conversation:
     def part(self) -> None:
         session = self._session
         lines = [(f"Session {session.id}: {spending(session.result())}", "dim")]
-        if session.pending() and (kept := unapplied(Home.find(), session.id)):
+        if session.pending() and (kept := unapplied(Home.find(), session.id, side_work=False)):
             lines.append((f"It keeps {kept}", "yellow"))
             lines.append((f"To take them: agent-box diff {session.id}, then agent-box apply {session.id}", ""))
         self._view.tell([*lines, (f"To go on: agent-box resume {session.id}", "")])

@@ -113,6 +113,15 @@ class HeadMoved(_OfCall):
 
 
 @dataclass(frozen=True)
+class SideWorkSet:
+    """The agent's work that only the sandbox's git holds, as the sandbox reports it."""
+
+    branches: tuple[str, ...]  # those with commits that HEAD and the user's refs lack
+    stashes: int
+    type: Literal["side_work_set"] = "side_work_set"
+
+
+@dataclass(frozen=True)
 class IgnoreRulesSet:
     """Which files git ignores in the user's repo."""
 
@@ -391,6 +400,7 @@ Event = (
     | WorkspaceOpened
     | GitSet
     | HeadMoved
+    | SideWorkSet
     | IgnoreRulesSet
     | ForcedFilesSet
     | SandboxStarted

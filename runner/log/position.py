@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from agent_box.runner.log import events as ev
 
+NO_SIDE_WORK = ev.SideWorkSet((), 0)
+
 
 @dataclass(frozen=True)
 class Position:
@@ -19,6 +21,8 @@ class Position:
     command: ev.CommandStarted | None = None  # the check or task's command that is running
     head: ev.HeadMoved | None = None  # of the sandbox's git
     users_head: ev.HeadMoved | None = None  # where that last followed the user's, so where the agent's commits start
+    past_heads: tuple[ev.HeadMoved, ...] = ()  # each earlier `users_head`, and where HEAD was when it followed the next
+    side_work: ev.SideWorkSet = NO_SIDE_WORK
     branches: Mapping[str, str] = field(default_factory=dict)  # the commit at which the session left each
 
     @property
@@ -51,9 +55,12 @@ class Position:
             case ev.JobStarted():
                 return replace(self, jobs=event.job)
             case ev.HeadMoved(who="user"):
-                return replace(self, head=event, users_head=event)
+                left = [head for head in (self.users_head, self.head) if head]
+                return replace(self, head=event, users_head=event, past_heads=(*self.past_heads, *left))
             case ev.HeadMoved():
                 return replace(self, head=event)
+            case ev.SideWorkSet():
+                return replace(self, side_work=event)
             case ev.Branched():
                 return replace(self, branches={**self.branches, event.branch: event.commit})
         return self

@@ -40,6 +40,7 @@ def every_event(text):
         ev.Applied(changes, changes),
         ev.GitSet({"branch": text}, (text,), {text: "e" * 64}),
         ev.ForcedFilesSet((text,)),
+        ev.SideWorkSet((text,), 1),
         ev.HeadMoved("agent", text, ""),
         ev.Undone(1, changes, changes, changes),
         ev.SetUpFinished(True, 0.5),
