@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.position import Position
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.git import OBJECT_ID, GitError, git
@@ -18,19 +19,28 @@ _KINDS: dict[str, Kind] = {"100644": "file", "100755": "executable", "120000": "
 
 
 def name_reverts(log: SessionLog, source: Source, changes: Sequence[Change]) -> None:
-    """Tells the user which of the delivered `changes` lack a part of their commits that the sandbox's HEAD lacks too.
+    """Tells the user which of the delivered `changes` lack a part of their commits that the sandbox's HEAD lacks.
 
     Such commits look like uncommitted changes to the agent, so a `git stash` or `git checkout .` takes them away.
     """
     seed = log.trees.git.seed if log.trees.git else {}
-    start = log.position.users_commit
+    start = _last_shared_commit(log.position)
     end = str(seed.get("original") or seed.get("head"))
-    if not (seed.get("keeps_head") and source.git_top and start != end and all(map(OBJECT_ID.fullmatch, (start, end)))):
+    if not (source.git_top and start != end and OBJECT_ID.fullmatch(start) and OBJECT_ID.fullmatch(end)):
         return
     with contextlib.suppress(GitError):  # The repo no longer has the commits.
         if paths := list(_reverted(source.git_top, log.store, start, end, changes)):
             text = "The agent's changes to these may undo what you have committed since it began, so check them"
             log.emit(ev.Notice(f"{text}: {name_list(paths)}"))
+
+
+def _last_shared_commit(position: Position) -> str:
+    """Returns the latest commit of the user's that the sandbox's HEAD is taken to have."""
+    left = {head.branch for head in position.past_heads if head.who == "agent"}
+    if position.head and position.users_head and position.head.branch in left - {position.users_head.branch}:
+        first = position.past_heads[0]  # The agent is back on a branch that stayed behind when HEAD followed.
+        return first.original or first.commit
+    return position.users_commit
 
 
 def _reverted(top: Path, store: Store, start: str, end: str, changes: Sequence[Change]) -> Iterator[str]:
