@@ -15,6 +15,7 @@ from agent_box.runner.environment.environment import Environment, Loss
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
 from agent_box.runner.log.repair import answer_open_calls
+from agent_box.runner.log.undelivered import undelivered
 from agent_box.runner.sync import intake
 from agent_box.runner.util.aio import in_background
 from agent_box.runner.util.text import name_list
@@ -232,12 +233,20 @@ class Runtime:
             tell(self._log, _REBUILT)
 
     def _name_hidden_work(self) -> None:
-        """Names the unapplied changes that are about to leave the sandbox, since a `read` rule now covers them."""
+        """Names the agent's changes that are about to leave the sandbox, since a `read` rule now covers them."""
+        log = self._log
         policy = self.resolved.policy
-        pending = self._log.trees.pending() if policy.hides_anything else []
-        if paths := [change.path for change in pending if policy.hides(change.path)]:
-            text = f"A `read` rule now denies these, so the agent's unapplied changes were dropped: {name_list(paths)}"
-            self._log.emit(ev.Notice(text))
+        pending = log.trees.pending() if policy.hides_anything else []
+        hidden = {change.path for change in pending if policy.hides(change.path)}
+        if not hidden:
+            return
+        denied = "A `read` rule now denies these, so the agent's"
+        if dropped := hidden.intersection(undelivered(log.store, log.events())):
+            log.emit(ev.Notice(f"{denied} unapplied changes were dropped: {name_list(sorted(dropped))}"))
+        if committed := hidden - dropped:
+            tips = name_list([f"{branch} is at {commit[:12]}" for branch, commit in log.position.branches.items()])
+            text = f"{denied} changes to them leave the branch when it is next rebuilt ({tips})"
+            log.emit(ev.Notice(f"{text}: {name_list(sorted(committed))}"))
 
     async def _open_workspace(self) -> None:
         intake.take_in(self._log, await self._look(), self.resolved.policy)

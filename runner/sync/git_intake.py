@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
+from agent_box.runner.log.position import NO_SIDE_WORK, Position
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.gitseed import GitSeed, describe
@@ -41,7 +42,8 @@ def take_in(log: SessionLog, seed: GitSeed, policy: Policy) -> None:
         # The agent's own commits and stashes may hold a file that is hidden now.
         seed = replace(seed, epoch=old.epoch + 1)
         cause = "the repo was replaced" if set(hidden) <= set(logged.hidden) else "a new read rule applies"
-        _say(log, f"The sandbox's git is made anew, since {cause}. Commits, branches and stashes made there are gone.")
+        gone = " Commits, branches and stashes made there are gone." if _may_have_git_work(log.position) else ""
+        _say(log, f"The sandbox's git is made anew, since {cause}.{gone}")
     elif logged:
         seed = replace(seed, epoch=old.epoch, keeps_head=_keeps_head(log, seed, old))
         if hidden == logged.hidden and old in (seed, replace(seed, keeps_head=False)):
@@ -55,6 +57,12 @@ def take_in(log: SessionLog, seed: GitSeed, policy: Policy) -> None:
     for base, commit in seed.refs.commits_to_spell_out().items():
         if commit != old.refs.commits_to_spell_out().get(base):
             tell(log, f"In the sandbox, the base {base} is the commit {commit}.")
+
+
+def _may_have_git_work(position: Position) -> bool:
+    """Whether the agent has commits, branches or stashes. A turn that was cut short has not listed them."""
+    moved = position.agent_has_moved or any(head.who == "agent" for head in position.past_heads)
+    return moved or position.side_work != NO_SIDE_WORK or not position.turn_completed
 
 
 def _keeps_head(log: SessionLog, seed: GitSeed, old: GitSeed) -> bool:

@@ -122,6 +122,7 @@ def _merge_edits(log: SessionLog, working_tree: Tree, policy: Policy) -> list[Ch
     give_way(result, overruled, working_tree)
     if policy.hides_anything:
         result = {path: entry for path, entry in result.items() if not policy.hides(path)}
+        overruled = [path for path in overruled if not policy.hides(path)]  # they only look deleted by the user
     changes = differences(trees.current, result)
     if edits or changes:
         step = log.position.step

@@ -27,6 +27,7 @@ from agent_box.sandbox.container import Container
 from agent_box.sandbox.errors import GuestError, SandboxDied
 
 _UNREAD = (Unreadable, GuestError, SandboxDied)
+_TRAILER = "Agent-Box-Session"
 _MAX_NAME_BYTES = 240  # A file's name, with room for git's `.lock`
 
 
@@ -76,10 +77,14 @@ async def to_branch(container: Container, log: SessionLog, source: Source, polic
             steps = []
         rest = _Step(repo.label(_message(log, events)), tip, empty=False)
         commit = await in_thread(_write, repo, [*steps, rest], previous)
+        lost = await in_thread(_lost_commits, repo, previous, commit) if previous else 0
     moved = await in_thread(_move, source, name, previous, commit, made=commit != repo.head)
     _report(log, checks.skipped | dict.fromkeys(repo.refused, UNSAFE), checks.entangled)
     if moved:
         log.emit(ev.Branched(name, moved))
+        if lost:
+            text = f"The branch {name} was rewritten, and no longer has {plural(lost, 'commit')} that it had"
+            log.emit(ev.Notice(f"{text}. Its old tip is {previous}."))
         name_reverts(log, source, [change for change in log.trees.pending() if change.path in tip])
 
 
@@ -89,7 +94,7 @@ async def _own_steps(container: Container, log: SessionLog, repo: Repo, checks: 
     if not commits:
         return []
     start = log.position.users_commit
-    merged = repo.labels_since(start if re.fullmatch("[0-9a-f]+", start) else None, 10 * MAX_COMMITS)
+    merged = repo.labels(repo.head, start if re.fullmatch("[0-9a-f]+", start) else None, 10 * MAX_COMMITS)
     commits = [commit for commit in commits if commit.label not in merged]
     admitted = await in_thread(checks.admitted, {path for commit in commits for path in commit.files})
     steps: list[_Step] = []
@@ -121,6 +126,16 @@ def _write(repo: Repo, steps: Sequence[_Step], previous: str | None) -> str | No
         unchanged = step is steps[-1] and previous and repo.holds(previous, tree, commit)
         commit = previous if unchanged else repo.commit(tree, commit, label)
     return commit
+
+
+def _lost_commits(repo: Repo, previous: str, commit: str | None) -> int:
+    """Counts the commits of a branch's old tip that its new one lacks, even as copies.
+
+    The commit of what the agent left uncommitted is replaced as a rule, and does not count.
+    """
+    old = repo.labels(previous, commit, 10 * MAX_COMMITS)
+    new = repo.labels(commit, previous, 10 * MAX_COMMITS)
+    return sum(f"\n{_TRAILER}: " not in label.message for label in old - new)
 
 
 def _move(source: Source, name: str, previous: str | None, commit: str | None, *, made: bool) -> str | None:
@@ -175,7 +190,7 @@ def _message(log: SessionLog, events: Sequence[ev.Event]) -> str:
     first_line = next(prompts, "").strip().partition("\n")[0][:500]
     words = "".join(c if c.isprintable() else " " for c in first_line).split()
     subject = shorten(" ".join(words), 72) or "Changes by the agent"
-    return f"{subject}\n\nAgent-Box-Session: {log.session}\n"
+    return f"{subject}\n\n{_TRAILER}: {log.session}\n"
 
 
 def _report(log: SessionLog, skipped: dict[str, str], entangled: set[str]) -> None:

@@ -118,12 +118,12 @@ class Repo:
             expected.append(f"parent {parent}")
         return lines == expected
 
-    def labels_since(self, start: str | None, most: int) -> set[Label]:
-        """Returns the labels of the last `most` commits that HEAD has gained since `start`."""
-        if not self.head or self.head == start:
+    def labels(self, tip: str | None, start: str | None, most: int) -> set[Label]:
+        """Returns the labels of the last `most` commits that `tip` has gained since `start`."""
+        if not tip or tip == start:
             return set()
         options = ("-z", f"-{most}", "--no-show-signature", "--date=raw", "--format=%an%x00%ae%x00%ad%x00%B")
-        revisions = [self.head, f"^{start}"] if start else [self.head]
+        revisions = [tip, f"^{start}"] if start else [tip]
         fields = git_text(self._top, "log", *options, "--ignore-missing", *revisions, "--").split("\0")[:-1]
         return set(map(Label, fields[::4], fields[1::4], fields[2::4], fields[3::4]))
 
