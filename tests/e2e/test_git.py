@@ -1,5 +1,7 @@
 """Git in the sandbox through a session's life: turns, the user's commits, read rules, undo, export and replay."""
 
+import re
+
 import pytest
 
 from tests.e2e.helpers import sentence
@@ -8,6 +10,7 @@ from tests.support.model_server import bash, say
 
 SECRET = "DUMMY-SECRET"
 DENY = ["--deny", "read(.env)"]
+BRANCH = ["--changes", "branch", "--branch", "work"]
 SEARCH = "git cat-file --batch-all-objects --batch | grep -ac DUMMY-SECRET; true"
 
 
@@ -41,6 +44,100 @@ def test_refs_follow_the_user_while_the_agent_is_on_its_own_commit(project):
     run = project.resume(session, bash("git rev-parse HEAD; git status -s; git branch"), say("Done.")).expect(0)
     assert said(run)[-1].split() == [project.git("rev-parse", "HEAD").strip(), "*", "main"]
     replay(project, session).expect(0, "completed")
+
+
+@pytest.mark.slow
+def test_an_idle_turn_keeps_the_agents_commits_on_the_branch(project):
+    session = project.run(bash("echo 1 > a; git add a; git commit -qm One"), say("."), flags=BRANCH).expect(0).session
+    project.commit({"b": "1\n"})
+    for _ in range(2):
+        run = project.resume(session, bash("git log -1 --format=%s; git rev-parse USER_HEAD"), say(".")).expect(0)
+        assert said(run)[-1].split() == ["One", project.git("rev-parse", "HEAD").strip()]
+        assert project.git("log", "--format=%s", "main..work").split() == ["One"]
+        assert "rewritten" not in run.stderr and "may undo" not in run.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "work",
+    [
+        "echo 2 > a; git commit -qam Agent",
+        "git switch -qc feat",
+        "git switch -q --detach; echo 2 > a; git commit -qam Agent",
+    ],
+)
+def test_head_follows_a_user_who_has_all_the_agents_work(project, work):
+    project.commit({"a": "1\n"})
+    first = project.run(bash(f"{work}; git rev-parse HEAD"), say(".")).expect(0)
+    project.commit({"a": "3\n", "b": "1\n"})
+    tidy = bash(f"git status -s; git stash -qu; git branch --contains {said(first)[0]} | grep -q . && echo kept")
+    run = project.resume(first.session, tidy, say(".")).expect(0)
+    assert said(run)[-1] == "kept" and project.git("status", "-s") == ""
+    assert "Your HEAD has followed" in str(run.server.requests[0]) and "Not delivered" not in run.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changes", "work", "revert"),
+    [
+        (BRANCH, "", "git stash -qu"),
+        (["--changes", "keep"], "", "git checkout -q .; git clean -qf"),
+        ([], "git switch -qc feat;", "git switch -q feat"),
+    ],
+)
+def test_a_delivery_that_undoes_the_users_commits_says_so(project, changes, work, revert):
+    project.commit({"a": "1\n", "b": "1\n"})
+    session = project.run(bash(f"{work} echo 2 > a; git commit -qam Two"), say("."), flags=changes).expect(0).session
+    project.commit({"b": "2\n", "c": "1\n"})
+    run = project.resume(session, bash(revert), say(".")).expect(0)
+    delivery = project.cli("apply", session).expect(0) if "keep" in changes else run
+    assert "so check them: b, c" in delivery.stderr
+    assert ("USER_HEAD" in str(run.server.requests[0])) == bool(changes)
+
+
+def test_stashes_and_side_branches_are_named(project):
+    project.commit({"a": "1\n"})
+    work = "git branch idle; git switch -qc fix; echo 2 > a; git commit -qam Fix; git switch -q main"
+    run = project.run(bash(f"{work}; echo 1 > n; git stash -qu"), say(".")).expect(0)
+    named = "commits on the branch fix and 1 stash"
+    assert named in run.stderr and f"agent-box resume {run.session}" in run.stderr
+    assert named in project.cli("rm", run.session).expect(0).stderr
+
+
+@pytest.mark.slow
+def test_side_work_that_was_brought_in_is_not_named(project):
+    session = project.run(bash("echo 1 > n; git stash -qu"), say(".")).expect(0).session
+    assert "stash" not in project.resume(session, bash("git stash pop -q"), say(".")).expect(0).stderr
+    replay(project, session).expect(0, "completed")
+    assert "dropped" not in project.cli("rm", session).expect(0).stderr
+
+
+def test_the_model_gets_the_commit_of_a_base_that_has_no_name_in_the_sandbox(core):
+    core.commit({"a": "1\n"})
+    old = core.git("rev-parse", "HEAD").strip()
+    core.commit({"a": "2\n"})
+    core.git("update-ref", "refs/remotes/up/dev", old)
+    core.git("symbolic-ref", "refs/remotes/up/HEAD", "refs/remotes/up/dev")
+    run = core.run(say("."), base=("up", "main@{1}", "up/dev", old)).expect("completed")
+    told = re.findall(r"the base (\S+) is the commit (\w+)", str(run.server.requests[0]))
+    assert told == [("up", old), ("main@{1}", old)]
+
+
+@pytest.mark.slow
+def test_a_new_read_rule_says_what_becomes_of_the_branch(project):
+    project.commit({".env": SECRET})
+    work = bash("echo 1 > a; echo more >> .env; git add -A; git commit -qm One")
+    session = project.run(work, say("."), flags=BRANCH).expect(0).session
+    tip = project.git("rev-parse", "work").strip()
+    stderr = project.resume(session, say("."), flags=DENY).expect(0).stderr
+    assert f"Its old tip is {tip}" in stderr and "leave the branch" in stderr and "are gone" in stderr
+    assert "your version" not in stderr and "unapplied" not in stderr
+
+
+def test_a_new_read_rule_speaks_of_no_commits_if_there_were_none(core):
+    core.commit({".env": SECRET})
+    notices = core.resume(core.run(say(".")).session, say("."), deny=("read(.env)",)).notices
+    assert "made anew" in notices and "are gone" not in notices
 
 
 def test_a_wrong_base_stops_the_run(project):
