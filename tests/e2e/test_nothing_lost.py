@@ -33,6 +33,12 @@ COMMANDS = [
     "git add -f {old}",
     "git rm -q --cached {old}",
     "git commit -qam Work",
+    "git switch -qc {line}",
+    "git checkout -q --detach",
+    # These two put away only a new file, so that no line leaves the working tree. They print what must be named.
+    "echo {line} > {line}.py; git stash push -qu -- {line}.py && echo aside=stash",
+    "git switch -qc {line} && echo {line} > {line}.py && git add {line}.py && git commit -qm Side {line}.py"
+    " && git checkout -q - && echo aside={line}",
 ]
 DUMP = "grep -rE '^(agent|user|secret)[0-9]+$' --exclude-dir=.git --exclude-dir=node_modules . | cut -c3-"
 LINE = re.compile(r"^(?:agent|user|secret)\d+$", re.MULTILINE)
@@ -85,7 +91,7 @@ class Mix:
         self.session = run.session
         self.said += run.stderr + (run.result["error"] or "")
         results = [event["text"] for event in self.project.log(self.session) if event["type"] == "call_finished"]
-        at_start, *_, at_end = results[-len(calls) - 2 :]
+        at_start, *outputs, at_end = results[-len(calls) - 2 :]
         self.sandbox = parse(at_end)
         tree = self.working_tree()
 
@@ -97,6 +103,9 @@ class Mix:
         assert overruled or in_sandbox <= every_line(parse(at_start)), f"the sandbox lost a line: {at_start}"
         assert not any(line.startswith("secret") for line in every_line(self.sandbox))
         assert {path: self.project.read(path) for path in self.secrets} == self.secrets
+        side_work = "".join(re.findall(r"only in the sandbox's git: (.*?)\. To get", run.stderr))
+        for name in re.findall(r"^aside=(\w+)$", "\n".join(outputs), re.MULTILINE):
+            assert name in side_work or " more" in side_work, f"{name} was not named"
         kept = self.project.cli("diff", self.session, "--pending").stdout
         for path, lines in self.sandbox.items():
             delivered = lines <= tree.get(path, set())
