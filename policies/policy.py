@@ -31,6 +31,9 @@ SELF_RUNNING = (
     "/.github/workflows/", "/.github/actions/", "/.gitea/workflows/", "/.forgejo/workflows/", "/.circleci/",
     "/.buildkite/", ".gitlab-ci.yml", "Jenkinsfile", "azure-pipelines.yml", "bitbucket-pipelines.yml", ".travis.yml",
 )  # fmt: skip
+# The origin of the ask rules for the user's live git hooks. Unlike other ask rules, they yield to an allow rule that
+# names a place, and don't reach files that git ignores, which are never delivered.
+LIVE_HOOKS = "your git hooks, which run on the host by themselves"
 _OWN_FILES = Rule("deny", "edit", ".agent-box", "agent-box itself")
 
 _DEFAULTS: dict[str, dict[Mode, Verdict]] = {
@@ -113,7 +116,10 @@ class Policy:
         hidden = self._reads.match(path, link=link)
         if hidden and hidden.verdict == "deny":
             return Decision.by(hidden)
-        ruled = _by(self._edits.match(path, link=link))
+        rule = self._edits.match(path, link=link)
+        if not rule or (rule.verdict == "allow" and not rule.pattern.strip("*/")):
+            rule = self._hooks.match(path, link=link) or rule
+        ruled = _by(rule)
         if ruled or self._self_running.find(path, link=link) is None:
             return ruled
         return replace(self._default("files that run on the host by themselves"), always=_path_rule(path))
@@ -165,7 +171,7 @@ class Policy:
 
     def guarded(self) -> list[str]:
         """Returns patterns for the paths whose changes must be seen even where git ignores them."""
-        edits = [rule.pattern for rule in self._of("edit") if rule.verdict != "allow"]
+        edits = [rule.pattern for rule in self._of("edit") if rule.verdict != "allow" and rule.origin != LIVE_HOOKS]
         patterns = [
             f"/{_OWN_FILES.pattern}",
             *edits,
@@ -203,7 +209,11 @@ class Policy:
 
     @cached_property
     def _edits(self) -> PathRules:
-        return PathRules([_OWN_FILES, *self._of("edit")])
+        return PathRules([_OWN_FILES, *(rule for rule in self._of("edit") if rule.origin != LIVE_HOOKS)])
+
+    @cached_property
+    def _hooks(self) -> PathRules:
+        return PathRules([rule for rule in self.rules if rule.origin == LIVE_HOOKS])
 
     @cached_property
     def _reads(self) -> PathRules:

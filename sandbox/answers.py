@@ -4,6 +4,7 @@ They are checked here and not by pydantic, so that a container can be starting w
 """
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 A = TypeVar("A")
@@ -42,6 +43,7 @@ class Finished(NamedTuple):
     out_of_memory: bool = False
     out_of_processes: bool = False
     killed_strays: bool = False  # what earlier commands left running was killed, to make room for this one
+    skipped: Sequence[str] = ()  # the files that a search passed over, whether or not they hold a match
 
 
 class Executed(NamedTuple):
@@ -109,11 +111,11 @@ def parse(shape: type[A], value: object) -> A:
 
 
 def _convert(shape: Any, value: object) -> Any:
-    if type(value) is shape or (get_origin(shape) is not list and type(value) in get_args(shape)):
+    if type(value) is shape or (get_origin(shape) not in (list, Sequence) and type(value) in get_args(shape)):
         return value
     if shape is bytes and isinstance(value, str):
         return value.encode("latin-1")
-    if get_origin(shape) is list and isinstance(value, list):
+    if get_origin(shape) in (list, Sequence) and isinstance(value, list | tuple):
         return [_convert(get_args(shape)[0], item) for item in value]
     if hasattr(shape, "_fields") and isinstance(value, dict):
         fields = shape._field_defaults | value

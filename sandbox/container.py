@@ -53,6 +53,7 @@ class Tracking:
     guarded: Sequence[str]  # gitignore patterns for paths that are watched even if ignored
     limits: Mapping[str, int]  # "files", "bytes" and "file_bytes"
     forced: Sequence[str] = ()  # files that count even if ignored
+    inherits_work: bool = False  # whether what differs is the work of a command under an earlier guest
 
 
 class Container:
@@ -216,10 +217,10 @@ class Container:
             return await _diff(stream)
 
     async def grep(
-        self, pattern: str, path: str, glob: str | None, ignore_case: bool, capture: Capture
+        self, pattern: str, path: str, glob: str | None, ignore_case: bool, capture: Capture, skip: Sequence[str] = ()
     ) -> answers.Finished:
-        """Searches files for a regular expression."""
-        arguments = {"pattern": pattern, "path": path, "glob": glob, "ignore_case": ignore_case}
+        """Searches files for a regular expression, but for those that the gitignore patterns of `skip` cover."""
+        arguments = {"pattern": pattern, "path": path, "glob": glob, "ignore_case": ignore_case, "skip": list(skip)}
         return await self._ask("grep", answers.Finished, capture=asdict(capture), **arguments)
 
     async def glob(self, pattern: str, path: str, capture: Capture) -> answers.Finished:

@@ -42,5 +42,5 @@ def command_problem(rule: Rule, folder: PurePosixPath) -> str | None:
 def is_blank_cheque(rule: Rule) -> bool:
     """Says whether a `bash` rule leaves the arguments open where an "always" would save the exact command."""
     pattern = Pattern.parse(rule.pattern)
-    suggested = suggest([literal(word) for word in (*pattern.words, "x")])
+    suggested = suggest([literal(word) for word in (*pattern.words, "name")])
     return pattern.open and not (suggested and suggested.open)

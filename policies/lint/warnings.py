@@ -87,7 +87,7 @@ def _host_problem(rule: Rule) -> str | None:
         address = ipaddress.ip_address(host.strip("[]"))
     except ValueError:
         address = None
-    if host == "localhost" or (address and (address.is_loopback or address.is_unspecified)):
+    if host.rpartition(".")[2] == "localhost" or (address and (address.is_loopback or address.is_unspecified)):
         fix = f"net(host.docker.internal:{port or 'PORT'})"
         return f"names the sandbox's own loopback, which no rule governs; for this machine's, use {fix}"
     if rule.verdict == "allow" and address and address.is_link_local:

@@ -49,7 +49,7 @@ def _deciding_words(words: Sequence[Word]) -> int | None:
     if wrappers.is_wrapper(name) or wrappers.inner_command_start(words, 0):
         return None
     if not is_among(name, programs.WITH_SUBCOMMANDS):
-        return None if programs.is_known(name) else 1
+        return None if programs.is_known(name) or _looks_risky(words) else 1
     at = 1
     while at < len(words) and words[at].text.startswith(("-", "+")):
         option = words[at].text
@@ -63,6 +63,13 @@ def _deciding_words(words: Sequence[Word]) -> int | None:
     ):
         return None
     return at + 1
+
+
+def _looks_risky(words: Sequence[Word]) -> bool:
+    """Says whether a program that no list has is used like a wrapper, or with a subcommand that destroys."""
+    texts = [word.text for word in words[1:]]
+    operands = [text for text in texts if not text.startswith("-")]
+    return "--" in texts[:-1] or not programs.RISKY_SUBCOMMANDS.isdisjoint(operands[:2])
 
 
 def _can_be_saved(word: Word) -> bool:

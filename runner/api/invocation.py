@@ -8,11 +8,11 @@ from agent_box.runner.agent.budget import Budget
 from agent_box.runner.agent.steps import Steps
 from agent_box.runner.api.parts import Hooks, Parts
 from agent_box.runner.api.resolve import ResolvedSettings
-from agent_box.runner.api.unapproved import Unapproved
 from agent_box.runner.config.saved import save_rules
 from agent_box.runner.enforcement.approvals import Approvals
 from agent_box.runner.enforcement.call import CallTracker
 from agent_box.runner.enforcement.network import judge_for_calls, judge_for_set_up
+from agent_box.runner.enforcement.unapproved import Unapproved
 from agent_box.runner.environment.engines import open_engine
 from agent_box.runner.environment.environment import Environment, Oversight
 from agent_box.runner.log.session_log import SessionLog

@@ -22,6 +22,7 @@ from agent_box.runner.environment.image import image_spec
 from agent_box.runner.environment.setup.run import SetUp
 from agent_box.runner.environment.spec import EnvironmentSpec, container_options
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.policy import recorded_layers
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.registry import ModelSettings, key_variables
 from agent_box.runner.model.supplied import NoModel
@@ -264,13 +265,6 @@ def policy_request(settings: Settings, source: Source) -> PolicyRequest:
 def organisations_audit_logs(repo: Path) -> Sequence[str]:
     """Returns the audit logs that today's organisation names, whatever a session recorded."""
     return audit_logs(organisation_layers(Source(repo, None)))
-
-
-def recorded_layers(run: ev.RunStarted) -> list[Layer]:
-    """Returns the layers of a recorded run's policy."""
-    from agent_box.policies.reading import layer_from_json
-
-    return [layer_from_json(layer) for layer in run.layers]
 
 
 def _follows(run: ev.RunStarted | None, layers: Sequence[Layer]) -> bool:

@@ -9,8 +9,8 @@ from agent_box.runner.agent.loop import RunCall, run_turn
 from agent_box.runner.agent.prompt.briefing import Briefing
 from agent_box.runner.agent.steps import Steps
 from agent_box.runner.api.invocation import Invocation
-from agent_box.runner.api.newly_guarded import keep_newly_guarded
 from agent_box.runner.api.resolve import ResolvedSettings
+from agent_box.runner.enforcement.newly_guarded import settle_newly_guarded
 from agent_box.runner.environment.environment import Environment, Loss
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
@@ -108,6 +108,7 @@ class Runtime:
         """Leaves the container running, with the user's latest edits in it and no call unanswered."""
         log = self._log
         environment = self.environment
+        resolved = self.resolved
         await self.checkpoint_if_running()
         if not log.trees.opened:
             return await environment.start(self._open_workspace())
@@ -119,16 +120,16 @@ class Runtime:
                 await launching
             if not log.history.running:  # or that call's own writes would pass for older ones
                 with contextlib.suppress(SandboxError, GuestError):  # filling meets the same failure, and deals with it
-                    await keep_newly_guarded(log, environment.mirror, self.resolved)
+                    await settle_newly_guarded(log, environment.mirror, resolved.policy, resolved.environment.set_up)
             if log.history.running:  # the runner died during a call, whose work is in the volume
                 await environment.catch_up([], keep_changes=True)
                 await self.gate.checkpoint(scan=True)
-                if self.resolved.environment.set_up and self.resolved.policy.hides_anything:
+                if resolved.environment.set_up and resolved.policy.hides_anything:
                     await environment.launch()  # so that it is filled again, and set up if a new read rule needs that
         answer_open_calls(log)
         self._tell_if_rebuilt()
         self._name_hidden_work()
-        await environment.catch_up(intake.take_in(log, found, self.resolved.policy))
+        await environment.catch_up(intake.take_in(log, found, resolved.policy))
         self._tell_if_rebuilt()
 
     async def start_servers(self) -> None:

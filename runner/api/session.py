@@ -25,11 +25,11 @@ from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.api.status import SessionStatus
 from agent_box.runner.api.summary import result_of, status_of
 from agent_box.runner.api.turn import Turn
-from agent_box.runner.api.unapproved import Unapproved
 from agent_box.runner.archive.collect import collect
 from agent_box.runner.archive.expiry import expire_volumes
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.enforcement import left_behind
+from agent_box.runner.enforcement.unapproved import Unapproved
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.history import History
 from agent_box.runner.log.repair import answer_open_calls

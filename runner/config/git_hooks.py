@@ -1,13 +1,14 @@
 """Finds the workspace's files that the user's git runs by itself, and makes changes to them ask."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from agent_box.policies.decision import Rule
 from agent_box.policies.layers import Layer
+from agent_box.policies.policy import LIVE_HOOKS
 from agent_box.policies.rules import literal_glob
 from agent_box.runner.config.files import HostFiles, Unreadable
 from agent_box.runner.config.inputs import Inputs
@@ -18,7 +19,6 @@ from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.source import Source
 
 LAYER = "your git hooks"
-_ORIGIN = "your git hooks, which run on the host by themselves"
 # From githooks(5).
 _HOOKS = (
     "applypatch-msg", "pre-applypatch", "post-applypatch", "pre-commit", "pre-merge-commit", "prepare-commit-msg",
@@ -29,20 +29,11 @@ _HOOKS = (
 )  # fmt: skip
 
 
-def hooks_layer(source: Source, others: Sequence[Layer], inputs: Inputs) -> Layer | None:
-    """Returns ask rules for the live hooks, or None if the workspace has none.
-
-    A path that an allow rule of the `others` names exactly is left out, since no allow rule beats an ask rule.
-    """
-    allowed = {
-        rule.pattern.removesuffix("/**").strip("/")
-        for layer in others
-        for rule in layer.rules
-        if (rule.verdict, rule.kind) == ("allow", "edit")
-    }
+def hooks_layer(source: Source, inputs: Inputs) -> Layer | None:
+    """Returns ask rules for the live hooks, or None if the workspace has none."""
     paths = inside_workspace(_live(source.git_top, source.folder, inputs), source)
     patterns = sorted({literal_glob(path) for path in paths if is_safe(path)})
-    rules = tuple(Rule("ask", "edit", pattern, _ORIGIN) for pattern in patterns if pattern[1:] not in allowed)
+    rules = tuple(Rule("ask", "edit", pattern, LIVE_HOOKS) for pattern in patterns)
     # Like saved approvals, it is read afresh for each run, and only a replay keeps the recorded one.
     return Layer("saved", LAYER, rules=rules) if rules else None
 

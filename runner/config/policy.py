@@ -199,7 +199,7 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     if (recorded is None or "project" in replaced) and not names_an_image(layers):
         devcontainer = trusted_devcontainer(source, files, home)
     layers = in_order([*filter(None, [devcontainer.layer]), *layers, *_flags(request)])
-    if not request.replaying and (hooks := git_hooks.hooks_layer(source, layers, inputs)):
+    if not request.replaying and (hooks := git_hooks.hooks_layer(source, inputs)):
         layers = in_order([*layers, hooks])
     _logger.debug("the policy's layers, lowest first: %s", [layer.name for layer in layers])
     _check_variables(layers)

@@ -12,6 +12,7 @@ from agent_box.runner.enforcement.left_behind import LeftBehind
 from agent_box.runner.environment.environment import Environment
 from agent_box.runner.environment.transfer import Report
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.ignoring import ignore_files
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.aio import uninterrupted
 from agent_box.runner.util.text import name_list
@@ -89,9 +90,26 @@ class ChangeGuard:
         oversize = [Change(path, tree.get(path), _UNSTORED) for path in report.oversize]
         refused: list[Change] = []
         for decision, changes in self._contested([*report.changes, *oversize], call.approved_paths):
-            if not await self._lets_stand(call, decision, changes, may_ask):
+            if decision.verdict == "ask" and self._came_with_their_ignore_rule(changes):
+                names = name_list([change.path for change in changes], 3)
+                what = f"would need approval, but git ignores them, so they were removed unasked: {names}"
+                call.notes.append(f"these new files {what}")
+                self._log.emit(ev.Notice(f"These new files {what}", call_id=call.id))
+                refused += changes
+            elif not await self._lets_stand(call, decision, changes, may_ask):
                 refused += changes
         return refused
+
+    def _came_with_their_ignore_rule(self, changes: Sequence[Change]) -> bool:
+        """Whether files are reported only since a new `.gitignore` among them was not yet in force, as Husky's are."""
+        if any(change.before or self._environment.mirror.is_guarded(change.path) for change in changes):
+            return False
+        new = {change.path: change.after for change in changes if change.after and change.after is not _UNSTORED}
+        if not (files := ignore_files(new)):
+            return False
+        rules = self._log.trees.ignored
+        rules = replace(rules, files={**rules.files, **files})
+        return all(rules.covers(change.path) for change in changes)
 
     def _contested(self, changes: Sequence[Change], approved: Collection[str]) -> list[tuple[Decision, list[Change]]]:
         """Groups the changes that are denied or need a yes by their reason, so that one question covers many."""

@@ -62,7 +62,7 @@ class Mirror:
         With `keep_changes`, what differs stays, and `fetch` reports it.
         """
         filled = self.container.hello.filled
-        await self._track(self._log.trees.current, self._log.trees.ignored)
+        await self._track(self._log.trees.current, self._log.trees.ignored, inherits_work=keep_changes)
         if not (keep_changes and filled):
             await self._revert(lambda change: True)
             await self._restore_head()
@@ -126,10 +126,14 @@ class Mirror:
             raise workspace_error("be written", error) from None
         self._quota.release(change.path for change in changes)
 
-    async def _track(self, files: Mapping[str, Entry] | None, rules: IgnoreRules) -> None:
+    async def _track(
+        self, files: Mapping[str, Entry] | None, rules: IgnoreRules, *, inherits_work: bool = False
+    ) -> None:
         """Tells the guest which files belong in a checkpoint and, with `files`, what to compare them with."""
         forced = self._log.trees.forced
-        tracking = Tracking(rules.texts, rules.ignore_case, self._guarded, transfer.LIMITS, sorted(forced))
+        tracking = Tracking(
+            rules.texts, rules.ignore_case, self._guarded, transfer.LIMITS, sorted(forced), inherits_work
+        )
         await self.container.track(tracking, files)
         self._rules = rules
         self._forced = forced
@@ -149,7 +153,9 @@ class Mirror:
         def is_work(change: Change) -> bool:
             if change.path in held:
                 return True
-            return not change.before and change.path not in trees.removed and trees.ignored_at_work.covers(change.path)
+            if change.before or change.path in trees.removed or self.is_guarded(change.path):
+                return False
+            return trees.ignored_at_work.covers(change.path)
 
         unwanted = {change.path: change for change in report.changes if is_unwanted(change) and not is_work(change)}
         removed = [Change(path, None, None) for path in trees.removed & report.ignored]

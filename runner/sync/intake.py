@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
+from agent_box.runner.log.policy import ever_included
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.trees import CONFLICT_LABELS
 from agent_box.runner.sync import git_intake
@@ -19,7 +20,7 @@ from agent_box.runner.workspace.disk import OPAQUE, Disk
 from agent_box.runner.workspace.merge import give_way, merge_changes
 from agent_box.runner.workspace.source import Snapshot, Source, snapshot
 from agent_box.runner.workspace.tree import Change, Entry, Tree, advance, differences
-from agent_box.runner.workspace.walk import Walk
+from agent_box.runner.workspace.walk import Walk, include_rules
 
 _NAMED_FILES = 30
 
@@ -43,7 +44,8 @@ async def look(log: SessionLog, source: Source, policy: Policy, bases: Sequence[
 def _read_files(log: SessionLog, source: Source, policy: Policy) -> tuple[Snapshot, list[str]]:
     """Takes a snapshot, and lists the user's edits that it leaves out.
 
-    A shared file that would no longer come in, such as a `.env` that the agent made, counts as unchanged.
+    A shared file that would no longer come in, such as a `.env` that the agent made, counts as unchanged. One
+    that came in by an `include` that is gone counts as deleted.
     """
     trees = log.trees
     hidden = policy.hides if policy.hides_anything else None
@@ -54,6 +56,9 @@ def _read_files(log: SessionLog, source: Source, policy: Policy) -> tuple[Snapsh
         return files, []
     disk = Disk(source.folder)
     private = {path: entry for path in missing if (entry := _entry(disk, path))}
+    for include in ever_included(log.events()) if private else ():
+        rules = include_rules(include, files.ignore_case)
+        private = {path: entry for path, entry in private.items() if trees.is_agents(path) or not rules.covers(path)}
     edited = [path for path, entry in private.items() if entry != trees.shared[path]]
     return replace(files, tree=files.tree | {path: trees.shared[path] for path in private}), edited
 

@@ -104,7 +104,7 @@ class Write(PathTool[WriteArguments]):
 def _notes_on_form(written: Written) -> list[str]:
     notes = []
     if written.kept_crlf:
-        notes.append("it keeps its CRLF line ends; to change them, use a command")
+        notes.append("it keeps its CRLF or CR line ends; to change them, use a command")
     if written.kept_bom:
         notes.append("it keeps its byte order mark; to remove that, use a command")
     if not written.was_utf8:

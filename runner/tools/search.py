@@ -1,8 +1,6 @@
 """The tools that search the workspace."""
 
-import asyncio
-from dataclasses import asdict, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 from pydantic import Field
 
@@ -10,7 +8,7 @@ from agent_box.runner.tools.definition import Context, Outcome
 from agent_box.runner.tools.diagnosis import undecodable, what_stopped
 from agent_box.runner.tools.files import PathArguments, PathTool, Word, relative
 from agent_box.runner.util.text import name_list
-from agent_box.sandbox.answers import Finished, parse
+from agent_box.sandbox.answers import Finished
 from agent_box.sandbox.guest.frames import SEARCH_SECONDS
 
 
@@ -40,13 +38,17 @@ class Grep(PathTool[GrepArguments]):
     )
 
     async def run(self, arguments: GrepArguments, target: str, context: Context) -> Outcome:
-        pattern = arguments.pattern
-        glob = arguments.glob
         path = relative(target)
-        if skip := context.policy.unsearched(path):
-            return await _grep_around(skip, arguments, path, context)
-        done = await context.container.grep(pattern, path, glob, arguments.ignore_case, context.capture)
-        return _outcome(done, context, "No matches.")
+        skip = context.policy.unsearched(path)
+        done = await context.container.grep(
+            arguments.pattern, path, arguments.glob, arguments.ignore_case, context.capture, skip=skip
+        )
+        outcome = _outcome(done, context, "No matches.")
+        if not done.skipped:
+            return outcome
+        names = name_list(done.skipped)
+        note = f"not searched, since reading them needs approval: {names}; give one as `path` to ask for it"
+        return replace(outcome, notes=(*outcome.notes, note))
 
 
 class Glob(PathTool[SearchArguments]):
@@ -64,30 +66,6 @@ class Glob(PathTool[SearchArguments]):
         pattern = self._repo.in_sandbox(arguments.pattern)
         done = await context.container.glob(pattern, relative(target), context.capture)
         return _outcome(done, context, "No files match.")
-
-
-class _Skipped(NamedTuple):
-    """The files that a search passed over, up to a limit."""
-
-    skipped: list[str]
-
-
-async def _grep_around(skip: list[str], arguments: GrepArguments, path: str, context: Context) -> Outcome:
-    """Searches all but the files that match `skip`. It names those whether or not they hold a match."""
-    container = context.container
-    options = arguments.model_dump() | {"path": path, "skip": skip, "capture": asdict(context.capture)}
-    try:
-        async with asyncio.timeout(3 * SEARCH_SECONDS), container.stream("grep", **options) as stream:
-            answer = await stream.result()
-        done = parse(Finished, answer)
-        skipped = parse(_Skipped, answer).skipped
-    except (TimeoutError, ValueError):
-        raise container.abandon("its guest gave no proper answer to a search") from None
-    outcome = _outcome(done, context, "No matches.")
-    if not skipped:
-        return outcome
-    note = f"not searched, since reading them needs approval: {name_list(skipped)}; give one as `path` to ask for it"
-    return replace(outcome, notes=(*outcome.notes, note))
 
 
 def _outcome(done: Finished, context: Context, nothing: str) -> Outcome:

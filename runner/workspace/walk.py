@@ -63,7 +63,7 @@ class Walk:
         return [p for p in patterns if not p.startswith("!") and not any(map(self._rules(p).covers, self.files))]
 
     def _rules(self, *patterns: str) -> Rules:
-        return Rules({"": "\n".join(re.sub(r"^(!?)\./", r"\1/", p) for p in patterns)}, self.excludes.ignore_case)
+        return include_rules(patterns, self.excludes.ignore_case)
 
     def _is_included(self, path: str) -> bool:
         if not (self._include and self._include.covers(path)):
@@ -182,6 +182,11 @@ class Walk:
         else:
             return
         raise _too_large(f"{cause} " + ", ".join(f"{path!r} ({_mib(size)})" for path, size in largest.most_common(5)))
+
+
+def include_rules(patterns: Sequence[str], ignore_case: bool) -> Rules:
+    """Compiles the patterns of `sandbox.include`."""
+    return Rules({"": "\n".join(re.sub(r"^(!?)\./", r"\1/", each) for each in patterns)}, ignore_case)
 
 
 def _mib(size: int) -> str:

@@ -46,7 +46,8 @@ def _with_line_ends_of(before: bytes, content: bytes) -> bytes:
     """Ends each line as it ended before, and a new one as most did. A CRLF that is spelt out stays."""
     crlf = before.count(b"\r\n")
     if not crlf:
-        return content
+        ends_in_cr = b"\r" in before and b"\n" not in before and b"\r" not in content and is_utf8(before)
+        return content.replace(b"\n", b"\r") if ends_in_cr else content
     usual = b"\r\n" if 2 * crlf >= before.count(b"\n") else b"\n"
     ends: dict[bytes, list[bytes]] = collections.defaultdict(list)
     for text, end in reversed(_ENDED_LINE.findall(before)):

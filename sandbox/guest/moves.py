@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from typing import Container, Iterator, Mapping
+from typing import Container, Iterable, Iterator, Mapping
 
 from .index import Known
 
 
-def find_moves(
+def follow_moves(
     gone: Mapping[str, Known], arrived: Mapping[str, os.stat_result], renamed: Container[str] | None
 ) -> dict[str, str]:
     """Returns the old path of each file that moved, by its new one. It may have been changed since.
@@ -24,15 +24,18 @@ def find_moves(
     if renamed is None or not by_inode:
         return moves
     # A program that edits a file often puts a new one in its place.
-    by_name = {os.path.basename(path): path for path in by_inode.values()}
-    for path in arrived:
-        if path not in moves and os.path.basename(path) in by_name:
-            moves[path] = by_name.pop(os.path.basename(path))
+    moves.update(moves_by_name(by_inode.values(), (path for path in arrived if path not in moves)))
     found = set(moves.values())
     by_inode = {inode: path for inode, path in by_inode.items() if path not in found}
     if by_inode:  # they may lie where no scan looks, as in a dependency folder
         moves.update((path, by_inode[inode]) for path, inode in _every_file() if inode in by_inode)
     return moves
+
+
+def moves_by_name(gone: Iterable[str], arrived: Iterable[str]) -> dict[str, str]:
+    """Pairs each file that is gone with one of the same name in another folder."""
+    old = {os.path.basename(path): path for path in gone}
+    return {path: old.pop(os.path.basename(path)) for path in arrived if os.path.basename(path) in old}
 
 
 def _within(path: str, places: Container[str]) -> bool:

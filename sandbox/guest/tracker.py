@@ -16,7 +16,7 @@ from . import frames
 from .head import head
 from .ignore import Rules
 from .index import Index, Known, settled, stamp, unsure
-from .moves import find_moves
+from .moves import follow_moves, moves_by_name
 from .placing import Placer
 from .reading import open_regular
 from .scan import Found, Scanner
@@ -40,6 +40,7 @@ class Tracker:
         self._scanner = Scanner(self._index, self._watch, Rules({}), Rules({}))
         self._limits: Mapping[str, int] = {}
         self._watching = False
+        self._inherits_work = False
         self._reported: list[str] = []  # in the last report
         # A write to a mapped page that is already dirty moves no timestamp, so a scan reads these again.
         self._written: set[str] = set()
@@ -53,9 +54,14 @@ class Tracker:
         forced: Sequence[str],
         limits: Mapping[str, int],
         files: Mapping[str, Sequence[Any]] | None,
+        inherits_work: bool = False,
     ) -> None:
-        """Sets the rules and, with `files`, what the host believes the workspace holds."""
+        """Sets the rules and, with `files`, what the host believes the workspace holds.
+
+        `inherits_work` says that what differs is the work of a command under an earlier guest.
+        """
         with self._lock:
+            self._inherits_work = inherits_work
             if files is not None:
                 self._index = Index()
                 self._reported = []
@@ -152,7 +158,10 @@ class Tracker:
             if watched and any(status.st_nlink > 1 for _, status in suspects):
                 suspects = self._with_hard_links(suspects)
             renamed = None if touched is None else self._watch.renamed
-            moves = find_moves(gone, {**found.ignored, **dict(suspects)}, renamed) if gone else {}
+            moves = follow_moves(gone, {**found.ignored, **dict(suspects)}, renamed) if gone else {}
+            if self._inherits_work:  # the inodes went with that guest
+                moves = moves_by_name(gone, found.ignored)
+                self._inherits_work = False
             suspects += [(path, found.ignored.pop(path)) for path in self._moved_among(found.ignored, gone, moves)]
             report = itertools.chain(
                 self._report_ignored(roots, found),

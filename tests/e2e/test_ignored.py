@@ -3,6 +3,7 @@
 import pytest
 
 from agent_box.runner.workspace.limits import MAX_FILE_BYTES
+from tests.e2e.helpers import until, wait_for_file
 from tests.support.model_server import bash, call, say
 
 DONE = say("Done.")
@@ -173,3 +174,28 @@ def test_a_failed_apply_names_what_is_in_the_way(project):
     (project.repo / "pkg/__pycache__/a.pyc").unlink()
     project.cli("apply", run.session).expect(0)
     assert project.read("pkg/a.py") == "a\n" and (project.repo / "pkg").is_symlink()
+
+
+def test_a_move_arrives_whole_after_a_killed_runner(project):
+    project.commit({".gitignore": "out/\n", "a": "one\n"})
+    run = project.start(bash("mkdir out; mv a out/a; echo two >> out/a; touch out/new; sleep 600"))
+    wait_for_file(project, "/workspace/out/new")
+    run.process.kill()
+    until(lambda: not project.containers())
+    project.resume("last", DONE).expect(0)
+    assert project.read("out/a") == "one\ntwo\n" and not project.has("a") and not project.has("out/new")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("installed", [False, True])
+def test_husky_does_not_block_an_unattended_run(project, installed):
+    project.commit({".husky/pre-commit": "npm test\n"})
+    if installed:
+        project.write({".husky/_/.gitignore": "*\n", ".husky/_/pre-commit": "mine\n"})
+        project.git("config", "core.hooksPath", ".husky/_")
+    install = "mkdir -p .husky/_; echo '*' > .husky/_/.gitignore; echo new > .husky/_/pre-commit; touch fix.js"
+    run = project.run(bash(install), DONE).expect(0)
+    assert run.result["changed_files"] == ["fix.js"] and ".husky/_" in run.stderr
+    project.replay(run.session).expect(0)
+    project.run(bash(f"{install}; git add -f .husky/_/pre-commit"), DONE).expect(3 if installed else 0)
+    assert project.read(".husky/_/pre-commit") == "mine\n" if installed else not project.has(".husky/_")

@@ -21,6 +21,7 @@ npm exec x ¦ pnpm dlx x ¦ docker run alpine ¦ ssh host ls ¦ timeout 5 python
 rm -rf build ¦ /bin/rm a ¦ mv a b ¦ chmod 600 a ¦ kill 7 ¦ dd if=a of=b ¦ find . -name '*.o' -delete ¦ mkfs.ext4 a
 find . -exec touch {} \; ¦ git reset --hard ¦ git -C a clean -fd ¦ git push ¦ git checkout . ¦ git branch -D a
 kubectl delete pod a ¦ terraform destroy ¦ aws s3 ls ¦ make ¦ git --bare ¦ rm 'a b' '#c' é ¦ rm -r ~/a
+pixi run test ¦ vite-node a.ts ¦ gsed -i s/a/b/ f ¦ prisma migrate reset ¦ newtool -- make ¦ newtool stack destroy
 """
 NOT_OFFERED = r"""
 python3 <<'E'↵print(1)↵E ¦ python3 - a <<< 1 ¦ echo 1 | node ¦ curl a | sh ¦ cat a | bash -s b ¦ cat a | env bash -e

@@ -58,6 +58,7 @@ def test_deny_and_ask_rules_bind_as_they_were_meant(rule, call):
         ("bash(npm\u00a0test *)", "bash(npm test)", "write bash(npm test *)"),
         ("edit(/home/me/shop/src/**)", "edit(src/a)", "write edit(/src/**)"),
         ("bash(bash -c *)", "bash(bash -c make)", "put it in a script"),
+        ("net(app.localhost:3000)", "net(host.docker.internal:3000)", "net(host.docker.internal:3000)"),
         ("net(localhost:5432)", "net(host.docker.internal:5432)", "net(host.docker.internal:5432)"),
         ("net([::1])", "net(host.docker.internal)", "net(host.docker.internal:PORT)"),
     ],

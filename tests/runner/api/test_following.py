@@ -191,6 +191,27 @@ def test_a_new_rule_leaves_ignored_files_as_they_are(core):
     core.replay(session, strict=True).expect("completed")
 
 
+@pytest.mark.parametrize("mode", ["auto", "read-only"])
+def test_a_new_read_rule_removes_ignored_files_before_the_first_call(core, mode):
+    core.commit({".gitignore": "*.tok\n"})
+    session = core.run(bash("echo secret > a.tok")).session
+    put(core, deny=["read(*.tok)"])
+    run = core.resume(session, bash("cat a.tok"), mode=mode).expect("completed")
+    assert "No such file" in run.server.results[-1] and "now denies them: a.tok" in run.notices
+    assert not run.result.denials
+
+
+def test_a_file_leaves_with_its_include(core):
+    core.commit({".gitignore": "*.cfg\n"})
+    core.write({"local.cfg": "secret\n"})
+    put(core, trust=True, sandbox={"include": ["local.cfg"]})
+    first = core.run(bash("cat local.cfg"))
+    put(core)
+    run = core.resume(first.session, bash("cat local.cfg")).expect("completed")
+    assert "secret" in first.server.results[-1] and "No such file" in run.server.results[-1]
+    assert core.read("local.cfg") == "secret\n"
+
+
 def test_work_that_a_read_rule_now_hides_is_named(core):
     session = core.run(bash("touch notes"), changes="keep").session
     put(core, deny=["read(notes)"])
@@ -267,7 +288,8 @@ def test_a_hook_that_goes_live_asks_from_the_next_turn(core, mode, start):
 
     script = say("One."), bash("echo new > scripts/pre-commit; touch scripts/pre-push")
     run = core.converse(talk, *script, mode=mode, allow=["bash", "edit(**)"], **start).expect("blocked")
-    assert run.result.denials[0].target == "scripts/pre-commit, scripts/pre-push" and "now ask" in run.notices
+    assert run.result.denials[0].target == "scripts/pre-commit" and "now ask" in run.notices
+    assert not core.has("scripts/pre-push")
     core.git("config", "--unset", "core.hooksPath")
     assert core.replay(run.session, strict=True).result.divergence is None
 

@@ -85,4 +85,9 @@ def test_a_config_file_in_the_working_tree_could_name_hooks(place):
 
 def test_only_an_allow_rule_that_names_the_path_opens_it(place):
     place.git("config", "core.hooksPath", "ci/hooks")
-    assert asks(place, allow=["edit(**)", "edit(ci/**)"]) and not asks(place, allow=["edit(ci/hooks/**)"])
+
+    def verdict(glob):
+        return place.load("", allow=[f"edit({glob})"]).policy.decide_change("ci/hooks/pre-commit").verdict
+
+    assert {verdict(glob) for glob in ("**", "**/*", "src/**")} == {"ask"}
+    assert {verdict(glob) for glob in ("ci/**", "ci/hooks/**", "ci/hooks/pre-commit")} == {"allow"}

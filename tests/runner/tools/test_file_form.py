@@ -17,6 +17,12 @@ def test_a_write_keeps_the_form_says_so_and_is_undone_and_replayed(core):
     assert core.read("a.bat") == "\ufeffone\r\ntwo\r\n"
 
 
+def test_a_write_keeps_bare_carriage_returns(core):
+    core.commit({"old.txt": b"a\rb\r"})
+    core.run(call("write", path="old.txt", content="a\nc\n"))
+    assert core.read("old.txt") == "a\rc\r"
+
+
 def test_every_tool_names_the_cause_in_a_file_that_is_not_utf8(core):
     core.commit({"f": LATIN})
     run = core.run(

@@ -25,7 +25,7 @@ class Tracker:
         self._forced = set()
         self._left = set()  # the ignored files that the host has heard of
 
-    async def track(self, _, ignore, ignore_case, guarded, forced, limits, files):
+    async def track(self, _, ignore, ignore_case, guarded, forced, limits, files, inherits_work):
         if files is not None:
             self._known = {path: tuple(entry) for path, entry in files.items()}
             self._reported = []

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agent_box.policies.decision import Decision, Rule
-from agent_box.policies.layers import flatten
 from agent_box.policies.policy import Policy
 from agent_box.policies.rules import literal_glob
-from agent_box.runner.api.resolve import recorded_layers
 from agent_box.runner.enforcement.approvals import Approvals
 from agent_box.runner.enforcement.approver import Approver, Question
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.policy import recorded_rules
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.util.text import name_list
@@ -76,7 +75,7 @@ def _made_unasked(log: SessionLog, pending: Sequence[Change]) -> set[str]:
     then = Policy("auto")
     for event in Timeline(log.events()).live():
         if isinstance(event, ev.RunStarted):
-            then = Policy("auto", flatten(recorded_layers(event)).rules)
+            then = recorded_rules(event)
         elif isinstance(event, ev.FilesChanged) and event.who in ("agent", "task"):
             for change in event.changes:
                 if change.path not in shared:
