@@ -132,9 +132,16 @@ class View:
                 if not self._tool:
                     self._add_changes()
             case ev.FilesChanged(who="user") if event.shared:
-                self.screen.add(Text(f"Took in your edits: {name_list([each.path for each in event.shared])}", "dim"))
+                self._add_intake(event.shared)
             case ev.Applied():
                 self.applied.update(change.path for change in event.changes)
+
+    def _add_intake(self, changes: Sequence[Change]) -> None:
+        """Names what came from the working tree. A file may have left by a new rule, and not by the user's hand."""
+        if edited := [change.path for change in changes if change.after]:
+            self.screen.add(Text(f"Took in your edits: {name_list(edited)}", "dim"))
+        if removed := [change.path for change in changes if not change.after]:
+            self.screen.add(Text(f"Removed from the sandbox: {name_list(removed)}", "dim"))
 
     def _note(self, text: str) -> None:
         self.screen.add(Hanging(Text("! ", "yellow"), Text(stripped(text), "yellow")))
