@@ -4,10 +4,11 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from agent_box.runner.workspace.git import as_lines, existing, shell_word
-from agent_box.runner.workspace.gitseed import SAFE_CONFIG, GitFiles, GitSeed, is_submodule
+from agent_box.runner.workspace.gitseed import SAFE_CONFIG, GitSeed, is_submodule
 from agent_box.runner.workspace.history import History, cached_pack, write_pack
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.progress import decode
@@ -22,7 +23,12 @@ KEEP_IGNORED_OUT = "no_force"  # A shell variable. Set and empty, it keeps ignor
 
 _Files = list[tuple[str, bytes | Path]]
 _CONFIG = ".git/config"
+# The guest scripts can import nothing, so `guest_update.py` and `guest_filter.py` repeat the names that they read.
 _GIVEN_REFS = ".git/agent-box-given-refs"  # By which an update tells the user's refs from the agent's
+_GIVEN_CONFIG = ".git/agent-box-given-config"  # Likewise for settings
+_GIVEN_PACKS = ".git/agent-box-given-packs"  # And for packs
+_EPOCH = ".git/agent-box-epoch"  # An update removes a `.git` from another epoch
+_FILTERED = ".git/agent-box-filtered.json"  # The user's filtered files, for the stand-in to learn
 _SUBMODULES = ".git/agent-box-submodules.sh"
 _ATTRIBUTES = ".git/agent-box-attributes"
 _FILTER = "agent-box-filter.py"
@@ -55,6 +61,16 @@ git update-ref HEAD "$commit"
 echo "$commit $(git symbolic-ref HEAD)" > {_GIVEN_REFS}"""
 
 
+@dataclass(frozen=True)
+class GitFiles:
+    """The files to put in the sandbox, and the script that makes a working `.git` of them."""
+
+    files: _Files
+    script: str
+    extras: _Files  # Needed too, but made afresh each time and never saved
+    folders: tuple[str, ...] = (".git",)  # Those that the files are in
+
+
 def materialise(
     seed: GitSeed, source: Source | None, store: Store, saved: Mapping[str, str] | None = None, shelf: str = "packs"
 ) -> GitFiles:
@@ -76,7 +92,7 @@ def materialise(
         return GitFiles(files, _SCRIPT.format(prepare="", build=_FROM_FILES), extras)
     extras.append((PROGRESS, seed.progress.script(str(seed.head)).encode()))
     extras.append((_GIVEN_REFS, dict(files)[REFS]))
-    extras.append((".git/agent-box-given-packs", as_lines(Path(p).stem for p, _ in files if p.endswith(".pack"))))
+    extras.append((_GIVEN_PACKS, as_lines(Path(p).stem for p, _ in files if p.endswith(".pack"))))
     if seed.refs.origin_head:
         extras.append((f".git/{ORIGIN_HEAD}", f"ref: {seed.refs.origin_head}\n".encode()))
     scripts = ["set -eu"]
@@ -102,8 +118,8 @@ def _extras(seed: GitSeed, config: bytes) -> _Files:
     filters = seed.filters
     extras: _Files = [
         (".git/info/attributes", seed.attributes.encode()),
-        (".git/agent-box-epoch", str(seed.epoch).encode()),
-        (".git/agent-box-given-config", config),
+        (_EPOCH, str(seed.epoch).encode()),
+        (_GIVEN_CONFIG, config),
     ]
     if seed.lfs or filters.readable:
         extras.append((f".git/{_FILTER}", Path(__file__).with_name("guest_filter.py")))
@@ -111,7 +127,7 @@ def _extras(seed: GitSeed, config: bytes) -> _Files:
         known = {
             path: (blob, filters.edited.get(path)) for path, blob in filters.blobs.items() if is_safe(decode(path))
         }
-        extras.append((".git/agent-box-filtered.json", json.dumps(known).encode()))
+        extras.append((_FILTERED, json.dumps(known).encode()))
         extras.append((_ATTRIBUTES, filters.attributes.encode()))
     return extras
 

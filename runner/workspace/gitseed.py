@@ -72,16 +72,6 @@ class GitSeed:
         )
 
 
-@dataclass(frozen=True)
-class GitFiles:
-    """The files to put in the sandbox, and the script that makes a working `.git` of them."""
-
-    files: list[tuple[str, bytes | Path]]
-    script: str
-    extras: list[tuple[str, bytes | Path]]  # Needed too, but made afresh each time and never saved
-    folders: tuple[str, ...] = (".git",)  # Those that the files are in
-
-
 def describe(source: Source, *, synthetic: bool = False, bases: Sequence[str] = ()) -> GitSeed:
     """Describes the source's repo. With `synthetic`, the seed has no history, only one commit of the files.
 
