@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Generic, TypeVar
 
 from agent_box.runner.workspace.git import as_lines, existing, git_text
 from agent_box.runner.workspace.history import own_shallow
@@ -20,27 +20,47 @@ _BATCH_COMMITS = 5000
 _MAX_DISK_FILES = 1000
 _MAX_DISK_BYTES = 1024**2
 
+_Record = TypeVar("_Record")
+
 
 @dataclass(frozen=True)
 class Hiding:
-    """Which paths of one repo are hidden, and where to keep what is learned about them."""
+    """Which paths of one repo the read rules hide."""
 
     hides: Callable[[str], bool]
-    patterns: Sequence[str]  # Those behind `hides`. What was learned under others does not hold
-    store: Store
+    patterns: Sequence[str]  # Those behind `hides`
+    store: Store  # Holds the rewritten commits, and each `Cache`
 
-    def recall(self, *key: object) -> dict[str, Any]:
-        """Returns what `remember` kept under a key; empty if there is nothing."""
-        with suppress(ValueError):
-            return dict(json.loads(self.store.read_cache(self._name(key)) or b""))
-        return {}
 
-    def remember(self, value: Mapping[str, object], *key: object) -> None:
-        """Keeps a result for later turns and sessions."""
-        self.store.write_cache(self._name(key), json.dumps(value).encode())
+class Cache(Generic[_Record]):
+    """Keeps one record of slow work for later turns and sessions, as JSON in the store.
 
-    def _name(self, key: object) -> str:
-        return json.dumps(["hidden 1", self.patterns, key], default=str)
+    A record is a dataclass whose fields all have defaults. It holds only for the same patterns and the same `key`.
+    """
+
+    def __init__(self, kind: type[_Record], hiding: Hiding, *key: object) -> None:
+        self._kind = kind
+        self._store = hiding.store
+        self._name = json.dumps(["hidden 2", kind.__name__, hiding.patterns, key], default=str)
+
+    def load(self) -> _Record:
+        """Returns the record that was saved, or else one with the defaults."""
+        with suppress(ValueError, TypeError):
+            return self._kind(**json.loads(self._store.read_cache(self._name) or b""))
+        return self._kind()
+
+    def save(self, record: _Record) -> None:
+        """Replaces the record."""
+        self._store.write_cache(self._name, json.dumps(vars(record)).encode())
+
+
+@dataclass(frozen=True)
+class _Searched:
+    """What the commits up to `tips` hold at hidden paths."""
+
+    tips: Sequence[str] = ()
+    blobs: Sequence[str] = ()
+    commits: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -71,13 +91,13 @@ def search(top: Path, tips: Collection[str], hiding: Hiding, env: Mapping[str, s
 def _search_commits(
     top: Path, tips: Collection[str], hiding: Hiding, env: Mapping[str, str]
 ) -> tuple[set[str], set[str]]:
-    key = ("search", top, own_shallow(top))  # A deeper fetch puts new commits behind the old tips.
-    known = hiding.recall(*key)
-    blobs = set(known.get("blobs", ()))
-    commits = set(known.get("commits", ()))
+    cache = Cache(_Searched, hiding, top, own_shallow(top))  # A deeper fetch puts new commits behind the old tips.
+    known = cache.load()
+    blobs = set(known.blobs)
+    commits = set(known.commits)
     listing = ("rev-list", "--ignore-missing", "--stdin")
     starts = git_text(top, *listing, "--no-walk", "--all", stdin=as_lines(tips), env=env).split()
-    asked = as_lines([*starts, *(f"^{tip}" for tip in known.get("tips", ()))])
+    asked = as_lines([*starts, *(f"^{tip}" for tip in known.tips)])
     new = git_text(top, *listing, stdin=asked, env=env).split()
     for start in range(0, len(new), _BATCH_COMMITS):
         for commit, path, blob in _additions(top, new[start : start + _BATCH_COMMITS], env):
@@ -85,7 +105,7 @@ def _search_commits(
                 blobs.add(blob)
                 commits.add(commit)
     if new:
-        hiding.remember({"tips": starts, "blobs": sorted(blobs), "commits": sorted(commits)}, *key)
+        cache.save(_Searched(starts, sorted(blobs), sorted(commits)))
     return blobs, commits
 
 

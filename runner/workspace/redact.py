@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from agent_box.runner.workspace.git import GitError, as_lines, existing
 from agent_box.runner.workspace.gitseed import GitSeed, is_submodule
-from agent_box.runner.workspace.hidden_content import Hiding, search
+from agent_box.runner.workspace.hidden_content import Cache, Hiding, search
 from agent_box.runner.workspace.history import History
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.progress import decode, encode
@@ -29,6 +29,23 @@ def redact(seed: GitSeed, top: Path, hiding: Hiding) -> GitSeed:
         return repo.redacted({blob for each in repo.with_submodules() for blob in each.found.blobs})
     except (GitError, ValueError):  # The second is for a missing or malformed object.
         return replace(seed.without_history(), original=seed.original or seed.head)
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    """Whether a history holds anything hidden."""
+
+    inputs: str = ""  # A digest of its tips and cuts, and of the hidden contents
+    holds: bool = False
+
+
+@dataclass(frozen=True)
+class _Rewrite:
+    """How a history was last rewritten."""
+
+    inputs: str = ""  # A digest of the cuts and the hidden contents
+    cuts: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)  # Each commit's new id
 
 
 class _Repo:
@@ -82,29 +99,31 @@ class _Repo:
         """Whether the seed's history has a hidden path, or one of these contents."""
         if not blobs and not self.found.commits:
             return False
-        question = _digest([*self._tips, *self._seed.shallow, *sorted(blobs)])
-        known = self._hiding.recall("holds", self._top)
-        if question not in known:
+        inputs = _digest([*self._tips, *self._seed.shallow, *sorted(blobs)])
+        verdicts = Cache(_Verdict, self._hiding, self._top)
+        known = verdicts.load()
+        if known.inputs != inputs:
             # Uncut, since a file that was added before the cut may still be there after it.
             holds = not self.found.commits.isdisjoint(self._history([]).depths)
             if not holds:
                 listing = self._history(self._seed.shallow).objects().decode("latin-1")
                 holds = not blobs.isdisjoint(line.partition(" ")[0] for line in listing.split("\n"))
-            known = {question: holds}
-            self._hiding.remember(known, "holds", self._top)
-        return bool(known[question])
+            known = _Verdict(inputs, holds)
+            verdicts.save(known)
+        return known.holds
 
     def _rewritten(self, seed: GitSeed, blobs: set[str]) -> GitSeed:
-        known = self._hiding.recall("rewritten", self._top)
+        rewrites = Cache(_Rewrite, self._hiding, self._top)
+        known = rewrites.load()
         history = self._history(seed.shallow)
         # The same cuts give the same ids, so that the agent's branches still meet the user's after a commit.
-        history.shorten(MAX_REWRITTEN_COMMITS, known.get("cuts", ()))
+        history.shorten(MAX_REWRITTEN_COMMITS, known.cuts)
         cuts = history.shallow()
         inputs = _digest([*cuts, *sorted(blobs)])
         rewriter = Rewriter(self._top, self._env, seed.object_format, self._hiding.hides, blobs)
-        renamed = rewriter.commits(history, known["commits"] if known.get("inputs") == inputs else {})
-        if (learned := {"cuts": cuts, "inputs": inputs, "commits": renamed}) != known:
-            self._hiding.remember(learned, "rewritten", self._top)
+        renamed = rewriter.commits(history, known.renamed if known.inputs == inputs else {})
+        if (learned := _Rewrite(inputs, cuts, renamed)) != known:
+            rewrites.save(learned)
         commits = {name: renamed[commit] for name, commit in seed.refs.commits.items() if commit in renamed}
         return replace(
             seed,
