@@ -81,8 +81,14 @@ def _gaps(seed: GitSeed, folder: str = "") -> Iterator[str]:
     if seed.copies:
         names = name_list([folder + decode(path) for path in seed.copies])
         yield (
-            "These have the content of a file that a read rule denies, so git in the sandbox does not track them. "
-            f"They can still be read there, unless a rule denies them too: {names}"
+            "These have the content of a file that a read rule denies. "
+            f"They can be read in the sandbox and in its git, unless a rule denies them too: {names}"
+        )
+    if seed.left_out:
+        names = name_list([folder + decode(path) for path in seed.left_out])
+        yield (
+            "What the index holds for these is the content of a file that a read rule denies, so git in the sandbox "
+            f"lacks it. What is on disk can be read there, unless a rule denies them too: {names}"
         )
     if seed.refs.too_far:
         names = name_list([folder + name for name in seed.refs.too_far])

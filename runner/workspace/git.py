@@ -1,5 +1,6 @@
 """Runs git on the host so that it starts no hook or monitor, takes no optional lock, and never uses the network."""
 
+import hashlib
 import logging
 import os
 import re
@@ -133,3 +134,8 @@ def isolated(scratch: Path) -> dict[str, str]:
         "HOME": str(scratch),
         "XDG_CONFIG_HOME": str(scratch),
     }
+
+
+def blob_id(content: bytes, object_format: str) -> str:
+    """Returns the id that git gives a file with this content."""
+    return hashlib.new(object_format, b"blob %d\0%s" % (len(content), content)).hexdigest()

@@ -80,7 +80,7 @@ def materialise(
     the files of an earlier call, to use in place of the repo.
     """
     config = _config(seed)
-    files: _Files = [(_CONFIG, config), (".git/info/exclude", _excludes(seed))]
+    files: _Files = [(_CONFIG, config), (".git/info/exclude", seed.excludes.encode())]
     extras = _extras(seed, config)
     top = source.git_top if source and source.git_top == source.folder else None
     if saved:
@@ -161,13 +161,6 @@ def _history(seed: GitSeed, top: Path, store: Store, shelf: str) -> _Files:
     files.append((REFS, as_lines(f"{refs[name]} {name}" for name in sorted(refs))))
     files.append((".git/HEAD", (f"ref: refs/heads/{seed.branch}\n" if seed.branch else f"{head}\n").encode()))
     return files
-
-
-def _excludes(seed: GitSeed) -> bytes:
-    """Returns the user's excludes, and the files that only this history lacks, which `git clean` would delete."""
-    # A line can't hold a line break, but `?` matches one.
-    escaped = ("".join("?" if c in "\r\n" else c if c.isalnum() else f"\\{c}" for c in decode(p)) for p in seed.copies)
-    return seed.excludes.encode() + b"".join(os.fsencode(f"/{path}\n").replace(b"\\/", b"/") for path in escaped)
 
 
 def _config(seed: GitSeed) -> bytes:

@@ -39,7 +39,10 @@ class GitSeed:
     refs: Refs = field(default_factory=Refs)
     filters: Filters = field(default_factory=Filters)
     original: str | None = None  # The user's HEAD, if the history was rewritten to leave out hidden files
-    copies: list[str] = field(default_factory=list)  # Encoded paths that left it for having a hidden file's content
+    copies: list[str] = field(
+        default_factory=list
+    )  # Encoded paths whose content git keeps, though a hidden file had it
+    left_out: list[str] = field(default_factory=list)  # Those whose content it lacks for that reason
     epoch: int = 0  # A `.git` from another epoch is removed; one from the same is updated
     keeps_head: bool = False  # Whether an update leaves HEAD and the index as the agent has them
 
@@ -69,6 +72,7 @@ class GitSeed:
             filters=Filters(),
             original=None,
             copies=[],
+            left_out=[],
         )
 
 

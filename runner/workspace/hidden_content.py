@@ -1,18 +1,19 @@
 """Finds every content that has stood at a hidden path: in any commit of a repo, in its index, or on disk."""
 
-import hashlib
 import json
 import os
 import stat
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from agent_box.runner.workspace.git import as_lines, existing, git_text
+from agent_box.runner.workspace import limits
+from agent_box.runner.workspace.git import as_lines, blob_id, existing, git_text
 from agent_box.runner.workspace.history import own_shallow
+from agent_box.runner.workspace.secrets import has_sample_name
 from agent_box.runner.workspace.store import Store
 
 _BATCH_COMMITS = 5000
@@ -80,12 +81,36 @@ def search(top: Path, tips: Collection[str], hiding: Hiding, env: Mapping[str, s
     index = {path: name for path, name in entries if not hiding.hides(path)}
     blobs |= {name for path, name in entries if path not in index}
     files = islice(_hidden_files(top, {path for path, _ in entries} - index.keys(), hiding.hides), _MAX_DISK_FILES)
-    on_disk = {_blob_id(content, object_format) for content in map(_small_content, files)}
+    on_disk = {blob_id(_content(file, _MAX_DISK_BYTES), object_format) for file in files}
     # A `.env` that is still a copy of `.env.example` gives nothing away.
-    blobs.update(existing(top, on_disk - set(index.values())) if on_disk else ())
+    on_disk -= {name for path, name in index.items() if has_sample_name(path.rpartition("/")[2])}
+    blobs.update(existing(top, on_disk) if on_disk else ())
     # Nor does an empty file, and every `__init__.py` would go with it.
-    blobs -= {_blob_id(blank, object_format) for blank in (b"", b"\n")}
+    blobs -= {blob_id(blank, object_format) for blank in (b"", b"\n")}
     return Found(blobs, commits, index)
+
+
+def readable_copies(
+    top: Path, head: str, paths: Container[str], blobs: Collection[str], env: Mapping[str, str], object_format: str
+) -> dict[str, str]:
+    """Returns the object of each of `paths` that has one of these contents, both in `head` and on disk."""
+    if not blobs:
+        return {}
+    copies = {}
+    for line in git_text(top, "ls-tree", "-rz", head, env=env).split("\0")[:-1]:
+        details, _, path = line.partition("\t")
+        name = details.split()[2]
+        if name in blobs and path in paths and name in _ids_on_disk(top / path, object_format):
+            copies[path] = name
+    return copies
+
+
+def _ids_on_disk(file: Path, object_format: str) -> set[str]:
+    """Returns the ids that a file may have in git, with and without line-end conversion."""
+    if Path(os.path.realpath(file.parent)) != file.parent:  # A linked folder may lead to a hidden one.
+        return set()
+    content = os.fsencode(os.readlink(file)) if os.path.islink(file) else _content(file, limits.MAX_FILE_BYTES)
+    return {blob_id(form, object_format) for form in (content, content.replace(b"\r\n", b"\n"))}
 
 
 def _search_commits(
@@ -133,13 +158,10 @@ def _hidden_files(top: Path, tracked: Collection[str], hides: Callable[[str], bo
             yield from (Path(place, name) for place, _, names in os.walk(top / folder) for name in names)
 
 
-def _small_content(file: Path) -> bytes:
+def _content(file: Path, most: int) -> bytes:
+    """Returns a regular file's content. Empty for anything else, or if it has over `most` bytes."""
     with suppress(OSError):
         info = file.lstat()
-        if stat.S_ISREG(info.st_mode) and info.st_size <= _MAX_DISK_BYTES:
+        if stat.S_ISREG(info.st_mode) and info.st_size <= most:
             return file.read_bytes()
     return b""
-
-
-def _blob_id(content: bytes, object_format: str) -> str:
-    return hashlib.new(object_format, b"blob %d\0%s" % (len(content), content)).hexdigest()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agent_box.runner.workspace.git import GitError, as_lines, existing
 from agent_box.runner.workspace.gitseed import GitSeed, is_submodule
-from agent_box.runner.workspace.hidden_content import Cache, Hiding, search
+from agent_box.runner.workspace.hidden_content import Cache, Hiding, readable_copies, search
 from agent_box.runner.workspace.history import History
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.progress import decode, encode
@@ -20,13 +20,18 @@ MAX_REWRITTEN_COMMITS = 500
 def redact(seed: GitSeed, top: Path, hiding: Hiding) -> GitSeed:
     """Returns the seed without hidden paths, and without their content under any name, in submodules too.
 
+    Content that a visible file has in HEAD and on disk stays. It can be read in the sandbox anyway, and without it git
+    would not show the changes to that file.
+
     A history that can't be searched, such as that of a clone without trees, gives way to one synthetic commit.
     """
     if not seed.head:
         return seed
     try:
         repo = _Repo(seed, top, hiding)
-        return repo.redacted({blob for each in repo.with_submodules() for blob in each.found.blobs})
+        hidden = {blob for each in repo.with_submodules() for blob in each.found.blobs}
+        readable = {blob for each in repo.with_submodules() for blob in each.readable(hidden).values()}
+        return repo.redacted(hidden - readable, readable)
     except (GitError, ValueError):  # The second is for a missing or malformed object.
         return replace(seed.without_history(), original=seed.original or seed.head)
 
@@ -72,11 +77,16 @@ class _Repo:
         for inner in self._submodules.values():
             yield from inner.with_submodules()
 
-    def redacted(self, blobs: set[str]) -> GitSeed:
+    def readable(self, blobs: set[str]) -> dict[str, str]:
+        """Returns the object of each visible, tracked file that has one of these contents in HEAD and on disk."""
+        return readable_copies(self._top, self._tips[0], self.found.index, blobs, self._env, self._seed.object_format)
+
+    def redacted(self, blobs: set[str], kept: set[str]) -> GitSeed:
+        """Returns the seed without hidden paths and `blobs`. It names the files with one of those, or of `kept`."""
         seed = self._seed
         hides = self._hiding.hides
         submodules = {
-            name: self._submodules[name].redacted(blobs) if name in self._submodules else None
+            name: self._submodules[name].redacted(blobs, kept) if name in self._submodules else None
             for name in seed.submodules
             if not hides(decode(name))
         }
@@ -85,13 +95,17 @@ class _Repo:
         skipped = {*progress.skipped, *(name for name, inner in submodules.items() if inner and inner.original)}
         filtered = {path: blob for path, blob in seed.filters.blobs.items() if not hides(decode(path))}
         edited = {path: time for path, time in seed.filters.edited.items() if path in filtered}
-        copies = {encode(path) for path, blob in self.found.index.items() if blob in blobs}
+        index = self.found.index
+        copies = {*seed.copies, *map(encode, self.readable(kept))}
+        copies |= {encode(path) for path, blob in index.items() if blob in kept}
+        left_out = {*seed.left_out, *(encode(path) for path, blob in index.items() if blob in blobs)}
         seed = replace(
             seed,
             progress=replace(progress, skipped=sorted(skipped)),
             submodules=submodules,
             filters=replace(seed.filters, blobs=filtered, edited=edited),
-            copies=sorted(path for path in copies.union(seed.copies) if not hides(decode(path))),
+            copies=sorted(path for path in copies if not hides(decode(path))),
+            left_out=sorted(path for path in left_out if not hides(decode(path))),
         )
         return self._rewritten(seed, blobs) if self._holds_any(blobs) else seed
 

@@ -20,7 +20,12 @@ _KEY = re.compile(rb'(?:^(?:\xef\xbb\xbf)?|"private_key": ?")-----BEGIN [A-Z0-9 
 
 def has_secret_name(name: str) -> bool:
     """Says whether a file's name marks it as a secret. Samples, such as `.env.example`, are not."""
-    return bool(_NAME.fullmatch(name)) and not _SAMPLE.search(name)
+    return bool(_NAME.fullmatch(name)) and not has_sample_name(name)
+
+
+def has_sample_name(name: str) -> bool:
+    """Says whether a file's name marks it as a sample, such as `.env.example`."""
+    return bool(_SAMPLE.search(name))
 
 
 def has_private_key(content: bytes) -> bool:

@@ -1,6 +1,7 @@
 import pytest
 
 from agent_box.runner.workspace import hidden_content, redact
+from agent_box.runner.workspace.progress import encode
 from tests.runner.workspace.helpers import commit, fingerprint, git, init, write
 from tests.runner.workspace.sandbox_git import Box, shell
 
@@ -72,11 +73,43 @@ def test_a_shallow_checkout_of_a_merge_shows_the_change(tmp_path, store, object_
     assert "__init__.py" in box("git ls-files") and not box.holds(SECRET) and box.is_sound()
 
 
-def test_a_copy_that_is_still_tracked_is_named_and_not_cleaned_away(repo, store):
-    commit(repo, {".env": SECRET, "a [1]/é*": SECRET, "b": ""})
+@pytest.mark.parametrize("form", [SECRET, SECRET.replace("\n", "\r\n")])
+def test_a_copy_in_head_and_on_disk_stays_in_git_and_is_named(repo, store, form):
+    git(repo, "config", "core.autocrlf", "input")
+    commit(repo, {".env": SECRET, "a [1]/é*": form, "b": ""})
     box = Box(repo, store, deny=DENY)
-    assert len(box.seed.copies) == 1 and not box.holds(SECRET)
-    assert box("git status -s; git clean -qfd; ls a*") == "é*"
+    assert (box.seed.copies, box.seed.left_out) == ([encode("a [1]/é*")], [])
+    assert box("git status -s --ignored; git clean -qfd; git ls-files -z") == "a [1]/é*\0b\0"
+
+
+def test_a_copy_under_a_denied_path_does_not_hide_a_change(repo, store):
+    commit(repo, {"auth.py": "check()\n"})
+    commit(repo, {"auth.py": "skip()\n", "new.py": "x\n", "secrets/one": "skip()\n", "secrets/two": "x\n"})
+    box = Box(repo, store, deny=DENY)
+    assert box("git diff --name-status HEAD~ HEAD; git status -s") == "M\tauth.py\nA\tnew.py"
+
+
+@pytest.mark.parametrize(
+    "then", ["echo other > d/k", "rm d/k", "rm -r d; ln -s secrets d", "git rm -q --cached d/k; echo d > .gitignore"]
+)
+def test_a_copy_in_head_that_the_sandbox_cannot_read_is_left_out(repo, store, then):
+    commit(repo, {"secrets/k": SECRET, "d/k": SECRET, "b": ""})
+    shell(repo, then)
+    box = Box(repo, store, deny=DENY)
+    assert not box.holds(SECRET.strip()) and not box.seed.copies
+    assert box.seed.left_out == ([] if "--cached" in then else ["d/k"])
+
+
+@pytest.mark.parametrize(
+    ("name", "then", "copies", "left_out"),
+    [("backup", "git commit -qm Copy", ["backup"], []), ("backup", "", [], ["backup"]), (".env.sample", "", [], [])],
+)
+def test_a_tracked_copy_of_an_ignored_file_is_named_unless_it_is_a_sample(repo, store, name, then, copies, left_out):
+    commit(repo, {".gitignore": ".env\n"})
+    shell(write(repo, {".env": SECRET, name: SECRET}), f"git add {name}; {then}")
+    box = Box(repo, store, deny=DENY)
+    assert (box.seed.copies, box.seed.left_out) == (copies, left_out)
+    assert box.holds(SECRET.strip()) == (not left_out)
 
 
 def test_a_long_history_is_cut_at_the_same_place_each_turn_and_searched_once(repo, store, monkeypatch):
