@@ -41,8 +41,8 @@ class GitSeed:
     original: str | None = None  # The user's HEAD, if the history was rewritten to leave out hidden files
     copies: list[str] = field(
         default_factory=list
-    )  # Encoded paths whose content git keeps, though a hidden file had it
-    left_out: list[str] = field(default_factory=list)  # Those whose content it lacks for that reason
+    )  # Encoded paths with a hidden file's content, which git keeps
+    left_out: list[str] = field(default_factory=list)  # Likewise, but git lacks it
     epoch: int = 0  # A `.git` from another epoch is removed; one from the same is updated
     keeps_head: bool = False  # Whether an update leaves HEAD and the index as the agent has them
 
