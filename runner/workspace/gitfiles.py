@@ -108,7 +108,7 @@ def materialise(
             nested += [f"{path}/{folder}" for folder in made.folders]
             scripts.append(f"(\ncd {shell_word('./' + path)}\n{made.script})")
     extras.append((_SUBMODULES, "\n".join(scripts).encode()))
-    learn = f"python3 -I -S .git/{_FILTER} learn" if seed.filters.readable else ""
+    learn = f"python3 -I -S .git/{_FILTER} learn" if seed.filters.blobs else ""
     script = f"bash {_SUBMODULES} || exit\n" + _SCRIPT.format(prepare=learn, build=_FROM_HEAD)
     return GitFiles(files, script, extras, (".git", *nested))
 
@@ -124,9 +124,9 @@ def _extras(seed: GitSeed, config: bytes) -> _Files:
     if seed.lfs or filters.readable:
         extras.append((f".git/{_FILTER}", Path(__file__).with_name("guest_filter.py")))
     if filters.readable:
-        known = {
-            path: (blob, filters.edited.get(path)) for path, blob in filters.blobs.items() if is_safe(decode(path))
-        }
+        edited = set(filters.edited)
+        paths = (path for path in filters.blobs if is_safe(decode(path)))
+        known = {path: (filters.blobs[path], filters.digests.get(path), path in edited) for path in paths}
         extras.append((_FILTERED, json.dumps(known).encode()))
         extras.append((_ATTRIBUTES, filters.attributes.encode()))
     return extras

@@ -3,6 +3,17 @@
 For git-lfs it keeps pointers in history and real content on disk. Any other filter can't run here, so it converts by
 lookup, between the user's files and what the user's index holds for them.
 
+A file has a working form, on disk, and a stored form, in git. Each table is a folder with a file for each key:
+
+    working   path and stored form -> what a checkout writes
+    stored    path and working form -> what `git add` stores
+    edited    path and stored form -> a warning, if `working` has something other than that form's true content
+    users     path -> the file as last learned, which a checkout writes in place of a stored form that it can't convert
+    learned   path -> which version of the user's file the tables have
+
+`working` and `stored` also have keys without a path, which serve moved files. Those hold only true pairs, since files
+with the same stored form can differ on disk.
+
 It is copied there as a script, so it needs Python 3.8 and nothing else.
 """
 
@@ -22,6 +33,8 @@ _GIT = Path(__file__).parent
 _VERSION = b"version https://git-lfs.github.com/spec/v1\n"
 _POINTER = re.compile(re.escape(_VERSION) + rb"(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize \d+\n")
 _PACKET_BYTES = 65516
+_AS_USERS = "it is left as the user has it"
+_AS_BEFORE = "it keeps the changes from earlier turns"
 
 
 def _clean_lfs(content: bytes) -> bytes:
@@ -48,60 +61,77 @@ def _lfs_place(digest: str) -> Path:
 
 def _clean(path: bytes, content: bytes) -> bytes:
     """Returns the stored form of a file. New content is stored as it is."""
-    for place in (_place("stored", path, content), _place("stored", content)):  # The second serves a moved file.
-        if place.exists():
-            return place.read_bytes()
-    _save(_place("working", content), content)
-    return content
+    stored = _find("stored", path, content)
+    if stored is not None:
+        return stored
+    stored = _find("stored", content)
+    if stored is None:
+        stored = content
+    for place in (_place("working", path, stored), _place("working", stored)):
+        if not place.exists():
+            _save(place, content)
+    return stored
 
 
 def _smudge(path: bytes, stored: bytes, *, readable: bool) -> bytes:
     """Returns the working form of a file. Unless stored forms are `readable`, an unknown one gives the user's file."""
-    known = _place("working", stored)
-    users = _place("users", path)
-    if known.exists():
-        content = known.read_bytes()
-        if _place("edited", stored).exists():
-            _warn(path, "it is left as the user has it")
-    elif readable:
-        content = stored
-    elif users.exists():
-        content = users.read_bytes()
-        _warn(path, "it is left as the user has it")
-    else:
-        content = stored
-        _warn(path, "it holds git's stored form. Don't leave it in the working tree")
-    _pair(path, content, stored)
+    users = _find("users", path)
+    content = _find("working", path, stored)
+    warning = (_find("edited", path, stored) or b"").decode()
+    # A notebook that strips to the same form as another must not get the other's outputs.
+    if content is None and (users is None or not readable):
+        content = _find("working", stored)
+    if content is None:
+        if readable:
+            content = stored
+        elif users is not None:
+            content, warning = users, _AS_USERS
+        else:
+            content, warning = stored, "it holds git's stored form. Don't edit it"
+    if warning:
+        _warn(path, warning)
+    _save(_place("stored", path, content), stored)
     return content
 
 
 def _learn() -> None:
     """Notes the user's filtered files, and what the user's index holds for each."""
-    for name, (blob, edited) in json.loads((_GIT / "agent-box-filtered.json").read_text()).items():
+    for name, (blob, digest, edited) in json.loads((_GIT / "agent-box-filtered.json").read_text()).items():
         path = unquote_to_bytes(name)
         file = Path(os.fsdecode(path))
-        version = f"{blob} {edited}".encode()
-        learned = _place("learned", path)
-        # Since the last time, the file may have gained changes that are the agent's.
-        if not file.is_file() or (learned.exists() and learned.read_bytes() == version):
+        version = f"{blob} {digest} {edited}".encode()
+        if _find("learned", path) == version:
             continue
-        content = file.read_bytes()
-        _save(_place("users", path), content)
-        shown = subprocess.run(["git", "cat-file", "blob", blob], capture_output=True, check=False)
-        if shown.returncode == 0:
-            _save(_place("working", shown.stdout), content)
-            _pair(path, content, content if edited else shown.stdout)
-            if edited:
-                _save(_place("working", content), content)
-                _save(_place("edited", shown.stdout), b"")
-            else:
-                _place("edited", shown.stdout).unlink(missing_ok=True)
-        _save(learned, version)
+        # The file may hold changes of the agent's that the user doesn't have.
+        copies = [place.read_bytes() for place in (file, _place("users", path)) if place.is_file()]
+        users = next((copy for copy in copies if hashlib.sha256(copy).hexdigest() == digest), None)
+        if users is not None:
+            _note(path, blob, users, _AS_USERS if edited else "")
+            _save(_place("learned", path), version)
+        elif copies:
+            _note(path, blob, copies[0], _AS_BEFORE)
+            _save(_place("learned", path), b"")
 
 
-def _pair(path: bytes, content: bytes, stored: bytes) -> None:
+def _note(path: bytes, blob: str, content: bytes, warning: str) -> None:
+    """Makes `content` what a checkout of the blob writes. With a `warning`, it differs, and so shows as modified."""
+    _save(_place("users", path), content)
+    shown = subprocess.run(["git", "cat-file", "blob", blob], capture_output=True, check=False)
+    if shown.returncode != 0:
+        return
+    _save(_place("working", path, shown.stdout), content)
+    _save(_place("edited", path, shown.stdout), warning.encode())
+    stored = content if warning else shown.stdout
     _save(_place("stored", path, content), stored)
-    _save(_place("stored", content), stored)
+    _save(_place("working", path, stored), content)
+    _save(_place("working", stored), content)
+    if not warning:
+        _save(_place("stored", content), stored)
+
+
+def _find(table: str, *key: bytes) -> bytes | None:
+    place = _place(table, *key)
+    return place.read_bytes() if place.exists() else None
 
 
 def _place(table: str, *key: bytes) -> Path:

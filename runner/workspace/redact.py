@@ -93,8 +93,6 @@ class _Repo:
         progress = seed.progress.without(hides, blobs)
         # A rewritten submodule is no longer at the commit that this repo names, and would look changed.
         skipped = {*progress.skipped, *(name for name, inner in submodules.items() if inner and inner.original)}
-        filtered = {path: blob for path, blob in seed.filters.blobs.items() if not hides(decode(path))}
-        edited = {path: time for path, time in seed.filters.edited.items() if path in filtered}
         index = self.found.index
         copies = {*seed.copies, *map(encode, self.readable(kept))}
         copies |= {encode(path) for path, blob in index.items() if blob in kept}
@@ -103,7 +101,7 @@ class _Repo:
             seed,
             progress=replace(progress, skipped=sorted(skipped)),
             submodules=submodules,
-            filters=replace(seed.filters, blobs=filtered, edited=edited),
+            filters=seed.filters.without(hides),
             copies=sorted(path for path in copies if not hides(decode(path))),
             left_out=sorted(path for path in left_out if not hides(decode(path))),
         )

@@ -31,8 +31,8 @@ class Box:
     def __call__(self, script):
         return shell(self.folder, script)
 
-    def follow(self, *, deny=(), bases=(), **fields):
-        """Takes in the repo as it is now. `fields` are set on the seed."""
+    def follow(self, *, deny=(), bases=(), kept=None, **fields):
+        """Takes in the repo as it is now. `kept` has files with undelivered edits; `fields` are set on the seed."""
         hides = Rules({"": "\n".join(deny)}).covers
         seed = describe(self._source, bases=bases)
         if deny:
@@ -44,6 +44,7 @@ class Box:
             (self.folder / path).unlink()
         edited = {path: entry for path, entry in tree.items() if entry != self._shared.get(path)}
         write(self.folder, {path: self._store.get(entry.digest) for path, entry in edited.items()})
+        write(self.folder, kept or {})
         self._shared = tree
         made = materialise(seed, self._source, self._store)
         files, script = made.files + made.extras, made.script

@@ -88,3 +88,47 @@ def test_a_mark_holds_for_a_staged_file_and_at_the_agents_commit(repo, store):
     shell(repo, "git update-index --assume-unchanged b; echo mine > b")
     box.follow(keeps_head=True)
     assert box("git status -s; git reset -q --hard; cat a b") == "mine\nmine"
+
+
+def test_files_with_the_same_stored_form_keep_their_own_content(repo, store):
+    filtered(repo)
+    commit(repo, {"dev.v": "same\n", "prod.v": "same\n"})
+    write(repo, {"prod.v": "password\n"})
+    box = Box(repo, store)
+    assert box("echo x >> dev.v; git checkout -q dev.v 2>&1; cat dev.v; git status -s") == "same\n M prod.v"
+    assert box("git mv dev.v new.v; rm new.v; git checkout -q new.v; cat new.v") == "same"
+
+
+def test_files_that_strip_to_the_same_form_keep_their_own_content(repo, store):
+    filtered(repo, "stripped")
+    commit(repo, {"b.v": "hello\nmine too\n", "c.v": "hello\n"})
+    commit(repo, {"c.v": "later\n"})
+    box = Box(repo, store)
+    assert box("rm *.v; git checkout -q .; git status -s; cat a*.v b.v") == MINE + "hello\nmine too"
+    assert box("git checkout -q HEAD~ c.v; cat c.v") == "hello"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_kept_edit_still_shows_after_the_user_commits_another_line(repo, store, kind):
+    filtered(repo, kind)
+    box = Box(repo, store)
+    commit(repo, {"a é.v": "user\n" + MINE})
+    merged = "user\n" + MINE + "agent"
+    box.follow(kept={"a é.v": merged})
+    assert box("git status -s").startswith(" M")
+    assert "keeps the changes" in box("git checkout . 2>&1") and box("cat *.v") == merged
+
+
+def test_a_kept_edit_can_be_reverted_after_the_user_commits_the_rest(repo, store):
+    filtered(repo)
+    write(repo, {"a é.v": "user"})
+    box = Box(repo, store)
+    git(repo, "commit", "-qam", "Edit")
+    box.follow(kept={"a é.v": "user and agent"})
+    assert box("git status -s").startswith(" M") and box("git checkout -q . 2>&1; cat *.v") == "user"
+
+
+def test_a_filtered_file_from_another_commit_comes_with_a_warning(repo, store):
+    filtered(repo)
+    shell(repo, "git rm -q *.v; git commit -qm Gone")
+    assert "stored form" in Box(repo, store)("git revert --no-edit HEAD 2>&1")
