@@ -16,6 +16,7 @@ from agent_box.runner.workspace.paths import MAX_PATH_BYTES, fold, is_safe, pare
 from agent_box.runner.workspace.secrets import HEAD_BYTES, has_private_key, has_secret_name
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
+from agent_box.runner.workspace.stored_forms import in_stored_form
 from agent_box.runner.workspace.tree import Change, Entry, Tree
 
 DENIED = "denied"
@@ -24,6 +25,7 @@ IGNORED = "would overwrite an ignored file"
 SECRET = "would overwrite a file withheld as a secret"
 LINK = "link could lead outside the folder or into .git"
 COLLISION = "name collides with another on this file system"
+STORED_FORM = "it is as git stores it, before your filter; check it out yourself, or use --changes branch"
 HALF_A_MOVE = "the other half of its move is left out"
 
 _MAX_LINK_HOPS = 40
@@ -91,6 +93,9 @@ def _plan(
     users = (c for c in replaced if not (provenance.is_agents(c.path) and tree[c.path] == c.before))
     at_risk = {change.path: tree[change.path] for change in users if change.path in unknown or not restoring}
     skipped |= _protected(source, disk, at_risk, unknown, provenance.was_ignored)
+    if not restoring:
+        new = {c.path: c.after for c in changes if c.after and c.after != tree.get(c.path) and c.path not in skipped}
+        skipped |= dict.fromkeys(in_stored_form(source, store, new), STORED_FORM)
     for path, entry in list(tree.items()):
         if path not in skipped and entry != OPAQUE and not store.has(entry.digest):
             tree[path] = disk.entry(path, store) or OPAQUE

@@ -39,9 +39,7 @@ class GitSeed:
     refs: Refs = field(default_factory=Refs)
     filters: Filters = field(default_factory=Filters)
     original: str | None = None  # The user's HEAD, if the history was rewritten to leave out hidden files
-    copies: list[str] = field(
-        default_factory=list
-    )  # Encoded paths with a hidden file's content, which git keeps
+    copies: list[str] = field(default_factory=list)  # Encoded paths with a hidden file's content, which git keeps
     left_out: list[str] = field(default_factory=list)  # Likewise, but git lacks it
     epoch: int = 0  # A `.git` from another epoch is removed; one from the same is updated
     keeps_head: bool = False  # Whether an update leaves HEAD and the index as the agent has them

@@ -12,11 +12,10 @@ from typing import Generic, TypeVar
 
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.git import as_lines, blob_id, existing, git_text
-from agent_box.runner.workspace.history import own_shallow
+from agent_box.runner.workspace.history import additions, own_shallow
 from agent_box.runner.workspace.secrets import has_sample_name
 from agent_box.runner.workspace.store import Store
 
-_BATCH_COMMITS = 5000
 # A rule may hide a folder of data, which must not be read whole before each turn.
 _MAX_DISK_FILES = 1000
 _MAX_DISK_BYTES = 1024**2
@@ -124,29 +123,13 @@ def _search_commits(
     starts = git_text(top, *listing, "--no-walk", "--all", stdin=as_lines(tips), env=env).split()
     asked = as_lines([*starts, *(f"^{tip}" for tip in known.tips)])
     new = git_text(top, *listing, stdin=asked, env=env).split()
-    for start in range(0, len(new), _BATCH_COMMITS):
-        for commit, path, blob in _additions(top, new[start : start + _BATCH_COMMITS], env):
-            if hiding.hides(path):
-                blobs.add(blob)
-                commits.add(commit)
+    for commit, path, blob in additions(top, new, env):
+        if hiding.hides(path):
+            blobs.add(blob)
+            commits.add(commit)
     if new:
         cache.save(_Searched(starts, sorted(blobs), sorted(commits)))
     return blobs, commits
-
-
-def _additions(top: Path, commits: Sequence[str], env: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
-    """Yields the commit, path and object of each file that a commit has, and none of its parents has so."""
-    options = ("-r", "-z", "-c", "--raw", "--root", "--no-renames", "--no-abbrev", "--ignore-submodules=none")
-    words = iter(git_text(top, "diff-tree", "--stdin", *options, stdin=as_lines(commits), env=env).split("\0")[:-1])
-    commit = ""
-    for word in words:
-        if not word.startswith(":"):
-            commit = word
-            continue
-        path = next(words)
-        blob = word.split()[-2]
-        if blob.strip("0"):
-            yield commit, path, blob
 
 
 def _hidden_files(top: Path, tracked: Collection[str], hides: Callable[[str], bool]) -> Iterator[Path]:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -12,6 +12,7 @@ from agent_box.runner.workspace.git import as_lines, borrowing, git, git_path, g
 
 MAX_HISTORY_BYTES = 128 * 1024**2
 MAX_PACKS = 4
+_BATCH_COMMITS = 5000
 
 _OBJECTS = ("rev-list", "--objects", "--missing=allow-any", "--no-walk=unsorted")
 
@@ -179,3 +180,22 @@ def _stored_bytes(top: Path) -> float:
 
 def _within(depths: Mapping[str, int], depth: int) -> set[str]:
     return {commit for commit, distance in depths.items() if distance <= depth}
+
+
+def additions(
+    top: Path, commits: Sequence[str], env: Mapping[str, str] | None = None
+) -> Iterator[tuple[str, str, str]]:
+    """Yields the commit, path and object of each file that a commit has, and none of its parents has so."""
+    options = ("-r", "-z", "-c", "--raw", "--root", "--no-renames", "--no-abbrev", "--ignore-submodules=none")
+    for start in range(0, len(commits), _BATCH_COMMITS):
+        batch = as_lines(commits[start : start + _BATCH_COMMITS])
+        words = iter(git_text(top, "diff-tree", "--stdin", *options, stdin=batch, env=env).split("\0")[:-1])
+        commit = ""
+        for word in words:
+            if not word.startswith(":"):
+                commit = word
+                continue
+            path = next(words)
+            blob = word.split()[-2]
+            if blob.strip("0"):
+                yield commit, path, blob

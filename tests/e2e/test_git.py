@@ -92,3 +92,27 @@ def test_a_rule_that_is_added_later_removes_the_agents_copies_too(project):
     session = project.run(bash("git add notes; git commit -qm Notes"), say("Done.")).expect(0).session
     run = project.resume(session, bash(SEARCH), say("Done."), flags=["--deny", "read(notes)"]).expect(0)
     assert said(run)[-1] == "0" and "made anew" in run.stderr
+
+
+def with_a_secret_on_main(project):
+    project.git("config", "filter.c.clean", "base64")
+    project.git("config", "filter.c.smudge", "base64 -d")
+    project.commit({".gitattributes": "*.sec filter=c\n"})
+    project.git("branch", "topic")
+    project.commit({"new.sec": "plain\n", "other": "1\n"})
+    project.git("switch", "-q", "topic")
+    project.commit({"x": "1\n"})
+    return bash("git merge -q --no-edit main")
+
+
+def test_a_merged_file_is_not_encrypted_twice(project):
+    merge = with_a_secret_on_main(project)
+    run = project.run(merge, say("Done."), flags=["--changes", "branch", "--branch", "work"]).expect(0)
+    assert "stored form" in said(run)[0]
+    assert project.git("rev-parse", "work:new.sec") == project.git("rev-parse", "main:new.sec")
+
+
+def test_a_merged_file_is_not_applied_as_ciphertext(project):
+    run = project.run(with_a_secret_on_main(project), say("Done.")).expect(0)
+    assert "check it out yourself" in run.stderr and "new.sec" in run.stderr
+    assert (project.repo / "other").exists() and not (project.repo / "new.sec").exists()

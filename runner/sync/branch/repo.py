@@ -10,6 +10,7 @@ from agent_box.runner.workspace.git import borrowing, git, git_text, read_config
 from agent_box.runner.workspace.progress import SUBMODULE
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
+from agent_box.runner.workspace.stored_forms import StoredForms
 from agent_box.runner.workspace.tree import Entry
 
 _MODES = {kind: mode for mode, kind in KINDS.items()}
@@ -31,6 +32,7 @@ class Repo:
         self._config = read_config(self._top)
         # Content is converted before it is judged, so that must leave nothing among the user's objects.
         self._aside = borrowing(self._top, scratch / "objects")
+        self._stored_forms = StoredForms(self._top, store)
         self._attributes: dict[str, dict[str, str]] = {}
         self._read: dict[str, Entry] = {}
         self._converted: dict[tuple[str, Entry], Entry] = {}
@@ -143,6 +145,8 @@ class Repo:
 
         Filters run in the user's checkout, where no file of the agent's can stand in for their programs.
         """
+        if "filter" in self._attributes.get(path, {}) and self._stored_forms.among({self._prefix + path: entry}):
+            return entry  # It came from another commit, and a second pass would encrypt it twice.
         arguments = (*_SETTINGS, "hash-object", "-w", "--stdin", f"--path={self._prefix}{path}")
         name = git(self._top, *arguments, stdin=self._store.get(entry.digest), env=self._aside).stdout.decode().strip()
         data = git(self._top, "cat-file", "blob", name, env=self._aside).stdout

@@ -120,8 +120,8 @@ def test_a_long_history_is_cut_at_the_same_place_each_turn_and_searched_once(rep
     assert box("git diff --name-only main...HEAD; git rev-list --count HEAD").split() == ["feature", "2"]
     first = box("git rev-parse HEAD")
     searched = []
-    additions = hidden_content._additions
-    monkeypatch.setattr(hidden_content, "_additions", lambda *given: searched.extend(given[1]) or additions(*given))
+    additions = hidden_content.additions
+    monkeypatch.setattr(hidden_content, "additions", lambda *given: searched.extend(given[1]) or additions(*given))
     new = commit(repo, {"more": ""})
     box.follow(deny=DENY)
     assert box("git rev-parse HEAD~") == first and searched == [new] and box.is_sound()
