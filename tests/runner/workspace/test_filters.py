@@ -37,6 +37,7 @@ def test_the_agents_edit_shows_and_can_be_stashed_committed_and_reverted(repo, s
     filtered(repo, kind)
     box = Box(repo, store)
     assert box("echo new >> *.v; git status -s").startswith(" M")
+    assert box('git cat-file --filters HEAD:"$(ls *.v)" | diff - *.v | tail -n1') == "> new"
     assert box("git stash -q; cat *.v") + "\n" == MINE
     assert box("git stash pop -q; git commit -qam New; git status -s; tail -n1 *.v") == "new"
     assert box("git reset -q --hard HEAD~; git mv *.v b.v; rm b.v; git checkout -q .; cat b.v") + "\n" == MINE
