@@ -39,7 +39,8 @@ class GitSeed:
     refs: Refs = field(default_factory=Refs)
     filters: Filters = field(default_factory=Filters)
     original: str | None = None  # The user's HEAD, if the history was rewritten to leave out hidden files
-    copies: list[str] = field(default_factory=list)  # Encoded paths that left it for having a hidden file's content
+    copies: list[str] = field(default_factory=list)  # Encoded paths with a hidden file's content, which git keeps
+    left_out: list[str] = field(default_factory=list)  # Likewise, but git lacks it
     epoch: int = 0  # A `.git` from another epoch is removed; one from the same is updated
     keeps_head: bool = False  # Whether an update leaves HEAD and the index as the agent has them
 
@@ -69,17 +70,8 @@ class GitSeed:
             filters=Filters(),
             original=None,
             copies=[],
+            left_out=[],
         )
-
-
-@dataclass(frozen=True)
-class GitFiles:
-    """The files to put in the sandbox, and the script that makes a working `.git` of them."""
-
-    files: list[tuple[str, bytes | Path]]
-    script: str
-    extras: list[tuple[str, bytes | Path]]  # Needed too, but made afresh each time and never saved
-    folders: tuple[str, ...] = (".git",)  # Those that the files are in
 
 
 def describe(source: Source, *, bases: Sequence[str] = ()) -> GitSeed:

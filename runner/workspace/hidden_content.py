@@ -1,46 +1,66 @@
 """Finds every content that has stood at a hidden path: in any commit of a repo, in its index, or on disk."""
 
-import hashlib
 import json
 import os
 import stat
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Generic, TypeVar
 
-from agent_box.runner.workspace.git import as_lines, existing, git_text
-from agent_box.runner.workspace.history import own_shallow
+from agent_box.runner.workspace import limits
+from agent_box.runner.workspace.git import as_lines, blob_id, existing, git_text
+from agent_box.runner.workspace.history import additions, own_shallow
+from agent_box.runner.workspace.secrets import has_sample_name
 from agent_box.runner.workspace.store import Store
 
-_BATCH_COMMITS = 5000
 # A rule may hide a folder of data, which must not be read whole before each turn.
 _MAX_DISK_FILES = 1000
 _MAX_DISK_BYTES = 1024**2
 
+_Record = TypeVar("_Record")
+
 
 @dataclass(frozen=True)
 class Hiding:
-    """Which paths of one repo are hidden, and where to keep what is learned about them."""
+    """Which paths of one repo the read rules hide."""
 
     hides: Callable[[str], bool]
-    patterns: Sequence[str]  # Those behind `hides`. What was learned under others does not hold
-    store: Store
+    patterns: Sequence[str]  # Those behind `hides`
+    store: Store  # Holds the rewritten commits, and each `Cache`
 
-    def recall(self, *key: object) -> dict[str, Any]:
-        """Returns what `remember` kept under a key; empty if there is nothing."""
-        with suppress(ValueError):
-            return dict(json.loads(self.store.read_cache(self._name(key)) or b""))
-        return {}
 
-    def remember(self, value: Mapping[str, object], *key: object) -> None:
-        """Keeps a result for later turns and sessions."""
-        self.store.write_cache(self._name(key), json.dumps(value).encode())
+class Cache(Generic[_Record]):
+    """Keeps one record of slow work for later turns and sessions, as JSON in the store.
 
-    def _name(self, key: object) -> str:
-        return json.dumps(["hidden 1", self.patterns, key], default=str)
+    A record is a dataclass whose fields all have defaults. It holds only for the same patterns and the same `key`.
+    """
+
+    def __init__(self, kind: type[_Record], hiding: Hiding, *key: object) -> None:
+        self._kind = kind
+        self._store = hiding.store
+        self._name = json.dumps(["hidden 2", kind.__name__, hiding.patterns, key], default=str)
+
+    def load(self) -> _Record:
+        """Returns the record that was saved, or else one with the defaults."""
+        with suppress(ValueError, TypeError):
+            return self._kind(**json.loads(self._store.read_cache(self._name) or b""))
+        return self._kind()
+
+    def save(self, record: _Record) -> None:
+        """Replaces the record."""
+        self._store.write_cache(self._name, json.dumps(vars(record)).encode())
+
+
+@dataclass(frozen=True)
+class _Searched:
+    """What the commits up to `tips` hold at hidden paths."""
+
+    tips: Sequence[str] = ()
+    blobs: Sequence[str] = ()
+    commits: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -60,48 +80,56 @@ def search(top: Path, tips: Collection[str], hiding: Hiding, env: Mapping[str, s
     index = {path: name for path, name in entries if not hiding.hides(path)}
     blobs |= {name for path, name in entries if path not in index}
     files = islice(_hidden_files(top, {path for path, _ in entries} - index.keys(), hiding.hides), _MAX_DISK_FILES)
-    on_disk = {_blob_id(content, object_format) for content in map(_small_content, files)}
+    on_disk = {blob_id(_content(file, _MAX_DISK_BYTES), object_format) for file in files}
     # A `.env` that is still a copy of `.env.example` gives nothing away.
-    blobs.update(existing(top, on_disk - set(index.values())) if on_disk else ())
+    on_disk -= {name for path, name in index.items() if has_sample_name(path.rpartition("/")[2])}
+    blobs.update(existing(top, on_disk) if on_disk else ())
     # Nor does an empty file, and every `__init__.py` would go with it.
-    blobs -= {_blob_id(blank, object_format) for blank in (b"", b"\n")}
+    blobs -= {blob_id(blank, object_format) for blank in (b"", b"\n")}
     return Found(blobs, commits, index)
+
+
+def readable_copies(
+    top: Path, head: str, paths: Container[str], blobs: Collection[str], env: Mapping[str, str], object_format: str
+) -> dict[str, str]:
+    """Returns the object of each of `paths` that has one of these contents, both in `head` and on disk."""
+    if not blobs:
+        return {}
+    copies = {}
+    for line in git_text(top, "ls-tree", "-rz", head, env=env).split("\0")[:-1]:
+        details, _, path = line.partition("\t")
+        name = details.split()[2]
+        if name in blobs and path in paths and name in _ids_on_disk(top / path, object_format):
+            copies[path] = name
+    return copies
+
+
+def _ids_on_disk(file: Path, object_format: str) -> set[str]:
+    """Returns the ids that a file may have in git, with and without line-end conversion."""
+    if Path(os.path.realpath(file.parent)) != file.parent:  # A linked folder may lead to a hidden one.
+        return set()
+    content = os.fsencode(os.readlink(file)) if os.path.islink(file) else _content(file, limits.MAX_FILE_BYTES)
+    return {blob_id(form, object_format) for form in (content, content.replace(b"\r\n", b"\n"))}
 
 
 def _search_commits(
     top: Path, tips: Collection[str], hiding: Hiding, env: Mapping[str, str]
 ) -> tuple[set[str], set[str]]:
-    key = ("search", top, own_shallow(top))  # A deeper fetch puts new commits behind the old tips.
-    known = hiding.recall(*key)
-    blobs = set(known.get("blobs", ()))
-    commits = set(known.get("commits", ()))
+    cache = Cache(_Searched, hiding, top, own_shallow(top))  # A deeper fetch puts new commits behind the old tips.
+    known = cache.load()
+    blobs = set(known.blobs)
+    commits = set(known.commits)
     listing = ("rev-list", "--ignore-missing", "--stdin")
     starts = git_text(top, *listing, "--no-walk", "--all", stdin=as_lines(tips), env=env).split()
-    asked = as_lines([*starts, *(f"^{tip}" for tip in known.get("tips", ()))])
+    asked = as_lines([*starts, *(f"^{tip}" for tip in known.tips)])
     new = git_text(top, *listing, stdin=asked, env=env).split()
-    for start in range(0, len(new), _BATCH_COMMITS):
-        for commit, path, blob in _additions(top, new[start : start + _BATCH_COMMITS], env):
-            if hiding.hides(path):
-                blobs.add(blob)
-                commits.add(commit)
+    for commit, path, blob in additions(top, new, env):
+        if hiding.hides(path):
+            blobs.add(blob)
+            commits.add(commit)
     if new:
-        hiding.remember({"tips": starts, "blobs": sorted(blobs), "commits": sorted(commits)}, *key)
+        cache.save(_Searched(starts, sorted(blobs), sorted(commits)))
     return blobs, commits
-
-
-def _additions(top: Path, commits: Sequence[str], env: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
-    """Yields the commit, path and object of each file that a commit has, and none of its parents has so."""
-    options = ("-r", "-z", "-c", "--raw", "--root", "--no-renames", "--no-abbrev", "--ignore-submodules=none")
-    words = iter(git_text(top, "diff-tree", "--stdin", *options, stdin=as_lines(commits), env=env).split("\0")[:-1])
-    commit = ""
-    for word in words:
-        if not word.startswith(":"):
-            commit = word
-            continue
-        path = next(words)
-        blob = word.split()[-2]
-        if blob.strip("0"):
-            yield commit, path, blob
 
 
 def _hidden_files(top: Path, tracked: Collection[str], hides: Callable[[str], bool]) -> Iterator[Path]:
@@ -113,13 +141,10 @@ def _hidden_files(top: Path, tracked: Collection[str], hides: Callable[[str], bo
             yield from (Path(place, name) for place, _, names in os.walk(top / folder) for name in names)
 
 
-def _small_content(file: Path) -> bytes:
+def _content(file: Path, most: int) -> bytes:
+    """Returns a regular file's content. Empty for anything else, or if it has over `most` bytes."""
     with suppress(OSError):
         info = file.lstat()
-        if stat.S_ISREG(info.st_mode) and info.st_size <= _MAX_DISK_BYTES:
+        if stat.S_ISREG(info.st_mode) and info.st_size <= most:
             return file.read_bytes()
     return b""
-
-
-def _blob_id(content: bytes, object_format: str) -> str:
-    return hashlib.new(object_format, b"blob %d\0%s" % (len(content), content)).hexdigest()

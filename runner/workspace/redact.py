@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from agent_box.runner.workspace.git import GitError, as_lines, existing
 from agent_box.runner.workspace.gitseed import GitSeed, is_submodule
-from agent_box.runner.workspace.hidden_content import Hiding, search
+from agent_box.runner.workspace.hidden_content import Cache, Hiding, readable_copies, search
 from agent_box.runner.workspace.history import History
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.progress import decode, encode
@@ -20,15 +20,37 @@ MAX_REWRITTEN_COMMITS = 500
 def redact(seed: GitSeed, top: Path, hiding: Hiding) -> GitSeed:
     """Returns the seed without hidden paths, and without their content under any name, in submodules too.
 
+    Content that a visible file has in HEAD and on disk stays. It can be read in the sandbox anyway, and without it git
+    would not show the changes to that file.
+
     A history that can't be searched, such as that of a clone without trees, gives way to one synthetic commit.
     """
     if not seed.head:
         return seed
     try:
         repo = _Repo(seed, top, hiding)
-        return repo.redacted({blob for each in repo.with_submodules() for blob in each.found.blobs})
+        hidden = {blob for each in repo.with_submodules() for blob in each.found.blobs}
+        readable = {blob for each in repo.with_submodules() for blob in each.readable(hidden).values()}
+        return repo.redacted(hidden - readable, readable)
     except (GitError, ValueError):  # The second is for a missing or malformed object.
         return replace(seed.without_history(), original=seed.original or seed.head)
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    """Whether a history holds anything hidden."""
+
+    inputs: str = ""  # A digest of its tips and cuts, and of the hidden contents
+    holds: bool = False
+
+
+@dataclass(frozen=True)
+class _Rewrite:
+    """How a history was last rewritten."""
+
+    inputs: str = ""  # A digest of the cuts and the hidden contents
+    cuts: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)  # Each commit's new id
 
 
 class _Repo:
@@ -55,26 +77,33 @@ class _Repo:
         for inner in self._submodules.values():
             yield from inner.with_submodules()
 
-    def redacted(self, blobs: set[str]) -> GitSeed:
+    def readable(self, blobs: set[str]) -> dict[str, str]:
+        """Returns the object of each visible, tracked file that has one of these contents in HEAD and on disk."""
+        return readable_copies(self._top, self._tips[0], self.found.index, blobs, self._env, self._seed.object_format)
+
+    def redacted(self, blobs: set[str], kept: set[str]) -> GitSeed:
+        """Returns the seed without hidden paths and `blobs`. It names the files with one of those, or of `kept`."""
         seed = self._seed
         hides = self._hiding.hides
         submodules = {
-            name: self._submodules[name].redacted(blobs) if name in self._submodules else None
+            name: self._submodules[name].redacted(blobs, kept) if name in self._submodules else None
             for name in seed.submodules
             if not hides(decode(name))
         }
         progress = seed.progress.without(hides, blobs)
         # A rewritten submodule is no longer at the commit that this repo names, and would look changed.
         skipped = {*progress.skipped, *(name for name, inner in submodules.items() if inner and inner.original)}
-        filtered = {path: blob for path, blob in seed.filters.blobs.items() if not hides(decode(path))}
-        edited = {path: time for path, time in seed.filters.edited.items() if path in filtered}
-        copies = {encode(path) for path, blob in self.found.index.items() if blob in blobs}
+        index = self.found.index
+        copies = {*seed.copies, *map(encode, self.readable(kept))}
+        copies |= {encode(path) for path, blob in index.items() if blob in kept}
+        left_out = {*seed.left_out, *(encode(path) for path, blob in index.items() if blob in blobs)}
         seed = replace(
             seed,
             progress=replace(progress, skipped=sorted(skipped)),
             submodules=submodules,
-            filters=replace(seed.filters, blobs=filtered, edited=edited),
-            copies=sorted(path for path in copies.union(seed.copies) if not hides(decode(path))),
+            filters=seed.filters.without(hides),
+            copies=sorted(path for path in copies if not hides(decode(path))),
+            left_out=sorted(path for path in left_out if not hides(decode(path))),
         )
         return self._rewritten(seed, blobs) if self._holds_any(blobs) else seed
 
@@ -82,29 +111,31 @@ class _Repo:
         """Whether the seed's history has a hidden path, or one of these contents."""
         if not blobs and not self.found.commits:
             return False
-        question = _digest([*self._tips, *self._seed.shallow, *sorted(blobs)])
-        known = self._hiding.recall("holds", self._top)
-        if question not in known:
+        inputs = _digest([*self._tips, *self._seed.shallow, *sorted(blobs)])
+        verdicts = Cache(_Verdict, self._hiding, self._top)
+        known = verdicts.load()
+        if known.inputs != inputs:
             # Uncut, since a file that was added before the cut may still be there after it.
             holds = not self.found.commits.isdisjoint(self._history([]).depths)
             if not holds:
                 listing = self._history(self._seed.shallow).objects().decode("latin-1")
                 holds = not blobs.isdisjoint(line.partition(" ")[0] for line in listing.split("\n"))
-            known = {question: holds}
-            self._hiding.remember(known, "holds", self._top)
-        return bool(known[question])
+            known = _Verdict(inputs, holds)
+            verdicts.save(known)
+        return known.holds
 
     def _rewritten(self, seed: GitSeed, blobs: set[str]) -> GitSeed:
-        known = self._hiding.recall("rewritten", self._top)
+        rewrites = Cache(_Rewrite, self._hiding, self._top)
+        known = rewrites.load()
         history = self._history(seed.shallow)
         # The same cuts give the same ids, so that the agent's branches still meet the user's after a commit.
-        history.shorten(MAX_REWRITTEN_COMMITS, known.get("cuts", ()))
+        history.shorten(MAX_REWRITTEN_COMMITS, known.cuts)
         cuts = history.shallow()
         inputs = _digest([*cuts, *sorted(blobs)])
         rewriter = Rewriter(self._top, self._env, seed.object_format, self._hiding.hides, blobs)
-        renamed = rewriter.commits(history, known["commits"] if known.get("inputs") == inputs else {})
-        if (learned := {"cuts": cuts, "inputs": inputs, "commits": renamed}) != known:
-            self._hiding.remember(learned, "rewritten", self._top)
+        renamed = rewriter.commits(history, known.renamed if known.inputs == inputs else {})
+        if (learned := _Rewrite(inputs, cuts, renamed)) != known:
+            rewrites.save(learned)
         commits = {name: renamed[commit] for name, commit in seed.refs.commits.items() if commit in renamed}
         return replace(
             seed,
