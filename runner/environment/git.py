@@ -8,10 +8,10 @@ from agent_box.runner.environment import transfer
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.file import to_json
 from agent_box.runner.util.aio import in_thread
-from agent_box.runner.workspace import gitfiles
 from agent_box.runner.workspace.git import shell_word
-from agent_box.runner.workspace.gitfiles import GitFiles
-from agent_box.runner.workspace.gitseed import GitSeed
+from agent_box.runner.workspace.sandbox_git import gitfiles
+from agent_box.runner.workspace.sandbox_git.gitfiles import GitFiles
+from agent_box.runner.workspace.sandbox_git.gitseed import GitSeed
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.sandbox.container import FILLED, Capture, Container

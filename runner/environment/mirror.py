@@ -8,7 +8,7 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.ignoring import IgnoreRules, ignore_files
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.aio import in_background, uninterrupted
-from agent_box.runner.workspace.gitfiles import GitFiles
+from agent_box.runner.workspace.sandbox_git.gitfiles import GitFiles
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.tree import Change, Entry, reverse
 from agent_box.sandbox.container import Container, Tracking

@@ -214,7 +214,7 @@ class Trees:
         return path in self._current and old in self._shared and old not in self._current
 
     def _note_paths(self, event: ev.FilesChanged | ev.Undone) -> None:
-        """Follows moves, `.gitignore` files deletions and files past the limits."""
+        """Follows moves, `.gitignore` files, deletions and files past the limits."""
         paths = [change.path for change in event.changes]
         if any(map(is_ignore_file, paths)):
             self._ignored = replace(self._ignored, files=ignore_files(self._current))

@@ -9,11 +9,11 @@ from agent_box.runner.log.context import tell
 from agent_box.runner.log.position import NO_SIDE_WORK, Position
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.text import name_list
-from agent_box.runner.workspace.gitseed import GitSeed, describe
-from agent_box.runner.workspace.hidden_content import Hiding
-from agent_box.runner.workspace.progress import decode
-from agent_box.runner.workspace.redact import redact
-from agent_box.runner.workspace.refs import resolve
+from agent_box.runner.workspace.sandbox_git.gitseed import GitSeed, describe
+from agent_box.runner.workspace.sandbox_git.hidden_content import Hiding
+from agent_box.runner.workspace.sandbox_git.progress import decode
+from agent_box.runner.workspace.sandbox_git.redact import redact
+from agent_box.runner.workspace.sandbox_git.refs import resolve
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 

@@ -15,9 +15,9 @@ from agent_box.runner.sync import git_intake
 from agent_box.runner.util.aio import in_background, in_thread
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import name_list
-from agent_box.runner.workspace import gitseed
 from agent_box.runner.workspace.disk import OPAQUE, Disk
 from agent_box.runner.workspace.merge import give_way, merge_changes
+from agent_box.runner.workspace.sandbox_git import gitseed
 from agent_box.runner.workspace.source import Snapshot, Source, snapshot
 from agent_box.runner.workspace.tree import Change, Entry, Tree, advance, differences
 from agent_box.runner.workspace.walk import Walk, include_rules

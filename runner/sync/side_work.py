@@ -7,7 +7,7 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.undelivered import describe_side_work
 from agent_box.runner.workspace.git import OBJECT_ID
-from agent_box.runner.workspace.gitseed import GitSeed
+from agent_box.runner.workspace.sandbox_git.gitseed import GitSeed
 from agent_box.sandbox.container import Container
 from agent_box.sandbox.engine import WORKSPACE
 from agent_box.sandbox.errors import GuestError, SandboxDied

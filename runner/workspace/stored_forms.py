@@ -11,10 +11,10 @@ from pathlib import Path
 
 from agent_box.runner.workspace.disk import Disk
 from agent_box.runner.workspace.excludes import holds_repo
-from agent_box.runner.workspace.filters import configured, filtered_paths
 from agent_box.runner.workspace.git import GitError, blob_id, existing, git, git_text, read_config
-from agent_box.runner.workspace.history import additions
 from agent_box.runner.workspace.paths import parents
+from agent_box.runner.workspace.sandbox_git.filters import configured, filtered_paths
+from agent_box.runner.workspace.sandbox_git.history import additions
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Entry

@@ -10,10 +10,10 @@ from agent_box.runner.archive.bundle.leaks import Leaks
 from agent_box.runner.archive.bundle.seeds import OBJECT_FILE, checked_seed
 from agent_box.runner.log import events as ev
 from agent_box.runner.workspace.git import OBJECT_ID, as_lines, git, isolated
-from agent_box.runner.workspace.gitfiles import REFS, materialise
-from agent_box.runner.workspace.gitseed import GitSeed
-from agent_box.runner.workspace.hidden_content import Hiding
-from agent_box.runner.workspace.redact import redact
+from agent_box.runner.workspace.sandbox_git.gitfiles import REFS, materialise
+from agent_box.runner.workspace.sandbox_git.gitseed import GitSeed
+from agent_box.runner.workspace.sandbox_git.hidden_content import Hiding
+from agent_box.runner.workspace.sandbox_git.redact import redact
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import CHUNK_BYTES, Store
 

@@ -10,8 +10,8 @@ from agent_box.runner.archive.bundle.values import within
 from agent_box.runner.log import events as ev
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.git import OBJECT_ID as OBJECT_ID
-from agent_box.runner.workspace.gitfiles import REFS, materialise
-from agent_box.runner.workspace.gitseed import GitSeed
+from agent_box.runner.workspace.sandbox_git.gitfiles import REFS, materialise
+from agent_box.runner.workspace.sandbox_git.gitseed import GitSeed
 from agent_box.runner.workspace.store import Store
 
 REF_NAME = re.compile(r"(?!.*\.\.)[^\x00-\x20\x7f~^:?*\[\\\ud800-\udfff]{1,1000}")

@@ -13,7 +13,7 @@ from agent_box.runner.workspace.apply import DENIED, HALF_A_MOVE, LINK, UNSAFE, 
 from agent_box.runner.workspace.merge import clashing, merge_entry
 from agent_box.runner.workspace.moves import other_halves
 from agent_box.runner.workspace.paths import MAX_PATH_BYTES, fold, folders_of, is_safe, parents
-from agent_box.runner.workspace.progress import SUBMODULE
+from agent_box.runner.workspace.sandbox_git.progress import SUBMODULE
 from agent_box.runner.workspace.secrets import has_private_key, has_secret_name
 from agent_box.runner.workspace.tree import Entry, advance, reverse
 from agent_box.sandbox.guest.ignore import is_dependency_folder

@@ -9,7 +9,7 @@ from agent_box.runner.environment.git import PRELUDE
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.git import shell_word
-from agent_box.runner.workspace.gitseed import GitSeed
+from agent_box.runner.workspace.sandbox_git.gitseed import GitSeed
 from agent_box.runner.workspace.tree import Entry, Kind
 from agent_box.sandbox.container import Capture, Container
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agent_box.runner.sync.branch.guest_commits import KINDS, Label
 from agent_box.runner.workspace.git import borrowing, git, git_text, read_config
-from agent_box.runner.workspace.progress import SUBMODULE
+from agent_box.runner.workspace.sandbox_git.progress import SUBMODULE
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.stored_forms import StoredForms

@@ -8,9 +8,9 @@ from agent_box.runner.archive.bundle.history import redacted
 from agent_box.runner.log import events as ev
 from agent_box.runner.sync.git_intake import hiding_of
 from agent_box.runner.workflows.replay.recording import Input
-from agent_box.runner.workspace.gitseed import GitSeed
-from agent_box.runner.workspace.hidden_content import Hiding
-from agent_box.runner.workspace.redact import redact
+from agent_box.runner.workspace.sandbox_git.gitseed import GitSeed
+from agent_box.runner.workspace.sandbox_git.hidden_content import Hiding
+from agent_box.runner.workspace.sandbox_git.redact import redact
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Container, Mapping
 from pathlib import Path
 
 from agent_box.runner.workspace.git import as_lines, borrowing, existing, git
-from agent_box.runner.workspace.history import History
+from agent_box.runner.workspace.sandbox_git.history import History
 from agent_box.runner.workspace.store import Store
 
 _BATCH_COMMITS = 100

@@ -5,10 +5,10 @@ import json
 import subprocess
 
 from agent_box.runner.environment.git import as_update
-from agent_box.runner.workspace.gitfiles import materialise
-from agent_box.runner.workspace.gitseed import GitSeed, describe
-from agent_box.runner.workspace.hidden_content import Hiding
-from agent_box.runner.workspace.redact import redact
+from agent_box.runner.workspace.sandbox_git.gitfiles import materialise
+from agent_box.runner.workspace.sandbox_git.gitseed import GitSeed, describe
+from agent_box.runner.workspace.sandbox_git.hidden_content import Hiding
+from agent_box.runner.workspace.sandbox_git.redact import redact
 from agent_box.runner.workspace.source import Source, snapshot
 from agent_box.sandbox.guest.ignore import Rules
 from tests.runner.workspace.helpers import write

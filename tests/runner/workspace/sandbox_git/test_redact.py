@@ -1,9 +1,9 @@
 import pytest
 
-from agent_box.runner.workspace import hidden_content, redact
-from agent_box.runner.workspace.progress import encode
+from agent_box.runner.workspace.sandbox_git import hidden_content, redact
+from agent_box.runner.workspace.sandbox_git.progress import encode
 from tests.runner.workspace.helpers import commit, fingerprint, git, init, write
-from tests.runner.workspace.sandbox_git import Box, shell
+from tests.runner.workspace.sandbox_git.helpers import Box, shell
 
 SECRET = "DUMMY-SECRET\n"
 DENY = ["secrets/", ".env"]

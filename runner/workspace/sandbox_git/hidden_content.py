@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.git import as_lines, blob_id, existing, git_text
-from agent_box.runner.workspace.history import additions, own_shallow
+from agent_box.runner.workspace.sandbox_git.history import additions, own_shallow
 from agent_box.runner.workspace.secrets import has_sample_name
 from agent_box.runner.workspace.store import Store
 

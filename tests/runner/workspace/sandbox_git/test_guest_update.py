@@ -1,5 +1,5 @@
 from tests.runner.workspace.helpers import commit, git
-from tests.runner.workspace.sandbox_git import Box, shell
+from tests.runner.workspace.sandbox_git.helpers import Box, shell
 
 WORK = """
 git switch -qc feat; echo feat > a; git commit -qam Feat; git tag mine; git switch -q main

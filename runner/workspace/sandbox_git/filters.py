@@ -14,7 +14,7 @@ from pathlib import Path
 
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.git import git_text
-from agent_box.runner.workspace.progress import decode, encode
+from agent_box.runner.workspace.sandbox_git.progress import decode, encode
 
 _KEY = re.compile(r"filter\.(?!lfs\.\w+$)([!-~]+)\.(?:clean|smudge|process)")
 # A regular file without a conflict, as `git ls-files -z --stage --debug` shows it.

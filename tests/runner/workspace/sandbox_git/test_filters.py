@@ -1,7 +1,7 @@
 import pytest
 
 from tests.runner.workspace.helpers import commit, git, write
-from tests.runner.workspace.sandbox_git import Box, shell
+from tests.runner.workspace.sandbox_git.helpers import Box, shell
 
 REVERTS = ["git checkout .", "git stash", "git reset --hard", "git restore -s HEAD .", "git stash; git stash pop"]
 KINDS = {

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agent_box.runner.workspace.excludes import Excludes, holds_repo, repo_attributes
-from agent_box.runner.workspace.filters import Filters, read_filters
 from agent_box.runner.workspace.git import existing, git, git_text
-from agent_box.runner.workspace.history import History
-from agent_box.runner.workspace.progress import Progress, encode, read_progress
-from agent_box.runner.workspace.refs import Refs, read_refs, require_top
+from agent_box.runner.workspace.sandbox_git.filters import Filters, read_filters
+from agent_box.runner.workspace.sandbox_git.history import History
+from agent_box.runner.workspace.sandbox_git.progress import Progress, encode, read_progress
+from agent_box.runner.workspace.sandbox_git.refs import Refs, read_refs, require_top
 from agent_box.runner.workspace.source import Source
 
 SAFE_CONFIG = ("core.autocrlf", "core.eol", "core.filemode", "core.symlinks", "core.whitespace")

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent_box.runner.workspace.git import as_lines, existing, shell_word
-from agent_box.runner.workspace.gitseed import SAFE_CONFIG, GitSeed, is_submodule
-from agent_box.runner.workspace.history import History, cached_pack, write_pack
 from agent_box.runner.workspace.paths import is_safe
-from agent_box.runner.workspace.progress import decode
-from agent_box.runner.workspace.refs import ORIGIN_HEAD
-from agent_box.runner.workspace.rewrite import with_rewritten
+from agent_box.runner.workspace.sandbox_git.gitseed import SAFE_CONFIG, GitSeed, is_submodule
+from agent_box.runner.workspace.sandbox_git.history import History, cached_pack, write_pack
+from agent_box.runner.workspace.sandbox_git.progress import decode
+from agent_box.runner.workspace.sandbox_git.refs import ORIGIN_HEAD
+from agent_box.runner.workspace.sandbox_git.rewrite import with_rewritten
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 

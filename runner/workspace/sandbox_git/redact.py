@@ -7,12 +7,12 @@ from functools import cache
 from pathlib import Path
 
 from agent_box.runner.workspace.git import GitError, as_lines, existing
-from agent_box.runner.workspace.gitseed import GitSeed, is_submodule
-from agent_box.runner.workspace.hidden_content import Cache, Hiding, readable_copies, search
-from agent_box.runner.workspace.history import History
 from agent_box.runner.workspace.paths import is_safe
-from agent_box.runner.workspace.progress import decode, encode
-from agent_box.runner.workspace.rewrite import Rewriter, with_rewritten
+from agent_box.runner.workspace.sandbox_git.gitseed import GitSeed, is_submodule
+from agent_box.runner.workspace.sandbox_git.hidden_content import Cache, Hiding, readable_copies, search
+from agent_box.runner.workspace.sandbox_git.history import History
+from agent_box.runner.workspace.sandbox_git.progress import decode, encode
+from agent_box.runner.workspace.sandbox_git.rewrite import Rewriter, with_rewritten
 
 MAX_REWRITTEN_COMMITS = 500
 

@@ -3,11 +3,11 @@ import random
 import pytest
 
 from agent_box.runner.util.errors import UsageError
-from agent_box.runner.workspace import history
-from agent_box.runner.workspace.gitseed import describe
+from agent_box.runner.workspace.sandbox_git import history
+from agent_box.runner.workspace.sandbox_git.gitseed import describe
 from agent_box.runner.workspace.source import Source
 from tests.runner.workspace.helpers import commit, git, write
-from tests.runner.workspace.sandbox_git import Box, shell
+from tests.runner.workspace.sandbox_git.helpers import Box, shell
 
 REFS = "git for-each-ref --format='%(refname)'"
 

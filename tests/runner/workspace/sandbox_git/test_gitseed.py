@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from agent_box.runner.workspace import history
-from agent_box.runner.workspace.gitfiles import materialise
-from agent_box.runner.workspace.gitseed import GitSeed, describe
+from agent_box.runner.workspace.sandbox_git import history
+from agent_box.runner.workspace.sandbox_git.gitfiles import materialise
+from agent_box.runner.workspace.sandbox_git.gitseed import GitSeed, describe
 from agent_box.runner.workspace.source import Source, snapshot
 from tests.runner.workspace.helpers import commit, fingerprint, git, init, write
 
