@@ -1,6 +1,7 @@
 """`run`, `resume`, `replay` and `task`: from flags to a session."""
 
 import asyncio
+import contextlib
 import os
 import sys
 from collections.abc import Sequence
@@ -9,11 +10,10 @@ from pathlib import Path
 from agent_box.runner.api.session import Session
 from agent_box.runner.cli.driver import CliDriver, terminal_approver
 from agent_box.runner.cli.flags import Changes, Format, RunFlags
+from agent_box.runner.cli.prompt_input import naming_unread_input, read_prompt
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.util.errors import UsageError
-
-MAX_PROMPT_BYTES = 8 << 20
 
 
 def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -> int:
@@ -26,7 +26,7 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
         raise UsageError(
             "A conversation needs a terminal and text output; give a prompt, or - to read it from standard input."
         )
-    text = None if prompt is None else _read_prompt(prompt)
+    text = None if prompt is None else read_prompt(prompt)
     driver = CliDriver(flags.output, approver=terminal_approver(stdin_used=prompt == "-"))
     settings = settings_from(flags)
     if not (resume or flags.policy or flags.policy_ref or flags.setup) and driver.hooks.confirm:
@@ -38,7 +38,8 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
         from agent_box.runner.cli.conversation import converse
 
         return asyncio.run(converse(session, driver, fresh=not resume))
-    return asyncio.run(driver.drive(session, lambda: session.turn(text), fresh=not resume))
+    with naming_unread_input() if prompt not in (None, "-") else contextlib.nullcontext():
+        return asyncio.run(driver.drive(session, lambda: session.turn(text), fresh=not resume))
 
 
 def run_task(path: Path, inputs: Sequence[str], flags: RunFlags) -> int:
@@ -96,17 +97,3 @@ def settings_from(flags: RunFlags) -> Settings:
         system_prompts=tuple(flags.system_prompt or ()),
         fail_on_denial=flags.fail_on_denial or None,
     )
-
-
-def _read_prompt(prompt: str) -> str:
-    data = sys.stdin.buffer.read(MAX_PROMPT_BYTES + 1) if prompt == "-" else os.fsencode(prompt)
-    if len(data) > MAX_PROMPT_BYTES:
-        raise UsageError(
-            f"The prompt is over {MAX_PROMPT_BYTES >> 20} MiB; put the text in a file for the agent to read."
-        )
-    text = data.decode("utf-8-sig", errors="replace").strip()
-    if not text:
-        raise UsageError(
-            'The prompt is empty; say what the agent should do, as in: agent-box run "fix the failing test".'
-        )
-    return text

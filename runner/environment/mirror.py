@@ -8,6 +8,7 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.ignoring import IgnoreRules, ignore_files
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.aio import in_background, uninterrupted
+from agent_box.runner.workspace.guidance import ABOVE
 from agent_box.runner.workspace.sandbox_git.gitfiles import GitFiles
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.tree import Change, Entry, reverse
@@ -27,6 +28,7 @@ class Mirror:
         self._source = source
         self._guarded = guarded
         self._git = log.trees.git  # what its `.git` was made from
+        self._above = log.trees.above  # that its `.git` holds
         self._guard = Rules({"": "\n".join(guarded)}, ignore_case=True)
         self._rules = log.trees.ignored  # that its guest tracks by
         self._forced = log.trees.forced
@@ -36,8 +38,8 @@ class Mirror:
 
     @property
     def has_old_git(self) -> bool:
-        """Whether the log has since named another `.git`."""
-        return self._git != self._log.trees.git
+        """Whether the log has since named another `.git`, or other guidance to keep in it."""
+        return (self._git, self._above) != (self._log.trees.git, self._log.trees.above)
 
     @property
     def has_old_rules(self) -> bool:
@@ -69,6 +71,8 @@ class Mirror:
         self._git = self._logged_git()
         if filled != git.fingerprint(self._git):
             await self._seed_git(await self._gather_git(), used=bool(filled))
+        else:
+            await self._place_guidance()
 
     async def update(self, changes: Sequence[Change]) -> None:
         """Takes in what was logged without the container: `changes`, and any new ignore rules, `.git` or HEAD."""
@@ -76,8 +80,10 @@ class Mirror:
         if self.has_old_rules:
             old = self._rules
             await self._revert(lambda change: not change.before and old.covers(change.path))
-        if self.has_old_git:
+        if self._git != self._log.trees.git:
             await self._seed_git(await self._gather_git(), used=True)
+        elif self.has_old_git:
+            await self._place_guidance()
         await self._restore_head()
 
     async def note_set_up(self, tree: Mapping[str, Entry], *, tracked: bool) -> None:
@@ -188,10 +194,19 @@ class Mirror:
         ):
             await git.keep_on_branch(self.container, position.head.commit)
         kept_head = await git.seed(self.container, self._git, files, used=used)
+        await self._place_guidance()
         if not kept_head:
             head = await self.container.head()
             original = self._git.seed.get("original") or ""
             self._log.emit(ev.HeadMoved("user", head.branch, head.commit, original=original))
+
+    async def _place_guidance(self) -> None:
+        """Puts the instructions and skills from above the workspace where the model can read them."""
+        self._above = self._log.trees.above
+        if self._above.prefix:
+            files = [replace(change, path=f"{ABOVE}/{change.path}") for change in self._above.files]
+            changes = [Change(ABOVE, None, None), *files]
+            await self.container.put(transfer.changed_files(self._log.store, changes), tracked=False)
 
     async def _restore_head(self) -> None:
         logged = self._log.position.head

@@ -131,6 +131,15 @@ class IgnoreRulesSet:
 
 
 @dataclass(frozen=True)
+class GuidanceAboveSet:
+    """The instructions and skills in the folders between the workspace and the top of its git repo."""
+
+    prefix: str = ""  # the workspace's path from the top, with a slash at its end
+    files: tuple[Change, ...] = ()  # each as a new file, by its path from the top
+    type: Literal["guidance_above_set"] = "guidance_above_set"
+
+
+@dataclass(frozen=True)
 class ForcedFilesSet(_OfCall):
     """The files that are delivered though git ignores them, since it tracks them or a path rule covers them."""
 
@@ -402,6 +411,7 @@ Event = (
     | HeadMoved
     | SideWorkSet
     | IgnoreRulesSet
+    | GuidanceAboveSet
     | ForcedFilesSet
     | SandboxStarted
     | SetUpFinished

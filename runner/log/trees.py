@@ -23,6 +23,7 @@ class Trees:
         self._store = store
         self._opened = False
         self._git: ev.GitSet | None = None
+        self._above = ev.GuidanceAboveSet()
         self._ignored = IgnoreRules(store)
         self._ignored_at_work = self._ignored
         self._users_rules: list[IgnoreRules] = []  # every set that the working tree has had
@@ -56,6 +57,11 @@ class Trees:
     def git(self) -> ev.GitSet | None:
         """How to make the sandbox's `.git`."""
         return self._git
+
+    @property
+    def above(self) -> ev.GuidanceAboveSet:
+        """The instructions and skills from above the workspace."""
+        return self._above
 
     @property
     def ignored(self) -> IgnoreRules:
@@ -112,6 +118,8 @@ class Trees:
                 self._ignored = replace(self._ignored, files=ignore_files(self._current))
             case ev.GitSet():
                 self._git = event
+            case ev.GuidanceAboveSet():
+                self._above = event
             case ev.IgnoreRulesSet():
                 users_files = ignore_files(self._shared)
                 self._users_rules.append(IgnoreRules(self._store, event, users_files, users_files))

@@ -15,6 +15,7 @@ from agent_box.runner.sync import git_intake
 from agent_box.runner.util.aio import in_background, in_thread
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import name_list
+from agent_box.runner.workspace import guidance
 from agent_box.runner.workspace.disk import OPAQUE, Disk
 from agent_box.runner.workspace.merge import give_way, merge_changes
 from agent_box.runner.workspace.sandbox_git import gitseed
@@ -31,6 +32,7 @@ class Found:
 
     files: Snapshot
     git: gitseed.GitSeed
+    above: guidance.Above
     private_edits: list[str]  # to files that the sandbox has, but that would not come in any more
 
 
@@ -38,7 +40,8 @@ async def look(log: SessionLog, source: Source, policy: Policy, bases: Sequence[
     """Reads the working tree into the store, and logs nothing."""
     async with in_background(in_thread(git_intake.look, log, source, policy, bases)) as git:
         files, private_edits = await in_thread(_read_files, log, source, policy)
-        return Found(files, await git, private_edits)
+        above = await in_thread(guidance.read_above, source.folder, source.git_top, log.store, policy.hides)
+        return Found(files, await git, above, private_edits)
 
 
 def _read_files(log: SessionLog, source: Source, policy: Policy) -> tuple[Snapshot, list[str]]:
@@ -100,8 +103,20 @@ def take_in(log: SessionLog, found: Found, policy: Policy) -> list[Change]:
     rules = ev.IgnoreRulesSet(log.store.put(json.dumps(files.ignore, sort_keys=True).encode()), files.ignore_case)
     if rules != trees.ignored.logged:
         log.emit(rules)
+    _take_in_guidance(log, found)
     git_intake.take_in(log, found.git, policy)
     return changes
+
+
+def _take_in_guidance(log: SessionLog, found: Found) -> None:
+    above = found.above
+    event = ev.GuidanceAboveSet(above.prefix, tuple(differences({}, above.files)))
+    if event != log.trees.above and (event.files or log.trees.above.files):
+        log.emit(event)
+    if left_out := [*found.files.guidance_left_out, *above.left_out]:
+        limits = f"{guidance.MAX_FILES:,} files of {guidance.MAX_FILE_BYTES >> 20} MiB"
+        why = f"as unreadable, like secrets, or past the limit of {limits}"
+        log.notify_once(f"Left out of the instructions and skills, {why}: {name_list(left_out)}")
 
 
 def _name_what_stays_out(log: SessionLog, found: Found) -> None:

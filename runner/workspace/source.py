@@ -78,6 +78,7 @@ class Snapshot:
     ignore_case: bool = False
     unmatched_includes: list[str] = field(default_factory=list)
     once_ignored: list[str] = field(default_factory=list)  # Left out, though git no longer ignores them
+    guidance_left_out: list[str] = field(default_factory=list)  # Ignored, and past the limits for such files
 
 
 def snapshot(
@@ -109,6 +110,7 @@ def snapshot(
         ignore_case=walk.excludes.ignore_case,
         unmatched_includes=walk.unmatched(include),
         once_ignored=sorted(walk.once_ignored),
+        guidance_left_out=sorted(walk.guidance_left_out),
     )
 
 

@@ -4,10 +4,11 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from agent_box.runner.util.errors import UsageError
-from agent_box.runner.workspace import limits
+from agent_box.runner.workspace import guidance, limits
 from agent_box.runner.workspace.excludes import Excludes, holds_repo
 from agent_box.runner.workspace.git import git_text
 from agent_box.runner.workspace.paths import fold, folders_of
@@ -35,6 +36,8 @@ class Walk:
         self.untracked: set[str] = set()
         self.withheld: list[str] = []
         self.once_ignored: list[str] = []
+        self.guidance_left_out: list[str] = []
+        self._ignored_guidance = 0
         self._was_ignored = was_ignored
         self._root = folder
         self._hidden = hidden
@@ -147,14 +150,18 @@ class Walk:
             if not child.is_file(follow_symlinks=False) and not child.is_symlink():
                 if child.is_dir(follow_symlinks=False):
                     excluded = ignored or matches(path, True)
-                    if not excluded or self._is_known_folder(path) or self._may_hold_included(path, by_name=True):
+                    if not excluded or self._may_hold_wanted(path):
                         folders.append((path, excluded))
                 continue
             untracked = (fold(path) if ignore_case else path) not in known and not self._is_included(path)
-            if (untracked and (ignored or matches(path, False))) or (hidden and hidden(path)):
+            excluded = untracked and (ignored or matches(path, False))
+            is_guidance = untracked and guidance.is_guidance(path, in_ignored_folder=ignored)
+            if (excluded and not is_guidance) or (hidden and hidden(path)):
+                continue
+            if excluded and not self._admits_guidance(path, child):
                 continue
             if untracked:
-                if self._was_ignored and self._was_ignored(path, False):
+                if self._was_ignored and not is_guidance and self._was_ignored(path, False):
                     self.once_ignored.append(path)
                     continue
                 if has_secret_name(name):
@@ -167,6 +174,22 @@ class Walk:
                 continue
             files[path] = (info.st_mode, info.st_size, info.st_mtime_ns, info.st_ctime_ns, info.st_ino)
         return folders
+
+    def _may_hold_wanted(self, folder: str) -> bool:
+        """Says whether an ignored folder may hold files that come in even so."""
+        if self._is_known_folder(folder) or guidance.leads_to_guidance(folder):
+            return True
+        return self._may_hold_included(folder, by_name=True)
+
+    def _admits_guidance(self, path: str, file: os.DirEntry[str]) -> bool:
+        """Counts an ignored file of guidance, and says whether it is within the limits."""
+        self._ignored_guidance += 1
+        with suppress(FileNotFoundError):
+            size = file.stat(follow_symlinks=False).st_size
+            if size <= guidance.MAX_FILE_BYTES and self._ignored_guidance <= guidance.MAX_FILES:
+                return True
+            self.guidance_left_out.append(path)
+        return False
 
     def _check_sizes(self) -> None:
         sizes = [stamp[1] for stamp in self.files.values()]

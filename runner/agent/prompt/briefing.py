@@ -7,16 +7,16 @@ from datetime import date
 
 from agent_box.policies.decision import Mode
 from agent_box.runner.agent.prompt.facts import MODES, state_facts
-from agent_box.runner.agent.prompt.repo import MAX_BYTES, repo_instructions
+from agent_box.runner.agent.prompt.instructions import MAX_BYTES, nested_instructions, top_instructions
+from agent_box.runner.agent.prompt.repo_files import RepoFiles
 from agent_box.runner.agent.prompt.sections import Section
-from agent_box.runner.agent.prompt.skills import skills
+from agent_box.runner.agent.prompt.skills import find_skills, skill_list
 from agent_box.runner.agent.prompt.system import system_prompt
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import in_context
 from agent_box.runner.log.history import BYTES_PER_TOKEN
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.types import ModelInfo, ToolSpec
-from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.paths import parents
 from agent_box.sandbox.engine import WORKSPACE
 
@@ -76,21 +76,28 @@ class Briefing:
         paths = [change.path for change in log.trees.step_changes]
         paths += [path for call in log.history.step_calls for path in _paths_in(call)]
         room = self._room // 2
+        files = RepoFiles(log.store, log.trees)
         for folder in sorted({folder for path in paths for folder in (*parents(path), path)} - {"", "."}):
             if folder in log.history.instructed_folders or room <= 0 or not folder.isprintable():
                 continue
-            if text := repo_instructions(log.store, log.trees.current, room, folder):
+            if posixpath.basename(folder) == ".claude":  # its CLAUDE.md is that of the folder above
+                continue
+            if text := nested_instructions(files, room, folder):
                 log.emit(ev.MessageAdded(in_context(text), "context", instructions_of=folder))
                 room -= len(text.encode())
+        self._report(files)
 
     def _instructions(self, model: ModelInfo) -> str:
         log = self._log
         self._room = model.context_window * BYTES_PER_TOKEN // 8
-        listing, faulty = skills(log.store, log.trees.current, min(self._room // 2, MAX_BYTES))
-        if faulty:
-            log.notify_once(f"Not offered as skills, for lack of a SKILL.md with a `description`: {name_list(faulty)}")
-        parts = (repo_instructions(log.store, log.trees.current, self._room), listing)
+        files = RepoFiles(log.store, log.trees)
+        parts = (top_instructions(files, self._room), skill_list(find_skills(files), min(self._room // 2, MAX_BYTES)))
+        self._report(files)
         return log.mask("\n\n".join(filter(None, parts)))
+
+    def _report(self, files: RepoFiles) -> None:
+        for problem in files.problems:
+            self._log.notify_once(problem)
 
 
 def _paths_in(call: ev.CallStarted) -> list[str]:

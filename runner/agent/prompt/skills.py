@@ -1,15 +1,15 @@
 """The repo's skills: listed by name and description, and read by the model when it wants one."""
 
-from collections.abc import Mapping
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from agent_box.runner.agent.prompt.front_matter import front_matter
-from agent_box.runner.agent.prompt.repo import read_text, real_path
+from agent_box.runner.agent.prompt.repo_files import NotText, RepoFiles
 from agent_box.runner.agent.prompt.template import fenced
-from agent_box.runner.util.text import shorten
-from agent_box.runner.workspace.store import Store
-from agent_box.runner.workspace.tree import Entry
+from agent_box.runner.util.text import name_list, shorten
+from agent_box.runner.workspace.guidance import SKILL_FOLDERS
 
-FOLDER = ".agents/skills"
 _HEAD_BYTES = 16 << 10
 _FILE_NAMES = ("SKILL.md", "skill.md", "Skill.md")
 _INTRODUCTION = (
@@ -18,30 +18,55 @@ _INTRODUCTION = (
 )
 
 
-def skills(store: Store, tree: Mapping[str, Entry], room: int) -> tuple[str, list[str]]:
-    """Returns the prompt's list of skills, in about `room` bytes, and the files of the skills that can't be used.
+@dataclass(frozen=True, kw_only=True)
+class Skill:
+    """A guide to one kind of work."""
 
-    A skill can't be used if its file is missing, gives no description, or has a path that can't be printed.
-    """
-    root = real_path(store, tree, FOLDER) + "/"
-    folders = sorted({path[len(root) :].partition("/")[0] for path in tree if path.startswith(root)})
-    lines = []
+    name: str
+    description: str
+    path: str  # in the sandbox
+
+
+def find_skills(files: RepoFiles) -> list[Skill]:
+    """Returns the skills, the nearest first. One hides any of its name in a later folder of skills."""
+    skills: list[Skill] = []
     faulty = []
-    for folder in folders:
-        if real_path(store, tree, f"{FOLDER}/{folder}") in tree:  # a file beside the skills, such as a README
-            continue
-        paths = [f"{FOLDER}/{folder}/{name}" for name in _FILE_NAMES]
-        path = next((path for path in paths if real_path(store, tree, path) in tree), paths[0])
-        keys = front_matter(read_text(store, tree, path, _HEAD_BYTES))
-        if not keys.get("description") or not path.isprintable():
-            faulty.append(path)
-            continue
-        line = f"{shorten(keys.get('name') or folder, 64)} ({path}): {shorten(keys['description'], 1024)}"
+    for folder in (posixpath.join(place, name) for place in files.folders() for name in SKILL_FOLDERS):
+        taken = {skill.name for skill in skills}
+        for path in _skill_files(files, folder):
+            try:
+                keys = front_matter(files.read(path, _HEAD_BYTES))
+            except NotText:
+                continue
+            name = keys.get("name") or path.split("/")[-2]
+            if not keys.get("description") or not path.isprintable():
+                faulty.append(files.for_user(path))
+            elif name not in taken:
+                skills.append(Skill(name=name, description=keys["description"], path=files.in_sandbox(path)))
+    if faulty:
+        files.problems.append(
+            f"Not offered as skills, for lack of a SKILL.md with a `description`: {name_list(faulty)}"
+        )
+    return skills
+
+
+def skill_list(skills: list[Skill], room: int) -> str:
+    """Returns the prompt's list of skills, in about `room` bytes."""
+    lines = []
+    for place, skill in enumerate(skills):
+        line = f"{shorten(skill.name, 64)} ({skill.path}): {shorten(skill.description, 1024)}"
         room -= len(line.encode())
         if room < 0:
-            lines.append(f"There are more in {FOLDER}.")
+            folders = dict.fromkeys(each.path.rsplit("/", 2)[0] for each in skills[place:])
+            lines.append(f"There are more in {', '.join(folders)}.")
             break
         lines.append(line)
-    if not lines:
-        return "", faulty
-    return f"{_INTRODUCTION}\n" + fenced("\n".join(lines)), faulty
+    return f"{_INTRODUCTION}\n" + fenced("\n".join(lines)) if lines else ""
+
+
+def _skill_files(files: RepoFiles, folder: str) -> Iterator[str]:
+    """Yields where each skill in a folder has its file, or should have."""
+    for name in files.names_in(folder):
+        if not files.find(f"{folder}/{name}"):  # else it is a file beside the skills, such as a README
+            paths = [f"{folder}/{name}/{file}" for file in _FILE_NAMES]
+            yield next(filter(files.find, paths), paths[0])

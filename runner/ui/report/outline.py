@@ -11,7 +11,7 @@ from agent_box.runner.model.types import Usage
 MARKS = ("denied", "failed", "retried", "compacted", "changed", "undone", "check", "task")  # the gravest first
 _HIDDEN = (
     ev.SessionStarted, ev.RunStarted, ev.WorkspaceOpened, ev.GitSet, ev.HeadMoved, ev.IgnoreRulesSet,
-    ev.ForcedFilesSet, ev.SideWorkSet,
+    ev.ForcedFilesSet, ev.SideWorkSet, ev.GuidanceAboveSet,
     ev.SandboxStarted, ev.HeaderSet, ev.JobStarted, ev.TurnFinished,
 )  # fmt: skip
 

@@ -33,6 +33,8 @@ def fitted(event: Input, policy: Policy, files: Container[str], store: Store, so
         case ev.WorkspaceOpened() if policy.hides_anything:
             tree = {path: entry for path, entry in store.get_tree(event.tree).items() if not policy.hides(path)}
             return replace(event, tree=store.put_tree(tree))
+        case ev.GuidanceAboveSet():
+            return replace(event, files=visible(event.files, policy))
         case ev.GitSet() if policy.hides_anything:
             return _fitted_git(event, hiding_of(policy, store), source)
     return event

@@ -10,7 +10,14 @@ from agent_box.runner.model.types import CallChunk, Chunk, Finish, ModelInfo, Re
 
 # What came from outside the loop, and so is copied, not made again.
 Input = (
-    ev.WorkspaceOpened | ev.GitSet | ev.IgnoreRulesSet | ev.HeaderSet | ev.MessageAdded | ev.FilesChanged | ev.Undone
+    ev.WorkspaceOpened
+    | ev.GitSet
+    | ev.IgnoreRulesSet
+    | ev.GuidanceAboveSet
+    | ev.HeaderSet
+    | ev.MessageAdded
+    | ev.FilesChanged
+    | ev.Undone
 )
 _PLAYED = Input | ev.StepStarted | ev.CommandStarted
 

@@ -25,6 +25,7 @@ def every_event(text):
         ev.RunStarted(text, "ask", [{"name": text}], {"image": text}),
         ev.WorkspaceOpened("c" * 64),
         ev.IgnoreRulesSet("d" * 64, True),
+        ev.GuidanceAboveSet("svc/"),
         ev.SandboxStarted(text),
         ev.TurnStarted(),
         ev.MessageAdded(text, "user"),

@@ -1,9 +1,7 @@
 import pytest
 
 from agent_box.runner.agent.prompt.front_matter import front_matter
-from agent_box.runner.agent.prompt.skills import FOLDER, skills
-from agent_box.runner.workspace.store import Store
-from agent_box.runner.workspace.tree import Entry
+from tests.runner.agent.prompt.helpers import skill, system_prompt
 
 
 def test_a_value_that_yaml_refuses_does_not_spoil_the_others():
@@ -48,18 +46,28 @@ def test_front_matter_is_at_the_top_and_closed(text):
     assert front_matter(text) == {}
 
 
-def test_each_skill_is_listed_or_named(tmp_path):
+def test_each_skill_is_listed_or_named(core):
+    folder = ".agents/skills"
     good = b"\xef\xbb\xbf---\r\nName: Ship\r\ndescription: Use when: odd\r\n...\r\n"
     files = {
-        "README.md": ("file", b"Not a skill."),
-        "bare/SKILL.md": ("file", b"No front matter."),
-        "dangling": ("link", b"/elsewhere"),
-        "good/skill.md": ("file", good),
-        "line\nbreak/SKILL.md": ("file", good),
-        "misnamed/SKILLS.md": ("file", good),
+        "README.md": b"Not a skill.",
+        "bare/SKILL.md": b"No front matter.",
+        "good/skill.md": good,
+        "line\nbreak/SKILL.md": good,
+        "misnamed/SKILLS.md": good,
+        "wide/SKILL.md": good.decode().encode("utf-16"),
     }
-    with Store(tmp_path) as store:
-        tree = {f"{FOLDER}/{path}": Entry(kind, store.put(data), len(data)) for path, (kind, data) in files.items()}
-        listing, faulty = skills(store, tree, 1000)
-    assert f"\nShip ({FOLDER}/good/skill.md): Use when: odd\n" in listing and listing.count(FOLDER) == 1
-    assert faulty == [f"{FOLDER}/{name}/SKILL.md" for name in ("bare", "dangling", "line\nbreak", "misnamed")]
+    core.commit({f"{folder}/{path}": data for path, data in files.items()})
+    (core.repo / folder / "dangling").symlink_to("/elsewhere")
+    run = core.run()
+    listing = system_prompt(run)
+    assert f"\nShip ({folder}/good/skill.md): Use when: odd\n" in listing and listing.count(folder) == 1
+    assert all(f"{name}/SKILL.md" in run.notices for name in ("bare", "dangling", "break", "misnamed"))
+    assert "wide/SKILL.md was not read, since it is not UTF-8" in run.notices
+
+
+def test_a_skill_in_both_folders_is_listed_once(core):
+    core.commit({".agents/skills/a/SKILL.md": skill("Ours"), ".claude/skills/a/SKILL.md": skill("Twin")})
+    core.commit({".claude/skills/b/SKILL.md": skill("Theirs")})
+    prompt = system_prompt(core.run())
+    assert "Ours" in prompt and "b (.claude/skills/b/SKILL.md): Theirs" in prompt and "Twin" not in prompt
