@@ -90,6 +90,7 @@ Glob = Annotated[Text, AfterValidator(_glob)]
 AllowRule = Annotated[str, _parsing(lambda text: parse_rule(text, "allow", ""))]
 AskRule = Annotated[str, _parsing(lambda text: parse_rule(text, "ask", ""))]
 DenyRule = Annotated[str, _parsing(lambda text: parse_rule(text, "deny", ""))]
+Host = Annotated[str, _parsing(lambda text: parse_rule(f"net({text})", "allow", ""))]
 Call = Annotated[str, _parsing(lambda text: parse_call(text, ""))]
 Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name; use letters, digits and `_`")]
 Image = Annotated[str, _matching(r"\w[\w.:/@\[\]-]*", "an image's name; write one such as node:22")]
@@ -123,6 +124,7 @@ class SandboxKeys(Keys):
     packages: list[Package] = _key("System packages to add to the image.", [])
     setup: list[Text] = _key("Commands that run before the first model request.", [])
     setup_env: list[Variable] = _key("Host variables that only set-up sees.", [])
+    setup_hosts: list[Host] = _key("Hosts that only set-up reaches, even at a private address.", [])
     cache_inputs: list[Glob] = _key("Set-up runs again when these files change.", [])
     include: list[Glob] = _key("Ignored files to bring into the sandbox.", [])
     env: dict[Variable, Value] = _key("Variables to set in the sandbox.", {})

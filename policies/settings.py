@@ -14,6 +14,7 @@ class SandboxSettings:
     packages: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()
     setup_env: tuple[str, ...] = ()
+    setup_hosts: tuple[str, ...] = ()
     cache_inputs: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
