@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import dropwhile
 
@@ -15,6 +15,7 @@ from agent_box.runner.workspace.moves import other_halves
 from agent_box.runner.workspace.paths import MAX_PATH_BYTES, fold, is_safe, parents
 from agent_box.runner.workspace.secrets import HEAD_BYTES, has_private_key, has_secret_name
 from agent_box.runner.workspace.source import Source
+from agent_box.runner.workspace.spelling import IndexSpelling
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.stored_forms import in_stored_form
 from agent_box.runner.workspace.tree import Change, Entry, Tree
@@ -70,12 +71,26 @@ def plan_apply(
     skipped |= {change.path: DENIED for change in changes if change.path not in skipped and denied(change.path)}
     try:
         allowed = [change for change in changes if change.path not in skipped]
-        return _plan(source, store, allowed, skipped, provenance or Provenance(), restoring)
+        on_disk = _disk_spelling(source, allowed)
+        allowed = [replace(each, path=on_disk[each.path]) if each.path in on_disk else each for each in allowed]
+        provenance = provenance or Provenance()
+        moves = {on_disk.get(new, new): on_disk.get(old, old) for new, old in provenance.moves.items()}
+        plan = _plan(source, store, allowed, skipped, replace(provenance, moves=moves), restoring)
     except (PermissionError, FileNotFoundError) as error:
         raise UsageError(
             f"Nothing was applied to {source.folder}, because {str(error.filename)!r} can't be read "
             f"({error.strerror}); restore it and apply again."
         ) from None
+    back = {there: path for path, there in on_disk.items()}
+    return replace(plan, skipped={back.get(path, path): reason for path, reason in plan.skipped.items()})
+
+
+def _disk_spelling(source: Source, changes: list[Change]) -> dict[str, str]:
+    disk = Disk(source.folder)
+    if not (disk.key and source.git_top):
+        return {}
+    tracked = git_text(source.folder, "ls-files", "-z", "--recurse-submodules").split("\0")[:-1]
+    return IndexSpelling(tracked, disk.key).on_disk(disk, {change.path for change in changes})
 
 
 def _plan(

@@ -12,8 +12,10 @@ from itertools import chain
 from pathlib import Path
 
 from agent_box.runner.util.errors import UsageError
+from agent_box.runner.workspace import disk
 from agent_box.runner.workspace.git import GitError, git, git_text
 from agent_box.runner.workspace.secrets import has_private_key
+from agent_box.runner.workspace.spelling import IndexSpelling
 from agent_box.runner.workspace.store import CHUNK_BYTES, SMALL_BYTES, Store
 from agent_box.runner.workspace.tree import Entry, Kind, Tree
 from agent_box.runner.workspace.walk import Stamp, Walk
@@ -104,7 +106,7 @@ def snapshot(
             f"Permission was denied for {str(error.filename)!r}; change its permissions or list it in .gitignore."
         ) from None
     return Snapshot(
-        tree=tree,
+        tree=_in_index_spelling(tree, source.folder, walk.tracked()),
         ignore=walk.excludes.texts,
         withheld=sorted(walk.withheld),
         ignore_case=walk.excludes.ignore_case,
@@ -112,6 +114,13 @@ def snapshot(
         once_ignored=sorted(walk.once_ignored),
         guidance_left_out=sorted(walk.guidance_left_out),
     )
+
+
+def _in_index_spelling(tree: Tree, folder: Path, tracked: list[str]) -> Tree:
+    if all(path in tree for path in tracked) or not (key := disk.name_key(folder)):
+        return tree
+    spelling = IndexSpelling(tracked, key)
+    return {spelling.of(path): entry for path, entry in tree.items()}
 
 
 def _read_all(source: Source, store: Store, walk: Walk, started: int) -> Tree:

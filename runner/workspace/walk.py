@@ -61,6 +61,10 @@ class Walk:
                 raise _too_large(f"The workspace has over {limits.MAX_FILES:,} files; most are in {names}")
         self._check_sizes()
 
+    def tracked(self) -> list[str]:
+        """Lists the paths in the indexes of the repos that were met."""
+        return [path for paths in self._tracked for path in paths]
+
     def unmatched(self, patterns: Sequence[str]) -> list[str]:
         """Lists the patterns that name none of the files found."""
         return [p for p in patterns if not p.startswith("!") and not any(map(self._rules(p).covers, self.files))]
