@@ -62,8 +62,8 @@ class Head(NamedTuple):
     commit: str
 
 
-class Scrubbed(NamedTuple):
-    """The files that were deleted for holding a secret."""
+class Paths(NamedTuple):
+    """The files or folders that an operation found."""
 
     paths: list[str]
 

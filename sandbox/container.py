@@ -42,6 +42,7 @@ class Options:
     caps: Caps = field(default_factory=Caps)
     read_only: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
+    has_set_up: bool = False  # if so, the image's caches are moved to the home folder, and `export` is to come
 
 
 @dataclass(frozen=True)
@@ -268,10 +269,18 @@ class Container:
         self._report_lost = False
         return head
 
+    async def export(self, values: Mapping[str, Sequence[str]]) -> None:
+        """Gives all later commands the variables that were captured from set-up's profile."""
+        await self._ask("export", answers.Done, values=values)
+
+    async def find_strays(self, seconds: float) -> list[str]:
+        """Lists the folders outside the volumes and /tmp that were written in during the last `seconds`."""
+        return (await self._ask("find_strays", answers.Paths, since=seconds)).paths
+
     async def scrub(self, secrets: Sequence[str]) -> list[str]:
         """Deletes each file in the workspace and the home folder that holds one of `secrets`, and names them."""
         async with self._open("scrub", None, secrets=secrets) as stream:
-            return (await self._answer(stream, answers.Scrubbed)).paths
+            return (await self._answer(stream, answers.Paths)).paths
 
     async def pack(self, changed: Sequence[str], take: Callable[[bytes], None]) -> None:
         """Gives `take` an archive of the home folder, and of the workspace's files that are untracked or `changed`."""
@@ -295,7 +304,8 @@ class Container:
     async def _greet(self, options: Options) -> None:
         env = environment.variables(options.read_only, options.env)
         markers = {"filled": f"{WORKSPACE}/{FILLED}", "set_up": SET_UP}
-        arguments = {"env": env, "home_files": environment.HOME_FILES, "markers": markers}
+        arguments: dict[str, object] = {"env": env, "home_files": environment.HOME_FILES, "markers": markers}
+        arguments["has_set_up"] = options.has_set_up
         async with self._open("hello", _START_SECONDS, **arguments) as stream:
             self.hello = await self._answer(stream, answers.Hello)
 

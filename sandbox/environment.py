@@ -5,13 +5,17 @@ from collections.abc import Mapping
 
 from agent_box.sandbox.engine import HOME, WORKSPACE
 
+_KEEP_PATH = '# /etc/profile resets PATH.\nexport PATH="${SANDBOX_PATH:+$SANDBOX_PATH:}$PATH"\n'
 HOME_FILES = {
     ".gitconfig": (
         "[user]\n\tname = agent-box\n\temail = agent-box@example.com\n"
         "[init]\n\tdefaultBranch = main\n"
         "[safe]\n\tdirectory = *\n"
         "[gc]\n\tauto = 0\n"
-    )
+    ),
+    ".bash_profile": _KEEP_PATH,
+    ".profile": _KEEP_PATH,
+    ".bashrc": "",  # installers add their lines only to one that exists
 }
 
 

@@ -17,12 +17,8 @@ from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
 
 _FORMER = "this session's former policy"
-_GRANTS = (
-    "include",
-    "pass_env",
-    "setup_env",
-    "setup_hosts",
-)  # lists of what the host gives; each item can be taken back alone
+# Lists of what the host gives. Each item can be taken back alone.
+_GRANTS = ("include", "pass_env", "setup_env", "setup_hosts")
 _NOT_SETTINGS = ("kind", "name", "rules", "examples", "origins", "pins")
 
 

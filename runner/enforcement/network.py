@@ -3,11 +3,12 @@
 import asyncio
 import ipaddress
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from agent_box.policies import hosts
-from agent_box.policies.decision import Decision
+from agent_box.policies.decision import Decision, Rule
 from agent_box.policies.policy import Policy
+from agent_box.policies.rules import parse_rule
 from agent_box.runner.enforcement.approvals import Approvals, as_event
 from agent_box.runner.enforcement.approver import Question
 from agent_box.runner.enforcement.call import CallTracker
@@ -18,6 +19,7 @@ from agent_box.sandbox.egress.proxy import Permit
 # A program that tries host after host must not flood the log or the user.
 _MOST_REFUSALS_IN_A_CALL = 50
 _MOST_REFUSALS = 1000
+_SETUP_HOSTS = "sandbox.setup_hosts"
 
 
 class NetworkJudge:
@@ -41,12 +43,18 @@ class NetworkJudge:
         # Rules can tell port 80 from 443 though a host's name doesn't, so an answer holds only for the same decision.
         self._granted: dict[tuple[str, Decision], Permit] = {}
         self._refused: dict[tuple[str, Decision], Permit] = {}
+        self._private: set[str] = set()
         self._deciding: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @property
-    def denied(self) -> Sequence[str]:
-        """The hosts that were refused, as rules name them."""
-        return list(dict.fromkeys(name for name, _ in self._refused))
+    def denied(self) -> Mapping[str, str]:
+        """The hosts that were refused, as rules name them, each with the reason."""
+        return {name: permit.reason for (name, _), permit in self._refused.items()}
+
+    @property
+    def denied_as_private(self) -> Sequence[str]:
+        """Those among them that were refused only for being at a private address."""
+        return [name for name in self.denied if name in self._private]
 
     def forget_refusals(self) -> None:
         """Lets refused hosts be decided on, and logged, again."""
@@ -72,10 +80,12 @@ class NetworkJudge:
             private = bool(named or decided.saved or (decided.answer and _is_address(host)))
             return self._granted.setdefault((name, decision), Permit(True, private=private))
 
-    def refused(self, host: str, port: int, reason: str) -> None:
+    def refused(self, host: str, port: int, reason: str, *, private: bool) -> None:
         """Logs that a permitted connection was refused after all, as for its address."""
         name = hosts.pattern_for(host, port)
         if name not in self.denied and len(self._refused) < self._most_refusals:
+            if private:
+                self._private.add(name)
             decision = Decision("deny", reason)
             self._deny(name, decision, self._record(name, decision))
 
@@ -110,17 +120,19 @@ def judge_for_calls(log: SessionLog, approvals: Approvals, calls: CallTracker) -
 
 def judge_for_set_up(log: SessionLog, policy: Policy) -> NetworkJudge:
     """Returns the judge of set-up, which reaches any public host that no rule denies, and private ones by name."""
+    own = hosts.HostRules([parse_rule(f"net({host})", "allow", _SETUP_HOSTS) for host in policy.sandbox.setup_hosts])
 
     def decide(host: str, port: int) -> Decision:
         decision = policy.decide_host(host, port)
-        if decision.rule and decision.verdict != "ask":
+        if decision.rule and decision.verdict == "deny":
+            return decision
+        if own.match(host, port):  # as if by name, so that a wildcard opens private addresses too
+            return Decision.by(Rule("allow", "net", hosts.pattern_for(host, port), _SETUP_HOSTS))
+        if decision.rule and decision.verdict == "allow":
             return decision
         return Decision("allow", "set-up may reach any public host")
 
-    def on_denial(name: str, reason: str) -> None:
-        log.emit(ev.Notice(f"Set-up was denied a connection to {name}: {reason}."))
-
-    return NetworkJudge(decide=decide, record=_recorder(log.emit, log.position.step), on_denial=on_denial)
+    return NetworkJudge(decide=decide, record=_recorder(log.emit, log.position.step))
 
 
 def judge_without_session(policy: Policy, audit: Callable[[ev.Event], None]) -> NetworkJudge:

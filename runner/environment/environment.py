@@ -218,6 +218,8 @@ class Environment:
                 await self.mirror.reconcile(keep_changes=keep_changes)
             if self._spec.options.read_only:
                 await self._take_over(read_only=True)
+            if self._spec.set_up:
+                await self.container.export(self._log.trees.exports)
             self._egress = Egress(self.container, self._oversight.judge)
             await self._egress.start()
         except GuestError as error:

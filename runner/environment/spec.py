@@ -8,6 +8,7 @@ from agent_box.policies.settings import SandboxSettings
 from agent_box.runner.environment.setup.run import SetUp
 from agent_box.sandbox.container import Options
 from agent_box.sandbox.egress.environment import variables as proxy_variables
+from agent_box.sandbox.egress.environment import with_java_options
 from agent_box.sandbox.engine import Caps, ImageSpec
 
 
@@ -22,7 +23,8 @@ class EnvironmentSpec:
     set_up: SetUp | None
 
 
-def container_options(sandbox: SandboxSettings, *, read_only: bool = False) -> Options:
+def container_options(sandbox: SandboxSettings, *, read_only: bool = False, has_set_up: bool = False) -> Options:
     """Returns the caps and variables that a policy gives a container."""
     caps = Caps(memory_bytes=sandbox.memory, cpus=sandbox.cpus, pids=sandbox.pids, runtime=sandbox.runtime)
-    return Options(caps=caps, read_only=read_only, env=proxy_variables(os.environ) | sandbox.env)
+    env = with_java_options(proxy_variables(os.environ) | sandbox.env)
+    return Options(caps=caps, read_only=read_only, env=env, has_set_up=has_set_up)

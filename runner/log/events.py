@@ -161,6 +161,8 @@ class SetUpFinished:
 
     cached: bool
     seconds: float
+    # The variables that it left in the shell's profile. Between a value's parts goes the value it would otherwise have.
+    exports: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
     type: Literal["set_up_finished"] = "set_up_finished"
 
 

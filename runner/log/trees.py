@@ -38,6 +38,7 @@ class Trees:
         self._step_changes: list[Change] = []
         self._marked: set[str] = set()
         self._set_up = False
+        self._exports: Mapping[str, Sequence[str]] = {}
         self._by_products: dict[str, list[Change]] = {}  # changes in the sandbox that are not meant for the user
 
     @classmethod
@@ -104,6 +105,11 @@ class Trees:
         return self._set_up
 
     @property
+    def exports(self) -> Mapping[str, Sequence[str]]:
+        """The variables that the last set-up left in the shell's profile. Like its files, they outlast an undo."""
+        return self._exports
+
+    @property
     def removed(self) -> Set[str]:
         """The files that an undo or the user has deleted since the last step, and that a volume may still hold."""
         return self._removed
@@ -124,6 +130,8 @@ class Trees:
                 users_files = ignore_files(self._shared)
                 self._users_rules.append(IgnoreRules(self._store, event, users_files, users_files))
                 self._ignored = replace(self._ignored, logged=event, users_files=users_files)
+            case ev.SetUpFinished():
+                self._exports = event.exports
             case ev.ForcedFilesSet():
                 self._forced = frozenset(event.paths)
             case ev.StepStarted():

@@ -31,6 +31,7 @@ _METADATA = tuple(
 )
 # Which of these `is_global` accepts depends on Python's patch release.
 _NOT_PUBLIC = tuple(map(ip_network, ("192.0.0.0/24", "192.88.99.0/24", "2002::/16", "3fff::/20")))
+_FAKE_IPS = ip_network("198.18.0.0/15")
 _GLOBAL_UNICAST = ip_network("2000::/3")
 _STANDS_FOR_IPV4 = tuple(map(ip_network, ("::ffff:0:0/96", "64:ff9b::/96")))
 _ENDS_IN_IPV4 = tuple(map(ip_network, ("::/96", "::ffff:0:0:0/96", "64:ff9b:1::/48")))
@@ -108,6 +109,12 @@ def why_forbidden(host: str, private: bool) -> str | None:
     if kind == "private" and not private:
         return f"{host} is a private or loopback address, which needs an allow rule that names the host exactly"
     return None
+
+
+def is_fake_ip(address: str, host: str) -> bool:
+    """Whether the address that a name resolved to is in the range from which fake-IP DNS servers answer."""
+    found = ip_literal(address)
+    return bool(found and found in _FAKE_IPS and ip_literal(host) is None)
 
 
 def _embedded(address: IPv4Address | IPv6Address) -> list[IPv4Address]:

@@ -11,7 +11,7 @@ import h11
 
 from agent_box.sandbox.egress import hello, relay
 from agent_box.sandbox.egress.addresses import Target, ip_literal, normal_host, parse_target
-from agent_box.sandbox.egress.judge import BadRequest, Forbidden, Judge, Unreachable
+from agent_box.sandbox.egress.judge import BadRequest, Forbidden, Judge, PrivateAddress, Unreachable
 from agent_box.sandbox.egress.link import Link
 from agent_box.sandbox.egress.routes import Remote, Route, Router
 
@@ -167,7 +167,7 @@ class Conversation:
             raise
         except Forbidden as error:
             outcome = "refused"  # without the reason, which may quote a header
-            self._judge.refused(target.host, target.port, str(error))
+            self._judge.refused(target.host, target.port, str(error), private=isinstance(error, PrivateAddress))
             raise _denial(target, str(error)) from None
         except Unreachable as error:
             outcome = f"unreachable ({error})"

@@ -5,12 +5,21 @@ import os
 import re
 from collections.abc import Mapping
 
+from agent_box.sandbox.engine import HOME
 from agent_box.sandbox.guest.proxy import CA_FILE, PORT
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY")
 _LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8"
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO")
 _NODE_EXTRA = "NODE_EXTRA_CA_CERTS"
+_JAVA_OPTIONS = {
+    "JAVA_TOOL_OPTIONS": (
+        f"-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={PORT} -Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort={PORT} "
+        f"-Duser.home={HOME}"
+    ),
+    # From 3.9 on, Maven reads those only when told to. Maven 4 renamed the property.
+    "MAVEN_OPTS": "-Daether.connector.http.useSystemProperties=true -Daether.transport.apache.useSystemProperties=true",
+}
 _MAX_BUNDLE_BYTES = 8 << 20
 _CERTIFICATE = re.compile(r"-----BEGIN ((?:TRUSTED )?CERTIFICATE)-----[A-Za-z0-9+/=\s]+-----END \1-----")
 
@@ -27,6 +36,11 @@ def variables(environ: Mapping[str, str]) -> dict[str, str]:
     elif _certificates(environ, (_NODE_EXTRA,)):  # an addition, which must not replace the other programs' roots
         env[_NODE_EXTRA] = CA_FILE
     return env
+
+
+def with_java_options(env: Mapping[str, str]) -> dict[str, str]:
+    """Returns `env` with the options that lead Java to the proxy and the home folder, whose variables it ignores."""
+    return {**env, **{name: f"{ours} {env.get(name, f'${name}')}" for name, ours in _JAVA_OPTIONS.items()}}
 
 
 def certificates(environ: Mapping[str, str]) -> str:

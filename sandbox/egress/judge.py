@@ -25,12 +25,19 @@ class Judge(Protocol):
         It may take minutes, is called concurrently, and is cancelled if the connection is dropped meanwhile.
         """
 
-    def refused(self, host: str, port: int, reason: str) -> None:
-        """Hears that a permitted connection is refused after all. The client has not been told yet."""
+    def refused(self, host: str, port: int, reason: str, *, private: bool) -> None:
+        """Hears that a permitted connection is refused after all. The client has not been told yet.
+
+        `private` says that a permit for private addresses would have let it through.
+        """
 
 
 class Forbidden(Exception):
     """A permitted connection may not go on. The message is a phrase that says why."""
+
+
+class PrivateAddress(Forbidden):
+    """A host is at a private address, and its permit is only for public ones."""
 
 
 class Unreachable(Exception):

@@ -8,11 +8,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from dataclasses import dataclass
 
 from agent_box.sandbox.docker.threads import in_thread
-from agent_box.sandbox.egress.addresses import RUNNER, Target, ip_literal, why_forbidden
-from agent_box.sandbox.egress.judge import Forbidden, Unreachable
+from agent_box.sandbox.egress.addresses import RUNNER, Target, ip_literal, is_fake_ip, why_forbidden
+from agent_box.sandbox.egress.judge import Forbidden, PrivateAddress, Unreachable
 from agent_box.sandbox.egress.upstream import Upstream, upstream_for
 from agent_box.sandbox.guest.proxy import CHUNK
 
+FAKE_IP_VARIABLE = "AGENT_BOX_FAKE_IP_DNS"
 _CONNECT_SECONDS = 30
 _NEXT_ADDRESS_SECONDS = 3
 _ADVISORY_LOOKUP_SECONDS = 2
@@ -92,8 +93,8 @@ class Router:
         """Resolves a target and checks its addresses. Raises `Forbidden` or `Unreachable`."""
         scheme = "https" if tunnel else "http"
         upstream = None if _is_runner(target.host) else upstream_for(self._environ, scheme, target)
-        if reason := why_forbidden(target.host, private):
-            raise Forbidden(reason)
+        if why_forbidden(target.host, private):
+            raise _refusal(target.host, target)
         try:
             async with asyncio.timeout(_ADVISORY_LOOKUP_SECONDS if upstream else _CONNECT_SECONDS):
                 addresses = await self._addresses(target.host)
@@ -101,10 +102,15 @@ class Router:
             if not upstream:  # behind a proxy, it is common that only the proxy can resolve names
                 raise Unreachable(f"its name was not resolved ({describe_os_error(error)})") from None
             addresses = []
-        reasons = [reason for address in addresses if (reason := why_forbidden(address, private))]
-        usable = [address for address in addresses if not why_forbidden(address, private)]
-        if reasons and (upstream or not usable):  # a proxy might pick any of them
-            raise Forbidden(reasons[0])
+        trusts_fakes = self._environ.get(FAKE_IP_VARIABLE) == "1"
+        usable = [
+            address
+            for address in addresses
+            if not why_forbidden(address, private) or (trusts_fakes and is_fake_ip(address, target.host))
+        ]
+        others = [address for address in addresses if address not in usable]
+        if others and (upstream or not usable):  # a proxy might pick any of them
+            raise _refusal(others[0], target)
         return Route(target, usable, upstream, tunnel)
 
     async def _addresses(self, host: str) -> Sequence[str]:
@@ -127,6 +133,15 @@ def describe_os_error(error: OSError) -> str:
     if isinstance(error, ConnectionError) and error.errno:
         return os.strerror(error.errno)
     return error.strerror or str(error)
+
+
+def _refusal(address: str, target: Target) -> Forbidden:
+    if reason := why_forbidden(address, private=True):
+        return Forbidden(reason)
+    if is_fake_ip(address, target.host):
+        cause = f"{address} is no public address, but one that a fake-IP DNS such as Clash's or Surge's gives"
+        return Forbidden(f"{cause}; if the runner's machine has one, set {FAKE_IP_VARIABLE}=1 there")
+    return PrivateAddress(why_forbidden(address, private=False))
 
 
 def _is_runner(host: str) -> bool:

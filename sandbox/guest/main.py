@@ -7,7 +7,6 @@ import functools
 import gc
 import importlib
 import os
-import re
 import signal
 from typing import Any, BinaryIO, Callable, Mapping
 
@@ -18,9 +17,9 @@ from .processes import OomScore, Processes
 from .scan import ROOT, make_listable
 from .streams import Operation, Server, Stream, Workers
 from .tracker import Tracker
+from .variables import Variables
 
 _PR_SET_DUMPABLE = 4
-_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 
 
 def main(source: BinaryIO) -> None:
@@ -33,12 +32,12 @@ def main(source: BinaryIO) -> None:
     processes = Processes(workers, score)
     commands = Commands(processes, programs["bash"])
     tracker = Tracker()
+    variables = Variables(commands.env)
 
     def hello(
-        _: Stream, env: Mapping[str, str], home_files: Mapping[str, str], markers: Mapping[str, str]
+        _: Stream, env: Mapping[str, str], home_files: Mapping[str, str], markers: Mapping[str, str], has_set_up: bool
     ) -> dict[str, Any]:
-        for name, value in env.items():
-            commands.env[name] = _VARIABLE.sub(lambda match: commands.env.get(match[1] or match[2], ""), value)
+        variables.take(env, has_set_up)
         os.environ["HOME"] = commands.env["HOME"]
         for name, content in home_files.items():
             path = os.path.join(commands.env["HOME"], name)
@@ -66,6 +65,8 @@ def main(source: BinaryIO) -> None:
         "note_products": tracker.note_products,
         "put": tracker.put,
         "changes": tracker.changes,
+        "export": variables.export,
+        "find_strays": _lazy("products", lambda module: module.find_strays),
         "scrub": _lazy("products", lambda module: module.Products(tracker.paths).scrub),
         "pack": _lazy("products", lambda module: module.Products(tracker.paths).pack),
         "unpack": _lazy("products", lambda module: module.Products(tracker.paths).unpack),

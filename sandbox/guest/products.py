@@ -9,6 +9,7 @@ import re
 import signal
 import stat
 import struct
+import time
 import zlib
 from typing import Any, BinaryIO, Callable, Container, Iterable, Iterator, Sequence
 
@@ -18,6 +19,8 @@ from .streams import Refused, Stream
 
 _RECORD = struct.Struct(">IqHQ")  # mode, time of modification, length of the path, length of the content
 _OUTPUTS = "/outputs"
+_TRANSIENT = ("/tmp", "/var/tmp", "/run", "/dev", "/proc", "/sys")
+_SEARCH_SECONDS = 5
 _FILLED = f"{ROOT}/.git/agent-box-filled"  # written just before set-up starts
 _LOOSE_OBJECT = re.compile(r"/objects/[0-9a-f]{2}/[0-9a-f]{38,62}$")
 
@@ -84,6 +87,30 @@ class Products:
         for path, mode, modified in reversed(folders):  # last, since a folder may be read-only, as Go's are
             os.chmod(path, stat.S_IMODE(mode))
             os.utime(path, ns=(modified, modified))
+
+
+def find_strays(_: Stream, since: float) -> dict[str, Any]:
+    """Lists the folders outside the volumes that were written in during the last `since` seconds."""
+    began = time.time() - since
+    deadline = time.monotonic() + _SEARCH_SECONDS
+    passed_over = {ROOT, _OUTPUTS, os.environ["HOME"], *_TRANSIENT}
+    device = os.stat("/").st_dev
+    found = []
+    pending = ["/"]
+    for folder in pending:  # by depth, so that a search which is cut short has seen the likely places
+        if time.monotonic() > deadline:
+            break
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False) and entry.path not in passed_over:
+                    status = entry.stat(follow_symlinks=False)
+                    if status.st_dev != device:
+                        continue
+                    if status.st_mtime >= began and os.access(entry.path, os.W_OK):
+                        found.append(entry.path)
+                    else:
+                        pending.append(entry.path)
+    return {"paths": found[:1000]}
 
 
 class _Reader(io.RawIOBase):

@@ -5,7 +5,9 @@ import json
 import pytest
 
 from tests.e2e.helpers import kill_container, logged, until
+from tests.support import images
 from tests.support.model_server import after, bash, call, say
+from tests.support.web import Site
 
 
 def cached(project, run):
@@ -128,3 +130,48 @@ def test_ctrl_c_stops_set_up_and_the_next_message_runs_it_again(project):
     run.child.send("again\r")
     run.child.expect("Finished")
     assert run.server.results == ["ready"]
+
+
+@pytest.mark.slow
+def test_the_profile_is_captured_once_without_secrets_and_never_sourced_again(project):
+    project.env["TOKEN"] = "DUMMY-4c1e"
+    setup = [
+        "mkdir -p ~/.kit .venv/bin; ln -s /bin/echo ~/.kit/kit; ln -s /bin/echo .venv/bin/own",
+        """echo '[[ $- = *i* ]] || return; echo noise; export PATH=~/.kit:$PATH KIT="a\\$b"' >> ~/.bashrc""",
+        """echo "export LEAK=\\$(echo $(echo $TOKEN | base64) | base64 -d)" >> ~/.profile""",
+        "echo export TOKEN=$TOKEN > ~/.bash_login",
+    ]
+    flags = project.policy(sandbox={"setup": setup, "setup_env": ["TOKEN"]})
+    look = bash("kit $KIT $LEAK $TOKEN $LATER; bash -lc 'own login'")
+    spoil = bash("echo 'export LATER=1 KIT=spoilt' > ~/.bashrc")
+    first = project.run(spoil, look, flags=flags).expect(0)
+    second = project.run(look, flags=[*flags, "--mode", "read-only"]).expect(0)
+    project.cli("undo", first.session, "--to", 0).expect(0)
+    resumed = project.resume(first.session, look).expect(0)
+    assert cached(project, second) == [True]
+    assert {run.server.results[-1] for run in (first, second, resumed)} == {"a$b\nlogin"}
+    project.replay(first.session, "--strict").expect(0)
+
+
+@pytest.mark.slow
+def test_set_up_keeps_known_caches_and_names_what_it_wrote_in_vain(project, derive):
+    image = derive(images.full(), "RUN mkdir -m 777 -p /go /opt/kit/plugins /opt/unused\nENV GOPATH=/go")
+    setup = "mkdir -p $GOPATH; touch $GOPATH/kept /opt/kit/plugins/a /tmp/b; echo exit >> ~/.bashrc"
+    run = project.run(bash("ls $GOPATH"), flags=["--setup", setup, "--image", image]).expect(0)
+    assert run.server.results == ["kept"] and "in the image: /opt/kit/plugins\n" in run.stderr
+    assert "since it ends the shell" in run.stderr
+
+
+@pytest.mark.slow
+def test_a_refused_mirror_is_reported_once_and_setup_hosts_opens_it_to_set_up_alone(project, site):
+    with Site() as other:
+        fetch = f"curl -fsS {site.name}/first; curl -fsS {other.name}; curl -fsS {site.name}/again"
+        refused = project.run(flags=project.policy(sandbox={"setup": [fetch]})).expect(7)
+    advice = f'`setup_hosts: ["{site.name}", "{other.name}"]` under `sandbox` in '
+    assert advice in refused.result["error"] and ".yaml" in refused.result["error"].partition(advice)[2]
+    assert refused.stderr.count("setup_hosts") <= 1
+    sandbox = {"setup": [f"curl -fsS {site.name}/set-up"], "setup_hosts": [site.name]}
+    run = project.run(bash(f"curl -sS {site.name}/agent"), flags=project.policy(sandbox=sandbox)).expect(0)
+    assert "denied" in run.server.results[0]
+    project.run(flags=[*project.policy(sandbox=sandbox), "--rebuild", "--deny", f"net({site.name})"]).expect(7)
+    assert site.paths == ["/set-up"]

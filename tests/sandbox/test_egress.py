@@ -170,7 +170,7 @@ class Box:
         self.asked.append((host, port))
         return Permit(False, "add net(other.test)\r\nX: é") if host == "other.test" else Permit(True, "", self.private)
 
-    def refused(self, host, port, reason):
+    def refused(self, host, port, reason, private):
         self.refusals.append(f"{host} {reason}")
 
     async def resolve(self, host):

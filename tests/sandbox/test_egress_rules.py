@@ -1,5 +1,6 @@
 """The proxy's pure parts. Nothing here opens a socket."""
 
+import asyncio
 import contextlib
 import random
 import ssl
@@ -9,9 +10,10 @@ import pytest
 
 from agent_box.sandbox.egress import relay
 from agent_box.sandbox.egress.addresses import Target, parse_target, reach, why_forbidden
-from agent_box.sandbox.egress.environment import certificates, variables
+from agent_box.sandbox.egress.environment import certificates, variables, with_java_options
 from agent_box.sandbox.egress.hello import Hello
 from agent_box.sandbox.egress.judge import BadRequest, Forbidden, Unreachable
+from agent_box.sandbox.egress.routes import Router
 from agent_box.sandbox.egress.upstream import upstream_for
 from agent_box.sandbox.guest.proxy import CA_FILE
 
@@ -126,3 +128,30 @@ def test_only_certificates_are_copied(tmp_path):
     assert variables({"PIP_CERT": str(path)})["GIT_SSL_CAINFO"] == CA_FILE
     assert variables({"NODE_EXTRA_CA_CERTS": str(path)}).keys() - variables({}).keys() == {"NODE_EXTRA_CA_CERTS"}
     assert variables({"SSL_CERT_FILE": str(tmp_path / "missing"), "HTTP_PROXY": "http://me:secret@a"}) == variables({})
+
+
+@pytest.mark.parametrize(
+    ("host", "address", "setting", "outcome"),
+    [
+        ("example.com", "198.18.0.7", "1", None),
+        ("example.com", "198.19.0.7", "", "set AGENT_BOX_FAKE_IP_DNS=1"),
+        ("example.com", "10.0.0.1", "1", "private"),
+        ("198.18.0.7", "198.18.0.7", "1", "private"),
+    ],
+)
+def test_fake_addresses_of_names_are_taken_only_with_the_setting(host, address, setting, outcome):
+    async def resolve(_):
+        return [address]
+
+    routing = Router({"AGENT_BOX_FAKE_IP_DNS": setting}, resolve).route(Target(host, 443), private=False, tunnel=True)
+    if outcome:
+        with pytest.raises(Forbidden, match=outcome):
+            asyncio.run(routing)
+    else:
+        assert asyncio.run(routing).addresses == [address]
+
+
+def test_java_gets_the_proxy_before_the_users_own_options():
+    env = with_java_options({"JAVA_TOOL_OPTIONS": "-Xmx1g"})
+    assert "-Dhttps.proxyHost=127.0.0.1" in env["JAVA_TOOL_OPTIONS"] and env["JAVA_TOOL_OPTIONS"].endswith(" -Xmx1g")
+    assert env["MAVEN_OPTS"].endswith(" $MAVEN_OPTS")

@@ -8,12 +8,13 @@ from collections.abc import AsyncIterator, Mapping
 from functools import partial
 from pathlib import Path
 
+from agent_box.runner.environment.setup.profile import Exports
 from agent_box.runner.workspace.tree import Change, Entry
 from agent_box.sandbox.container import Container
 from agent_box.sandbox.errors import GuestError
 from agent_box.sandbox.locks import lock_file, try_lock
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 16 << 30
 _KEPT_PER_REPO = 3
 
@@ -21,7 +22,8 @@ _KEPT_PER_REPO = 3
 class CacheEntry:
     """The cached products of one set-up.
 
-    Its file has one line of JSON, which says what set-up changed among the repo's own files, and then the archive.
+    Its file has one line of JSON, which says what set-up changed among the repo's own files and variables, and
+    then the archive.
     """
 
     def __init__(self, folder: Path, repo: str, key: str) -> None:
@@ -37,19 +39,19 @@ class CacheEntry:
                 await asyncio.sleep(0.1)
             yield
 
-    async def restore(self, container: Container, tree: Mapping[str, Entry]) -> bool:
-        """Unpacks the products into a container.
+    async def restore(self, container: Container, tree: Mapping[str, Entry]) -> Exports | None:
+        """Unpacks the products into a container, and returns the profile's variables.
 
-        Returns False if there is no entry, or if a file that set-up rewrote is not as it was then.
+        Returns None if there is no entry, or if a file that set-up rewrote is not as it was then.
         """
         try:
             file = self._path.open("rb")
         except FileNotFoundError:
-            return False
+            return None
         with file:
-            before, deleted = _header(file.readline())
+            before, deleted, exports = _header(file.readline())
             if before is None or any(_digest(tree, path) != digest for path, digest in before.items()):
-                return False
+                return None
             os.utime(file.fileno())  # `prune` goes by this
             await container.put([(path, "deleted", ()) for path in deleted], tracked=False)
             try:
@@ -57,15 +59,16 @@ class CacheEntry:
             except GuestError:
                 self._path.unlink(missing_ok=True)  # it may be damaged, and the next run would fail as well
                 raise
-        return True
+        return exports
 
-    async def save(self, container: Container, changes: list[Change]) -> None:
+    async def save(self, container: Container, changes: list[Change], exports: Exports) -> None:
         """Packs a container's products into the cache, and removes the repo's oldest entries.
 
         Raises `OSError` or `GuestError` if it can't, and then leaves nothing behind.
         """
         before = {change.path: change.before and change.before.digest for change in changes}
-        header = {"format": FORMAT, "before": before, "deleted": [c.path for c in changes if c.after is None]}
+        deleted = [change.path for change in changes if change.after is None]
+        header = {"format": FORMAT, "before": before, "deleted": deleted, "exports": exports}
         draft = self._path.with_suffix(".draft")
 
         def take(data: bytes) -> None:
@@ -85,12 +88,12 @@ class CacheEntry:
             old.unlink(missing_ok=True)
 
 
-def _header(line: bytes) -> tuple[Mapping[str, str | None] | None, list[str]]:
+def _header(line: bytes) -> tuple[Mapping[str, str | None] | None, list[str], Exports]:
     with contextlib.suppress(ValueError, LookupError, TypeError):
         header = json.loads(line)
         if header["format"] == FORMAT:
-            return dict(header["before"]), list(header["deleted"])
-    return None, []
+            return dict(header["before"]), list(header["deleted"]), dict(header["exports"])
+    return None, [], {}
 
 
 def _digest(tree: Mapping[str, Entry], path: str) -> str | None:

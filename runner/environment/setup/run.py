@@ -1,15 +1,17 @@
 """Runs set-up in a container that no agent has touched, or restores its products from the cache."""
 
 import contextlib
+import json
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from agent_box.policies.settings import SandboxSettings
 from agent_box.runner.environment import transfer
+from agent_box.runner.environment.setup import profile
 from agent_box.runner.environment.setup.cache import CacheEntry
 from agent_box.runner.environment.setup.exposure import exposed_paths, renewed_products
 from agent_box.runner.environment.setup.key import cache_key, recipe
@@ -33,8 +35,12 @@ class SetUpJudge(Judge, Protocol):
     """Decides on set-up's connections, and remembers those that it refused."""
 
     @property
-    def denied(self) -> Sequence[str]:
-        """The hosts that were refused."""
+    def denied(self) -> Mapping[str, str]:
+        """The hosts that were refused, each with the reason."""
+
+    @property
+    def denied_as_private(self) -> Sequence[str]:
+        """Those among them that `setup_hosts` would open."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ class SetUp:
     secrets: Mapping[str, str]
     cache: Path
     rebuild: bool = False  # whether to ignore the cache, once in the invocation
+    file: str = field(default="the policy", compare=False)  # where the user would change it, for messages
 
     @property
     def recipe(self) -> str:
@@ -65,22 +72,26 @@ class SetUp:
         if exposed := exposed_paths(log, self.sandbox):
             why = f"it may have copied files that a read rule now denies: {name_list(exposed)}"
             log.emit(ev.Notice(f"Set-up runs again in new volumes, since {why}"))
-        cached = may_restore and await entry.restore(container, tree)
-        if not cached:
+        exports = await entry.restore(container, tree) if may_restore else None
+        cached = True
+        if exports is None:
             async with entry.making():
-                cached = may_restore and await entry.restore(container, tree)  # another may have just made it
-                changes = [] if cached else await self._make(container, log, judge, tree, entry)
+                exports = await entry.restore(container, tree) if may_restore else None  # another may have just made it
+                if exports is None:
+                    cached = False
+                    changes, exports = await self._make(container, log, judge, tree, entry)
         if cached:
             changes = await _changes(container, log, tree)
         if exposed and (renewed := renewed_products(log.trees, changes)):
             log.emit(ev.FilesChanged(log.position.step, "setup", renewed))
         await container.write(SET_UP, self.recipe.encode())
-        log.emit(ev.SetUpFinished(cached, round(time.monotonic() - started, 2)))
+        log.emit(ev.SetUpFinished(cached, round(time.monotonic() - started, 2), exports=exports))
         return changes, cached
 
     async def _make(
         self, container: Container, log: SessionLog, judge: SetUpJudge, tree: Mapping[str, Entry], entry: CacheEntry
-    ) -> list[Change]:
+    ) -> tuple[list[Change], profile.Exports]:
+        started = time.monotonic()
         egress = Egress(container, judge)
         await egress.start()
         try:
@@ -92,23 +103,49 @@ class SetUp:
             raise
         finally:
             await egress.close()
+        if advice := self._advice_on_hosts(judge):
+            log.emit(ev.Notice(f"Set-up {advice}."))
+        if strays := await container.find_strays(time.monotonic() - started):
+            fix = "install into the workspace or the home folder, or put it in the image"
+            log.emit(ev.Notice(f"What set-up wrote in these folders does not last; {fix}: {name_list(strays)}"))
         if scrubbed := await self._scrub(container):
             names = name_list(scrubbed)
             log.emit(ev.Notice(f"Removed after set-up, for holding a value of sandbox.setup_env: {names}"))
+        exports = await self._read_profile(container, log)
         changes = await _changes(container, log, tree)
         spoilt = [change for change in changes if f"{WORKSPACE}/{change.path}" in scrubbed]
         await container.put(transfer.changed_files(log.store, reverse(spoilt)))
         changes = [change for change in changes if change not in spoilt]
         try:
-            await entry.save(container, changes)
+            await entry.save(container, changes, exports)
         except (OSError, GuestError) as error:
             log.emit(ev.Notice(f"Set-up could not be cached ({error}), so it will run again next time."))
-        return changes
+        return changes, exports
+
+    async def _read_profile(self, container: Container, log: SessionLog) -> profile.Exports:
+        try:
+            return await profile.capture(container, self._secret_values())
+        except (profile.ProfileError, GuestError) as error:
+            fix = "set the variables that commands need in sandbox.env"
+            log.emit(ev.Notice(f"The shell's profile that set-up left was not used, since {error}; {fix}."))
+            return {}
+
+    def _advice_on_hosts(self, judge: SetUpJudge) -> str:
+        """Returns the rest of a sentence on the connections that set-up was denied; empty if there were none."""
+        mirrors = list(judge.denied_as_private)
+        parts = [f"{name} ({reason})" for name, reason in judge.denied.items() if name not in mirrors]
+        if mirrors:
+            fix = f"put `setup_hosts: {json.dumps(mirrors)}` under `sandbox` in {self.file}"
+            parts.append(f"hosts at private addresses; to let set-up alone reach them, {fix}")
+        return f"was denied connections to {', and '.join(parts)}" if parts else ""
+
+    def _secret_values(self) -> list[str]:
+        values = (value.strip() for value in self.secrets.values())  # a shell often drops a last line end
+        return [value for value in values if len(value) >= MIN_MASKED]
 
     async def _scrub(self, container: Container) -> list[str]:
         """Deletes the files that hold a secret, and returns their paths."""
-        values = (value.strip() for value in self.secrets.values())  # a shell often drops a last line end
-        secrets = [value for value in values if len(value) >= MIN_MASKED]
+        secrets = self._secret_values()
         return await container.scrub(secrets) if secrets else []
 
     async def _run(self, container: Container, log: SessionLog, command: str, judge: SetUpJudge) -> None:
@@ -121,8 +158,8 @@ class SetUp:
         reasons = what_stopped(done, _CAPTURE, SECONDS) or [f"exit code {done.exit_code}"]
         program = missing_program(done)
         fix = f"add the package with {program} to sandbox.packages" if program else "correct it in sandbox.setup"
-        if denied := judge.denied:
-            fix = f"it was denied {name_list(denied)}, which may need an allow rule such as net({denied[0]})"
+        if advice := self._advice_on_hosts(judge):
+            fix = f"it {advice}"
         summary = f"The set-up command `{log.mask(command)}` failed ({'; '.join(reasons)}); {fix}. It ended with:"
         raise SandboxError("\n".join([summary, *list(lines.last)[-_SHOWN_LINES:]]))
 

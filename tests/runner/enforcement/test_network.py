@@ -51,9 +51,9 @@ def test_rules_bind_alike_and_each_decision_is_logged_once(log, purpose, unliste
         permits = [permit(judge, name) for name in ("named", "a.wild", "no", "other")]
         assert [each.allowed for each in permits] == [True, True, False, unlisted]
         assert [each.private for each in permits] == [True, False, False, False]
-        judge.refused("a.wild.example.com", 443, "its address is private")
+        judge.refused("a.wild.example.com", 443, "its address is private", private=True)
     assert [each.allowed for each in decisions(log)] == [True, True, False, unlisted, False]
-    assert judge.denied[0] == "no.example.com" and judge.denied[-1] == "a.wild.example.com"
+    assert next(iter(judge.denied)) == "no.example.com" and judge.denied_as_private == ["a.wild.example.com"]
 
 
 def test_a_yes_holds_for_good_and_a_no_for_the_call(log):

@@ -28,9 +28,10 @@ class Guest:
         own = (self.hello, self.proxy, self.run, self.resolve, self.read, self.load, self.write, self.edit)
         tracking = (tracker.track, tracker.put, tracker.changes, tracker.head, tracker.pack, tracker.unpack)
         self.operations = {operation.__name__: operation for operation in (*own, *tracking)}
-        self.operations |= {"note_products": tracker.note_products, "execute": _no_git}
+        self.operations |= {"note_products": tracker.note_products, "execute": _execute}
+        self.operations |= {"export": _nothing, "find_strays": _no_paths}
 
-    async def hello(self, _, env, home_files, markers):
+    async def hello(self, _, env, home_files, markers, has_set_up):
         self._env = env
         found = {key: self._disk.read(path).decode() if self._disk.get(path) else "" for key, path in markers.items()}
         return {"missing": [], "empty": not self._disk.names(WORKSPACE), **found}
@@ -120,8 +121,20 @@ class Guest:
         return self._disk.read(path)
 
 
-async def _no_git(_, command, **arguments):
-    """Answers the runner's own questions to git, as if its index were empty."""
+async def _nothing(_, values):
+    return {}
+
+
+async def _no_paths(_, since):
+    return {"paths": []}
+
+
+async def _execute(stream, command, **arguments):
+    """Answers the runner's own questions, as if git's index and the shell's profile were empty."""
+    if command[0] == "bash" and "~/.bashrc" in command[-1]:
+        listing = b"HOME=/\0=end\0" * 2
+        await stream.send(listing)
+        return {"exit_code": 0, "timed_out": False, "stdout_bytes": len(listing), "truncated": False}
     if "git " not in command:
         raise Unsupported(f"executing {command}")
     return {"exit_code": 0, "timed_out": False, "stdout_bytes": 0, "truncated": False}
