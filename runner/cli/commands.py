@@ -254,11 +254,11 @@ def report(
 
 
 @command()
-def init(repo: f.Repo = Path(), image: f.Image = None) -> None:
+def init(repo: f.Repo = Path(), image: f.Image = None, engine: f.Engine = None) -> None:
     """Write .agent-box/policy.yaml, with set-up for the project, and trust it."""
     from agent_box.runner.cli.policy import run_init
 
-    run_init(repo, image)
+    run_init(repo, image, engine)
 
 
 @command()

@@ -6,19 +6,20 @@ from pathlib import Path
 
 from agent_box.runner.config.devcontainer import PATHS
 from agent_box.runner.config.project import POLICY_PATH
-from agent_box.runner.config.starter import check_image, write_starter
+from agent_box.runner.config.starter import proposal_for, write_starter
 from agent_box.runner.config.state import read_state, state_file, update_state
-from agent_box.runner.config.toolchain.proposal import propose
 from agent_box.runner.config.trust import folders_from_top
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.workspace.source import Source
 
 
-def offer_setup(repo: Path, confirm: Callable[[str], bool], image: str | None = None) -> None:
+def offer_setup(
+    repo: Path, confirm: Callable[[str], bool], image: str | None = None, engine: str | None = None
+) -> None:
     """Proposes set-up for a repo that has no policy, and writes it after a yes. A no is remembered.
 
-    `confirm` gets lines that are safe to print, and adds its own question. `image` is the run's --image.
+    `confirm` gets lines that are safe to print, and adds its own question. `image` and `engine` are the run's flags.
     """
     if _has_policy(repo) or any(os.path.lexists(repo / name) for name in PATHS):
         return
@@ -26,15 +27,14 @@ def offer_setup(repo: Path, confirm: Callable[[str], bool], image: str | None = 
     declined = state_file(home, "declined", Path(os.path.realpath(repo)), ".txt")
     if read_state(declined):
         return
-    proposal = propose(repo, image or os.environ.get("AGENT_BOX_IMAGE") or None)
-    if not proposal.tools:
-        return
     source = Source.locate(repo)
     if any(map(_has_policy, folders_from_top(source))):
         return
-    check_image(proposal.image)
+    proposal = proposal_for(source, image, engine)
+    if not proposal.tools:
+        return
     lines = [
-        f"This project uses {' and '.join(proposal.tools)}, and has no policy. To run its tests, the sandbox needs:",
+        f"This project uses {', '.join(proposal.tools)}, and has no policy. To run its tests, the sandbox needs:",
         *(f"  {line}" for line in proposal.lines()),
         *proposal.notes,
         f"A yes writes this to {POLICY_PATH}, with a rule against git push, and trusts it. "

@@ -26,8 +26,8 @@ from agent_box.runner.config.policy import (
 )
 from agent_box.runner.config.project import POLICY_PATH, project_layers
 from agent_box.runner.config.rule_warnings import rule_warnings
-from agent_box.runner.config.starter import check_image, write_starter
-from agent_box.runner.config.toolchain.proposal import Proposal, propose
+from agent_box.runner.config.starter import proposal_for, write_starter
+from agent_box.runner.config.toolchain.proposal import Proposal
 from agent_box.runner.config.trust import pins_of, record_trust, trust_command
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
@@ -37,7 +37,7 @@ from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 
 
-def run_init(repo: Path, image: str | None = None) -> None:
+def run_init(repo: Path, image: str | None = None, engine: str | None = None) -> None:
     """Writes a starter policy for the project, and trusts it."""
     source = Source.locate(repo)
     home = Home.find()
@@ -48,11 +48,10 @@ def run_init(repo: Path, image: str | None = None) -> None:
     if devcontainer and not image:
         proposal = Proposal(notes=(f"The devcontainer describes the sandbox once you run `{trust_command(source)}`.",))
     else:
-        proposal = propose(source.folder, image or os.environ.get("AGENT_BOX_IMAGE") or None)
-    check_image(proposal.image)
+        proposal = proposal_for(source, image, engine)
     above = write_starter(source, home, proposal.lines())
     if proposal.tools:
-        _say(f"Found {' and '.join(proposal.tools)}. The sandbox gets:")
+        _say(f"Found {', '.join(proposal.tools)}. The sandbox gets:")
         for line in proposal.lines():
             _say(f"  {line}")
     for note in proposal.notes:

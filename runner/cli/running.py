@@ -32,7 +32,7 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
     if not (resume or flags.policy or flags.policy_ref or flags.setup) and driver.hooks.confirm:
         from agent_box.runner.cli.offer import offer_setup
 
-        offer_setup(flags.repo or Path(), driver.hooks.confirm, flags.image)
+        offer_setup(flags.repo or Path(), driver.hooks.confirm, flags.image, flags.engine)
     session = Session.resume(resume, settings, driver.hooks) if resume else Session.create(settings, driver.hooks)
     if conversing:
         from agent_box.runner.cli.conversation import converse

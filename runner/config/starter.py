@@ -1,11 +1,14 @@
 """The policy that `init` writes."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from agent_box.policies.spelling import quoted
 from agent_box.runner.config.files import RepoFiles
-from agent_box.runner.config.policy import PolicyRequest, Untrusted, inspect_policy
+from agent_box.runner.config.policy import PolicyRequest, Untrusted, inspect_policy, user_config
 from agent_box.runner.config.project import POLICY_PATH, project_layers
+from agent_box.runner.config.toolchain.proposal import Proposal, propose
 from agent_box.runner.config.trust import pins_of, record_trust
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
@@ -44,7 +47,22 @@ examples:
 """
 
 
-def check_image(name: str | None) -> None:
+def proposal_for(source: Source, image: str | None, engine: str | None) -> Proposal:
+    """Proposes set-up that the engine can carry out. `image` and `engine` are the flags, if they were given."""
+    image = image or os.environ.get("AGENT_BOX_IMAGE") or None
+    _check_image(image)
+    proposal = propose(source.folder, image)
+    if not proposal.tools or (engine or user_config().engine) != "kubernetes":
+        return proposal
+    needs = ", ".join(["bash", "git", "Python 3", *proposal.packages])
+    note = (
+        f"Kubernetes can't add packages to an image, and this project needs: {needs}. "
+        f"If {proposal.image} lacks one, build an image that has them, and name it in sandbox.image."
+    )
+    return replace(proposal, packages=(), notes=(*proposal.notes, note))
+
+
+def _check_image(name: str | None) -> None:
     """Raises `UsageError` unless `name` could be an image's."""
     from agent_box.policies.schema import SandboxKeys
 

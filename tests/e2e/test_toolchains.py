@@ -19,9 +19,6 @@ def test_after_init_the_tests_find_their_dependency(project):
     check = "import app, dep\nprint('right' if app.ANSWER == dep.ANSWER else 'wrong')\n"
     project.commit({"requirements.txt": "./dep-1-py3-none-any.whl\n", "app.py": "ANSWER = 41\n", "ci/check.py": check})
     assert "Found pip" in project.cli("init").expect(0).stdout
-    # A system package would have to be downloaded.
-    project.write({POLICY: project.read(POLICY).replace('  packages: ["less"]\n', "")})
-    project.cli("trust").expect(0)
     test = bash("python ci/check.py")
     run = project.run(test, bash("sed -i s/41/42/ app.py"), test, say("Fixed.")).expect(0)
     assert "wrong" in run.server.results[0] and "right" in run.server.results[2]
@@ -31,6 +28,12 @@ def test_after_init_the_tests_find_their_dependency(project):
 def test_init_refuses_what_is_no_image(project):
     assert "not an image's name" in sentence(project.cli("init", "--image", "a\nmode: auto").expect(2))
     assert not project.has(POLICY)
+
+
+def test_on_kubernetes_init_names_the_packages_and_writes_none(project):
+    project.commit({"configure.ac": ""})
+    assert "automake" in project.cli("init", "--engine", "kubernetes").expect(0).stderr
+    assert "packages" not in project.read(POLICY) and "./configure" in project.read(POLICY)
 
 
 def test_a_devcontainer_applies_once_it_is_trusted(project):

@@ -1,23 +1,26 @@
-"""pip, uv and Poetry. Each fills the workspace's `.venv`, which is first on the sandbox's PATH."""
+"""pip, uv, Poetry, Pipenv and conda. Each fills the workspace's `.venv`, which is first on the sandbox's PATH."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from posixpath import dirname
 
-from agent_box.runner.config.toolchain.folder import Folder, string, table
-from agent_box.runner.config.toolchain.toolchain import Toolchain
-from agent_box.runner.config.toolchain.versions import choose
+from agent_box.runner.config.toolchain import conda_forge
+from agent_box.runner.config.toolchain.folder import Folder, string, strings, table
+from agent_box.runner.config.toolchain.pins import Pin, decline, pinned_number
+from agent_box.runner.config.toolchain.python_project import PythonProject, read_project
+from agent_box.runner.config.toolchain.toolchain import Forge, Language, Program, Toolchain
+from agent_box.runner.config.toolchain.versions import choose, dotted
 from agent_box.sandbox.engine import WORKSPACE
 
+INTERPRETER = Program("Python", "python|pypy|uv", "python:3.13", ("python3-venv", "ca-certificates"))
 _SERIES = [(3, minor) for minor in (13, 12, 11, 10, 9, 8, 14, 15, 7)]
-_TEST = ("test", "tests", "testing")
-_DEV = ("dev", "develop", "development")
-_BASE_FILES = ("requirements.txt", "requirements/base.txt", "requirements/common.txt", "requirements/main.txt")
-_FILE_FORMS = (
-    "requirements-{}.txt", "requirements_{}.txt", "requirements.{}.txt", "{}-requirements.txt", "{}_requirements.txt",
-    "requirements/{}.txt", "{}/requirements.txt",
-)  # fmt: skip
+_OLDEST_IMAGE = (3, 8)  # the sandbox itself runs on an image's Python
+_CONDA_FILES = ("environment.yml", "environment.yaml")
+_LOCKS = {
+    "uv.lock": "uv", "poetry.lock": "Poetry", "Pipfile.lock": "Pipenv", "Pipfile": "Pipenv", "pdm.lock": "PDM",
+    "pylock.toml": "", "pixi.lock": "Pixi", "conda-lock.yml": "", "requirements.lock": "Rye",
+} | dict.fromkeys(_CONDA_FILES, "conda")  # fmt: skip
 _VENV = f"{WORKSPACE}/.venv"
 _MAKE_VENV = f"python3 -m venv --clear {_VENV} && echo '*' > {_VENV}/.gitignore"
 _PIP = "python -m pip install --no-cache-dir --disable-pip-version-check"
@@ -28,104 +31,74 @@ _UV_ENV = {"UV_PROJECT_ENVIRONMENT": _VENV, "UV_PYTHON": "python3", "UV_NO_SYNC"
 _Install = tuple[str, list[str], dict[str, str]]  # the tool, its commands and its variables
 
 
-@dataclass(frozen=True)
-class _Project:
-    """A Python project's pyproject.toml, and the extras, groups and requirements files that its tests need."""
-
-    folder: Folder
-    keys: dict[str, Any]
-    extras: list[str]
-    groups: list[str]
-    files: list[str]
-    pytest: bool  # whether it has tests; many projects leave their runner to tox or CI
-
-
-def detect(folder: Folder) -> Toolchain | None:
-    """Returns the toolchain for a Python project, or None if the folder has nothing to install."""
-    project = _read(folder)
-    keys = project.keys
-    if folder.has("uv.lock") and folder.has("pyproject.toml"):
-        tool, setup, env = _uv(project)
-    elif folder.has("poetry.lock") or table(keys, "tool", "poetry"):
-        tool, setup, env = _poetry(project)
-    elif "project" in keys and ("uv" in table(keys, "tool") or not _is_package(project)):
-        tool, setup, env = _uv_unlocked(project)
-    elif _is_package(project) or project.files or project.groups:
-        tool, setup, env = _pip(project)
-    else:
+def _describe(folder: Folder) -> Toolchain | None:
+    project = read_project(folder)
+    if not (install := _installer(project)):
         return None
+    tool, setup, env = install(project)
+    folder.pass_over(tuple(name for name, owner in _LOCKS.items() if owner != tool), tool)
+    if install in (_pipenv, _conda):
+        folder.pass_over(tuple(project.files), tool)
+    needs_pyproject = project.is_package or install in (_uv, _poetry)
     return Toolchain(
         tool=tool,
-        image=f"python:{_version(project)}",
-        instead=("python3-venv",),
+        programs=(conda_forge.MICROMAMBA if install is _conda else _interpreter(project),),
         setup=setup,
+        manifest="Pipfile" if install is _pipenv else "pyproject.toml" if needs_pyproject else "",
         env=env,
-        packages=("less",),  # suites that test paging expect it
+        members=(*strings(project.keys, "tool", "uv", "workspace", "members"), *map(dirname, project.files)),
     )
 
 
-def _read(folder: Folder) -> _Project:
-    keys = folder.toml("pyproject.toml")
-    extras = [*table(keys, "project", "optional-dependencies"), *table(keys, "tool", "poetry", "extras")]
-    extras += _setuptools_extras(folder)
-    groups = [*table(keys, "dependency-groups"), *table(keys, "tool", "poetry", "group")]
-    # A dev set often holds much that tests don't need and that may not install, so it is the second choice.
-    for names in (_TEST, _DEV):
-        files = [path for name in names for form in _FILE_FORMS if folder.has(path := form.format(name))]
-        chosen_extras = _among(extras, names)
-        chosen_groups = _among(groups, names)
-        if files or chosen_extras or chosen_groups:
-            break
-    tested = folder.has(*_TEST, "conftest.py", "pytest.ini") or "pytest" in table(keys, "tool")
-    tested = tested or any(map(folder.matches, ("test_*.py", "*_test.py", "*/tests/*.py")))
-    return _Project(
-        folder=folder,
-        keys=keys,
-        extras=chosen_extras,
-        groups=chosen_groups,
-        files=[*filter(folder.has, _BASE_FILES), *files],
-        pytest=tested,
-    )
-
-
-def _among(found: Iterable[str], names: tuple[str, ...]) -> list[str]:
-    lowered = {each.lower() for each in found}
-    return [name for name in names if name in lowered]
-
-
-def _setuptools_extras(folder: Folder) -> list[str]:
-    """Lists what may be extras in setup.py, which is never run, and setup.cfg. A wrong guess only makes pip warn."""
-    script = folder.text("setup.py")
-    section = folder.text("setup.cfg").partition("[options.extras_require]")[2].partition("\n[")[0]
-    in_script = re.findall(r"""\b(\w{1,20})["']?\]? ?[:=]""", script) if "extras_require" in script else []
-    return in_script + re.findall(r"(?m)^(\w+) *[=:]", section)
-
-
-def _is_package(project: _Project) -> bool:
+def _installer(project: PythonProject) -> Callable[[PythonProject], _Install] | None:
     folder = project.folder
-    keys = project.keys
-    if table(keys, "tool", "uv").get("package") is False:
-        return False
-    if "project" in keys:
-        return "build-system" in keys or folder.has("setup.py", "src")
-    return folder.has("setup.py") or "build-system" in keys or "[options]" in folder.text("setup.cfg")
+    if folder.has("uv.lock") and folder.has("pyproject.toml"):
+        return _uv
+    if folder.has("poetry.lock") or table(project.keys, "tool", "poetry"):
+        return _poetry
+    if folder.has("Pipfile"):
+        return _pipenv
+    if name := folder.first(*_CONDA_FILES):
+        if isinstance(folder.yaml(name).get("dependencies"), list):
+            return _conda
+        folder.reject(name, "has no list of `dependencies`")
+    if "project" in project.keys and ("uv" in table(project.keys, "tool") or not project.is_package):
+        return _uv_unlocked
+    return _pip if project.is_package or project.files or project.groups else None
 
 
-def _version(project: _Project) -> str:
+def _interpreter(project: PythonProject) -> Program:
     folder = project.folder
-    keys = project.keys
-    if pinned := folder.first_word(".python-version"):
-        if found := re.match(r"(?:c?python[-@]?)?(3\.[0-9]{1,2})(?![0-9])", pinned):
-            return found[1]
-        folder.note(".python-version", "names no release of CPython 3, so it was not used.")
-    legacy = re.search(r"""python_requires *= *["']?([^"'\n]*)""", folder.text("setup.cfg") + folder.text("setup.py"))
-    wanted = string(keys, "project", "requires-python") or string(keys, "tool", "poetry", "dependencies", "python")
-    if (series := choose(wanted or (legacy[1] if legacy else ""), _SERIES)) is None:
-        folder.notes.append("No known Python fits the project's range; check sandbox.image.")
-    return ".".join(map(str, series or _SERIES[0]))
+    wanted = _range(project)
+    pin, version = pinned_number(folder, "python", "c?python[-@]?")
+    if pin and version[0] != 3:
+        decline(folder, pin, "init sets up only Python 3")
+    if not pin or version[0] != 3 or len(version) < 2:
+        if (series := choose(wanted.text, _SERIES)) is None:
+            decline(folder, wanted, "no Python that init knows fits that")
+        version = series or _SERIES[0]
+        pin = wanted if version != _SERIES[0] else None
+    name = dotted(version[:2])
+    image = f"python:{name}" if version >= _OLDEST_IMAGE else None
+    return replace(INTERPRETER, image=image, forge=Forge("python", (f"python={name}",), "bin/python{,3}"), pin=pin)
 
 
-def _pip(project: _Project) -> _Install:
+def _range(project: PythonProject) -> Pin:
+    """Returns the range of Pythons that the manifests allow, which is empty if they don't say."""
+    folder = project.folder
+    pipfile = table(folder.toml("Pipfile"), "requires")
+    ranges = [
+        ("Pipfile", string(pipfile, "python_version") or string(pipfile, "python_full_version")),
+        ("pyproject.toml", string(project.keys, "project", "requires-python")),
+        ("pyproject.toml", string(project.keys, "tool", "poetry", "dependencies", "python")),
+    ]
+    for name in ("setup.cfg", "setup.py"):
+        ranges += [(name, text) for text in re.findall(r"""python_requires *= *["']?([^"'\n]*)""", folder.text(name))]
+    name, text = next(((name, text) for name, text in ranges if text), ("", ""))
+    return Pin(folder.path(name), "python", text)
+
+
+def _pip(project: PythonProject) -> _Install:
     # Requirements go first and alone: pip keeps their pins, and refuses an editable install beside hashes.
     setup = [_MAKE_VENV, *(f"{_PIP} -r {name}" for name in project.files)]
     if project.groups:
@@ -138,17 +111,17 @@ def _pip(project: _Project) -> _Install:
     return "pip", setup, _import_path(project)
 
 
-def _uv(project: _Project) -> _Install:
+def _uv(project: PythonProject) -> _Install:
     words = ["uv sync --frozen --no-cache", *_flags("--extra", project.extras), *_flags("--group", project.groups)]
     if "workspace" in table(project.keys, "tool", "uv"):
         words.append("--all-packages")
-    setup = [_tool("uv"), _MAKE_VENV, " ".join(words)]
+    setup = [_tool(project, "uv"), _MAKE_VENV, " ".join(words)]
     if project.pytest:
         setup.append(f"{_UV_PIP} pytest")
     return "uv", setup, _UV_ENV | _import_path(project)
 
 
-def _uv_unlocked(project: _Project) -> _Install:
+def _uv_unlocked(project: PythonProject) -> _Install:
     """Installs with uv, for a project with no lockfile.
 
     Unlike pip, uv follows `tool.uv.sources` and can install what an application needs without building it.
@@ -158,10 +131,14 @@ def _uv_unlocked(project: _Project) -> _Install:
     if project.pytest:
         words.append("pytest")
     pinned = [f"{_UV_PIP} -r {name}" for name in project.files]
-    return "uv", [_tool("uv"), _MAKE_VENV, *pinned, " ".join([_UV_PIP, *words])], _UV_ENV | _import_path(project)
+    return (
+        "uv",
+        [_tool(project, "uv"), _MAKE_VENV, *pinned, " ".join([_UV_PIP, *words])],
+        _UV_ENV | _import_path(project),
+    )
 
 
-def _poetry(project: _Project) -> _Install:
+def _poetry(project: PythonProject) -> _Install:
     own = table(project.keys, "tool", "poetry")
     module = re.sub(r"\W", "_", string(project.keys, "project", "name") or string(own, "name")).lower()[:200]
     places = [f"{folder}{module}{suffix}" for folder in ("", "src/") for suffix in ("", ".py")]
@@ -170,30 +147,48 @@ def _poetry(project: _Project) -> _Install:
     if not rooted:
         words.append("--no-root")
     words += [*_flags("--extras", project.extras), *_flags("--with", project.groups)]
-    setup = [_tool("poetry"), _MAKE_VENV, " ".join(words)]
+    setup = [_tool(project, "poetry"), _MAKE_VENV, " ".join(words)]
     if project.pytest:
         setup.append(f"{_PIP} pytest")
     env = {"VIRTUAL_ENV": _VENV, "POETRY_KEYRING_ENABLED": "false"}
     return "Poetry", setup, env if rooted else env | _python_path(project.folder)
 
 
-def _tool(name: str) -> str:
+def _pipenv(project: PythonProject) -> _Install:
+    install = "pipenv sync --dev" if project.folder.has("Pipfile.lock") else "pipenv install --dev --skip-lock"
+    setup = [_tool(project, "pipenv"), _MAKE_VENV, install]
+    if words := [*_editable(project), *(["pytest"] if project.pytest else [])]:
+        setup.append(" ".join([_PIP, *words]))
+    return "Pipenv", setup, {"VIRTUAL_ENV": _VENV, "PIPENV_VERBOSITY": "-1"} | _import_path(project)
+
+
+def _conda(project: PythonProject) -> _Install:
+    words = [f"micromamba create --yes --quiet --prefix {_VENV} --file {project.folder.first(*_CONDA_FILES)}"]
+    words += ["pip"] * project.is_package + ["pytest"] * project.pytest
+    setup = [" ".join(words), f"echo '*' > {_VENV}/.gitignore && {conda_forge.CLEAN}"]
+    setup += [f"{_PIP} {each}" for each in _editable(project)]
+    return "conda", setup, {"CONDA_PREFIX": _VENV} | conda_forge.ENV | _import_path(project)
+
+
+def _tool(project: PythonProject, name: str) -> str:
     """Returns the command that installs a tool in its own environment, where it can't disturb the project's."""
     place = f"~/.local/share/{name}-venv"
+    version = pinned_number(project.folder, name)[1]
+    wanted = f"'{name}=={dotted(version)}.*'" if version else name
     return (
-        f"python3 -m venv {place} && {place}/bin/{_PIP} {name}"
+        f"python3 -m venv {place} && {place}/bin/{_PIP} {wanted}"
         f" && mkdir -p ~/.local/bin && ln -sf {place}/bin/{name} ~/.local/bin/"
     )
 
 
-def _editable(project: _Project) -> list[str]:
-    if not _is_package(project):
+def _editable(project: PythonProject) -> list[str]:
+    if not project.is_package:
         return []
     return [f"-e '.[{','.join(project.extras)}]'" if project.extras else "-e ."]
 
 
-def _import_path(project: _Project) -> dict[str, str]:
-    return {} if _is_package(project) else _python_path(project.folder)
+def _import_path(project: PythonProject) -> dict[str, str]:
+    return {} if project.is_package else _python_path(project.folder)
 
 
 def _python_path(folder: Folder) -> dict[str, str]:
@@ -203,3 +198,10 @@ def _python_path(folder: Folder) -> dict[str, str]:
 
 def _flags(flag: str, values: list[str]) -> list[str]:
     return [f"{flag} {value}" for value in values]
+
+
+_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "Pipfile", *_CONDA_FILES)
+_MANIFESTS_BELOW = ("requirements/*.txt", "test/requirements.txt", "tests/requirements.txt")
+PYTHON = Language(
+    _MANIFESTS + _MANIFESTS_BELOW, ("uv.lock", "poetry.lock", "Pipfile.lock", "requirements.txt"), _describe, once=True
+)

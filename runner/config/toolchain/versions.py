@@ -1,4 +1,4 @@
-"""Chooses a release series, such as Python 3.12 or Node 22, from a range in PEP 440's, Poetry's or npm's syntax."""
+"""Chooses a release series, such as Python 3.12, from a range in PEP 440's, Poetry's, npm's or Composer's syntax."""
 
 import re
 from collections.abc import Sequence
@@ -37,3 +37,21 @@ def _fits(series: Series, operator: str, number: str, wildcard: str) -> bool:
         case "~=":
             return own >= bound and series[: len(whole) - 1] == bound[: len(whole) - 1]
     return own == bound
+
+
+def dotted(series: Series) -> str:
+    """Writes a version as `3.12`."""
+    return ".".join(map(str, series))
+
+
+def living(version: Series, firsts: Sequence[Series]) -> Series:
+    """Returns the nearest version whose official image is on a Debian release that still serves packages.
+
+    `firsts` has the first such release of each series that began before that, in order; later series all are. An
+    earlier release gives way to its series. Empty if the series has no such release.
+    """
+    for first in firsts:
+        series = first[:-1]
+        if version[: len(series)] == series:
+            return version if version >= first[: len(version)] else series
+    return version if version > firsts[-1] else ()

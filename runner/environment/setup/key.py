@@ -18,7 +18,10 @@ MANIFESTS = (
     ".yarnrc", ".yarnrc.yml", ".npmrc", "bun.lock", "bun.lockb", ".nvmrc", ".node-version",
     "Cargo.toml", "Cargo.lock", "rust-toolchain", "rust-toolchain.toml", "go.mod", "go.sum", "go.work", "go.work.sum",
     "Gemfile", "Gemfile.lock", "composer.json", "composer.lock", "pom.xml", "build.gradle", "build.gradle.kts",
-    "gradle.lockfile", "mix.exs", "mix.lock", ".tool-versions",
+    "gradle.lockfile", "mix.exs", "mix.lock", ".tool-versions", "environment.yaml", "bunfig.toml", "gems.rb",
+    "gems.locked", "*.gemspec", "settings.gradle", "settings.gradle.kts", "gradle.properties", "*.versions.toml",
+    "*-wrapper.properties", "*.sln", "*.slnx", "*.csproj", "*.fsproj", "*.vbproj", "Directory.*.props", "global.json",
+    "packages.lock.json", "CMakeLists.txt", "configure.ac", "configure.in", "Makefile.am", "mise.toml", ".mise.toml",
 )  # fmt: skip
 
 

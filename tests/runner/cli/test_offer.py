@@ -38,3 +38,11 @@ def test_nothing_is_offered_with_a_devcontainer_or_without_a_manifest(repo):
     (repo / "empty").mkdir()
     (repo / ".devcontainer.json").write_text("{}")
     assert not offers(repo, True) and not offers(repo / "empty", True)
+
+
+def test_no_packages_are_offered_where_the_config_names_kubernetes(repo, tmp_path):
+    (repo / "configure.ac").touch()
+    (tmp_path / "config/agent-box").mkdir(parents=True)
+    (tmp_path / "config/agent-box/config.yaml").write_text("engine: kubernetes\n")
+    assert "automake" in offers(repo, True)[0]
+    assert not load_policy(PolicyRequest(Source.locate(repo)), Home.find()).policy.sandbox.packages
