@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from agent_box.policies.aliases import nested
 from agent_box.policies.decision import MODES, Mode, Rule, RuleKind, Verdict
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.policy import Policy
@@ -65,6 +66,9 @@ def combine(layers: Sequence[Layer]) -> Policy:
     for section, key, held, _ in _overruled(whole, organisations):
         values[section][key] = held
     sandbox: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in values["sandbox"].items()}
+    if pair := nested(sandbox.get("workspace_aliases", ())):
+        origin = whole.origin("sandbox.workspace_aliases")
+        raise PolicyError(f"{origin}: sandbox.workspace_aliases: {pair[0]} holds {pair[1]}; keep one of them.")
     return Policy(
         mode=_mode(layers),
         rules=whole.rules,
@@ -129,9 +133,10 @@ def _stack_sandbox(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, An
     result = dict(lower)
     if "image" in upper or "dockerfile" in upper:  # two ways to give one value
         result.pop("image", None)
-        if result.pop("dockerfile", None):  # its context and arguments go with it
+        if result.pop("dockerfile", None):  # its context, arguments and target go with it
             result.pop("build_context", None)
             result.pop("build_args", None)
+            result.pop("build_target", None)
     for key, value in upper.items():
         if isinstance(value, list):
             earlier = set(lower.get(key, ()))

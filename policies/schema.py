@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
+from agent_box.policies.aliases import check_alias
 from agent_box.policies.decision import Mode, Verdict
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.rules import SERVER_NAME, check_glob, parse_call, parse_rule
@@ -96,6 +97,8 @@ Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name; use let
 Image = Annotated[str, _matching(r"\w[\w.:/@\[\]-]*", "an image's name; write one such as node:22")]
 Package = Annotated[str, _matching(r"\w[\w.+:=~@-]*", "a package's name; give one name in each item")]
 Runtime = Annotated[str, _matching(r"\w[\w.-]*", "a runtime's name; write one such as runsc")]
+Stage = Annotated[str, _matching(r"\w[\w.-]*", "a stage's name; write what follows AS in the Dockerfile")]
+Alias = Annotated[str, AfterValidator(check_alias)]
 RepoPath = Annotated[str, _matching(r"[^/~\x00][^\x00]*", "a path in the repo; write one such as docker/Dockerfile")]
 Server = Annotated[str, _matching(SERVER_NAME, "a server's name; use letters and digits, joined by one `-` or `_`")]
 Count = Annotated[int, Field(gt=0, le=10**15)]
@@ -121,10 +124,14 @@ class SandboxKeys(Keys):
     dockerfile: RepoPath | None = _key("A Dockerfile to build the image from, relative to the repo.")
     build_context: RepoPath | None = _key("The folder that the Dockerfile copies from; by default its own.")
     build_args: dict[Variable, Value] = _key("Values for the Dockerfile's ARG lines.", {})
+    build_target: Stage | None = _key("The Dockerfile's stage to build; by default the last.")
+    devcontainer: RepoPath | None = _key("Which devcontainer to use: a folder in .devcontainer, or a file's path.")
     packages: list[Package] = _key("System packages to add to the image.", [])
     setup: list[Text] = _key("Commands that run before the first model request.", [])
     setup_env: list[Variable] = _key("Host variables that only set-up sees.", [])
     setup_hosts: list[Host] = _key("Hosts that only set-up reaches, even at a private address.", [])
+    start: list[Text] = _key("Commands that run each time a container starts, under the agent's rules.", [])
+    workspace_aliases: list[Alias] = _key("Further paths in the container that show the workspace.", [])
     cache_inputs: list[Glob] = _key("Set-up runs again when these files change.", [])
     include: list[Glob] = _key("Ignored files to bring into the sandbox.", [])
     env: dict[Variable, Value] = _key("Variables to set in the sandbox.", {})

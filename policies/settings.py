@@ -11,10 +11,14 @@ class SandboxSettings:
     dockerfile: str | None = None  # as written, relative to the repo
     build_context: str | None = None  # the Dockerfile's; by default the folder that it is in
     build_args: dict[str, str] = field(default_factory=dict)
+    build_target: str | None = None
+    devcontainer: str | None = None  # as written
     packages: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()
     setup_env: tuple[str, ...] = ()
     setup_hosts: tuple[str, ...] = ()
+    start: tuple[str, ...] = ()
+    workspace_aliases: tuple[str, ...] = ()
     cache_inputs: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)

@@ -7,7 +7,17 @@ from typing import Self, TypeVar
 
 from agent_box.sandbox import answers, boot, environment
 from agent_box.sandbox.channel import Channel, Stream
-from agent_box.sandbox.engine import HOME, OUTPUTS, WORKSPACE, Caps, ContainerSpec, Engine, ImageSpec, Progress
+from agent_box.sandbox.engine import (
+    HOME,
+    OUTPUTS,
+    WORKSPACE,
+    Caps,
+    ContainerSpec,
+    Engine,
+    ImageSpec,
+    Progress,
+    without_alias,
+)
 from agent_box.sandbox.errors import GuestError, MissingPrograms, SandboxDied, SandboxError
 from agent_box.sandbox.guest import frames
 from agent_box.sandbox.watchdog import Watchdog
@@ -42,6 +52,7 @@ class Options:
     caps: Caps = field(default_factory=Caps)
     read_only: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
+    aliases: tuple[str, ...] = ()  # of the workspace
 
 
 @dataclass(frozen=True)
@@ -74,7 +85,8 @@ class Container:
     @classmethod
     async def start(cls, engine: Engine, session: str, image: str, options: Options) -> Self:
         """Starts a container on the session's volumes, and greets its guest."""
-        connection = await engine.start(ContainerSpec(session, image, boot.COMMAND, options.caps, options.read_only))
+        spec = ContainerSpec(session, image, boot.COMMAND, options.caps, options.read_only, options.aliases)
+        connection = await engine.start(spec)
         self = cls(Channel(connection), image, options)
         try:
             await connection.write(boot.guest_code())
@@ -188,8 +200,8 @@ class Container:
         return await self._ask("read", answers.Page, **arguments)
 
     async def resolve(self, path: str) -> str:
-        """Returns the absolute path that `path` leads to, with links followed."""
-        return (await self._ask("resolve", answers.Resolved, path=path)).path
+        """Returns the absolute path that `path` leads to, with links and the workspace's aliases followed."""
+        return without_alias((await self._ask("resolve", answers.Resolved, path=path)).path, self.options.aliases)
 
     async def write(self, path: str, content: bytes) -> answers.Written:
         """Makes or replaces a file for the model, with any missing folders. A file that exists keeps its form."""

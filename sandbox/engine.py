@@ -16,6 +16,12 @@ SESSION_LABEL = "agent-box.session"
 Progress = Callable[[str], None]
 
 
+def without_alias(path: str, aliases: Sequence[str]) -> str:
+    """Returns the path under /workspace for one under an alias of it. Any other comes back as it is."""
+    alias = next((each for each in aliases if f"{path}/".startswith(f"{each}/")), None)
+    return WORKSPACE + path.removeprefix(alias) if alias else path
+
+
 @dataclass(frozen=True)
 class ContextFile:
     """One file or link in a build's context."""
@@ -35,6 +41,7 @@ class Build:
     files: tuple[ContextFile, ...] = ()
     withheld: tuple[str, ...] = ()  # what it asks for and does not get, for messages
     buildkit: str | None = None  # what in it needs BuildKit
+    target: str | None = None  # the stage to build; by default the last
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,7 @@ class ContainerSpec:
     command: Sequence[str]  # runs as PID 1, in place of the image's entrypoint
     caps: Caps
     read_only: bool = False  # the workspace's mount
+    aliases: tuple[str, ...] = ()  # further paths at which the workspace is mounted, in the same way
 
 
 @dataclass(frozen=True)

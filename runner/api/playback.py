@@ -115,6 +115,7 @@ class Playback:
             await environment.launch()
             await environment.catch_up([])
             environment.take_loss()
+        await self._runtime.gate.start_up(recorded=True)
 
     def _set_live_header(self) -> None:
         """Keeps the recorded system prompt, unless the caller has given another or the tools have changed."""

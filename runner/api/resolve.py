@@ -222,7 +222,9 @@ def resolve_settings(
     return ResolvedSettings(
         settings=settings,
         source=source,
-        host_folder=HostFolder(recorded.repo if recorded and replaying_in else str(source.folder)),
+        host_folder=HostFolder(
+            recorded.repo if recorded and replaying_in else str(source.folder), loaded.policy.sandbox.workspace_aliases
+        ),
         loaded=loaded,
         models=choose_models(settings, loaded, model),
         sections=sections,
@@ -326,4 +328,5 @@ def _environment(loaded: LoadedPolicy, image: ImageSpec, rebuild: bool) -> Envir
         guarded=tuple(policy.guarded()),
         secrets=secrets,
         set_up=set_up,
+        start=policy.sandbox.start,
     )

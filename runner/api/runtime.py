@@ -107,6 +107,11 @@ class Runtime:
 
     async def prepare(self) -> None:
         """Leaves the container running, with the user's latest edits in it and no call unanswered."""
+        await self._prepare_files()
+        if self.resolved.environment.start:
+            await self.gate.start_up()
+
+    async def _prepare_files(self) -> None:
         log = self._log
         environment = self.environment
         resolved = self.resolved
@@ -158,7 +163,7 @@ class Runtime:
 
     async def loop(self, run_call: RunCall, *, briefed: bool) -> ev.TurnFinished:
         """Runs the agent's loop on the history as it stands, within the budget, and ends with a checkpoint."""
-        brief = self.briefing.before_step if briefed else lambda: None
+        brief = self._brief if briefed else lambda: None
         end = await run_turn(self._log, self.steps, run_call=run_call, spent=self._spent, brief=brief)
         await self.gate.checkpoint(scan=True)  # a watch can miss a change
         return end
@@ -223,6 +228,11 @@ class Runtime:
 
     def _container_fits(self, resolved: ResolvedSettings) -> bool:
         return (resolved.environment, resolved.mcp) == (self.resolved.environment, self.resolved.mcp)
+
+    def _brief(self) -> None:
+        self.briefing.before_step()
+        if news := self.environment.start_commands.take_news():
+            tell(self._log, "\n".join(news))
 
     def _spent(self) -> ev.TurnFinished | None:
         return self.invocation.budget.spent(self.resolved.policy.limits)

@@ -85,6 +85,13 @@ class RepoFiles(HostFiles):
         """Returns how messages name the path."""
         return os.path.relpath(path, self.folder)
 
+    def entries(self, folder: Path) -> list[str]:
+        """Lists the names in a folder, in order. Empty if it can't be listed."""
+        try:
+            return sorted(os.listdir(folder))
+        except OSError:
+            return []
+
     def link(self, path: Path) -> str | None:
         return self._link(path) if self._holds(path) else None
 
@@ -116,6 +123,10 @@ class RefFiles(RepoFiles):
 
     def name(self, path: Path) -> str:
         return f"{self._ref}:{path.relative_to(self.top)}"
+
+    def entries(self, folder: Path) -> list[str]:
+        tree = f"{self.commit}:{folder.relative_to(self.top)}"
+        return git_text(self.top, "ls-tree", "--name-only", "-z", tree, ok=(0, 128)).split("\0")[:-1]
 
     def _entry(self, path: Path) -> list[str]:
         """Returns a path's mode, type, id and size. Empty if there is no such path."""

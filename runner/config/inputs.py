@@ -44,6 +44,10 @@ class NotedFiles(RepoFiles):
         self._inputs.note(("repo", path), partial(self._outcome, path))
         return super().read(path)
 
+    def entries(self, folder: Path) -> list[str]:
+        self._inputs.note(("entries", folder), partial(super().entries, folder))
+        return super().entries(folder)
+
     def _outcome(self, path: Path) -> object:
         try:
             return super().read(path)

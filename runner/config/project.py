@@ -16,6 +16,7 @@ from agent_box.runner.config.files import File, Missing, RefFiles, RepoFiles, Un
 from agent_box.runner.config.trust import digest, folders_from_top
 from agent_box.runner.workspace.paths import fold
 from agent_box.runner.workspace.source import Source
+from agent_box.sandbox.engine import without_alias
 from agent_box.sandbox.guest.ignore import Rules, rebase
 
 POLICY_PATH = ".agent-box/policy.yaml"
@@ -100,10 +101,10 @@ def _rebased(glob: str, way: Path, ignore_case: bool) -> list[str]:
     return rebase(glob, way.as_posix(), ignore_case).split("\n")[:-1]
 
 
-def named_files(layer: Layer, files: RepoFiles) -> dict[Path, File]:
-    """Reads the Dockerfile, and the scripts that set-up and servers run.
+def named_files(layer: Layer, files: RepoFiles, within: str = "") -> dict[Path, File]:
+    """Reads the Dockerfile, and the scripts that set-up, start commands and servers run.
 
-    Data, such as a lockfile, may change freely.
+    Data, such as a lockfile, may change freely. The commands run in the workspace's folder `within`.
     """
     found = {}
     if name := layer.sandbox.get("dockerfile"):
@@ -120,7 +121,8 @@ def named_files(layer: Layer, files: RepoFiles) -> dict[Path, File]:
     if len(words) > MAX_NAMED_FILES:
         raise PolicyError(f"{layer.name}: its commands name over {MAX_NAMED_FILES} paths; move them into a script.")
     for word, is_run in sorted(words):
-        path = files.folder / word.removeprefix("/workspace/")
+        plain = without_alias(word, layer.sandbox.get("workspace_aliases", ()))
+        path = files.folder / (plain.removeprefix("/workspace/") if plain.startswith("/") else Path(within, plain))
         with suppress(Unreadable):
             file = files.read(path)
             if is_run or re.fullmatch(_SCRIPT, word) or file.data.startswith(b"#!"):
@@ -130,7 +132,8 @@ def named_files(layer: Layer, files: RepoFiles) -> dict[Path, File]:
 
 def _words(layer: Layer) -> Iterator[tuple[str, bool]]:
     """Yields the words of the layer's commands, each with whether it stands where a script would."""
-    lines = [*layer.sandbox.get("setup", ()), *(" ".join(server.command) for server in layer.mcp.values())]
+    lines = [*layer.sandbox.get("setup", ()), *layer.sandbox.get("start", ())]
+    lines += [" ".join(server.command) for server in layer.mcp.values()]
     commands = [list(server.command) for server in layer.mcp.values()]
     for line in lines:
         for part in re.split(r"[;&|()`\n]", line):

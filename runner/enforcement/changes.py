@@ -129,7 +129,9 @@ class ChangeGuard:
     async def _lets_stand(self, call: Call, decision: Decision, changes: list[Change], may_ask: bool) -> bool:
         paths = [change.path for change in changes]
         diff = None
-        if decision.verdict == "ask" and not may_ask:
+        if decision.verdict == "ask" and self._environment.start_commands.alone:
+            decision = Decision("deny", f"it needs approval ({decision.reason}), which no start command gets")
+        elif decision.verdict == "ask" and not may_ask:
             decision = Decision("deny", f"it needs approval ({decision.reason}), but the turn was interrupted")
         elif decision.verdict == "ask" and any(change.after is _UNSTORED for change in changes):
             decision = Decision("deny", f"it needs approval ({decision.reason}), but is too large to show")
@@ -153,6 +155,7 @@ class ChangeGuard:
         kept = tuple(change for change in report.changes if change.path not in undone)
         oversize = tuple(path for path in report.oversize if path not in undone)
         rules = trees.ignored
+        kept = self._without_start_commands(kept)
         if kept or oversize:
             step = self._log.position.step
             moves = _with_other_content(report.moves, kept)
@@ -165,8 +168,19 @@ class ChangeGuard:
             remedy = "" if quota.held.isdisjoint(oversize) else f". {quota.advice()}"
             self._log.emit(ev.Notice(f"Past {why}{remedy}", call_id=call.id))
         withheld = trees.withheld([change.path for change in kept] if trees.ignored is rules else None)
-        self._left_behind.note(call, [*report.ignored, *(path for path in withheld if not mirror.is_guarded(path))])
+        if not self._environment.start_commands.alone:
+            self._left_behind.note(call, [*report.ignored, *(path for path in withheld if not mirror.is_guarded(path))])
         await mirror.place(reverse(refused))
+
+    def _without_start_commands(self, changes: tuple[Change, ...]) -> tuple[Change, ...]:
+        """Logs the start commands' changes as by-products, which are never delivered, and returns the rest."""
+        running = self._log.history.running
+        theirs = self._environment.start_commands.claim(changes, running.target if running else "")
+        paths = {change.path for change in theirs}
+        if theirs:
+            self._log.emit(ev.FilesChanged(self._log.position.step, "setup", theirs))
+            self._log.quota.release(paths)
+        return tuple(change for change in changes if change.path not in paths)
 
     def _half_moves(self, call: Call, report: Report, refused: Sequence[Change]) -> list[Change]:
         """Returns the deletions of files that moved to where no checkpoint will hold them, and says that they stay."""

@@ -77,6 +77,7 @@ class Gate:
     async def call(self, request: ToolCall, number: int, room: int) -> ev.CallFinished:
         """Runs the step's call `number`, and returns its result in at most `room` bytes. The caller logs that."""
         capture = self._capture(f"{OUTPUTS}/step{self._log.position.step}-{number}.txt", room)
+        await self.start_up()
         with self._running(request.id) as call:
             prepared = await self._prepare(call, request, capture)
             if isinstance(prepared, Outcome):
@@ -87,6 +88,8 @@ class Gate:
     async def command(self, started: ev.CommandStarted, room: int) -> ev.CommandFinished:
         """Runs and logs a caller's command, which only path and network rules bind. A check leaves no changes."""
         capture = self._capture(started.output, room)
+        await self.start_up()
+        self._environment.start_commands.hand_over()
         with self._running(started.call_id) as call:
             await self._environment.recover()
             self._log.emit(started)
@@ -104,6 +107,32 @@ class Gate:
             )
             self._log.emit(finished)
             return finished
+
+    async def start_up(self, *, recorded: bool = False) -> None:
+        """Runs `sandbox.start` unless this container has, and logs what it has changed so far.
+
+        With `recorded`, the log already has those changes, as in a replay, so the new ones are taken back.
+        """
+        start = self._environment.start_commands
+        if not start.commands:
+            return
+        await self._environment.recover()
+        is_new = not start.have_run_in(self._environment.container)
+        if is_new:
+            await self._changes.checkpoint(Call(None))  # what an earlier container left is not theirs
+        elif recorded or not start.alone:
+            return
+        with self._calls.running(None) as call:
+            earlier_notes = len(call.notes)
+            if is_new:
+                await start.run(self._environment.container)
+            if recorded:
+                await self._environment.surviving(lambda _: self._changes.discard(call))
+            else:
+                await self._changes.checkpoint(call)
+            for note in call.notes[earlier_notes:]:
+                start.report(f"During the start commands, {note}.")
+            del call.notes[earlier_notes:]
 
     async def checkpoint(self, *, scan: bool = False, may_ask: bool = True) -> None:
         """Logs what changed outside a call. If one was cut short, the changes count as its work."""
@@ -148,6 +177,8 @@ class Gate:
         """Runs an allowed call, once: after a death it may have done any part of its work."""
         await self._environment.recover()
         tool = prepared.tool
+        if tool.effect != "read":
+            self._environment.start_commands.hand_over()
         self._log.emit(ev.CallStarted(self._log.position.step, request.id, tool.name, prepared.question.target))
         context = self._context(request, self._environment.container, capture)
         try:

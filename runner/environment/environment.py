@@ -10,6 +10,7 @@ from agent_box.runner.environment import known_images
 from agent_box.runner.environment.mirror import Mirror, workspace_error
 from agent_box.runner.environment.setup.run import SetUpJudge
 from agent_box.runner.environment.spec import EnvironmentSpec
+from agent_box.runner.environment.start import StartCommands
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.aio import in_background
@@ -60,6 +61,7 @@ class Environment:
         self._source = source
         self._spec = spec
         self._oversight = oversight
+        self.start_commands = StartCommands(spec.start, spec.secrets, log)
         self._state = State.STOPPED
         self._mirror: Mirror | None = None
         self._egress: Egress | None = None

@@ -80,6 +80,7 @@ def _build(loaded: LoadedPolicy, source: Source, name: str) -> Build:
         files=files,
         withheld=withheld,
         buildkit=needs.buildkit,
+        target=sandbox.build_target,
     )
 
 

@@ -20,9 +20,11 @@ class EnvironmentSpec:
     guarded: tuple[str, ...]  # patterns for the paths whose changes must be seen even where git ignores them
     secrets: Mapping[str, str]  # given to each command, so never in the engine's records
     set_up: SetUp | None
+    start: tuple[str, ...] = ()  # commands
 
 
 def container_options(sandbox: SandboxSettings, *, read_only: bool = False) -> Options:
-    """Returns the caps and variables that a policy gives a container."""
+    """Returns the caps, variables and mounts that a policy gives a container."""
     caps = Caps(memory_bytes=sandbox.memory, cpus=sandbox.cpus, pids=sandbox.pids, runtime=sandbox.runtime)
-    return Options(caps=caps, read_only=read_only, env=proxy_variables(os.environ) | sandbox.env)
+    env = proxy_variables(os.environ) | sandbox.env
+    return Options(caps=caps, read_only=read_only, env=env, aliases=tuple(dict.fromkeys(sandbox.workspace_aliases)))

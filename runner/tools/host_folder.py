@@ -14,6 +14,7 @@ class HostFolder:
     """The repo's absolute path on the host."""
 
     path: str = WORKSPACE
+    aliases: tuple[str, ...] = ()  # of the workspace, in the sandbox
 
     def in_sandbox(self, path: str) -> str:
         """Returns the path in the workspace for one under this folder. Any other comes back as it is."""
@@ -31,5 +32,5 @@ class HostFolder:
 
     def _is_distinct(self) -> bool:
         """Whether paths under it can't mean one of the sandbox's own folders, or a folder of the repo's."""
-        holds_ours = any(PurePosixPath(own).is_relative_to(self.path) for own in _OWN_FOLDERS)
-        return not (holds_ours or PurePosixPath(self.path).is_relative_to(WORKSPACE))
+        holds_ours = any(PurePosixPath(own).is_relative_to(self.path) for own in (*_OWN_FOLDERS, *self.aliases))
+        return not (holds_ours or any(map(PurePosixPath(self.path).is_relative_to, (WORKSPACE, *self.aliases))))

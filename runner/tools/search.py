@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from pydantic import Field
 
+from agent_box.policies.aliases import holds
 from agent_box.runner.tools.definition import Context, Outcome
 from agent_box.runner.tools.diagnosis import undecodable, what_stopped
 from agent_box.runner.tools.files import PathArguments, PathTool, Word, relative
@@ -40,6 +41,9 @@ class Grep(PathTool[GrepArguments]):
     async def run(self, arguments: GrepArguments, target: str, context: Context) -> Outcome:
         path = relative(target)
         skip = context.policy.unsearched(path)
+        if skip and (alias := next((each for each in context.container.options.aliases if holds(target, each)), None)):
+            # The patterns are matched from /workspace, so they would miss the same files there.
+            return Outcome(f"{target} holds {alias}, which is the workspace; search that by itself.", is_error=True)
         done = await context.container.grep(
             arguments.pattern, path, arguments.glob, arguments.ignore_case, context.capture, skip=skip
         )

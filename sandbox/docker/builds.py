@@ -28,9 +28,10 @@ ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def fingerprint(build: Build) -> str:
-    """Returns a digest of the Dockerfile, arguments and files of a build."""
+    """Returns a digest of the Dockerfile, arguments, files and target of a build."""
     files = [(file.path, file.mode, hashlib.sha256(file.data).hexdigest()) for file in build.files]
-    return hashlib.sha256(ascii((build.dockerfile, build.arguments, files)).encode()).hexdigest()
+    target = [build.target] if build.target else []  # without one, images that were built earlier keep their tags
+    return hashlib.sha256(ascii((build.dockerfile, build.arguments, files, *target)).encode()).hexdigest()
 
 
 def run(client: Client, build: Build, tag: str) -> Generator[str]:
@@ -43,7 +44,7 @@ def run(client: Client, build: Build, tag: str) -> Generator[str]:
         if build.buildkit:
             events = _with_buildkit(build, context, tag, labels)
         else:
-            events = client.build(context, RECIPE, tag, dict(build.arguments), labels)
+            events = client.build(context, RECIPE, tag, dict(build.arguments), labels, build.target)
         with closing(events):
             yield from _lines(events)
 
@@ -88,6 +89,7 @@ def _with_buildkit(build: Build, context: IO[bytes], tag: str, labels: dict[str,
     command = [*_builder(build), "--progress=plain", f"--file={RECIPE}", f"--tag={tag}"]
     command += [f"--label={key}={value}" for key, value in labels.items()]
     command += [f"--build-arg={key}={value}" for key, value in build.arguments]
+    command += [f"--target={build.target}"] if build.target else []
     started = time.monotonic()
     with subprocess.Popen(
         [*command, "-"],

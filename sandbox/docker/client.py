@@ -107,7 +107,9 @@ class Client:
         with self._operation("pull", name):
             yield from self._api.pull(name, stream=True, decode=True)
 
-    def build(self, context: IO[bytes], dockerfile: str, tag: str, arguments: Json, labels: Json) -> Generator[Json]:
+    def build(
+        self, context: IO[bytes], dockerfile: str, tag: str, arguments: Json, labels: Json, target: str | None = None
+    ) -> Generator[Json]:
         """Builds an image from a tar with the classic builder, and yields the engine's events."""
         with self._operation("build", tag):
             yield from self._api.build(
@@ -117,6 +119,7 @@ class Client:
                 labels=labels,
                 tag=tag,
                 buildargs=dict(arguments),
+                target=target,
                 rm=True,
                 forcerm=True,
                 decode=True,

@@ -172,7 +172,8 @@ class Containers:
                 "ShmSize": SHM_BYTES,
                 "Runtime": spec.caps.runtime or "",
                 "LogConfig": {"Type": "none"},
-                "Mounts": [self._mount(spec, path) for path in VOLUMES],
+                "Mounts": [self._mount(spec, path) for path in VOLUMES]
+                + [self._mount(spec, WORKSPACE) | {"Target": alias} for alias in spec.aliases],
             },
         }
 

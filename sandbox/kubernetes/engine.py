@@ -29,7 +29,7 @@ class _Pod:
 
     job: str
     name: str
-    made_for: tuple[str, Caps]
+    made_for: tuple[str, Caps, tuple[str, ...]]
     unused: list[str] = field(default_factory=lambda: [*WRITERS, READER])
     connections: list[ExecConnection] = field(default_factory=list)
 
@@ -80,7 +80,7 @@ class KubernetesEngine:
 
     async def start(self, spec: ContainerSpec) -> Connection:
         pod = self._pods.get(spec.session)
-        if pod and pod.made_for == (spec.image, spec.caps) and (container := pod.take(spec.read_only)):
+        if pod and pod.made_for == (spec.image, spec.caps, spec.aliases) and (container := pod.take(spec.read_only)):
             found = await self._jobs.pod(pod.job)
             if found and {container, RELAY} <= status.running(found):
                 with contextlib.suppress(SandboxDied):
@@ -136,7 +136,7 @@ class KubernetesEngine:
             await self._jobs.discard(name)
             raise
         self._image_ids[spec.image] = _image_id(pod)
-        return _Pod(name, pod["metadata"]["name"], (spec.image, spec.caps))
+        return _Pod(name, pod["metadata"]["name"], (spec.image, spec.caps, spec.aliases))
 
     async def _claim(self, session: str) -> None:
         """Waits until no earlier pod holds the session's volume, and makes it if it is missing."""

@@ -186,12 +186,13 @@ def _helper(name: str, spec: ContainerSpec, cluster: Cluster, function: str, *ar
 def _sandbox(name: str, spec: ContainerSpec, cluster: Cluster) -> Json:
     # Only one works at a time, so the first's request stands for them all.
     requests = _amounts(spec.caps, cluster.request_share if name == WRITERS[0] else 0)
+    workspaces = (WORKSPACE, *spec.aliases)
     return {
         "workingDir": WORKSPACE,
         "env": [{"name": "HOME", "value": HOME}],
         "resources": {"requests": requests, "limits": _amounts(spec.caps, 1)},
         "volumeMounts": [
-            _mount("data", WORKSPACE, subPath="workspace", readOnly=name == READER),
+            *(_mount("data", path, subPath="workspace", readOnly=name == READER) for path in workspaces),
             _mount("data", OUTPUTS, subPath="outputs"),
             _mount("data", HOME, subPath="home"),
             *(_mount("data", f"/etc/{table}", subPath=table, readOnly=True) for table in ("passwd", "group")),

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from agent_box.policies.paths import PathSet
 from agent_box.policies.settings import SandboxSettings
 from agent_box.runner.workspace.tree import Entry
+from agent_box.sandbox.engine import without_alias
 
 MANIFESTS = (
     "pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "*requirements*.in", "**/requirements/*.txt",
@@ -31,7 +32,7 @@ def cache_key(sandbox: SandboxSettings, image_id: str, tree: Mapping[str, Entry]
     """Returns a digest of set-up's inputs: known manifests at any depth, `cache_inputs`, and files that it names."""
     patterns = PathSet([*MANIFESTS, *sandbox.cache_inputs], loose=False)
     words = {posixpath.normpath(word) for command in sandbox.setup for word in re.split(r"[\s;&|<>()'\"=]+", command)}
-    named = {word.removeprefix("/workspace/") for word in words}
+    named = {without_alias(word, sandbox.workspace_aliases).removeprefix("/workspace/") for word in words}
     inputs = {path: entry.digest for path, entry in tree.items() if path in named or patterns.find(path) is not None}
     parts: list[object] = [image_id, sandbox.setup, sandbox.env, sorted(sandbox.setup_env), inputs]
     # Set-up may copy whatever it sees, so its products are shared only among sessions that see the same.

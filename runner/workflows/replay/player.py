@@ -77,6 +77,8 @@ class Player:
     async def _play_turn(self, turn: LoggedTurn, playback: Playback) -> ev.TurnFinished:
         items = recording.played_items(turn)
         live = next((place for place, item in enumerate(items) if item.step and item.step == self._live_from), None)
+        # Outside any step, only the start commands ask for hosts.
+        self._answers.expect(first for item in turn.items if isinstance(first := item.events[0], ev.Decided))
         try:
             await self._play_items(items[:live], playback)
         except _Diverged as diverged:
