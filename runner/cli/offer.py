@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from agent_box.runner.config.devcontainer import PATHS
+from agent_box.runner.config.devcontainer.layer import PATHS
 from agent_box.runner.config.project import POLICY_PATH
 from agent_box.runner.config.starter import check_image, write_starter
 from agent_box.runner.config.state import read_state, state_file, update_state

@@ -15,8 +15,8 @@ from agent_box.policies.layers import Layer
 from agent_box.policies.lint.warnings import cautions
 from agent_box.policies.rules import parse_call, parse_rule
 from agent_box.runner.archive.bundle.reading import read_bundle
-from agent_box.runner.config.devcontainer import SUBJECT as DEVCONTAINER
-from agent_box.runner.config.devcontainer import find_devcontainer, names_an_image, read_devcontainer
+from agent_box.runner.config.devcontainer.layer import SUBJECT as DEVCONTAINER
+from agent_box.runner.config.devcontainer.layer import find_devcontainer, names_an_image, read_devcontainer
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.policy import (
     LoadedPolicy,

@@ -8,7 +8,7 @@ from typing import Any
 from agent_box.policies.decision import MODES, Rule
 from agent_box.policies.layers import CAPS, Layer, flatten
 from agent_box.policies.settings import Limits, SandboxSettings
-from agent_box.runner.config import devcontainer
+from agent_box.runner.config.devcontainer import layer as devcontainer
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.inputs import Inputs
 from agent_box.runner.config.project import POLICY_PATH, named_files, pin_name, project_layers

@@ -16,7 +16,7 @@ from agent_box.policies.rules import parse_rule
 from agent_box.policies.spelling import quoted
 from agent_box.policies.widening import Widening, widened_keys, widenings
 from agent_box.runner.config import git_hooks
-from agent_box.runner.config.devcontainer import Devcontainer, names_an_image, trusted_devcontainer
+from agent_box.runner.config.devcontainer.layer import Devcontainer, names_an_image, trusted_devcontainer
 from agent_box.runner.config.files import File, HostFiles, Missing, RefFiles, RepoFiles, Unreadable
 from agent_box.runner.config.follow import differences, follow
 from agent_box.runner.config.inputs import Inputs, NotedFiles

@@ -9,7 +9,7 @@ import pytest
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.reading import layer_from_json
 from agent_box.runner.cli.policy import run_trust
-from agent_box.runner.config.devcontainer_keys import translate
+from agent_box.runner.config.devcontainer.keys import translate
 from agent_box.runner.config.jsonc import read_jsonc
 
 FILE, POLICY = ".devcontainer/devcontainer.json", ".agent-box/policy.yaml"

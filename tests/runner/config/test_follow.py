@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from agent_box.policies.reading import layer_from_json
-from agent_box.runner.config.devcontainer import read_devcontainer
+from agent_box.runner.config.devcontainer.layer import read_devcontainer
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.trust import record_trust
 from agent_box.runner.workspace.source import Source

@@ -77,7 +77,7 @@ def trusted_devcontainer(source: Source, files: RepoFiles, home: Home) -> Devcon
 
 def read_devcontainer(path: Path, files: RepoFiles) -> tuple[Layer, tuple[str, ...]]:
     """Reads a devcontainer file as a layer, with notices of what is left out of it."""
-    from agent_box.runner.config.devcontainer_keys import translate
+    from agent_box.runner.config.devcontainer.keys import translate
 
     name = files.name(path)
     _logger.debug("reading %s", name)

@@ -1,0 +1,1 @@
+"""A repo's devcontainer.json, as a layer of its policy."""
