@@ -106,7 +106,8 @@ class ResolvedSettings:
         old = self.loaded
         if not old.inputs.changed():
             return self
-        loaded = load_policy(PolicyRequest(self.source, following=self.follows), old.home, recorded=old.layers)
+        request = PolicyRequest(self.source, engine=self.settings.engine, following=self.follows)
+        loaded = load_policy(request, old.home, recorded=old.layers)
         if (loaded.layers, loaded.waiting) == (old.layers, old.waiting):
             old.inputs.renew(loaded.inputs)
             return self
@@ -177,7 +178,9 @@ class RecordedSettings:
         recorded = recorded_layers(run) if run else []
         follows = _follows(run, recorded)
         # In the tightest mode, so that the organisation's max_mode can't be in the way.
-        request = PolicyRequest(self.source, mode="read-only", following=follows)
+        request = PolicyRequest(
+            self.source, mode="read-only", engine=run.settings.get("engine") if run else None, following=follows
+        )
         loaded = load_policy(request, self._home, recorded=recorded)
         if not (run and (loaded.news or loaded.waiting)):
             return loaded, None
@@ -260,6 +263,7 @@ def policy_request(settings: Settings, source: Source) -> PolicyRequest:
         deny=settings.deny,
         setup=settings.setup,
         image=settings.image or os.environ.get("AGENT_BOX_IMAGE") or None,
+        engine=settings.engine,
         limits={name: value for name, value in limits.items() if value is not None},
     )
 

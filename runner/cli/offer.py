@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from agent_box.runner.config.devcontainer.layer import PATHS
+from agent_box.runner.config.devcontainer.review import review_devcontainer
+from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.project import POLICY_PATH
 from agent_box.runner.config.starter import check_image, write_starter
 from agent_box.runner.config.state import read_state, state_file, update_state
@@ -16,24 +17,30 @@ from agent_box.runner.workspace.source import Source
 
 
 def offer_setup(repo: Path, confirm: Callable[[str], bool], image: str | None = None) -> None:
-    """Proposes set-up for a repo that has no policy, and writes it after a yes. A no is remembered.
+    """Proposes set-up for a repo that has no policy and no working devcontainer, and writes it after a yes.
 
-    `confirm` gets lines that are safe to print, and adds its own question. `image` is the run's --image.
+    A no is remembered. `confirm` gets lines that are safe to print, and adds its own question. `image` is the run's
+    --image.
     """
-    if _has_policy(repo) or any(os.path.lexists(repo / name) for name in PATHS):
+    if _has_policy(repo):
         return
     home = Home.find()
     declined = state_file(home, "declined", Path(os.path.realpath(repo)), ".txt")
     if read_state(declined):
         return
-    proposal = propose(repo, image or os.environ.get("AGENT_BOX_IMAGE") or None)
+    image = image or os.environ.get("AGENT_BOX_IMAGE") or None
+    proposal = propose(repo, image)
     if not proposal.tools:
         return
     source = Source.locate(repo)
     if any(map(_has_policy, folders_from_top(source))):
         return
+    review = review_devcontainer(RepoFiles(source), proposal, image)
+    if review and not review.problems:
+        return
     check_image(proposal.image)
     lines = [
+        *((*review.problems, "This proposal would take the devcontainer's place.") if review else ()),
         f"This project uses {' and '.join(proposal.tools)}, and has no policy. To run its tests, the sandbox needs:",
         *(f"  {line}" for line in proposal.lines()),
         *proposal.notes,

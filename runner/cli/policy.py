@@ -15,8 +15,9 @@ from agent_box.policies.layers import Layer
 from agent_box.policies.lint.warnings import cautions
 from agent_box.policies.rules import parse_call, parse_rule
 from agent_box.runner.archive.bundle.reading import read_bundle
-from agent_box.runner.config.devcontainer.layer import SUBJECT as DEVCONTAINER
-from agent_box.runner.config.devcontainer.layer import find_devcontainer, names_an_image, read_devcontainer
+from agent_box.runner.config.devcontainer.finding import HOW_TO_CHOOSE, in_subfolders, names_an_image
+from agent_box.runner.config.devcontainer.layer import trust_devcontainer
+from agent_box.runner.config.devcontainer.review import review_devcontainer
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.policy import (
     LoadedPolicy,
@@ -31,7 +32,7 @@ from agent_box.runner.config.toolchain.proposal import Proposal, propose
 from agent_box.runner.config.trust import pins_of, record_trust, trust_command
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
-from agent_box.runner.util.text import plural
+from agent_box.runner.util.text import name_list, plural
 from agent_box.runner.workflows.replay.trust import bundle_widenings, trust_bundle
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
@@ -44,11 +45,13 @@ def run_init(repo: Path, image: str | None = None) -> None:
     if os.path.lexists(source.folder / POLICY_PATH):
         _say(f"{POLICY_PATH} is already there, and was left as it is. `{trust_command(source)}` trusts it.")
         return
-    devcontainer = find_devcontainer(RepoFiles(source))
-    if devcontainer and not image:
+    base = image or os.environ.get("AGENT_BOX_IMAGE") or None
+    proposal = propose(source.folder, base)
+    devcontainer = review_devcontainer(RepoFiles(source), proposal, base)
+    for problem in devcontainer.problems if devcontainer else ():
+        _note(problem)
+    if devcontainer and devcontainer.layer and not image and not (devcontainer.problems and proposal.tools):
         proposal = Proposal(notes=(f"The devcontainer describes the sandbox once you run `{trust_command(source)}`.",))
-    else:
-        proposal = propose(source.folder, image or os.environ.get("AGENT_BOX_IMAGE") or None)
     check_image(proposal.image)
     above = write_starter(source, home, proposal.lines())
     if proposal.tools:
@@ -57,7 +60,7 @@ def run_init(repo: Path, image: str | None = None) -> None:
             _say(f"  {line}")
     for note in proposal.notes:
         _note(note)
-    if devcontainer and image:
+    if devcontainer and proposal.image:
         _note("The devcontainer is not used while the policy names an image.")
     if above:
         _say(f"Wrote {POLICY_PATH}.")
@@ -74,38 +77,45 @@ def run_trust(repo: Path) -> None:
     # The tightest mode, so that trust doesn't depend on the organisation's max_mode.
     layers = inspect_policy(PolicyRequest(source, mode="read-only"), home).layers
     below = [layer for layer in layers if layer.kind not in ("project", "flags")]
-    if project := project_layers(source, files):
-        _trust(home, source, "policy", project, below)
-    else:  # sessions that followed a policy that is now deleted may drop its rules
-        record_trust(home, source, "policy", {})
-    if (path := find_devcontainer(files)) is None:
+    project = project_layers(source, files)
+    record_trust(home, source, "policy", pins_of(project))  # with none, sessions may drop a deleted one's rules
+    if project:
+        _say_trusted(source, "policy", project, below)
+    image = os.environ.get("AGENT_BOX_IMAGE") or None
+    proposal = propose(source.folder, image)
+    if (review := review_devcontainer(files, proposal, image, [*below, *project])) is None:
         if not project:
             _say(f"There is no {POLICY_PATH} in {source.folder}, and sessions may now go without one.")
             _say("`agent-box init` writes one.")
         return
     if names_an_image([*below, *project]):
-        _note(f"{files.name(path)} is not used, since a policy sets sandbox.image or sandbox.dockerfile.")
+        name = review.layer.name if review.layer else "The devcontainer"
+        _note(f"{name} is not used, since a policy sets sandbox.image or sandbox.dockerfile.")
         return
-    try:
-        layer, notices = read_devcontainer(path, files)
-    except PolicyError as error:
-        if not project:
-            raise
-        _note(f"The devcontainer was not trusted. {error}")
-        return
-    _trust(home, source, DEVCONTAINER, [layer], below)
-    for notice in notices:
-        _note(notice)
+    if review.layer:
+        trust_devcontainer(home, source, review.layer)
+        _say_trusted(source, "devcontainer", [review.layer], below)
+        if others := [name for name in in_subfolders(files) if f"/{name}/" not in review.layer.name]:
+            _note(f"There are other devcontainers ({name_list(others, 20)}); {HOW_TO_CHOOSE} chooses one.")
+    for note in review.notes:
+        _note(note)
+    if review.problems and proposal.tools:
+        how = f"put this under `sandbox` in {POLICY_PATH}" if project else "`agent-box init` gives the sandbox this"
+        _say(f"In the devcontainer's place, {how}:")
+        for line in proposal.lines():
+            _say(f"  {line}")
+    if not (review.layer or project):
+        raise PolicyError(review.problems[0])
+    for problem in review.problems:
+        _note(problem)
 
 
-def _trust(home: Home, source: Source, subject: str, layers: list[Layer], below: list[Layer]) -> None:
-    pins = pins_of(layers)
+def _say_trusted(source: Source, subject: str, layers: list[Layer], below: list[Layer]) -> None:
     widened = project_widenings(layers, below)
-    record_trust(home, source, subject, pins)
     _say(f"Trusted the {subject} of {source.folder}. " + ("It widens:" if widened else "It widens nothing."))
     for line in widened:
         _say(f"  {line}")
-    _say(f"Trust lasts until one of these changes: {', '.join(pins)}")
+    _say(f"Trust lasts until one of these changes: {', '.join(pins_of(layers))}")
 
 
 def run_trust_bundle(path: Path, repo: Path) -> None:

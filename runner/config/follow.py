@@ -8,7 +8,8 @@ from typing import Any
 from agent_box.policies.decision import MODES, Rule
 from agent_box.policies.layers import CAPS, Layer, flatten
 from agent_box.policies.settings import Limits, SandboxSettings
-from agent_box.runner.config.devcontainer import layer as devcontainer
+from agent_box.runner.config.devcontainer.finding import is_devcontainer, names_an_image
+from agent_box.runner.config.devcontainer.layer import Placement, trusted_devcontainer
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.inputs import Inputs
 from agent_box.runner.config.project import POLICY_PATH, named_files, pin_name, project_layers
@@ -43,18 +44,25 @@ def is_from_working_tree(recorded: Sequence[Layer]) -> bool:
 
 
 def follow(
-    former: Sequence[Layer], below: Sequence[Layer], source: Source, files: RepoFiles, home: Home, inputs: Inputs
+    former: Sequence[Layer],
+    below: Sequence[Layer],
+    source: Source,
+    files: RepoFiles,
+    home: Home,
+    inputs: Inputs,
+    placement: Placement,
 ) -> Followed:
     """Reads the repo's policy and devcontainer, and returns what takes the place of the `former` project layers."""
     for folder in folders_from_top(source):
         inputs.note_file(record_path(home, folder))
-    container = next((layer for layer in former if layer.name in devcontainer.PATHS), None)
+    container = next(filter(is_devcontainer, former), None)
     policy = _policy([layer for layer in former if layer is not container], below, source, files, home)
-    if devcontainer.names_an_image([*below, *policy.layers]) or not devcontainer.find_devcontainer(files):
+    if names_an_image([*below, *policy.layers]):
         return policy
-    if trusted := devcontainer.trusted_devcontainer(source, files, home).layer:
-        return Followed([trusted, *policy.layers], policy.waiting)
-    if container:
+    found = trusted_devcontainer(source, files, home, [*below, *policy.layers], placement)
+    if found.layer:
+        return Followed([found.layer, *policy.layers], policy.waiting)
+    if container and found.notices:  # with neither a layer nor a notice, the repo no longer has one
         return Followed([container, *policy.layers], [*policy.waiting, f"changed {container.name}"])
     return policy
 

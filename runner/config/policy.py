@@ -16,7 +16,8 @@ from agent_box.policies.rules import parse_rule
 from agent_box.policies.spelling import quoted
 from agent_box.policies.widening import Widening, widened_keys, widenings
 from agent_box.runner.config import git_hooks
-from agent_box.runner.config.devcontainer.layer import Devcontainer, names_an_image, trusted_devcontainer
+from agent_box.runner.config.devcontainer.finding import names_an_image
+from agent_box.runner.config.devcontainer.layer import Devcontainer, Placement, trusted_devcontainer
 from agent_box.runner.config.files import File, HostFiles, Missing, RefFiles, RepoFiles, Unreadable
 from agent_box.runner.config.follow import differences, follow
 from agent_box.runner.config.inputs import Inputs, NotedFiles
@@ -56,6 +57,7 @@ class PolicyRequest:
     setup: Sequence[str] = ()
     image: str | None = None
     limits: Mapping[str, float] = field(default_factory=dict)  # by the names in `Limits`
+    engine: str | None = None  # by default, that of the user's config
     replaying: bool = False  # whether the recorded "always" rules and git hooks stand, and not today's
     following: bool = False  # whether the recorded project's layers move towards what the repo now says
 
@@ -178,6 +180,8 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
         replaced.add("project")
     kept = [DEFAULT, user] if recorded is None else [layer for layer in recorded if layer.kind not in replaced]
     layers = [layer for layer in (*kept, *organisation_layers(source), saved) if layer]
+    flagged = flatten([layer for layer in layers if layer.kind == "flags"]).sandbox.get("image")
+    placement = Placement(request.image or flagged, may_add=(request.engine or config.engine) != "kubernetes")
     untrusted = None
     former = None
     waiting: list[str] = []
@@ -192,12 +196,13 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     elif request.following:
         former = [layer for layer in layers if layer.kind == "project"]
         layers = [layer for layer in layers if layer.kind != "project"]
-        followed = follow(former, [layer for layer in layers if layer.kind != "flags"], source, files, home, inputs)
+        below = [layer for layer in layers if layer.kind != "flags"]
+        followed = follow(former, below, source, files, home, inputs, placement)
         layers += followed.layers
         waiting = followed.waiting
     devcontainer = Devcontainer()
     if (recorded is None or "project" in replaced) and not names_an_image(layers):
-        devcontainer = trusted_devcontainer(source, files, home)
+        devcontainer = trusted_devcontainer(source, files, home, layers, placement)
     layers = in_order([*filter(None, [devcontainer.layer]), *layers, *_flags(request)])
     if not request.replaying and (hooks := git_hooks.hooks_layer(source, inputs)):
         layers = in_order([*layers, hooks])

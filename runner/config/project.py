@@ -117,6 +117,12 @@ def named_files(layer: Layer, files: RepoFiles, within: str = "") -> dict[Path, 
             ) from None
     if isinstance(files, RefFiles):  # the caller vouches for it, and each look-up would start git
         return found
+    return found | named_scripts(layer, files, within)
+
+
+def named_scripts(layer: Layer, files: RepoFiles, within: str = "") -> dict[Path, File]:
+    """Reads the scripts that the layer's commands name. They run in the workspace's folder `within`."""
+    found = {}
     words = {(word, is_run) for word, is_run in _words(layer) if is_run or "/" in word or re.fullmatch(_SCRIPT, word)}
     if len(words) > MAX_NAMED_FILES:
         raise PolicyError(f"{layer.name}: its commands name over {MAX_NAMED_FILES} paths; move them into a script.")

@@ -174,8 +174,7 @@ class ChangeGuard:
 
     def _without_start_commands(self, changes: tuple[Change, ...]) -> tuple[Change, ...]:
         """Logs the start commands' changes as by-products, which are never delivered, and returns the rest."""
-        running = self._log.history.running
-        theirs = self._environment.start_commands.claim(changes, running.target if running else "")
+        theirs = self._environment.start_commands.claim(changes)
         paths = {change.path for change in theirs}
         if theirs:
             self._log.emit(ev.FilesChanged(self._log.position.step, "setup", theirs))

@@ -147,6 +147,8 @@ class Environment:
             if not self.filled:
                 await self._fill(keep_changes)
             elif not self.container.options.read_only:
+                if self.mirror.has_old_rules:  # which may uncover the agent's ignored files
+                    self.start_commands.hand_over()
                 await self.mirror.update(changes)
             elif changes or self.mirror.has_old_git:
                 await self._refill(keep_changes)  # a read-only workspace can't take them

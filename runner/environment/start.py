@@ -62,13 +62,19 @@ class StartCommands:
         """Notes that something else is about to change files."""
         self._alone = False
 
-    def claim(self, changes: Sequence[Change], target: str) -> tuple[Change, ...]:
-        """Returns the changes that are the commands' own. `target` is the running call's command or path.
+    def claim(self, changes: Sequence[Change]) -> tuple[Change, ...]:
+        """Returns the changes that are the commands' own.
 
-        Once they are not alone, that is only the growth of a file that is all by-product, such as a server's log.
+        Once they are not alone, that is only the growth of a file that is all by-product, such as a server's log,
+        and that the running call or command does not name.
         """
-        if self._alone or not self.commands:
-            return tuple(changes) if self._alone else ()
+        if not self.commands:
+            return ()
+        if self._alone:
+            return tuple(changes)
+        call = self._log.history.running
+        command = self._log.position.command
+        target = f"{call.target if call else ''} {command.command if command else ''}"
         unnamed = [each for each in changes if each.before and each.path.rpartition("/")[2] not in target]
         users_files = self._log.trees.without_by_products(each.path for each in unnamed)
         return tuple(each for each in unnamed if each.path not in users_files and self._has_grown(each))

@@ -1,6 +1,8 @@
 import pytest
 
+from agent_box.policies.errors import PolicyError
 from agent_box.runner.cli.offer import offer_setup
+from agent_box.runner.cli.policy import run_init, run_trust
 from agent_box.runner.config.policy import PolicyRequest, load_policy
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
@@ -34,7 +36,33 @@ def test_a_no_is_remembered_outside_the_repo(repo):
     assert [path.name for path in repo.iterdir()] == ["go.mod"]
 
 
-def test_nothing_is_offered_with_a_devcontainer_or_without_a_manifest(repo):
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"dockerComposeFile": "c.yml"}', "Compose"),
+        ('{"postCreateCommand": "go mod download"}', "no image"),
+        ('{"image": "golang", "postCreateCommand": "go version; npm i -g x"}', "no step that installs"),
+        ('{"image": "golang", "postStartCommand": "go mod download"}', "no step that installs"),
+        ('{"image": "golang", "postCreateCommand": "sudo make install"}', "needs root"),
+        ('{"image": "golang", "features": {"aws-cli": {}}, "postCreateCommand": "aws s3 sync a b"}', "aws-cli"),
+        ('{"image": ', "not JSON"),
+    ],
+)
+def test_a_devcontainer_that_wont_do_gets_the_cause_and_the_proposal(repo, text, cause, capsys):
+    (repo / ".devcontainer.json").write_text(text)
+    (offered,) = offers(repo, False)
+    try:
+        run_trust(repo)
+    except PolicyError as error:
+        print(error)
+    by_trust = "".join(capsys.readouterr())
+    run_init(repo)
+    for said in (offered, by_trust, "".join(capsys.readouterr())):
+        assert ".devcontainer.json" in said and cause in said and "golang:1.22" in said
+    assert load_policy(PolicyRequest(Source.locate(repo)), Home.find()).policy.sandbox.image == "golang:1.22"
+
+
+def test_nothing_is_offered_with_a_working_devcontainer_or_without_a_manifest(repo):
     (repo / "empty").mkdir()
-    (repo / ".devcontainer.json").write_text("{}")
+    (repo / ".devcontainer.json").write_text('{"image": "golang", "postCreateCommand": "go mod download"}')
     assert not offers(repo, True) and not offers(repo / "empty", True)

@@ -7,17 +7,24 @@ from pathlib import Path
 import pytest
 
 from agent_box.policies.errors import PolicyError
+from agent_box.policies.layers import combine
 from agent_box.policies.reading import layer_from_json
 from agent_box.runner.cli.policy import run_trust
-from agent_box.runner.config.devcontainer.keys import translate
+from agent_box.runner.config.devcontainer.keys import Repo, translate
+from agent_box.runner.config.devcontainer.reading import read_devcontainer
+from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.jsonc import read_jsonc
+from agent_box.runner.config.trust import digest, record_trust
+from agent_box.runner.environment.setup.key import cache_key
+from agent_box.runner.workspace.source import Source
+from agent_box.runner.workspace.tree import Entry
 
 FILE, POLICY = ".devcontainer/devcontainer.json", ".agent-box/policy.yaml"
 BUILT = {
     "build": {"dockerfile": "Dockerfile", "context": "..", "args": {"V": 12}, "target": "dev"},
     "containerEnv": {"A": "1"},
     "postCreateCommand": "sh tools/go.sh",
-    "features": {"x": {}},
+    "forwardPorts": [1],
 }
 
 
@@ -27,6 +34,21 @@ def trusted(place, monkeypatch):
     place.write({FILE: json.dumps(BUILT), ".devcontainer/Dockerfile": "FROM a\n", "tools/go.sh": "true\n"})
     run_trust(place.repo)
     return place
+
+
+@pytest.fixture
+def use(place, monkeypatch):
+    """Writes a devcontainer, trusts it, and loads the policy."""
+    monkeypatch.setenv("AGENT_BOX_HOME", str(place.home.folder))
+    monkeypatch.delenv("AGENT_BOX_IMAGE", raising=False)
+
+    def load(keys, files=None, **flags):
+        place.write({FILE: json.dumps({"image": "mine"} | keys), **(files or {})})
+        run_trust(place.repo)
+        loaded = place.load(**flags)
+        return loaded.policy.sandbox, "\n".join(loaded.notices)
+
+    return load
 
 
 def sandbox(**keys):
@@ -39,7 +61,7 @@ def test_a_trusted_one_is_a_layer_beneath_the_policy(trusted):
     box = loaded.policy.sandbox
     assert (box.dockerfile, box.build_context, box.build_args) == (".devcontainer/Dockerfile", ".", {"V": "12"})
     assert box.setup == ("sh tools/go.sh", "last") and box.env == {"A": "2"}
-    assert loaded.notices == (f"{FILE}: these keys are ignored: features, build.target.",)
+    assert box.build_target == "dev" and loaded.notices == (f"{FILE}: these keys are ignored: forwardPorts.",)
     trusted.write({FILE: "{}"})
     assert trusted.load(recorded=[layer_from_json(each.to_json()) for each in loaded.layers]).policy.sandbox == box
 
@@ -84,6 +106,10 @@ def test_a_ref_needs_no_trust(place):
         ('{"image": "a", "image": "b"}', "two values"),
         ('{"image": "a; b"}', "not an image's name"),
         ('{"containerEnv": {"A": []}}', "containerEnv.A"),
+        ('{"features": ["node"]}', "features"),
+        ('{"workspaceFolder": ["a"]}', "workspaceFolder"),
+        ('{"postStartCommand": true}', "postStartCommand"),
+        ('{"build": {"dockerfile": "Dockerfile", "target": "--push x"}}', "stage's name"),
         ('{"dockerComposeFile": "c.yml"}', "Compose"),
         ('{"build": {"dockerfile": "../../Dockerfile"}}', "outside the repo"),
         ('{"build": {"dockerfile": "Dockerfile", "context": "../.."}}', "outside the repo"),
@@ -125,3 +151,217 @@ def test_comments_and_commas_never_change_a_value():
         assert keys == {"postCreateCommand": [a, b]}
         with suppress(PolicyError):
             assert len(sandbox(**keys)["setup"]) == 1
+
+
+BASE = "example.com/devcontainers/base:ubuntu"
+NODE = ("nodejs", "npm", "ca-certificates")
+
+
+@pytest.mark.parametrize(
+    ("image", "features", "gets", "packages", "said"),
+    [
+        (BASE, {"node": {"version": "20"}, "common-utils": {}, "git": {}}, "node:20", None, "in place of"),
+        (BASE, {"node": {}, "python": {"version": 3.12}}, "python:3.12", NODE, "node asks for version lts"),
+        (BASE, {"go": "1.22", "dotnet": {"version": "8"}}, "example.com/devcontainers/dotnet:8.0", None, "go asks"),
+        (
+            "debian:12",
+            {"java": {"version": "17.0.2-tem", "installMaven": True}},
+            "eclipse-temurin:17",
+            ("maven",),
+            "17.0.2",
+        ),
+        (None, {"rust": {"profile": "complete"}}, "rust:latest", (), "ignored: profile"),
+        ("mine", {"node": {"Version": "18"}}, "mine", NODE, "asks for version 18"),
+        ("python:3.11", {"python": {"version": "3.12"}}, "python:3.11", (), "gets that of python:3.11"),
+        ("python:3.11-alpine", {"go": {}}, "python:3.11-alpine", ("go", "ca-certificates"), "go asks"),
+        ("mine", {"dotnet": {}, "docker-in-docker": {}}, "mine", (), "not served: dotnet, docker-in-docker"),
+        ("fedora:40", {"ruby": {}}, "fedora:40", (), "not served: ruby"),
+        ("node:20-bullseye", {"github-cli": {}}, "node:20-bullseye", (), "not served: github-cli"),
+    ],
+)
+def test_features(use, image, features, gets, packages, said):
+    box, notices = use({"image": image, "features": {f"example.com/x/{k}:1": v for k, v in features.items()}})
+    assert box.image == gets and said in notices
+    assert packages is None or box.packages == packages
+
+
+def test_a_feature_that_the_image_has_needs_no_word(use):
+    box, notices = use({"image": "node:20-slim", "features": {"node": "20", "git": "latest", "go": False}})
+    assert not (box.packages or notices)
+
+
+def test_features_follow_the_image_that_is_used(use):
+    keys = {"image": BASE, "features": {"node": "20"}, "postCreateCommand": "pnpm i"}
+    box, _ = use(keys, image="mine")
+    assert (box.image, box.packages) == ("mine", NODE) and box.setup[0].endswith(" pnpm")
+    box, notices = use(keys, image="mine", engine="kubernetes")
+    assert not box.packages and "not served: node" in notices
+    stages = {".devcontainer/Dockerfile": "ARG V=18\nFROM node:$V AS a\nFROM a AS dev\nFROM nginx\n"}
+    for target, packages in (("dev", ()), ("", NODE)):
+        assert use(keys | {"build": {"dockerfile": "Dockerfile", "target": target}}, stages)[0].packages == packages
+
+
+@pytest.mark.parametrize(
+    ("keys", "command", "runs", "aliases"),
+    [
+        ({}, "ls /workspaces/${localWorkspaceFolderBasename}", "ls /workspaces/repo", ["/workspaces/repo"]),
+        ({}, "ls /workspaces/theirs/a", None, ["/workspaces/repo", "/workspaces/theirs"]),
+        ({}, "ls /workspaces/repo /workspaces/sibling", None, ["/workspaces/repo"]),
+        (
+            {"workspaceFolder": "/srv/shop/"},
+            "ls ${containerWorkspaceFolderBasename}",
+            "ls shop",
+            ["/srv/shop", "/workspaces/repo"],
+        ),
+        (
+            {"workspaceFolder": "/workspaces/x/web"},
+            "ls ${containerWorkspaceFolder}",
+            "cd /workspace/web || exit 1; ls /workspace/web",
+            ["/workspaces/x", "/workspaces/repo"],
+        ),
+        ({"workspaceFolder": "/workspaces"}, "ls", "cd /workspaces || exit 1; ls", ["/workspaces/repo"]),
+        (
+            {"workspaceFolder": "/a/web", "workspaceMount": "src=${localWorkspaceFolder},target=/a"},
+            "ls",
+            "cd /workspace/web || exit 1; ls",
+            ["/a", "/workspaces/repo"],
+        ),
+        (
+            {"workspaceMount": "source=${localWorkspaceFolder}/web,target=/a"},
+            "ls /a/b /ab",
+            "cd /workspace/web || exit 1; ls /workspace/web/b /ab",
+            ["/workspaces/repo"],
+        ),
+        (
+            {"workspaceFolder": "/workspace/${localWorkspaceFolderBasename}"},
+            "ls /workspace/repo/a",
+            "ls /workspace/a",
+            ["/workspaces/repo"],
+        ),
+        ({"workspaceFolder": "/root/app"}, "ls /root/app", "ls /workspace", ["/workspaces/repo"]),
+    ],
+)
+def test_folders(use, keys, command, runs, aliases):
+    box, _ = use(keys | {"postCreateCommand": command, "postStartCommand": command}, {"web/a": ""})
+    assert box.setup == box.start == (runs or command,) and list(box.workspace_aliases) == aliases
+
+
+def test_a_folders_name_is_never_code():
+    keys = {"postCreateCommand": "echo ${localWorkspaceFolderBasename}"}
+    assert translate(keys, FILE, ".", Repo("a $(b)", bool)).sandbox["setup"] == ["echo a---b-"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"postStartCommand": "sh web/go.sh"},
+        {"postCreateCommand": "sh /workspaces/repo/web/go.sh"},
+        {"postCreateCommand": "./go.sh", "workspaceFolder": "/workspaces/repo/web"},
+    ],
+)
+def test_trust_and_the_cache_follow_a_script_however_it_is_named(place, use, keys):
+    box, _ = use(keys, {"web/go.sh": "true"})
+    before, after = (cache_key(box, "", {"web/go.sh": Entry("file", each, 1)}) for each in "ab")
+    assert (before != after) == bool(box.setup)
+    place.write({"web/go.sh": "false"})
+    assert "since web/go.sh changed" in place.load().notices[0]
+
+
+@pytest.mark.parametrize(
+    ("command", "runs", "packages"),
+    [
+        ("sudo apt-get update && sudo apt-get install -y --no-install-recommends a b && npm ci", "npm ci", ("a", "b")),
+        ("sudo chown -R node node_modules && npm ci", "npm ci", ()),
+        ("[ -f list ] && sudo apt update; pip install x", None, ()),
+        ("sudo true || true", None, ()),
+        ("echo sudo && pip install apt-x", None, ()),
+    ],
+)
+def test_a_command_that_can_do_without_root(use, command, runs, packages):
+    box, notices = use({"postCreateCommand": command})
+    assert (box.setup, box.packages) == ((runs or command,), packages)
+    assert "may not give" not in notices and ("root" in notices) == (not command.startswith("echo"))
+
+
+@pytest.mark.parametrize(
+    "command", ["sudo add-apt-repository x && sudo apt install y", "bash -c 'sudo x' # why", "sh ./go.sh", "docker ps"]
+)
+def test_a_command_that_will_fail_is_named_and_stops_nothing(place, use, command, tmp_path):
+    box, notices = use({"postCreateCommand": command, "features": {"docker-in-docker": {}}}, {"go.sh": "apk add x"})
+    assert "may not give a working sandbox" in notices and not box.packages
+    nothing = {"PATH": str(tmp_path / "empty")}  # so that no program of the command is found
+    assert "goes on" in subprocess.check_output(["/bin/sh", "-c", *box.setup], env=nothing, cwd=place.repo, text=True)
+
+
+def test_subfolders(place, use):
+    place.write({".devcontainer/api/devcontainer.json": '{"image": "api"}', ".devcontainer/notes/a.txt": ""})
+    run_trust(place.repo)
+    alone = place.load()
+    assert alone.policy.sandbox.image == "api"
+    place.write({".devcontainer/web/devcontainer.json": '{"image": "web"}'})
+    assert "api/devcontainer.json, web/devcontainer.json" in place.load().notices[0]
+    assert alone.inputs.changed() and place.load(recorded=alone.layers, following=True).policy.sandbox.image == "api"
+    for choice in ("web", ".devcontainer/web", "./.devcontainer/web/devcontainer.json"):
+        assert use({}, {POLICY: f"sandbox: {{devcontainer: {choice}}}"})[0].image == "web"
+    place.git("add", ".")
+    place.git("commit", "-qm", "Add")
+    assert place.load(ref="HEAD").policy.sandbox.image == "web"
+    assert "write one of these: api, web" in use({}, {POLICY: "sandbox: {devcontainer: wbe}"})[1]
+
+
+def test_a_ref_has_subfolders_too(place):
+    place.write({".devcontainer/api/devcontainer.json": '{"image": "api"}'})
+    place.git("add", ".")
+    place.git("commit", "-qm", "Add")
+    assert place.load(ref="HEAD").policy.sandbox.image == "api"
+
+
+def test_the_first_releases_trust_covers_only_what_it_showed(place, use):
+    keys = {"image": BASE, "features": {"node": {}}, "postCreateCommand": "a", "postStartCommand": "sh ./go.sh"}
+    path = place.write({"go.sh": "", FILE: json.dumps(keys)})
+    record_trust(place.home, Source.locate(place.repo), "devcontainer", {FILE: digest(path.read_bytes())})
+    loaded = place.load()
+    assert next(layer for layer in loaded.layers if layer.name == FILE).sandbox == {"image": BASE, "setup": ["a"]}
+    assert "features, postStartCommand" in loaded.notices[0] and "agent-box trust" in loaded.notices[1]
+    box, _ = use(keys)
+    assert (box.image, box.start) == ("node:lts", ("sh ./go.sh",))
+
+
+def test_any_mix_of_keys_gives_a_policy_or_a_mistake(place, use):
+    rng = random.Random(15)
+    bits = [
+        "/",
+        "/workspace",
+        "/workspaces/",
+        "repo",
+        "..",
+        "${localWorkspaceFolder}",
+        ",target=",
+        "source=",
+        "\0",
+        " ",
+    ]
+    bits += ["sudo ", "apt install ", "&&", "'", ":", "node", "1.2", "\n", "é", "("]
+
+    def value():
+        text = "".join(rng.choices(bits, k=rng.randrange(5)))
+        others = [
+            None,
+            True,
+            [text],
+            {"version": text, "packages": text},
+            {"node": text, text: {}, "apt-packages": {"packages": text}},
+        ]
+        return text if rng.random() < 0.7 else rng.choice(others)
+
+    names = ["features", "workspaceFolder", "workspaceMount", "postCreateCommand", "postStartCommand"]
+    used = 0
+    for _ in range(300):
+        path = place.write({FILE: json.dumps({name: value() for name in rng.sample(names, 2)})})
+        try:
+            layer = read_devcontainer(path, RepoFiles(Source(place.repo, place.repo))).layer
+        except PolicyError:
+            continue
+        used += 1
+        assert combine([layer_from_json(layer.to_json())]).sandbox.workspace_aliases
+    assert used > 50

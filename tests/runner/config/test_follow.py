@@ -8,7 +8,8 @@ from unittest import mock
 import pytest
 
 from agent_box.policies.reading import layer_from_json
-from agent_box.runner.config.devcontainer.layer import read_devcontainer
+from agent_box.runner.config.devcontainer.layer import trust_devcontainer
+from agent_box.runner.config.devcontainer.reading import read_devcontainer
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.trust import record_trust
 from agent_box.runner.workspace.source import Source
@@ -105,7 +106,7 @@ def test_a_changed_devcontainer_waits_for_its_own_trust(place):
     source = Source.locate(place.repo)
 
     def trust():
-        record_trust(place.home, source, "devcontainer", read_devcontainer(path, RepoFiles(source))[0].pins)
+        trust_devcontainer(place.home, source, read_devcontainer(path, RepoFiles(source)).layer)
 
     path = place.write({".devcontainer.json": '{"image": "a"}'})
     trust()

@@ -50,6 +50,14 @@ def test_the_caps_are_requested_once_and_a_sandbox_sees_only_its_own_door():
     assert "data" not in [each["name"] for each in relay["volumeMounts"]]
 
 
+def test_an_alias_is_mounted_as_the_workspace_is():
+    spec = ContainerSpec("abc", "image:1", ["python3"], Caps(), aliases=("/srv/shop",))
+    _, *boxes = manifests.session_job("name", OWNER, spec, Cluster())["spec"]["template"]["spec"]["containers"]
+    for box in boxes:
+        mounts = {each.pop("mountPath"): each for each in box["volumeMounts"]}
+        assert mounts["/srv/shop"] == mounts["/workspace"]
+
+
 def test_the_policy_denies_both_ways_for_as_long_as_the_pod_exists():
     policy = manifests.network_policy({"metadata": OWNER.metadata("job", "abc") | {"uid": "u"}})
     selector = {"matchLabels": {"agent-box.job": "job"}}
