@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from agent_box.runner.config.devcontainer import PATHS
+from agent_box.runner.config.devcontainer.review import review_devcontainer
+from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.project import POLICY_PATH
-from agent_box.runner.config.starter import proposal_for, write_starter
+from agent_box.runner.config.starter import chosen_image, proposal_for, write_starter
 from agent_box.runner.config.state import read_state, state_file, update_state
 from agent_box.runner.config.trust import folders_from_top
 from agent_box.runner.util.home import Home
@@ -17,11 +18,12 @@ from agent_box.runner.workspace.source import Source
 def offer_setup(
     repo: Path, confirm: Callable[[str], bool], image: str | None = None, engine: str | None = None
 ) -> None:
-    """Proposes set-up for a repo that has no policy, and writes it after a yes. A no is remembered.
+    """Proposes set-up for a repo that has no policy and no working devcontainer, and writes it after a yes.
 
-    `confirm` gets lines that are safe to print, and adds its own question. `image` and `engine` are the run's flags.
+    A no is remembered. `confirm` gets lines that are safe to print, and adds its own question. `image` and `engine`
+    are the run's flags.
     """
-    if _has_policy(repo) or any(os.path.lexists(repo / name) for name in PATHS):
+    if _has_policy(repo):
         return
     home = Home.find()
     declined = state_file(home, "declined", Path(os.path.realpath(repo)), ".txt")
@@ -33,7 +35,11 @@ def offer_setup(
     proposal = proposal_for(source, image, engine)
     if not proposal.tools:
         return
+    review = review_devcontainer(RepoFiles(source), proposal, chosen_image(image))
+    if review and not review.problems:
+        return
     lines = [
+        *((*review.problems, "This proposal would take the devcontainer's place.") if review else ()),
         f"This project uses {', '.join(proposal.tools)}, and has no policy. To run its tests, the sandbox needs:",
         *(f"  {line}" for line in proposal.lines()),
         *proposal.notes,

@@ -47,9 +47,14 @@ examples:
 """
 
 
+def chosen_image(flag: str | None) -> str | None:
+    """Returns the image that --image or AGENT_BOX_IMAGE names."""
+    return flag or os.environ.get("AGENT_BOX_IMAGE") or None
+
+
 def proposal_for(source: Source, image: str | None, engine: str | None) -> Proposal:
     """Proposes set-up that the engine can carry out. `image` and `engine` are the flags, if they were given."""
-    image = image or os.environ.get("AGENT_BOX_IMAGE") or None
+    image = chosen_image(image)
     _check_image(image)
     proposal = propose(source.folder, image)
     if not proposal.tools or (engine or user_config().engine) != "kubernetes":
