@@ -264,5 +264,5 @@ class Runtime:
 
     async def _look(self) -> intake.Found:
         return await intake.look(
-            self._log, self.resolved.source, self.resolved.policy, self.resolved.settings.base or ()
+            self._log, self.resolved.source, self.resolved.loaded, self.resolved.settings.base or ()
         )

@@ -1,20 +1,16 @@
 """Works out the image that a policy asks for. A Dockerfile gets only the files that it needs and may have."""
 
-import copy
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.layers import combine
-from agent_box.policies.policy import Policy
 from agent_box.policies.spelling import quoted
+from agent_box.runner.config.beyond import hidden_in_repo
 from agent_box.runner.config.files import Missing, RefFiles, RepoFiles, Unreadable
 from agent_box.runner.config.policy import LoadedPolicy
-from agent_box.runner.config.project import project_layers
 from agent_box.runner.workspace.git import git, git_text
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.secrets import has_private_key, has_secret_name
@@ -51,7 +47,7 @@ def _build(loaded: LoadedPolicy, source: Source, name: str) -> Build:
     prefix = "".join(f"{part}/" for part in folder.relative_to(repo.top).parts)
     patterns = {text: Pattern(text) for text in needs.sources}
     ignore = DockerIgnore(_ignore_text(repo, source.folder / f"{name}.dockerignore", folder / ".dockerignore"))
-    hides = _hides(loaded, source)
+    hides = hidden_in_repo(loaded, source)
 
     def wanted(path: str) -> bool:
         inside = path.removeprefix(prefix)
@@ -101,27 +97,6 @@ def _ignore_text(repo: RepoFiles, *candidates: Path) -> str:
         except Unreadable as error:
             raise PolicyError(f"{quoted(repo.name(path))} {error}; make it a file in the repo.") from None
     return ""
-
-
-def _hides(loaded: LoadedPolicy, source: Source) -> Wanted:
-    """Returns a test of whether a path is hidden from the build.
-
-    The session's rules end at its workspace. A file beyond is also judged by the policies of the folders above.
-    """
-    top = loaded.files.top
-
-    @cache
-    def seen_from(folder: Path) -> Policy:
-        files = copy.copy(loaded.files)
-        files.folder = folder
-        return combine(project_layers(Source(folder, source.git_top), files))
-
-    def hides(path: str) -> bool:
-        folder = Path(os.path.commonpath([top / path, source.folder]))
-        inside = (top / path).relative_to(folder).as_posix()
-        return loaded.policy.hides(inside) or (folder != source.folder and seen_from(folder).hides(inside))
-
-    return hides
 
 
 def _from_disk(source: Source, home: Path, wanted: Wanted) -> Iterator[ContextFile]:

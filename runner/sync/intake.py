@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from agent_box.policies.policy import Policy
+from agent_box.runner.config.beyond import hidden_in_repo
+from agent_box.runner.config.policy import LoadedPolicy
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
 from agent_box.runner.log.policy import ever_included
@@ -36,11 +38,13 @@ class Found:
     private_edits: list[str]  # to files that the sandbox has, but that would not come in any more
 
 
-async def look(log: SessionLog, source: Source, policy: Policy, bases: Sequence[str]) -> Found:
+async def look(log: SessionLog, source: Source, loaded: LoadedPolicy, bases: Sequence[str]) -> Found:
     """Reads the working tree into the store, and logs nothing."""
+    policy = loaded.policy
     async with in_background(in_thread(git_intake.look, log, source, policy, bases)) as git:
         files, private_edits = await in_thread(_read_files, log, source, policy)
-        above = await in_thread(guidance.read_above, source.folder, source.git_top, log.store, policy.hides)
+        hidden = hidden_in_repo(loaded, source)
+        above = await in_thread(guidance.read_above, source.folder, source.git_top, log.store, hidden)
         return Found(files, await git, above, private_edits)
 
 
@@ -115,7 +119,7 @@ def _take_in_guidance(log: SessionLog, found: Found) -> None:
         log.emit(event)
     if left_out := [*found.files.guidance_left_out, *above.left_out]:
         limits = f"{guidance.MAX_FILES:,} files of {guidance.MAX_FILE_BYTES >> 20} MiB"
-        why = f"as unreadable, like secrets, or past the limit of {limits}"
+        why = f"as unreadable, like secrets, under a broken policy, or past the limit of {limits}"
         log.notify_once(f"Left out of the instructions and skills, {why}: {name_list(left_out)}")
 
 

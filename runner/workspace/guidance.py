@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from agent_box.policies.errors import PolicyError
 from agent_box.runner.workspace.disk import OPAQUE, Disk
 from agent_box.runner.workspace.paths import is_safe, parents
 from agent_box.runner.workspace.secrets import has_private_key, has_secret_name
@@ -53,11 +54,11 @@ class Above:
 
     prefix: str = ""  # the workspace's path from the top, with a slash at its end
     files: Tree = field(default_factory=dict)  # by their paths from the top
-    left_out: list[str] = field(default_factory=list)  # as too large, too many, unreadable, or like secrets
+    left_out: list[str] = field(default_factory=list)  # as too large, too many, unreadable, like secrets, or unjudged
 
 
 def read_above(workspace: Path, top: Path | None, store: Store, hidden: Callable[[str], bool]) -> Above:
-    """Puts the guidance above a workspace in the store. `hidden` is asked about each path from its own folder."""
+    """Puts the guidance above a workspace in the store. `hidden` is asked about each path from the top."""
     if top is None or top == workspace:
         return Above()
     place = workspace.relative_to(top).as_posix()
@@ -66,8 +67,13 @@ def read_above(workspace: Path, top: Path | None, store: Store, hidden: Callable
     for folder in ("", *sorted(parents(place))):
         for name in islice(_guidance_in(disk, folder), MAX_FILES + 1):
             path = posixpath.join(folder, name)
-            if is_safe(path) and not (path.startswith(above.prefix) or hidden(name) or hidden(path)):
-                _take(disk, path, store, above)
+            if not is_safe(path) or path.startswith(above.prefix):
+                continue
+            try:
+                if not hidden(path):
+                    _take(disk, path, store, above)
+            except PolicyError:  # in a policy that the session doesn't use, so there is no telling what it denies
+                above.left_out.append(path)
     return above
 
 

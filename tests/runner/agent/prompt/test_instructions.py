@@ -65,6 +65,17 @@ def test_a_read_rule_keeps_out_what_is_above(core):
     assert "Top." not in system_prompt(core.run(repo=core.repo / "svc", deny=["read(AGENTS.md)"]))
 
 
+def test_the_policy_of_a_folder_above_keeps_out_its_own_files(core):
+    skills = {".claude/skills/ship/SKILL.md": skill("Ships."), ".claude/skills/pay/SKILL.md": skill("Pays.")}
+    core.commit({".agent-box/policy.yaml": "deny: ['read(/.claude/skills/pay/**)']", "svc/a": "1", **skills})
+    prompt = system_prompt(core.run(repo=core.repo / "svc"))
+    assert "Ships." in prompt and "Pays." not in prompt
+
+    core.commit({".agent-box/policy.yaml": "deny: [", "svc/own.yaml": "mode: edit"})
+    run = core.run(repo=core.repo / "svc", policy_files=[core.repo / "svc/own.yaml"]).expect("completed")
+    assert "Pays." not in system_prompt(run) and "under a broken policy" in run.notices
+
+
 def test_imports_are_of_files_in_the_sandbox_only(core):
     core.commit({".gitignore": "local.md\n", "docs/a.md": "Alpha. @b.md @../CLAUDE.md", "docs/b.md": "Beta."})
     core.commit({"CLAUDE.md": "See @docs/a.md, @local.md, @.env, @hidden.md, @~/x.md, @../out.md; ask @maria."})
