@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 
 from agent_box.policies import hosts
 from agent_box.policies.decision import Decision, Rule
@@ -132,7 +133,10 @@ def judge_for_set_up(log: SessionLog, policy: Policy) -> NetworkJudge:
             return decision
         return Decision("allow", "set-up may reach any public host")
 
-    return NetworkJudge(decide=decide, record=_recorder(log.emit, log.position.step))
+    def emit(decided: ev.Decided) -> None:
+        log.emit(replace(decided, for_set_up=True))
+
+    return NetworkJudge(decide=decide, record=_recorder(emit, log.position.step))
 
 
 def judge_without_session(policy: Policy, audit: Callable[[ev.Event], None]) -> NetworkJudge:
@@ -148,7 +152,7 @@ def judge_without_session(policy: Policy, audit: Callable[[ev.Event], None]) -> 
     return NetworkJudge(decide=decide, record=_recorder(audit, step=0))
 
 
-def _recorder(emit: Callable[[ev.Event], None], step: int) -> Callable[[str, Decision], ev.Decided]:
+def _recorder(emit: Callable[[ev.Decided], None], step: int) -> Callable[[str, Decision], ev.Decided]:
     def record(name: str, decision: Decision) -> ev.Decided:
         decided = as_event(step, decision, Question("net", name))
         emit(decided)

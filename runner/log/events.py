@@ -273,6 +273,7 @@ class Decided(_OfCall):
     type: Literal["decided"] = "decided"
     _: KW_ONLY
     comment: str = ""  # the user's own words with a no
+    for_set_up: bool = False  # whether set-up asked, which reports all its refusals at once
 
     @property
     def allowed(self) -> bool:

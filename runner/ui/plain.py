@@ -45,7 +45,7 @@ class PlainProgress:
                 self._result(lines)
             case ev.CallStarted():
                 self._row(on_one_line(f"● {event.tool} {event.target[:_WIDTH]}"))
-            case ev.Decided() if not event.allowed:
+            case ev.Decided() if not (event.allowed or event.for_set_up):
                 self._row(on_one_line(f"✗ {event.tool} {event.target[:_WIDTH]}"))
             case ev.CallFinished():
                 self._result(event.text.splitlines())

@@ -114,7 +114,7 @@ class View:
             case ev.Compacted():
                 self.screen.gap()
                 self.screen.add(Text("The conversation so far was replaced by a summary.", "dim"))
-            case ev.Decided() if not event.allowed:
+            case ev.Decided() if not (event.allowed or event.for_set_up):
                 self._denied = event.tool != "net"
                 self._heading(Text("✗ ", "red"), event.tool, event.target)
                 self.screen.add(Hanging("  ", Text(on_one_line(f"Denied: {event.reason}."), "red")))

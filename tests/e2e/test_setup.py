@@ -169,7 +169,7 @@ def test_a_refused_mirror_is_reported_once_and_setup_hosts_opens_it_to_set_up_al
         refused = project.run(flags=project.policy(sandbox={"setup": [fetch]})).expect(7)
     advice = f'`setup_hosts: ["{site.name}", "{other.name}"]` under `sandbox` in '
     assert advice in refused.result["error"] and ".yaml" in refused.result["error"].partition(advice)[2]
-    assert refused.stderr.count("setup_hosts") <= 1
+    assert refused.stderr.count("setup_hosts") <= 1 and "✗" not in refused.stderr
     sandbox = {"setup": [f"curl -fsS {site.name}/set-up"], "setup_hosts": [site.name]}
     run = project.run(bash(f"curl -sS {site.name}/agent"), flags=project.policy(sandbox=sandbox)).expect(0)
     assert "denied" in run.server.results[0]
