@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from agent_box.policies.aliases import check_alias
 from agent_box.policies.decision import Mode, Verdict
 from agent_box.policies.errors import PolicyError
+from agent_box.policies.hosts import check_pattern
 from agent_box.policies.rules import SERVER_NAME, check_glob, parse_call, parse_rule
 from agent_box.policies.spelling import quoted
 
@@ -91,7 +92,7 @@ Glob = Annotated[Text, AfterValidator(_glob)]
 AllowRule = Annotated[str, _parsing(lambda text: parse_rule(text, "allow", ""))]
 AskRule = Annotated[str, _parsing(lambda text: parse_rule(text, "ask", ""))]
 DenyRule = Annotated[str, _parsing(lambda text: parse_rule(text, "deny", ""))]
-Host = Annotated[str, _parsing(lambda text: parse_rule(f"net({text})", "allow", ""))]
+Host = Annotated[str, AfterValidator(check_pattern)]
 Call = Annotated[str, _parsing(lambda text: parse_call(text, ""))]
 Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name; use letters, digits and `_`")]
 Image = Annotated[str, _matching(r"\w[\w.:/@\[\]-]*", "an image's name; write one such as node:22")]

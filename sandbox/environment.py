@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from agent_box.sandbox.engine import HOME, WORKSPACE
 
-_KEEP_PATH = '# /etc/profile resets PATH.\nexport PATH="${SANDBOX_PATH:+$SANDBOX_PATH:}$PATH"\n'
+KEEP_PATH = '# /etc/profile resets PATH.\nexport PATH="${SANDBOX_PATH:+$SANDBOX_PATH:}$PATH"\n'
 HOME_FILES = {
     ".gitconfig": (
         "[user]\n\tname = agent-box\n\temail = agent-box@example.com\n"
@@ -13,8 +13,8 @@ HOME_FILES = {
         "[safe]\n\tdirectory = *\n"
         "[gc]\n\tauto = 0\n"
     ),
-    ".bash_profile": _KEEP_PATH,
-    ".profile": _KEEP_PATH,
+    ".bash_profile": KEEP_PATH,
+    ".profile": KEEP_PATH,
     ".bashrc": "",  # installers add their lines only to one that exists
 }
 

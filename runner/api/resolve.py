@@ -17,7 +17,6 @@ from agent_box.runner.agent.prompt.system import callers_sections
 from agent_box.runner.api.model_choice import Models, choose_models, provider_of
 from agent_box.runner.config.follow import is_from_working_tree
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy, organisation_layers, own_layers
-from agent_box.runner.config.project import POLICY_PATH
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.environment.image import image_spec
 from agent_box.runner.environment.setup.run import SetUp
@@ -326,11 +325,7 @@ def _environment(loaded: LoadedPolicy, image: ImageSpec, rebuild: bool) -> Envir
     set_ups_secrets = masking.passed(policy.sandbox.setup_env, os.environ, key_names, "sandbox.setup_env")
     set_up = None
     if policy.sandbox.setup:
-        files = [
-            each.name for each in loaded.layers if each.kind == "project" and each.name.endswith((".yaml", ".yml"))
-        ]
-        file = files[-1] if files else str(POLICY_PATH)
-        set_up = SetUp(policy.sandbox, set_ups_secrets, loaded.home.make("setups"), rebuild, file)
+        set_up = SetUp(policy.sandbox, set_ups_secrets, loaded.home.make("setups"), rebuild, loaded.file_to_edit)
     return EnvironmentSpec(
         image=image,
         options=container_options(policy.sandbox, read_only=policy.mode == "read-only", has_set_up=bool(set_up)),

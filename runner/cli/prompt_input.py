@@ -13,7 +13,7 @@ from agent_box.runner.util.safe_text import emit
 
 MAX_PROMPT_BYTES = 8 << 20
 _IGNORED = (
-    "note: Standard input was ignored, since a prompt was given. To send both, give - as the prompt: "
+    "note: Standard input was ignored. To send it, give - as the prompt, and pipe your own words in with it: "
     "{ echo PROMPT; COMMAND; } | agent-box run -"
 )
 

@@ -1,7 +1,6 @@
 """`run`, `resume`, `replay` and `task`: from flags to a session."""
 
 import asyncio
-import contextlib
 import os
 import sys
 from collections.abc import Sequence
@@ -38,7 +37,7 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
         from agent_box.runner.cli.conversation import converse
 
         return asyncio.run(converse(session, driver, fresh=not resume))
-    with naming_unread_input() if prompt not in (None, "-") else contextlib.nullcontext():
+    with naming_unread_input():
         return asyncio.run(driver.drive(session, lambda: session.turn(text), fresh=not resume))
 
 

@@ -21,7 +21,7 @@ from agent_box.runner.config.devcontainer.layer import Devcontainer, Placement, 
 from agent_box.runner.config.files import File, HostFiles, Missing, RefFiles, RepoFiles, Unreadable
 from agent_box.runner.config.follow import differences, follow
 from agent_box.runner.config.inputs import Inputs, NotedFiles
-from agent_box.runner.config.project import pin_name, project_layers, protected
+from agent_box.runner.config.project import POLICY_PATH, pin_name, project_layers, protected
 from agent_box.runner.config.saved import saved_layer
 from agent_box.runner.config.trust import changed_pins, digest, is_trusted, pins_of, record_trust, trusted_pins
 from agent_box.runner.config.trust import trust_command as trust_command
@@ -116,6 +116,16 @@ class LoadedPolicy:
         Each of the organisation's two files may name one; `policy.audit_log` is the first.
         """
         return audit_logs(self.layers)
+
+    @property
+    def file_to_edit(self) -> str:
+        """The file in which a new key would take effect: the nearest policy in use, or one that would be read."""
+        names = [layer.name for layer in self.layers if layer.kind == "project"]
+        if files := [name for name in names if name.endswith((".yaml", ".yml"))]:
+            return files[-1]
+        if any(name.startswith("the preset ") for name in names):  # it stands in for the repo's policy
+            return str(config_path())
+        return str(self._source.folder / POLICY_PATH)
 
     def read_file(self, path: str | Path) -> bytes:
         """Reads a file that the policy names, relative to the workspace.

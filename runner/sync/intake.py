@@ -57,7 +57,9 @@ def _read_files(log: SessionLog, source: Source, policy: Policy) -> tuple[Snapsh
     trees = log.trees
     hidden = policy.hides if policy.hides_anything else None
     was_ignored = trees.was_ignored if trees.opened else None
-    files = snapshot(source, log.store, hidden=hidden, include=policy.sandbox.include, was_ignored=was_ignored)
+    files = snapshot(
+        source, log.store, hidden=hidden, include=policy.sandbox.include, was_ignored=was_ignored, known=trees.shared
+    )
     missing = sorted(path for path in trees.shared.keys() - files.tree.keys() if not policy.hides(path))
     if not missing:
         return files, []

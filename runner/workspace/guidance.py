@@ -38,14 +38,14 @@ def spellings(path: str) -> list[str]:
 def is_guidance(path: str, *, in_ignored_folder: bool) -> bool:
     """Whether a file holds instructions or belongs to a skill. Those in ignored folders are mostly other people's."""
     folder, _, name = path.rpartition("/")
-    if name.lower() in _NAMES and (not in_ignored_folder or folder in _ON_THE_WAY):
+    if name.lower() in _NAMES and (not in_ignored_folder or _is_on_the_way(folder)):
         return True
     return _is_among_skills(path) and "__pycache__" not in path
 
 
 def leads_to_guidance(folder: str) -> bool:
     """Whether a folder is to be looked into though git ignores it."""
-    return folder in _ON_THE_WAY or _is_among_skills(folder)
+    return _is_on_the_way(folder) or _is_among_skills(folder)
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,10 @@ def read_above(workspace: Path, top: Path | None, store: Store, hidden: Callable
             except PolicyError:  # in a policy that the session doesn't use, so there is no telling what it denies
                 above.left_out.append(path)
     return above
+
+
+def _is_on_the_way(folder: str) -> bool:
+    return posixpath.basename(folder) in _ON_THE_WAY
 
 
 def _is_among_skills(path: str) -> bool:

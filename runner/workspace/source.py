@@ -4,7 +4,7 @@ import marshal
 import os
 import stat
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -90,11 +90,13 @@ def snapshot(
     hidden: Callable[[str], bool] | None = None,
     include: Sequence[str] = (),
     was_ignored: Callable[[str, bool], bool] | None = None,
+    known: Container[str] = (),
 ) -> Snapshot:
     """Puts the working tree's files in the store.
 
     `include` holds gitignore patterns for files to take even if they are ignored or look like secrets. `hidden` is
     asked about each file, and outranks that. An untracked file for which `was_ignored` holds counts as ignored.
+    A file that is `known` by its name on disk keeps that, though git's index spells it otherwise.
     """
     started = time.time_ns()
     try:
@@ -106,7 +108,7 @@ def snapshot(
             f"Permission was denied for {str(error.filename)!r}; change its permissions or list it in .gitignore."
         ) from None
     return Snapshot(
-        tree=_in_index_spelling(tree, source.folder, walk.tracked()),
+        tree=_in_index_spelling(tree, source.folder, walk.tracked(), known),
         ignore=walk.excludes.texts,
         withheld=sorted(walk.withheld),
         ignore_case=walk.excludes.ignore_case,
@@ -116,11 +118,11 @@ def snapshot(
     )
 
 
-def _in_index_spelling(tree: Tree, folder: Path, tracked: list[str]) -> Tree:
+def _in_index_spelling(tree: Tree, folder: Path, tracked: list[str], known: Container[str]) -> Tree:
     if all(path in tree for path in tracked) or not (key := disk.name_key(folder)):
         return tree
     spelling = IndexSpelling(tracked, key)
-    return {spelling.of(path): entry for path, entry in tree.items()}
+    return {path if path in known else spelling.of(path): entry for path, entry in tree.items()}
 
 
 def _read_all(source: Source, store: Store, walk: Walk, started: int) -> Tree:

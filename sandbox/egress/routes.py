@@ -110,7 +110,8 @@ class Router:
         ]
         others = [address for address in addresses if address not in usable]
         if others and (upstream or not usable):  # a proxy might pick any of them
-            raise _refusal(others[0], target)
+            fakes = [address for address in others if is_fake_ip(address, target.host)]
+            raise _refusal((fakes or others)[0], target)  # a fake IPv6 address looks like any private one
         return Route(target, usable, upstream, tunnel)
 
     async def _addresses(self, host: str) -> Sequence[str]:
@@ -139,7 +140,7 @@ def _refusal(address: str, target: Target) -> Forbidden:
     if reason := why_forbidden(address, private=True):
         return Forbidden(reason)
     if is_fake_ip(address, target.host):
-        cause = f"{address} is no public address, but one that a fake-IP DNS such as Clash's or Surge's gives"
+        cause = "the address is not public, but one that a fake-IP DNS such as Clash's or Surge's gives"
         return Forbidden(f"{cause}; if the runner's machine has one, set {FAKE_IP_VARIABLE}=1 there")
     return PrivateAddress(why_forbidden(address, private=False))
 

@@ -54,7 +54,7 @@ class Variables:
         """Sets the profile's variables. A value is in parts, between which the variable's value so far goes."""
         for name, parts in values.items():
             if name == "PATH":
-                self._add_to_path(parts[0].split(":"))
+                self._add_to_path(*(part.split(":") if part else [] for part in parts))
             else:
                 self._env[name] = self._env.get(name, "").join(parts)
         self._quieten_node()
@@ -71,12 +71,12 @@ class Variables:
                     folders.append(os.path.normpath(f"{home}/{place}/{programs}"))
         return folders
 
-    def _add_to_path(self, folders: Sequence[str]) -> None:
-        """Puts folders after the project's own, and before the rest."""
+    def _add_to_path(self, first: Sequence[str], last: Sequence[str] = ()) -> None:
+        """Adds folders to PATH: `first` right after the project's own, and `last` at the end."""
         old = self._env.get("PATH", "").split(":")
         own = [folder for folder in old if folder.startswith(f"{ROOT}/")]
-        if folders:
-            self._env["PATH"] = ":".join(dict.fromkeys([*own, *folders, *old]))
+        if first or last:
+            self._env["PATH"] = ":".join(dict.fromkeys([*own, *first, *old, *last]))
         self._env["SANDBOX_PATH"] = self._env.get("PATH", "")  # for login shells, since /etc/profile resets PATH
 
     def _quieten_node(self) -> None:

@@ -151,6 +151,14 @@ def test_fake_addresses_of_names_are_taken_only_with_the_setting(host, address, 
         assert asyncio.run(routing).addresses == [address]
 
 
+def test_the_hint_on_fake_addresses_is_given_though_an_ipv6_one_comes_first():
+    async def resolve(_):
+        return ["fc00::7", "198.18.0.7"]
+
+    with pytest.raises(Forbidden, match="AGENT_BOX_FAKE_IP_DNS"):
+        asyncio.run(Router({}, resolve).route(Target("example.com", 443), private=False, tunnel=True))
+
+
 def test_java_gets_the_proxy_before_the_users_own_options():
     env = with_java_options({"JAVA_TOOL_OPTIONS": "-Xmx1g"})
     assert "-Dhttps.proxyHost=127.0.0.1" in env["JAVA_TOOL_OPTIONS"] and env["JAVA_TOOL_OPTIONS"].endswith(" -Xmx1g")

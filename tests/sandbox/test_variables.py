@@ -1,12 +1,15 @@
 """How the guest lays the host's variables, and those of set-up's profile, over an image's."""
 
+import asyncio
 import random
+import subprocess
+from types import SimpleNamespace
 
 import pytest
 
-from agent_box.runner.environment.setup.profile import exports
+from agent_box.runner.environment.setup.profile import capture, exports
 from agent_box.sandbox.engine import HOME
-from agent_box.sandbox.environment import variables
+from agent_box.sandbox.environment import HOME_FILES, variables
 from agent_box.sandbox.guest.variables import Variables
 
 PROJECT = "/workspace/.venv/bin:/workspace/node_modules/.bin"
@@ -45,7 +48,7 @@ def test_the_profile_shows_a_later_change_of_the_policy_and_leaves_the_project_f
     changes = {"FLAGS": "-a -b", "PATH": f"/kit:{before['PATH']}:/late", "PAGER": "less", "BASH_ENV": "~/.bashrc"}
     env = started({}, own={"FLAGS": "-z"}, profile=exports(before, before | changes))
     assert (env["FLAGS"], env["PAGER"], env.get("BASH_ENV")) == ("-z -b", "cat", None)
-    assert env["SANDBOX_PATH"] == env["PATH"] == f"{PROJECT}:/kit:/late:{HOME}/.local/bin:/nowhere"
+    assert env["SANDBOX_PATH"] == env["PATH"] == f"{PROJECT}:/kit:{HOME}/.local/bin:/nowhere:/late"
 
 
 def test_any_value_comes_back_as_the_profile_left_it():
@@ -53,3 +56,53 @@ def test_any_value_comes_back_as_the_profile_left_it():
     for _ in range(500):
         old, new = ("".join(rng.choices(["a", "b", ":", " ", "$A", "\n"], k=rng.randrange(6))) for _ in range(2))
         assert started({"A": old}, profile=exports({"A": old}, {"A": new}))["A"] == new
+
+
+def test_the_profile_only_adds_to_the_sandboxs_own_options():
+    before = {"MAVEN_OPTS": "-Dproxy"}
+    found = exports(before, {"MAVEN_OPTS": "-Xmx1g", "PYTEST_ADDOPTS": "-x", "YARN_HTTP_PROXY": "elsewhere"})
+    env = started(before | {"PYTEST_ADDOPTS": "-q"}, profile=found)
+    assert (env["MAVEN_OPTS"], env["PYTEST_ADDOPTS"]) == ("-Dproxy -Xmx1g", "-q -x") and "YARN_HTTP_PROXY" not in env
+
+
+class LocalShell:
+    """Stands in for a container, with this machine's bash and a home folder of the test's."""
+
+    def __init__(self, home, files):
+        for name, text in (HOME_FILES | files).items():
+            (home / name).write_text(text)
+        path = "/workspace/.venv/bin:/usr/bin:/bin"
+        self.env = {"HOME": str(home), "PATH": path, "SANDBOX_PATH": path}
+
+    def run(self, command):
+        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "start_new_session": True}
+        return subprocess.run(command, env=self.env, check=False, timeout=60, **options).stdout
+
+    async def execute(self, command, *_):
+        return SimpleNamespace(timed_out=False), self.run(command), b""
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "case $- in *i*) ;; *) return;; esac",
+        "alias list='ls -l' printf=false; list() { :; }",
+        "set -euo pipefail; false; IFS=,",
+        "set -a; cd /; echo noise; read answer",
+        "sdk() { :; }; export -f sdk",
+    ],
+)
+def test_the_profile_is_captured_whatever_else_it_does(tmp_path, lines):
+    exported = "export name=a file=b LEAK=my-s3cret PATH=/early:$PATH:/late"
+    shell = LocalShell(tmp_path, {".bashrc": f"{lines}\n{exported}\n"})
+    found, withheld = asyncio.run(capture(shell, ["s3cret"]))
+    found.pop("answer", None)
+    assert (found, withheld) == ({"name": ["a"], "file": ["b"], "PATH": ["/early", "/late"]}, ["LEAK"])
+
+
+@pytest.mark.parametrize("start", ["", HOME_FILES[".bash_profile"]])
+def test_a_login_shell_has_the_project_first_whatever_set_up_wrote(tmp_path, start):
+    shell = LocalShell(tmp_path, {".bash_profile": f"{start}export PATH=/conda/bin:$PATH"})
+    assert asyncio.run(capture(shell, []))[0] == {"PATH": ["/conda/bin", ""]}
+    login = ["bash", "-c", "PATH=/bin; . ~/.bash_profile; echo $PATH"]
+    assert shell.run(login).startswith(b"/workspace/.venv/bin:")

@@ -14,9 +14,9 @@ MAX_IMPORT_DEPTH = 5
 MAX_IMPORTS = 50  # by one file
 
 _CODE = re.compile(r"^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\1|\Z)|(`+)[^`\n]+\2", re.DOTALL | re.MULTILINE)
-_IMPORT = re.compile(r"(?<![^\s(])@((?:\\ |[^\s()])+)")
-# Else a word with no such file is taken for a person, a decorator or an npm scope.
-_SURELY_A_PATH = re.compile(r"^[.~/]|\.(md|mdc|txt|rst)$|/.*\.\w+$", re.IGNORECASE)
+_IMPORT = re.compile(r"""(?<![^\s(])[*_"']*@((?:\\ |[^\s()])+)""")
+# Else a word with no such file is taken for a person, a decorator, an npm scope or an alias like `@/lib`.
+_SURELY_A_PATH = re.compile(r"^[.~]|\.(md|mdc|txt|rst)$|/.*\.\w+$", re.IGNORECASE)
 
 
 def top_instructions(files: RepoFiles, room: int) -> str:

@@ -66,7 +66,12 @@ def skill_list(skills: list[Skill], room: int) -> str:
 
 def _skill_files(files: RepoFiles, folder: str) -> Iterator[str]:
     """Yields where each skill in a folder has its file, or should have."""
-    for name in files.names_in(folder):
+    names = files.names_in(folder)
+    if not names and files.is_link(folder):
+        files.problems.append(
+            f"{files.for_user(folder)} was not read, since it links to no folder in the sandbox; copy the skills here."
+        )
+    for name in names:
         if not files.find(f"{folder}/{name}"):  # else it is a file beside the skills, such as a README
             paths = [f"{folder}/{name}/{file}" for file in _FILE_NAMES]
             yield next(filter(files.find, paths), paths[0])

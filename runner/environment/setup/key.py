@@ -42,6 +42,8 @@ def cache_key(sandbox: SandboxSettings, image_id: str, tree: Mapping[str, Entry]
     hidden = () if hidden_in(sandbox, tree) else sandbox.hidden
     if hidden or sandbox.include:
         parts += [hidden, sorted(sandbox.include)]
+    if sandbox.setup_hosts:  # a set-up can succeed without a host that it was refused
+        parts.append(sorted(sandbox.setup_hosts))
     return _digest(parts)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -84,8 +84,8 @@ class SetUp:
             changes = await _changes(container, log, tree)
         if exposed and (renewed := renewed_products(log.trees, changes)):
             log.emit(ev.FilesChanged(log.position.step, "setup", renewed))
-        await container.write(SET_UP, self.recipe.encode())
         log.emit(ev.SetUpFinished(cached, round(time.monotonic() - started, 2), exports=exports))
+        await container.write(SET_UP, self.recipe.encode())  # last, or a killed runner could leave it without `exports`
         return changes, cached
 
     async def _make(
@@ -124,16 +124,24 @@ class SetUp:
 
     async def _read_profile(self, container: Container, log: SessionLog) -> profile.Exports:
         try:
-            return await profile.capture(container, self._secret_values())
+            exports, withheld = await profile.capture(container, self._secret_values())
         except (profile.ProfileError, GuestError) as error:
             fix = "set the variables that commands need in sandbox.env"
             log.emit(ev.Notice(f"The shell's profile that set-up left was not used, since {error}; {fix}."))
             return {}
+        if withheld:
+            why = "for holding a value of sandbox.setup_env"
+            log.emit(ev.Notice(f"Not taken from the shell's profile, {why}: {name_list(withheld)}"))
+        return exports
 
     def _advice_on_hosts(self, judge: SetUpJudge) -> str:
         """Returns the rest of a sentence on the connections that set-up was denied; empty if there were none."""
         mirrors = list(judge.denied_as_private)
-        parts = [f"{name} ({reason})" for name, reason in judge.denied.items() if name not in mirrors]
+        by_reason = defaultdict(list)
+        for name, reason in judge.denied.items():
+            if name not in mirrors:
+                by_reason[reason].append(name)
+        parts = [f"{', '.join(names)} ({reason})" for reason, names in by_reason.items()]
         if mirrors:
             fix = f"put `setup_hosts: {json.dumps(mirrors)}` under `sandbox` in {self.file}"
             parts.append(f"hosts at private addresses; to let set-up alone reach them, {fix}")

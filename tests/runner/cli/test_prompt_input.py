@@ -40,3 +40,10 @@ def test_a_prompt_that_is_not_utf8_gets_a_message(monkeypatch, capsys):
         read_prompt("-")
     assert read_prompt("\ufffd") == "\ufffd" and not capsys.readouterr().err
     assert read_prompt(os.fsdecode(b"th\xe9")) == "th\ufffd" and "not UTF-8" in capsys.readouterr().err
+
+
+def test_input_that_is_piped_to_a_resume_is_named_unless_it_is_the_prompt(project):
+    first = project.run().expect(0)
+    assert "Standard input was ignored" in project.cli("resume", first.session, stdin="Go on.").wait().stderr
+    again = project.cli("resume", first.session, "-", stdin="Go on.").expect(0)
+    assert "Standard input" not in again.stderr

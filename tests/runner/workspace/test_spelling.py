@@ -29,3 +29,11 @@ def test_the_sandbox_has_the_indexs_names_and_changes_reach_the_disks(core, resp
     assert not core.resume(run.session, bash("true")).expect("completed").result.changed_files
     core.undo(run.session, to=0)
     assert core.read("src/main.py") == "1\n" and core.read(COMPOSED) == "2\n" and not core.has("Src")
+
+
+def test_a_name_whose_case_the_agent_changed_stays_so(core, monkeypatch):
+    monkeypatch.setattr(disk, "name_key", lambda folder: fold)
+    run = core.run(bash("cp README.md Readme.md; rm README.md")).expect("completed")
+    core.write({"Readme.md": "edited\n"})
+    again = core.resume(run.session, bash("cat Readme.md README.md")).expect("completed")
+    assert again.server.results[-1].startswith("edited\ncat: README.md: No such file") and not again.notices

@@ -78,7 +78,9 @@ def test_the_policy_of_a_folder_above_keeps_out_its_own_files(core):
 
 def test_imports_are_of_files_in_the_sandbox_only(core):
     core.commit({".gitignore": "local.md\n", "docs/a.md": "Alpha. @b.md @../CLAUDE.md", "docs/b.md": "Beta."})
-    core.commit({"CLAUDE.md": "See @docs/a.md, @local.md, @.env, @hidden.md, @~/x.md, @../out.md; ask @maria."})
+    core.commit(
+        {"CLAUDE.md": "See @docs/a.md, @local.md, @.env, @hidden.md, @~/x.md, @../out.md; ask @maria @/maria/ui."}
+    )
     core.commit({"hidden.md": "private"})
     core.write({"local.md": "private", ".env": "private", "../out.md": "private"})
     run = core.run(deny=["read(hidden.md)"])
@@ -100,6 +102,7 @@ def test_imports_end_at_the_stated_depth_and_size(core):
     ("text", "found"),
     [
         ("@a.md and (@b/c.md), or @d.md#part.", ["a.md", "b/c.md", "d.md"]),
+        ('**@a.md**, _@b.md_ and "@c.md", not me_@example.com', ["a.md", "b.md", "c.md"]),
         (r"- @my\ notes.md", ["my notes.md"]),
         ("me@example.com `@a.md` ``@b.md``", []),
         ("```py\n@fixture\n```\n@a.md\n~~~\n@b.md", ["a.md"]),
@@ -137,3 +140,17 @@ def test_a_link_that_leads_outside_is_named(core):
     (core.repo / "CLAUDE.md").symlink_to(core.folder / "mine.md")
     run = core.run()
     assert "private" not in system_prompt(run) and "CLAUDE.md was not read, since it links" in run.notices
+
+
+def test_a_folder_of_skills_that_links_outside_is_named(core):
+    core.write({"../mine/ship/SKILL.md": skill("Ships."), ".claude/settings.json": "{}"})
+    (core.repo / ".claude/skills").symlink_to(core.folder / "mine")
+    run = core.run()
+    assert "Ships." not in system_prompt(run) and ".claude/skills was not read, since it links" in run.notices
+
+
+def test_a_sub_folders_ignored_dot_folder_gives_its_instructions_and_no_more(core):
+    core.commit({".gitignore": ".claude/\n", "svc/a": "1"})
+    core.write({"svc/.claude/CLAUDE.md": "Use sorrel.", "svc/.claude/settings.json": "private"})
+    sent = core.run(bash("cat svc/a svc/.claude/settings.json")).server.requests[-1].text
+    assert "Use sorrel." in sent and "private" not in sent

@@ -1,5 +1,6 @@
 """Whose work set-up sees, and what becomes of its own."""
 
+from agent_box.sandbox.container import SET_UP, Container
 from tests.support.model_server import bash, call
 
 LINES = "".join(f"line {n}\n" for n in range(1, 21))
@@ -39,3 +40,16 @@ def test_set_up_that_is_added_on_resume_keeps_its_products(core):
     assert again.server.results[-1] == "new\nagents" and again.result.changed_files == ("both",)
     assert "was rebuilt" in again.server.requests[0].text
     core.replay(first.session, strict=True).expect("completed")
+
+
+def test_a_workspace_counts_as_set_up_only_once_the_profile_is_logged(core, monkeypatch):
+    order = []
+    write = Container.write
+
+    async def noting(self, path, *arguments, **options):
+        order.append(path)
+        return await write(self, path, *arguments, **options)
+
+    monkeypatch.setattr(Container, "write", noting)
+    core.run(setup=["true"], hooks={"subscribers": [lambda event: order.append(event.type)]})
+    assert order.index("set_up_finished") < order.index(SET_UP)
