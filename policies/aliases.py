@@ -24,6 +24,12 @@ def check_alias(text: str) -> str:
     return path
 
 
+def from_workspace(path: str, aliases: Sequence[str]) -> str | None:
+    """Returns what follows the alias in an absolute path, such as `src/a.py`. None if it lies under none of them."""
+    alias = next((each for each in aliases if holds(each, path)), None)
+    return None if alias is None else path.removeprefix(alias).removeprefix("/")
+
+
 def nested(paths: Sequence[str]) -> tuple[str, str] | None:
     """Returns two of the paths, of which the first holds the second, if there are any."""
     return next(((outer, inner) for outer in paths for inner in paths if outer != inner and holds(outer, inner)), None)

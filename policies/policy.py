@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from agent_box.policies import hosts
+from agent_box.policies.aliases import from_workspace
 from agent_box.policies.decision import Decision, Effect, Mode, Rule, RuleKind, Verdict, strictest
 from agent_box.policies.paths import PathRules, PathSet
 from agent_box.policies.rules import literal_glob
@@ -139,8 +140,9 @@ class Policy:
             case "bash":
                 return self.decide("bash", "command", target)
             case "edit" | "read":
-                path = posixpath.normpath(posixpath.join("/workspace", target)).removeprefix("/workspace/")
-                return self.decide(kind, kind, path)
+                path = posixpath.normpath(posixpath.join("/workspace", target))
+                inside = from_workspace(path, ["/workspace", *self.sandbox.workspace_aliases])
+                return self.decide(kind, kind, inside or path)
             case "net":
                 host, port = re.fullmatch(r"\[?(.*?)\]?(?::(\d+))?", target, re.DOTALL).groups()  # type: ignore[union-attr]
                 return self.decide_host(host, int(port or 443))

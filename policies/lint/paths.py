@@ -1,9 +1,10 @@
 """Path rules that miss the files that they seem to name."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 
+from agent_box.policies.aliases import from_workspace
 from agent_box.policies.decision import Rule
 from agent_box.policies.spelling import quoted
 from agent_box.policies.variants import literal_brackets
@@ -42,6 +43,18 @@ def path_problem(rule: Rule, folder: PurePosixPath, real_path: RealPath) -> str 
     if not names or "/" not in rule.pattern.removesuffix("/"):
         return None
     return _through_a_link(rule, parts, names, folder, real_path) or _on_the_host(rule, parts, names, folder, real_path)
+
+
+def alias_problem(rule: Rule, aliases: Sequence[str], folder: PurePosixPath, real_path: RealPath) -> str | None:
+    """Says how to mend a rule that starts at an alias of the workspace, unless the repo has a folder of that name."""
+    path = "/" + rule.pattern.removeprefix("/")
+    foreign = [each for each in aliases if not real_path(folder / each.removeprefix("/"))]
+    inside = from_workspace(path, foreign)
+    if inside is None or "/" not in rule.pattern.removesuffix("/"):  # a bare name matches at any depth
+        return None
+    return (
+        f"starts at an alias of the workspace, but paths start at its top; write {_rule(rule, '/' + (inside or '**'))}"
+    )
 
 
 def _leading_names(parts: list[str]) -> list[str]:

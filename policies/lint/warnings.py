@@ -9,7 +9,7 @@ from agent_box.policies.characters import disguised, foreign_letter, named
 from agent_box.policies.decision import STRICTEST_FIRST, Rule
 from agent_box.policies.lint.beaten import beaten_by
 from agent_box.policies.lint.commands import command_problem, is_blank_cheque
-from agent_box.policies.lint.paths import RealPath, path_problem
+from agent_box.policies.lint.paths import RealPath, alias_problem, path_problem
 from agent_box.policies.policy import Policy
 from agent_box.policies.variants import retyped
 
@@ -58,7 +58,11 @@ def _problem(rule: Rule, policy: Policy, folder: PurePosixPath, real_path: RealP
             return _character_problem(rule) or command_problem(rule, folder)
         case "edit" | "read":
             is_there = not rule.pattern.isascii() and real_path(folder / rule.pattern.strip("/*"))
-            return path_problem(rule, folder, real_path) or (None if is_there else _character_problem(rule))
+            return (
+                alias_problem(rule, policy.sandbox.workspace_aliases, folder, real_path)
+                or path_problem(rule, folder, real_path)
+                or (None if is_there else _character_problem(rule))
+            )
         case "net":
             return _host_problem(rule)
         case "mcp" | "tool":
