@@ -174,9 +174,12 @@ class ChangeGuard:
 
     def _without_start_commands(self, changes: tuple[Change, ...]) -> tuple[Change, ...]:
         """Logs the start commands' changes as by-products, which are never delivered, and returns the rest."""
-        theirs = self._environment.start_commands.claim(changes)
+        start = self._environment.start_commands
+        theirs = start.claim(changes)
         paths = {change.path for change in theirs}
         if theirs:
+            if start.alone and (work := [each.path for each in self._log.trees.pending() if each.path in paths]):
+                start.report(f"The start commands changed files that hold undelivered work: {name_list(work)}.")
             self._log.emit(ev.FilesChanged(self._log.position.step, "setup", theirs))
             self._log.quota.release(paths)
         return tuple(change for change in changes if change.path not in paths)

@@ -82,3 +82,12 @@ def test_a_file_of_its_own_that_the_agent_names_is_the_agents(core):
     files = starting(core, "echo a > made.txt")
     core.run(bash("echo b >> made.txt"), say("Done."), policy_files=files).expect("completed")
     assert core.read("made.txt") == "a\nb\n"
+
+
+def test_it_is_told_when_it_overwrites_the_agents_work_and_that_work_is_still_delivered(core):
+    core.commit({"a.txt": "a\n"})
+    files = starting(core, "echo a > a.txt")
+    run = core.run(bash("echo work > a.txt"), say("Done."), policy_files=files, changes="keep").expect("completed")
+    again = core.resume(run.session, say("Done."), changes="apply").expect("completed")
+    assert "undelivered work: a.txt" in again.notices and "undelivered work: a.txt" in told(again)
+    assert not run.notices and core.read("a.txt") == "work\n"
