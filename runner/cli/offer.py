@@ -4,8 +4,10 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from agent_box.runner.config.devcontainer.layer import Placement
 from agent_box.runner.config.devcontainer.review import review_devcontainer
 from agent_box.runner.config.files import RepoFiles
+from agent_box.runner.config.policy import user_config
 from agent_box.runner.config.project import POLICY_PATH
 from agent_box.runner.config.starter import chosen_image, proposal_for, write_starter
 from agent_box.runner.config.state import read_state, state_file, update_state
@@ -35,7 +37,8 @@ def offer_setup(
     proposal = proposal_for(source, image, engine)
     if not proposal.tools:
         return
-    review = review_devcontainer(RepoFiles(source), proposal, chosen_image(image))
+    placement = Placement(chosen_image(image), engine or user_config().engine)
+    review = review_devcontainer(RepoFiles(source), proposal, placement)
     if review and not review.problems:
         return
     lines = [

@@ -16,7 +16,7 @@ from agent_box.policies.lint.warnings import cautions
 from agent_box.policies.rules import parse_call, parse_rule
 from agent_box.runner.archive.bundle.reading import read_bundle
 from agent_box.runner.config.devcontainer.finding import HOW_TO_CHOOSE, in_subfolders, names_an_image
-from agent_box.runner.config.devcontainer.layer import trust_devcontainer
+from agent_box.runner.config.devcontainer.layer import Placement, trust_devcontainer
 from agent_box.runner.config.devcontainer.review import review_devcontainer
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.policy import (
@@ -24,11 +24,12 @@ from agent_box.runner.config.policy import (
     PolicyRequest,
     inspect_policy,
     project_widenings,
+    user_config,
 )
 from agent_box.runner.config.project import POLICY_PATH, project_layers
 from agent_box.runner.config.rule_warnings import rule_warnings
 from agent_box.runner.config.starter import chosen_image, proposal_for, write_starter
-from agent_box.runner.config.toolchain.proposal import Proposal, propose
+from agent_box.runner.config.toolchain.proposal import Proposal
 from agent_box.runner.config.trust import pins_of, record_trust, trust_command
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
@@ -46,7 +47,8 @@ def run_init(repo: Path, image: str | None = None, engine: str | None = None) ->
         _say(f"{POLICY_PATH} is already there, and was left as it is. `{trust_command(source)}` trusts it.")
         return
     proposal = proposal_for(source, image, engine)
-    devcontainer = review_devcontainer(RepoFiles(source), proposal, chosen_image(image))
+    placement = Placement(chosen_image(image), engine or user_config().engine)
+    devcontainer = review_devcontainer(RepoFiles(source), proposal, placement)
     for problem in devcontainer.problems if devcontainer else ():
         _note(problem)
     if devcontainer and devcontainer.layer and not image and not (devcontainer.problems and proposal.tools):
@@ -79,9 +81,9 @@ def run_trust(repo: Path) -> None:
     record_trust(home, source, "policy", pins_of(project))  # with none, sessions may drop a deleted one's rules
     if project:
         _say_trusted(source, "policy", project, below)
-    image = chosen_image(None)
-    proposal = propose(source.folder, image)
-    if (review := review_devcontainer(files, proposal, image, [*below, *project])) is None:
+    proposal = proposal_for(source, None, None)
+    placement = Placement(chosen_image(None), user_config().engine)
+    if (review := review_devcontainer(files, proposal, placement, [*below, *project])) is None:
         if not project:
             _say(f"There is no {POLICY_PATH} in {source.folder}, and sessions may now go without one.")
             _say("`agent-box init` writes one.")

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 from agent_box.policies.errors import PolicyError
@@ -14,8 +16,18 @@ _COMMENT = rf"{_STRING}|(//[^\r\n]*|/\*[\s\S]*?\*/)|/\*[\s\S]*"
 _TRAILING_COMMA = rf"{_STRING}|(,)(?=\s*[}}\]])"
 
 
-def read_jsonc(data: bytes, name: str) -> Any:
-    """Parses a file, leaving its numbers as text. Raises `PolicyError` if it is malformed."""
+@dataclass(frozen=True)
+class _Ambiguous:
+    """Stands for the value of a key that has two."""
+
+    key: str
+
+
+def read_jsonc(data: bytes, name: str, unread: Collection[str] = ()) -> Any:
+    """Parses a file, leaving its numbers as text. Raises `PolicyError` if it is malformed.
+
+    No key may have two values, except within the top-level keys that the caller leaves `unread`.
+    """
     if len(data) > MAX_BYTES:
         raise PolicyError(f"{name}: the file is larger than {MAX_BYTES >> 20} MiB; shorten it.")
     try:
@@ -24,9 +36,11 @@ def read_jsonc(data: bytes, name: str) -> Any:
         if not text.strip():
             raise PolicyError(f"{name}: the file is empty; fill it in or remove it.")
         # Numbers stay as written, since 3.10 is a version.
-        return json.loads(
+        parsed = json.loads(
             text, object_pairs_hook=_distinct, parse_int=str, parse_float=str, parse_constant=str, strict=False
         )
+        _refuse_ambiguous([parsed[key] for key in parsed if key not in unread] if isinstance(parsed, dict) else parsed)
+        return parsed
     except UnicodeDecodeError:
         raise PolicyError(f"{name}: this is not UTF-8 text; save the file as UTF-8.") from None
     except json.JSONDecodeError as error:
@@ -46,5 +60,14 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, value in pairs:
         if result.setdefault(key, value) != value:
-            raise KeyError(key)
+            result[key] = _Ambiguous(key)
     return result
+
+
+def _refuse_ambiguous(value: Any) -> None:
+    """Raises `KeyError` for the first key within the value that has two."""
+    if isinstance(value, _Ambiguous):
+        raise KeyError(value.key)
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            _refuse_ambiguous(each)

@@ -87,6 +87,7 @@ def _moved_down(layer: Layer, way: Path) -> Layer:
         else:
             rules.append(rule)
     sandbox = dict(layer.sandbox)
+    sandbox.pop("devcontainer", None)  # it chooses among that folder's own, and only the workspace's are used
     for key in sandbox.keys() & {"include", "cache_inputs"}:
         sandbox[key] = [each for glob in sandbox[key] for each in _rebased(glob, way, False)]
     for key in sandbox.keys() & {"dockerfile", "build_context"}:
@@ -101,23 +102,26 @@ def _rebased(glob: str, way: Path, ignore_case: bool) -> list[str]:
     return rebase(glob, way.as_posix(), ignore_case).split("\n")[:-1]
 
 
-def named_files(layer: Layer, files: RepoFiles, within: str = "") -> dict[Path, File]:
+def named_files(layer: Layer, files: RepoFiles) -> dict[Path, File]:
     """Reads the Dockerfile, and the scripts that set-up, start commands and servers run.
 
-    Data, such as a lockfile, may change freely. The commands run in the workspace's folder `within`.
+    Data, such as a lockfile, may change freely.
     """
-    found = {}
-    if name := layer.sandbox.get("dockerfile"):
-        try:
-            found[files.folder / name] = files.read(files.folder / name)
-        except Unreadable as error:
-            origin = layer.origin("sandbox.dockerfile")
-            raise PolicyError(
-                f"{origin}: sandbox.dockerfile: {quoted(name)} {error}; name a file in the repo."
-            ) from None
+    found = named_dockerfile(layer, files)
     if isinstance(files, RefFiles):  # the caller vouches for it, and each look-up would start git
         return found
-    return found | named_scripts(layer, files, within)
+    return found | named_scripts(layer, files)
+
+
+def named_dockerfile(layer: Layer, files: RepoFiles) -> dict[Path, File]:
+    """Reads the layer's Dockerfile, if it has one."""
+    if not (name := layer.sandbox.get("dockerfile")):
+        return {}
+    try:
+        return {files.folder / name: files.read(files.folder / name)}
+    except Unreadable as error:
+        origin = layer.origin("sandbox.dockerfile")
+        raise PolicyError(f"{origin}: sandbox.dockerfile: {quoted(name)} {error}; name a file in the repo.") from None
 
 
 def named_scripts(layer: Layer, files: RepoFiles, within: str = "") -> dict[Path, File]:

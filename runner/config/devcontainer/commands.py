@@ -6,13 +6,23 @@ from dataclasses import dataclass, field
 
 from agent_box.policies.spelling import quoted
 
-_START = (
-    r"(?:^|[;&|(`{]|\b(?:then|do|else)\s|-l?c\s+['\"])[ \t]*(?:\w{1,64}=\S{0,200}[ \t]+){0,8}"  # of a simple command
+_START = (  # of a simple command, with its variables
+    r"(?:^|[;&|(`{]|\b(?:then|do|else)\s|-l?c\s+['\"])[ \t]*(?:\w{1,64}=\S{0,200}[ \t]+){0,8}"
 )
 _END = r"(?![\w.=/-])"
-_ROOT = r"sudo|su|apt-get|apt|apk|dnf|yum|dpkg|corepack enable"
-_APT = r"(?:sudo +(?:-E +)?)?(?:DEBIAN_FRONTEND=\w+ +)?apt(?:-get)?(?: +-[\w-]+)* +(\w+)((?: +[\w.+:=~-]+)*)"
-_MOVES_OWNER = r"sudo +(?:chown|chgrp) [^&|;<>()`\n'\"]*"
+_ROOT = r"sudo|su|apt-get|apt|apk|dnf|yum|dpkg|corepack enable(?! --install-directory)"
+_NESTED = r"""'[^']*'|"(?:[^"\\]|\\.)*"|\$\([^()]*\)"""  # text in which `&&` and `;` don't end the command
+_SUDO = r"(?:sudo +(?:-[EH] +)?)?"
+_APT_FLAGS = r"(?: +(?:-[yq]+|--yes|--quiet|--fix-missing|--no-install-\w+))*"  # those that take no value
+_APT = rf"{_SUDO}(?:DEBIAN_FRONTEND=\w+ +)?apt(?:-get)?{_APT_FLAGS}"
+_APT_INSTALL = rf"{_APT} +install((?: +\w[\w.+:=~-]*(?<!-){_APT_FLAGS})+)"
+_NEEDLESS = (  # the image's packages are fresh, and the workspace and the home folder are the agent's own
+    rf"{_APT} +(?:update|upgrade|clean|autoremove){_APT_FLAGS}"
+    rf"|{_SUDO}rm +-\w+ +/var/lib/apt/lists/?\*?"
+    r"|sudo +(?:chown|chgrp) .*"
+)
+_WORKS_AT_HOME = r"sudo +(?:-[EH] +)?((?:npm|pip3?|python3? -m pip) .*)"
+_COREPACK = rf"{_SUDO}corepack enable((?: +\w+)*)"
 _GO_ON = "echo 'That failed, and set-up goes on without it.'"
 
 
@@ -26,20 +36,20 @@ class Fitted:
     doubt: str | None = None  # why it will probably fail
 
 
-def fit(command: str, scripts: str, lacking: Mapping[str, Iterable[str]], *, may_add: bool) -> Fitted:
-    """Fits one set-up command. `scripts` is the text of those that it names, and `lacking` has each feature's programs.
+def fit(command: str, scripts: str, absent: Mapping[str, str], *, may_add: bool) -> Fitted:
+    """Fits one set-up command. `scripts` is the text of those that it names.
 
-    This only reads the text, so a command in doubt still runs, but its failure does not stop set-up.
+    `absent` has the programs that the sandbox lacks, each with the feature that would bring it. This only reads the
+    text, so a command in doubt still runs, but its failure does not stop set-up.
     """
     shown = quoted(command, 120)
     fitted = _without_root(command, shown, may_add) or Fitted(command)
     code = f"{fitted.command}\n{_without_comments(scripts)}"
-    missing = next((name for name, programs in lacking.items() if runs(code, map(re.escape, programs))), None)
-    if missing:
-        fitted.doubt = f"{shown} needs the feature {missing}, which is not served"
-    elif runs(_deciding_part(fitted.command), [_ROOT]) or runs(_without_comments(scripts), [_ROOT]):
+    if program := next((each for each in absent if _runs(code, [re.escape(each)])), None):
+        fitted.doubt = f"{shown} needs {program} from the feature {absent[program]}, which the sandbox does not get"
+    elif needs_root(_deciding_part(fitted.command)) or needs_root(scripts):
         fitted.doubt = f"{shown} needs root (as for sudo), which the sandbox does not give"
-    elif runs(fitted.command, [_ROOT]):
+    elif needs_root(fitted.command):
         fitted.note = f"what needs root (as for sudo) in {shown} fails, and the rest of it goes on."
     if fitted.doubt:
         fitted.command = f"({fitted.command}\n) || {_GO_ON}"
@@ -48,35 +58,46 @@ def fit(command: str, scripts: str, lacking: Mapping[str, Iterable[str]], *, may
 
 def needs_root(code: str) -> bool:
     """Says whether shell code runs a program that needs root."""
-    return runs(_without_comments(code), [_ROOT])
+    return _runs(_without_comments(code), [_ROOT])
 
 
-def runs(code: str, programs: Iterable[str]) -> bool:
+def _runs(code: str, programs: Iterable[str]) -> bool:
     """Says whether shell code starts one of the programs, which are patterns."""
     return bool(re.search(rf"{_START}(?:\./)?(?:{'|'.join(programs)}){_END}", code, re.MULTILINE))
 
 
 def _without_root(command: str, shown: str, may_add: bool) -> Fitted | None:
-    """Takes apt and chown out of a plain chain of `&&`. The image can have the packages, and the files are ours.
+    """Rewrites a plain chain of `&&` so that it needs no root.
 
-    None if anything else in it needs root: that may add the source of a package, without which the build would fail.
+    None if any of it still does: that may add the source of a package, without which the build would fail.
     """
-    if re.search(r"[;|()`\n'\"]", command):
-        return None
+    parts = _chain(command)
     kept = []
     packages: list[str] = []
-    parts = [part.strip() for part in command.split("&&")]
     for part in parts:
-        apt = re.fullmatch(_APT, part)
-        if apt and apt[1] == "install" and may_add:
-            packages += [word for word in apt[2].split() if not word.startswith("-")]
-        elif not ((apt and apt[1] in ("update", "upgrade", "clean", "autoremove")) or re.fullmatch(_MOVES_OWNER, part)):
+        install = re.fullmatch(_APT_INSTALL, re.sub(rf"(?<= install){_APT_FLAGS}(?= )", "", part))
+        if install and may_add:
+            packages += [word for word in install[1].split() if not word.startswith("-")]
+        elif corepack := re.fullmatch(_COREPACK, part):
+            kept.append(f"mkdir -p ~/.local/bin && corepack enable --install-directory ~/.local/bin{corepack[1]}")
+        elif installer := re.fullmatch(_WORKS_AT_HOME, part):
+            kept.append(installer[1])
+        elif not re.fullmatch(_NEEDLESS, part):
             kept.append(part)
     rest = " && ".join(kept)
-    if kept == parts or runs(rest, [_ROOT]) or not all(re.fullmatch(r"\w.*(?<!-)", each) for each in packages):
+    if kept == parts or needs_root(rest):
         return None
+    outcome = f"runs as {quoted(rest, 120)}" if rest else "is left out"
     instead = f", and the image gets {', '.join(packages)}" if packages else ""
-    return Fitted(rest, packages, f"the sandbox has no root, so apt and sudo are left out of {shown}{instead}.")
+    return Fitted(rest, packages, f"the sandbox has no root, so {shown} {outcome}{instead}.")
+
+
+def _chain(command: str) -> list[str]:
+    """Splits a command at each `&&`. Empty if anything else joins or groups its parts."""
+    masked = re.sub(_NESTED, lambda found: "_" * len(found[0]), command)
+    if re.search(r"""[;|()`{}\n'"\\#&]""", re.sub(r"&&|>&|\$\{\w+\}", "", masked)):
+        return []
+    return [command[found.start() : found.end()].strip() for found in re.finditer(r"(?:>&|[^&])+", masked)]
 
 
 def _deciding_part(command: str) -> str:

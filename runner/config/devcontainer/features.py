@@ -21,6 +21,9 @@ class Language:
     debian: tuple[str, ...] = ()
     alpine: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)  # moves what it installs into the home folder
+    installer: str = ""  # the command that adds one of the `helpers`
+    helpers: tuple[str, ...] = ()  # programs that come with the feature, and that set-up adds if a command names them
+    managers: tuple[str, ...] = ()  # those that come with it, and otherwise only with a devcontainers image
 
 
 # Of those with a version, the first gives the image: the system's packages serve the later ones better.
@@ -33,6 +36,7 @@ LANGUAGES = {
         digits=1,
         debian=("default-jdk-headless",),
         alpine=("openjdk17-jdk",),
+        managers=("sdk",),
     ),
     "rust": Language(
         words="rust",
@@ -57,6 +61,7 @@ LANGUAGES = {
         debian=("ruby-full", "ruby-bundler", "build-essential"),
         alpine=("ruby-dev", "ruby-bundler", "build-base"),
         env={"GEM_HOME": "$HOME/.gem", "PATH": "$HOME/.gem/bin"},
+        managers=("rvm", "rbenv"),
     ),
     "php": Language(
         words="php|composer",
@@ -74,6 +79,8 @@ LANGUAGES = {
         debian=("python3", "python3-pip", "python3-venv", "python-is-python3"),
         alpine=("python3", "py3-pip"),
         env={"PIP_BREAK_SYSTEM_PACKAGES": "1"},  # without root, pip then installs in ~/.local
+        installer="python3 -m pip install --user",
+        helpers=("pipx", "pipenv", "virtualenv"),
     ),
     "node": Language(
         words="node|nodejs",
@@ -82,6 +89,9 @@ LANGUAGES = {
         default="lts",
         debian=("nodejs", "npm"),
         alpine=("nodejs", "npm"),
+        installer="npm install --global --prefix ~/.local --no-audit --no-fund",
+        helpers=("pnpm", "yarn"),
+        managers=("nvm",),
     ),
 }
 _TOOLS = {  # each with its packages, on Debian and on Alpine
@@ -90,13 +100,29 @@ _TOOLS = {  # each with its packages, on Debian and on Alpine
     "git-lfs": (("git-lfs",), ("git-lfs",)),
     "github-cli": (("gh",), ("github-cli",)),
 }
-_FORMER_NAMES = {"golang": "go", "common": "common-utils", "github": "github-cli"}
-_PROGRAMS = {"azure-cli": "az", "github-cli": "gh", "kubectl-helm-minikube": "kubectl", "powershell": "pwsh"}
+_OTHER_NAMES = {
+    "golang": "go",
+    "common": "common-utils",
+    "github": "github-cli",
+    "gh-cli": "github-cli",
+    "apt-get-packages": "apt-packages",
+}
+_PROGRAMS = {
+    "anaconda": "conda",
+    "azure-cli": "az",
+    "github-cli": "gh",
+    "kubectl-helm-minikube": "kubectl",
+    "miniforge": "conda",
+    "powershell": "pwsh",
+}
 _ANY_VERSION = ("os-provided", "system")
-_PLAIN_BASE = r"(?:(?P<family>.+/devcontainers)/base|ubuntu|debian|buildpack-deps)(?::[\w.-]+)?"
+_PLAIN_BASE = (
+    r"(?:(?P<family>.+/devcontainers)/base|(?:docker\.io/)?(?:library/)?(?:ubuntu|debian|buildpack-deps))"
+    r"(?::[\w.-]+)?(?:@sha256:\w+)?"
+)
 _OTHER_PACKAGES = "fedora|centos|rockylinux|almalinux|amazonlinux|oraclelinux|ubi[0-9]*|archlinux|opensuse|nixos"
 _WITHOUT_GH = r"buster|bullseye|bionic|focal|(18|20)\.04|debian[:-]1[01]"
-_NPM_INSTALL = "npm install --global --prefix ~/.local --no-audit --no-fund"
+_USED_OPTIONS = ("version", "installmaven", "toolstoinstall")
 
 
 @dataclass
@@ -109,7 +135,8 @@ class Served:
     path: list[str] = field(default_factory=list)  # folders for the front of PATH
     setup: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    lacking: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the programs of each feature that is not served
+    lacking: list[str] = field(default_factory=list)  # the features that are not served
+    absent: dict[str, str] = field(default_factory=dict)  # each program that the sandbox won't have, with its feature
 
 
 def feature_name(reference: str) -> str:
@@ -117,7 +144,7 @@ def feature_name(reference: str) -> str:
     if reference.startswith("."):
         return reference
     name = re.split(r"[:@]", reference.strip().lower().rpartition("/")[2])[0]
-    return _FORMER_NAMES.get(name, name)
+    return _OTHER_NAMES.get(name, name)
 
 
 def serve(features: Mapping[str, Options], base: str, commands: str, *, may_swap: bool, may_add: bool) -> Served:
@@ -135,11 +162,13 @@ def serve(features: Mapping[str, Options], base: str, commands: str, *, may_swap
     for name, options in features.items():
         packages = _packages(name, options, base)
         if packages is None or (packages and (not may_add or _names(base, _OTHER_PACKAGES))):
-            served.lacking[name] = _programs(name)
+            served.lacking.append(name)
+            served.absent |= dict.fromkeys(_programs(name), name)
             continue
         served.packages += packages
         if name in LANGUAGES:
-            _finish_language(served, name, wanted[name], options, base, commands)
+            _add_extras(served, name, options, base, commands)
+            served.notes += _differences(name, wanted[name], options, base)
         elif _number(version := options.get("version", "")):
             served.notes.append(f"the feature {name} asks for version {version}, and gets that of the system.")
     if served.lacking:
@@ -159,14 +188,18 @@ def _swap_image(served: Served, wanted: Mapping[str, str], base: str) -> None:
         language = LANGUAGES[name]
         if wanted[name] in (*_ANY_VERSION, "none") or ("{family}" in language.image and not family):
             continue
-        numbers = _number(wanted[name])[: language.digits]
-        if name == "dotnet" and len(numbers) == 1:
-            numbers.append("0")
-        tag = ".".join(numbers) or language.default.replace("os-provided", "latest")
-        served.image = f"{language.image.format(family=family)}:{'latest' if wanted[name] == 'latest' else tag}"
+        served.image = f"{language.image.format(family=family)}:{_tag(name, wanted[name])}"
         instead = f", in place of {base}" if base else ""
         served.notes.append(f"the feature {name} is served by the image {served.image}{instead}.")
         return
+
+
+def _tag(name: str, version: str) -> str:
+    """Returns the tag of a language's image that is nearest to a version."""
+    numbers = _number(version.removeprefix("1.") if name == "java" else version)[: LANGUAGES[name].digits]
+    if name == "dotnet" and len(numbers) == 1:
+        numbers.append("0")
+    return ".".join(numbers) or ("lts" if name == "node" and version != "latest" else "latest")
 
 
 def _packages(name: str, options: Options, base: str) -> tuple[str, ...] | None:
@@ -187,25 +220,36 @@ def _packages(name: str, options: Options, base: str) -> tuple[str, ...] | None:
     return (*packages, "ca-certificates", *extra) if packages else None
 
 
-def _finish_language(served: Served, name: str, version: str, options: Options, base: str, commands: str) -> None:
-    """Adds a language's variables and package managers, and says where it differs from what was asked for."""
+def _add_extras(served: Served, name: str, options: Options, base: str, commands: str) -> None:
+    """Adds a language's variables and the helpers that `commands` name, and notes the programs that it lacks."""
     language = LANGUAGES[name]
     served.env |= {key: value for key, value in language.env.items() if key != "PATH"}
-    served.path += [value for key, value in language.env.items() if key == "PATH"]
+    if folder := language.env.get("PATH"):
+        served.path.append(folder)
+    asked = re.findall(r"(?:^|,) *(\w[\w-]*)", options.get("toolstoinstall", "")) if language.installer else ()
+    helpers = dict.fromkeys([*(each for each in language.helpers if _names(commands, each)), *asked])
+    served.setup += [f"command -v {each} || {language.installer} {each}" for each in helpers]
+    if not ("devcontainers/" in base and _has(base, language)):
+        served.absent |= dict.fromkeys(language.managers, name)
+    if options.get("installgradle") == "true" and not _names(base, "gradle|universal"):
+        served.absent["gradle"] = name
+
+
+def _differences(name: str, version: str, options: Options, base: str) -> list[str]:
+    """Says where a language differs from what was asked for."""
+    notes = []
+    language = LANGUAGES[name]
     if version not in (*_ANY_VERSION, "none"):
         asked = f"the feature {name} asks for version {version}, and gets"
         fix = "set sandbox.image if that matters"
-        numbers = _number(version)
+        tag = re.escape(".".join(_number(version)) or version)
         if not _has(base, language):
-            served.notes.append(f"{asked} that of the system's packages, which may differ; {fix}.")
-        elif numbers and not re.search(rf"[:-]{re.escape('.'.join(numbers))}(?![0-9])", base):
-            served.notes.append(f"{asked} that of {base}, which may differ; {fix}.")
-    if name == "node":
-        managers = [each for each in ("pnpm", "yarn") if _names(commands, each)]
-        served.setup += [f"command -v {each} || {_NPM_INSTALL} {each}" for each in managers]
-    unused = [key for key, value in options.items() if key not in ("version", "installmaven") and value != "false"]
-    if unused:
-        served.notes.append(f"these options of the feature {name} are ignored: {name_list(unused, 20)}.")
+            notes.append(f"{asked} that of the system's packages, which may differ; {fix}.")
+        elif version not in (language.default, "latest") and not re.search(rf"[:-]{tag}(?![0-9])", base):
+            notes.append(f"{asked} that of {base}, which may differ; {fix}.")
+    if unused := [key for key, value in options.items() if key not in _USED_OPTIONS and value != "false"]:
+        notes.append(f"these options of the feature {name} are ignored: {name_list(unused, 20)}.")
+    return notes
 
 
 def _has(base: str, language: Language) -> bool:

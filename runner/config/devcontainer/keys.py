@@ -14,11 +14,22 @@ from agent_box.policies.schema import SandboxKeys
 from agent_box.policies.spelling import quoted
 from agent_box.runner.config.devcontainer.features import feature_name
 from agent_box.runner.config.devcontainer.folders import PARENT, Folders, locate, spelled_in, with_aliases
+from agent_box.runner.util.text import name_list
 from agent_box.sandbox.engine import WORKSPACE
 
 _COMMANDS = ("onCreateCommand", "updateContentCommand", "postCreateCommand")
 _PLACEHOLDER = r"\$\{(\w+)(?::([^:{}]*)(?::([^{}]*))?)?\}"
 _MAX_EXPANDED = 1 << 20
+_VARIABLE = r"(?a)[A-Za-z_]\w*"
+_NO_COMPOSE = "Compose is not supported; run `agent-box init`, or set sandbox.image in the policy"
+_AS_WRITTEN = {  # the devcontainer's keys behind a policy's, for messages
+    "dockerfile": "build.dockerfile",
+    "build_context": "build.context",
+    "build_args": "build.args",
+    "build_target": "build.target",
+    "packages": "features",
+    "start": "postStartCommand",
+}
 _BASENAME = "${localWorkspaceFolderBasename}"
 
 
@@ -66,7 +77,8 @@ def checked(sandbox: dict[str, Any], name: str) -> dict[str, Any]:
     except ValidationError as error:
         first = error.errors()[0]
         cause = str(first["ctx"]["error"]) if first["type"] == "value_error" else first["msg"]
-        raise PolicyError(f"{name}: {quoted(str(first['loc'][0]))}: {cause.rstrip('.')}.") from None
+        key = str(first["loc"][0])
+        raise PolicyError(f"{name}: {quoted(_AS_WRITTEN.get(key, key))}: {cause.rstrip('.')}.") from None
 
 
 class _Translator:
@@ -90,7 +102,7 @@ class _Translator:
             raise PolicyError(f'{self._name}: this is not an object; write one such as {{"image": "node:22"}}.')
         top = dict(keys)
         if self._take(top, "dockerComposeFile"):
-            raise self._error("dockerComposeFile", "Compose is not supported; set sandbox.image in the policy")
+            raise self._error("dockerComposeFile", _NO_COMPOSE)
         build = self._object(self._take(top, "build"), "build")
         sandbox = self._image(top, build)
         features = {}
@@ -119,8 +131,7 @@ class _Translator:
     def _image(self, top: dict[str, Any], build: dict[str, Any]) -> dict[str, Any]:
         dockerfile = self._take(build, "dockerfile") or self._take(top, "dockerFile")
         if not dockerfile:
-            image = self._take(top, "image")
-            return {"image": self._text(image, "image").strip()} if image else {}
+            return {"image": self._text(self._take(top, "image") or "", "image").strip() or None}
         context = self._take(build, "context") or self._take(top, "context") or "."
         target = self._take(build, "target") if self._repo else None
         return {
@@ -177,7 +188,10 @@ class _Translator:
 
         One that only passes on a host's variable is left unset: an empty HTTP_PROXY would cut off the network.
         """
-        texts = {name: self._text(value, f"{key}.{name}") for name, value in entries.items() if value is not None}
+        usable = {name: value for name, value in entries.items() if re.fullmatch(_VARIABLE, name)}
+        if odd := [quoted(name) for name in entries if name not in usable]:
+            self._notes.append(f"these names in {key} are ignored, since a shell can't hold them: {name_list(odd)}.")
+        texts = {name: self._text(value, f"{key}.{name}") for name, value in usable.items() if value is not None}
         return {name: text for name, text in texts.items() if text or entries[name] == ""}
 
     def _commands(self, value: Any, key: str) -> list[str]:
@@ -224,7 +238,7 @@ class _Translator:
             if kind in ("localEnv", "env") and name:
                 self._unread.append(name)
                 return default
-            if kind != "containerEnv" or not re.fullmatch(r"[A-Za-z_]\w*", name or "", re.ASCII):
+            if kind != "containerEnv" or not re.fullmatch(_VARIABLE, name or ""):
                 return fixed.get(kind, found[0])
             return in_shell(name, default) if in_shell else self._container_value(name, default, key)
 

@@ -1,12 +1,13 @@
 """A repo's devcontainer as a layer, which lies beneath the repo's policy and is trusted on its own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agent_box.policies.aliases import overlap
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.layers import Layer
+from agent_box.policies.layers import Layer, flatten
 from agent_box.runner.config.devcontainer.finding import find_devcontainer
 from agent_box.runner.config.files import RefFiles, RepoFiles
 from agent_box.runner.config.trust import changed_pins, record_trust, trust_command, trusted_pins
@@ -27,7 +28,12 @@ class Placement:
     """What a run's settings mean for its devcontainer."""
 
     image: str | None = None  # from --image, in place of its own
-    may_add: bool = True  # whether the engine can add packages to an image
+    engine: str | None = None
+
+    @property
+    def may_add(self) -> bool:
+        """Whether the engine can add packages to an image."""
+        return self.engine != "kubernetes"
 
 
 @dataclass(frozen=True)
@@ -53,9 +59,10 @@ def trusted_devcontainer(
     """
     try:
         path = find_devcontainer(files, layers)
-        return _if_trusted(path, source, files, home, placement) if path else Devcontainer()
+        found = _if_trusted(path, source, files, home, placement) if path else Devcontainer()
     except PolicyError as error:
         return Devcontainer(None, (f"The devcontainer was skipped. {error}",))
+    return _beside(found, flatten(layers).sandbox.get("workspace_aliases", ()))
 
 
 def doubt_notices(reading: "Reading") -> list[str]:
@@ -63,15 +70,26 @@ def doubt_notices(reading: "Reading") -> list[str]:
     return [f"{reading.layer.name} may not give a working sandbox: {doubt}." for doubt in reading.doubts]
 
 
+def _beside(found: Devcontainer, aliases: Sequence[str]) -> Devcontainer:
+    """Leaves out the devcontainer's aliases that lie above or inside a policy's, since both can't be mounted."""
+    own = found.layer.sandbox.get("workspace_aliases", ()) if found.layer else ()
+    lost = [path for path in own if path not in aliases and any(overlap(path, each) for each in aliases)]
+    if not (found.layer and lost):
+        return found
+    sandbox = found.layer.sandbox | {"workspace_aliases": [path for path in own if path not in lost]}
+    notice = f"{found.layer.name}: the repo is not at {name_list(lost)}, which overlaps sandbox.workspace_aliases."
+    return Devcontainer(replace(found.layer, sandbox=sandbox), (*found.notices, notice))
+
+
 def _if_trusted(path: Path, source: Source, files: RepoFiles, home: Home, placement: Placement) -> Devcontainer:
-    from agent_box.runner.config.devcontainer.reading import read_devcontainer
+    from agent_box.runner.config.devcontainer.reading import read_basics, read_devcontainer
 
     name = files.name(path)
     fix = f"read it, then run `{trust_command(source)}`."
     trusted = trusted_pins(home, source, _SUBJECT)
     basics = trusted_pins(home, source, _BASIC_SUBJECT)
     if basics and not isinstance(files, RefFiles):
-        basic = read_devcontainer(path, files, basic=True)
+        basic = read_basics(path, files)
         if basic.layer.pins in basics:
             more = f"{name} was trusted when less of it was read. To use the rest, such as features and folders, {fix}"
             return Devcontainer(basic.layer, (*basic.notes, *([more] if basic.has_more else [])))

@@ -3,7 +3,8 @@
 import logging
 import os
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +12,20 @@ from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer
 from agent_box.policies.rules import literal_glob
 from agent_box.policies.spelling import quoted
-from agent_box.runner.config.devcontainer import commands, folders
-from agent_box.runner.config.devcontainer.features import LANGUAGES, Served, serve
+from agent_box.runner.config.devcontainer.dockerfile import base_images
+from agent_box.runner.config.devcontainer.fitting import Sources, fit_sandbox, installs_dependencies
 from agent_box.runner.config.devcontainer.keys import Repo, Translation, checked, translate
-from agent_box.runner.config.files import RepoFiles, Unreadable
+from agent_box.runner.config.devcontainer.scripts import scripts_of
+from agent_box.runner.config.files import File, RepoFiles, Unreadable
 from agent_box.runner.config.jsonc import read_jsonc
-from agent_box.runner.config.project import named_files, named_scripts, pin_name
+from agent_box.runner.config.project import named_dockerfile, named_files, pin_name
 from agent_box.runner.config.trust import digest
 from agent_box.runner.util.text import name_list
 
 _logger = logging.getLogger(__name__)
 
-_INSTALLS = (
-    r"\b(?:install|sync|restore|fetch|download|tidy|bootstrap|setup|develop|build|make|just|task|mvnw?|gradlew?"
-    r"|yarn|bundle|env (?:create|update)|(?:p?npm|bun) c?i)\b"
-)
+_FOR_EDITORS = ("customizations", "settings", "portsAttributes")  # never read, so a key may be in them twice
 _BEYOND_BASIC = r"(?i)'(features|postStartCommand|target|workspaceFolder|workspaceMount)'|/workspaces|Basename|sudo"
-_TOOL_INSTALLS = (  # which bring none of the project's dependencies
-    r"\b(?:apt|apt-get|apk|dnf|yum|nvm|sdk|pipx|pre-commit|npm (?:i|install) (?:-g|--global))\b[^;&|\n]*"
-    r"|\binstall (?:-U|--upgrade) pip *(?![^;&|\n])"
-)
-_MANIFESTS = r"requirements|pyproject|Pipfile|environment\.ya?ml|Gemfile|go\.mod|Cargo\.|pom\.xml|package\S*\.json"
 
 
 @dataclass(frozen=True)
@@ -45,120 +39,91 @@ class Reading:
     has_more: bool = False  # whether a basic reading has left out anything that a whole one uses
 
 
-@dataclass
-class _Draft:
-    """The `sandbox` keys while features and commands are fitted to them."""
-
-    sandbox: dict[str, Any]
-    notes: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
-
-
-def read_devcontainer(
-    path: Path, files: RepoFiles, *, image: str | None = None, may_add: bool = True, basic: bool = False
-) -> Reading:
+def read_devcontainer(path: Path, files: RepoFiles, *, image: str | None = None, may_add: bool = True) -> Reading:
     """Reads a devcontainer file. Raises `PolicyError` if it can't be used at all.
 
-    `image` takes the place of its own, and `may_add` says whether the engine can add packages. With `basic`, it is read
-    as the first release did: only its image, variables and set-up commands count, as they are written.
+    `image` takes the place of its own, and `may_add` says whether the engine can add packages.
     """
+    name = files.name(path)
+    repo = Repo(files.folder.name, lambda inside: bool(files.entries(files.folder / inside)))
+    file, _, found = _translated(path, files, repo)
+    written = Layer("project", name, sandbox=found.sandbox)
+    setup = found.sandbox.get("setup", [])
+    dockerfile = named_dockerfile(written, files)
+    scripts = {
+        command: scripts_of(command, written, files, found.within)
+        for command in (*setup, *found.sandbox.get("start", ()))
+    }
+    sources = Sources(_text(dockerfile), {command: _text(named) for command, named in scripts.items()})
+    base = image or _base(written, sources.dockerfile)
+    fitting = fit_sandbox(found, sources, base, may_swap=not (image or dockerfile), may_add=may_add)
+    # By itself, the cache finds only the scripts that are named from the workspace's top.
+    inputs = _patterns({each for command in setup for each in scripts[command]}, files)
+    sandbox = checked(fitting.sandbox | {"cache_inputs": inputs}, name)
+    pinned = {path: file} | dockerfile | {each: script for named in scripts.values() for each, script in named.items()}
+    return Reading(
+        Layer("project", name, sandbox=sandbox, pins=_pins(pinned, files)),
+        _notes(name, found, fitting.notes),
+        tuple(fitting.doubts),
+        installs=installs_dependencies(found, sources),
+    )
+
+
+def read_basics(path: Path, files: RepoFiles) -> Reading:
+    """Reads a file as the first release did: only its image, variables and set-up commands, as they are written."""
+    name = files.name(path)
+    file, keys, found = _translated(path, files, None)
+    named = named_files(Layer("project", name, sandbox=found.sandbox), files)
+    layer = Layer("project", name, sandbox=found.sandbox, pins=_pins({path: file} | named, files))
+    return Reading(layer, _notes(name, found), has_more=bool(re.search(_BEYOND_BASIC, repr(keys))))
+
+
+def _translated(path: Path, files: RepoFiles, repo: Repo | None) -> tuple[File, Any, Translation]:
+    """Returns the file, its parsed keys and their translation."""
     name = files.name(path)
     _logger.debug("reading %s", name)
     try:
-        data = files.read(path).data
+        file = files.read(path)
     except Unreadable as error:
         raise PolicyError(f"{name} {error}; make it a file in the repo.") from None
-    repo = None if basic else Repo(files.folder.name, lambda inside: bool(files.entries(files.folder / inside)))
-    keys = read_jsonc(data, name)
+    keys = read_jsonc(file.data, name, unread=_FOR_EDITORS)
     found = translate(keys, name, os.path.relpath(path.parent, files.folder), repo)
     context = found.sandbox.get("build_context", ".")
     if not Path(os.path.normpath(files.folder / context)).is_relative_to(files.top):
         raise PolicyError(f"{name}: the context {quoted(context)} is outside the repo; name a folder in it.")
-    layer = Layer("project", name, sandbox=found.sandbox)
-    contents = {path: data} | {each: file.data for each, file in named_files(layer, files, found.within).items()}
-    layer = replace(layer, pins={pin_name(each, files): digest(content) for each, content in contents.items()})
-    if basic:
-        return Reading(layer, _named(name, _left_out(found)), has_more=bool(re.search(_BEYOND_BASIC, repr(keys))))
-    dockerfile = contents.get(files.folder / found.sandbox.get("dockerfile", ""), b"").decode("utf-8-sig", "replace")
-    return _fitted(layer, found, files, dockerfile, image, may_add)
+    return file, keys, found
 
 
-def _fitted(
-    layer: Layer, found: Translation, files: RepoFiles, dockerfile: str, image: str | None, may_add: bool
-) -> Reading:
-    """Serves the features, and fits the commands to what the sandbox then has."""
-    draft = _Draft(dict(layer.sandbox))
-    setup = layer.sandbox.get("setup", [])
-    start = layer.sandbox.get("start", [])
-    scripts = {}
-    for command in (*setup, *start):
-        named = named_scripts(
-            replace(layer, sandbox=layer.sandbox | {"setup": [command], "start": []}), files, found.within
+def _base(layer: Layer, dockerfile: str) -> str:
+    """Returns the name of the image that the sandbox descends from. Empty if there is none."""
+    if image := layer.sandbox.get("image"):
+        return str(image)
+    bases = base_images(dockerfile, layer.sandbox.get("build_args", {}))
+    target = layer.sandbox.get("build_target", "")
+    if target and target.lower() not in bases:
+        stages = name_list([each for each in bases if each], 20)
+        raise PolicyError(
+            f"{layer.name}: `build.target`: {layer.sandbox['dockerfile']} has no stage {quoted(target)}; "
+            + (f"write one of these: {stages}." if stages else "remove the key.")
         )
-        scripts[command] = "\n".join(file.data.decode(errors="replace") for file in named.values())
-        if found.within and command in setup:  # the cache looks for the words of a command from the workspace's top
-            inputs = [
-                literal_glob(os.path.relpath(each, files.folder)) for each in named if each.is_relative_to(files.folder)
-            ]
-            draft.sandbox["cache_inputs"] = [*draft.sandbox.get("cache_inputs", ()), *inputs]
-    code = "\n".join([*scripts, *scripts.values()])
-    base = image or layer.sandbox.get("image") or _base_of(dockerfile, layer.sandbox)
-    served = serve(found.features, base, code, may_swap=not (image or dockerfile), may_add=may_add)
-    _add_features(draft, served)
-    for command in setup:
-        _add_command(draft, commands.fit(command, scripts[command], served.lacking, may_add=may_add), found)
-    draft.sandbox["start"] = [found.in_its_folder(command) for command in start]
-    for command in start:
-        if commands.needs_root(f"{command}\n{scripts[command]}"):
-            draft.notes.append(f"what needs root (as for sudo) in the start command {quoted(command, 120)} fails.")
-    if re.search(r"\bnpm (?:i|install)\b[^;&|\n]* (?:-g|--global)\b", code) and "nvm" not in code:
-        draft.sandbox["env"] = {"NPM_CONFIG_PREFIX": "$HOME/.local"} | draft.sandbox["env"]  # nvm refuses it
-    aliases = draft.sandbox.get("workspace_aliases", ())
-    draft.sandbox["workspace_aliases"] = folders.with_aliases(aliases, folders.spelled_in(f"{code}\n{dockerfile}"))
-    if not (base or dockerfile or served.image):
-        draft.doubts.append("it names no image and no Dockerfile")
-    steps = re.sub(_TOOL_INSTALLS, "", "\n".join([*setup, *(scripts[command] for command in setup)]))
-    return Reading(
-        replace(layer, sandbox=checked(draft.sandbox, layer.name)),
-        _named(layer.name, [*_left_out(found), *draft.notes]),
-        tuple(draft.doubts),
-        installs=bool(re.search(_INSTALLS, steps) or re.search(rf"(?m)^[^#\n]*(?:{_MANIFESTS})", dockerfile)),
-    )
+    return bases.get(target.lower(), "")
 
 
-def _base_of(dockerfile: str, sandbox: dict[str, Any]) -> str:
-    """Returns the name of the image that the Dockerfile's target descends from, with its arguments filled in."""
-    arguments = dict(re.findall(r"""(?im)^ARG +(\w+)=["']?([^\s"']*)""", dockerfile)) | sandbox.get("build_args", {})
-    bases: dict[str, str] = {}
-    base = ""
-    for parent, stage in re.findall(r"(?im)^[ \t]*FROM +(?:--\S+ +)?(\S+)(?: +AS +(\S+))?", dockerfile):
-        name = re.sub(r"\$\{?(\w+)\}?", lambda found: arguments.get(found[1], found[0]), parent)
-        base = bases[stage.lower()] = bases.get(name.lower(), name)
-    return bases.get(target.lower(), base) if (target := sandbox.get("build_target")) else base
+def _patterns(paths: Iterable[Path], files: RepoFiles) -> list[str]:
+    """Returns a pattern for each of the paths that is in the workspace."""
+    names = sorted({os.path.relpath(each, files.folder) for each in paths})
+    return [literal_glob(name) for name in names if not name.startswith("../")]
 
 
-def _add_features(draft: _Draft, served: Served) -> None:
-    sandbox = draft.sandbox
-    if served.image:
-        sandbox["image"] = served.image
-    sandbox["packages"] = list(dict.fromkeys(served.packages))
-    sandbox["setup"] = list(served.setup)
-    sandbox["env"] = served.env | sandbox.get("env", {})
-    if served.path:
-        sandbox["env"]["PATH"] = ":".join([*served.path, sandbox["env"].get("PATH", "${PATH}")])
-    draft.notes += served.notes
-    draft.doubts += [f"the feature {name} is not served" for name in served.lacking if name in LANGUAGES]
+def _text(named: Mapping[Path, File]) -> str:
+    return "\n".join(file.data.decode("utf-8-sig", "replace") for file in named.values())
 
 
-def _add_command(draft: _Draft, fitted: commands.Fitted, found: Translation) -> None:
-    if fitted.command:
-        draft.sandbox["setup"].append(found.in_its_folder(fitted.command))
-    draft.sandbox["packages"] = list(dict.fromkeys([*draft.sandbox["packages"], *fitted.packages]))
-    draft.notes += filter(None, [fitted.note])
-    draft.doubts += filter(None, [fitted.doubt])
+def _pins(named: Mapping[Path, File], files: RepoFiles) -> dict[str, str]:
+    return {pin_name(path, files): digest(file.data) for path, file in named.items()}
 
 
-def _left_out(found: Translation) -> list[str]:
+def _notes(name: str, found: Translation, more: Iterable[str] = ()) -> tuple[str, ...]:
     notes = list(found.notes)
     if found.ignored:
         notes.append(f"these keys are ignored: {name_list(found.ignored, 40)}.")
@@ -167,8 +132,4 @@ def _left_out(found: Translation) -> list[str]:
             f"the host's variables are not read ({name_list(found.unread)}); "
             "name those that the sandbox needs in the policy's sandbox.pass_env or setup_env."
         )
-    return notes
-
-
-def _named(name: str, notes: list[str]) -> tuple[str, ...]:
-    return tuple(f"{name}: {note}" for note in notes)
+    return tuple(f"{name}: {note}" for note in (*notes, *more))

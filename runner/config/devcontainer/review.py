@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer
 from agent_box.runner.config.devcontainer.finding import find_devcontainer
-from agent_box.runner.config.devcontainer.layer import doubt_notices
+from agent_box.runner.config.devcontainer.layer import Placement, doubt_notices
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.toolchain.proposal import Proposal
 
@@ -21,7 +21,7 @@ class Review:
 
 
 def review_devcontainer(
-    files: RepoFiles, proposal: Proposal, image: str | None = None, layers: Sequence[Layer] = ()
+    files: RepoFiles, proposal: Proposal, placement: Placement, layers: Sequence[Layer] = ()
 ) -> Review | None:
     """Reviews the devcontainer that `layers` choose, if the repo has any. `proposal` says what the project needs."""
     try:
@@ -29,7 +29,7 @@ def review_devcontainer(
             return None
         from agent_box.runner.config.devcontainer.reading import read_devcontainer
 
-        reading = read_devcontainer(path, files, image=image)
+        reading = read_devcontainer(path, files, image=placement.image, may_add=placement.may_add)
     except PolicyError as error:
         return Review(None, problems=(f"The devcontainer can't be used. {error}",))
     problems = doubt_notices(reading)

@@ -74,3 +74,11 @@ def test_no_packages_are_offered_where_the_config_names_kubernetes(repo, tmp_pat
     (tmp_path / "config/agent-box/config.yaml").write_text("engine: kubernetes\n")
     assert "automake" in offers(repo, True)[0]
     assert not load_policy(PolicyRequest(Source.locate(repo)), Home.find()).policy.sandbox.packages
+
+
+def test_init_judges_a_devcontainer_by_the_engine(repo, capsys):
+    keys = '{"image": "mine", "features": {"go": {}}, "postCreateCommand": "go mod download"}'
+    (repo / ".devcontainer.json").write_text(keys)
+    run_init(repo, engine="kubernetes")
+    said = "".join(capsys.readouterr())
+    assert "the feature go is not served" in said and "golang:1.22" in said

@@ -7,15 +7,19 @@ from pathlib import Path
 import pytest
 
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.layers import combine
+from agent_box.policies.layers import Layer, combine
 from agent_box.policies.reading import layer_from_json
 from agent_box.runner.cli.policy import run_trust
 from agent_box.runner.config.devcontainer.keys import Repo, translate
 from agent_box.runner.config.devcontainer.reading import read_devcontainer
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.jsonc import read_jsonc
+from agent_box.runner.config.policy import PolicyRequest, load_policy
+from agent_box.runner.config.settings import Settings
 from agent_box.runner.config.trust import digest, record_trust
 from agent_box.runner.environment.setup.key import cache_key
+from agent_box.runner.log import events as ev
+from agent_box.runner.workflows.replay.trust import vetted
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.tree import Entry
 
@@ -31,7 +35,7 @@ BUILT = {
 @pytest.fixture
 def trusted(place, monkeypatch):
     monkeypatch.setenv("AGENT_BOX_HOME", str(place.home.folder))
-    place.write({FILE: json.dumps(BUILT), ".devcontainer/Dockerfile": "FROM a\n", "tools/go.sh": "true\n"})
+    place.write({FILE: json.dumps(BUILT), ".devcontainer/Dockerfile": "FROM a AS dev\n", "tools/go.sh": "true\n"})
     run_trust(place.repo)
     return place
 
@@ -88,12 +92,12 @@ def test_a_policys_image_replaces_it_and_the_flag_only_its_image(trusted):
 
 
 def test_a_ref_needs_no_trust(place):
-    place.write({FILE: json.dumps(BUILT), ".devcontainer/Dockerfile": "FROM a\n"})
+    place.write({FILE: json.dumps(BUILT), ".devcontainer/Dockerfile": "FROM a AS dev\n"})
     place.git("add", ".")
     place.git("commit", "-qm", "Add")
     place.write({FILE: '{"image": "other"}', ".devcontainer/Dockerfile": "FROM other\n"})
     loaded = place.load(ref="HEAD")
-    assert loaded.read_file(loaded.policy.sandbox.dockerfile) == b"FROM a\n"
+    assert loaded.read_file(loaded.policy.sandbox.dockerfile) == b"FROM a AS dev\n"
 
 
 @pytest.mark.parametrize(
@@ -110,6 +114,9 @@ def test_a_ref_needs_no_trust(place):
         ('{"workspaceFolder": ["a"]}', "workspaceFolder"),
         ('{"postStartCommand": true}', "postStartCommand"),
         ('{"build": {"dockerfile": "Dockerfile", "target": "--push x"}}', "stage's name"),
+        ('{"build": {"dockerfile": "Dockerfile", "target": "deb"}}', "no stage `deb`; write one of these: dev"),
+        ('{"containerEnv": {"A": "1", "A": "2"}}', "`A` has two values"),
+        ('{"features": {"apt-packages": {"packages": "lib*"}}}', "`features`: `lib"),
         ('{"dockerComposeFile": "c.yml"}', "Compose"),
         ('{"build": {"dockerfile": "../../Dockerfile"}}', "outside the repo"),
         ('{"build": {"dockerfile": "Dockerfile", "context": "../.."}}', "outside the repo"),
@@ -171,6 +178,10 @@ NODE = ("nodejs", "npm", "ca-certificates")
             "17.0.2",
         ),
         (None, {"rust": {"profile": "complete"}}, "rust:latest", (), "ignored: profile"),
+        (BASE, {"java": "1.8"}, "eclipse-temurin:8", (), "in place of"),
+        (BASE, {"rust": "nightly"}, "rust:latest", (), "asks for version nightly"),
+        ("library/ubuntu:24.04@sha256:0a", {"node": "22"}, "node:22", (), "in place of"),
+        ("mine", {"apt-get-packages": {"packages": "a, b"}, "gh-cli": {}}, "mine", ("a", "b", "gh"), ""),
         ("mine", {"node": {"Version": "18"}}, "mine", NODE, "asks for version 18"),
         ("python:3.11", {"python": {"version": "3.12"}}, "python:3.11", (), "gets that of python:3.11"),
         ("python:3.11-alpine", {"go": {}}, "python:3.11-alpine", ("go", "ca-certificates"), "go asks"),
@@ -255,6 +266,10 @@ def test_a_folders_name_is_never_code():
     "keys",
     [
         {"postStartCommand": "sh web/go.sh"},
+        {"postCreateCommand": "cd web && bash go.sh"},
+        {"postCreateCommand": "cd /workspaces/repo/docs && cd ../web && ./go.sh"},
+        {"postCreateCommand": 'sh "$PWD"/web/go.sh'},
+        {"postCreateCommand": "sh $(pwd)/web/go.sh"},
         {"postCreateCommand": "sh /workspaces/repo/web/go.sh"},
         {"postCreateCommand": "./go.sh", "workspaceFolder": "/workspaces/repo/web"},
     ],
@@ -272,6 +287,15 @@ def test_trust_and_the_cache_follow_a_script_however_it_is_named(place, use, key
     [
         ("sudo apt-get update && sudo apt-get install -y --no-install-recommends a b && npm ci", "npm ci", ("a", "b")),
         ("sudo chown -R node node_modules && npm ci", "npm ci", ()),
+        ("sudo apt install -y a && pip install -e '.[x]' 2>&1", "pip install -e '.[x]' 2>&1", ("a",)),
+        ('sudo chown -R $(id -u) "${HOME}/a b" && echo "a && b"', 'echo "a && b"', ()),
+        ("apt-get -qq install a -y b && rm -rf /var/lib/apt/lists/* && make", "make", ("a", "b")),
+        ("sudo npm i -g pnpm && pnpm i", "npm i -g pnpm && pnpm i", ()),
+        (
+            "sudo corepack enable yarn && yarn",
+            "mkdir -p ~/.local/bin && corepack enable --install-directory ~/.local/bin yarn && yarn",
+            (),
+        ),
         ("[ -f list ] && sudo apt update; pip install x", None, ()),
         ("sudo true || true", None, ()),
         ("echo sudo && pip install apt-x", None, ()),
@@ -284,7 +308,14 @@ def test_a_command_that_can_do_without_root(use, command, runs, packages):
 
 
 @pytest.mark.parametrize(
-    "command", ["sudo add-apt-repository x && sudo apt install y", "bash -c 'sudo x' # why", "sh ./go.sh", "docker ps"]
+    "command",
+    [
+        "apt install -t backports y",
+        "sudo add-apt-repository x && sudo apt install y",
+        "bash -c 'sudo x' # why",
+        "sh ./go.sh",
+        "docker ps",
+    ],
 )
 def test_a_command_that_will_fail_is_named_and_stops_nothing(place, use, command, tmp_path):
     box, notices = use({"postCreateCommand": command, "features": {"docker-in-docker": {}}}, {"go.sh": "apk add x"})
@@ -365,3 +396,62 @@ def test_any_mix_of_keys_gives_a_policy_or_a_mistake(place, use):
         used += 1
         assert combine([layer_from_json(layer.to_json())]).sandbox.workspace_aliases
     assert used > 50
+
+
+@pytest.mark.parametrize(
+    ("image", "feature", "command", "doubt"),
+    [
+        (BASE, {"node": {}}, ". $NVM_DIR/nvm.sh && nvm install && npm ci", "needs nvm from the feature node"),
+        (BASE, {"java": {"installGradle": True}}, "gradle build", "needs gradle from the feature java"),
+        (BASE, {"anaconda": {}}, "conda env create", "needs conda from the feature anaconda"),
+        ("example.com/devcontainers/javascript-node", {"node": {}}, "nvm install", None),
+    ],
+)
+def test_a_program_that_only_the_real_feature_brings_is_named(use, image, feature, command, doubt):
+    box, notices = use({"image": image, "features": feature, "postCreateCommand": command})
+    assert doubt in notices if doubt else not notices
+    assert ("goes on" in box.setup[-1]) == bool(doubt)
+
+
+def test_the_python_features_tools_are_installed(use):
+    features = {"python": {"version": "3.12", "toolsToInstall": "poetry, ruff,$(no)"}}
+    box, _ = use({"image": BASE, "features": features, "postCreateCommand": "pipx install nox"})
+    added = [f"command -v {each} || python3 -m pip install --user {each}" for each in ("pipx", "poetry", "ruff")]
+    assert list(box.setup) == [*added, "pipx install nox"]
+
+
+def test_what_only_an_editor_reads_or_no_shell_can_hold_spoils_nothing(use):
+    text = '{"image": "a", "containerEnv": {"a.b": "1", "C": "2"}, "customizations": {"x": {"k": 1, "k": 2}}}'
+    box, notices = use({}, {FILE: text})
+    assert box.env == {"C": "2"} and "in containerEnv are ignored" in notices and "`a.b`" in notices
+
+
+def test_a_policys_alias_wins_over_one_that_it_overlaps(use):
+    box, notices = use({"workspaceFolder": "/app"}, {POLICY: "sandbox: {workspace_aliases: [/workspaces]}"})
+    assert box.workspace_aliases == ("/app", "/workspaces") and "not at /workspaces/repo" in notices
+
+
+def test_the_choice_of_a_folder_above_leaves_the_workspace_its_own(place, use):
+    other = {".devcontainer/api/devcontainer.json": '{"image": "api"}', "web/.devcontainer.json": '{"image": "web"}'}
+    use({}, other | {POLICY: "sandbox: {devcontainer: api}"})
+    run_trust(place.repo / "web")
+    assert load_policy(PolicyRequest(Source.locate(place.repo / "web")), place.home).policy.sandbox.image == "web"
+
+
+@pytest.mark.parametrize(
+    "keys", [{"start": ["a"]}, {"workspace_aliases": ["/a"]}, {"build_target": "a"}, {"devcontainer": "a"}]
+)
+def test_each_of_its_keys_needs_trust_in_a_policy_and_in_a_bundle(place, keys):
+    (key,) = keys
+    place.write({POLICY: json.dumps({"sandbox": keys})})
+    with pytest.raises(PolicyError, match=f"sandbox.{key}.*is not trusted"):
+        place.load()
+    run = ev.RunStarted("/repo", "ask", [Layer("user", "theirs", sandbox=keys).to_json()], {})
+    with pytest.raises(PolicyError, match=f"sandbox.{key}.*is not trusted"):
+        vetted([run], Path("a.bundle"), "0", Settings(), Source.locate(place.repo), place.home, None)
+
+
+def test_the_first_releases_trust_holds_for_a_script_that_it_did_not_find(place):
+    path = place.write({"web/go.sh": "", FILE: '{"image": "a", "postCreateCommand": "cd web && sh go.sh"}'})
+    record_trust(place.home, Source.locate(place.repo), "devcontainer", {FILE: digest(path.read_bytes())})
+    assert place.load().policy.sandbox.setup == ("cd web && sh go.sh",)
