@@ -12,6 +12,7 @@ _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy", "YARN_HTTP
 _LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8"
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO")
 _NODE_EXTRA = "NODE_EXTRA_CA_CERTS"
+_OWN_BUNDLES = ("CARGO_HTTP_CAINFO", "CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY")  # for programs that read none of those
 _JAVA_OPTIONS = {
     "JAVA_TOOL_OPTIONS": (
         f"-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={PORT} -Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort={PORT} "
@@ -32,7 +33,7 @@ def variables(environ: Mapping[str, str]) -> dict[str, str]:
     env = dict.fromkeys(_PROXIES, f"http://127.0.0.1:{PORT}")
     env |= {"NO_PROXY": _LOOPBACK, "no_proxy": _LOOPBACK, "NODE_USE_ENV_PROXY": "1"}
     if _certificates(environ, _BUNDLES):
-        env |= dict.fromkeys((*_BUNDLES, _NODE_EXTRA, "CARGO_HTTP_CAINFO"), CA_FILE)
+        env |= dict.fromkeys((*_BUNDLES, _NODE_EXTRA, *_OWN_BUNDLES), CA_FILE)
     elif _certificates(environ, (_NODE_EXTRA,)):  # an addition, which must not replace the other programs' roots
         env[_NODE_EXTRA] = CA_FILE
     return env

@@ -8,6 +8,7 @@ from agent_box.runner.config.toolchain.toolchain import Forge, Program
 PREFIXES = "$HOME/.local/opt"
 MICROMAMBA = Program("micromamba", "micromamba", forge=Forge("micromamba"))
 ENV = {"MAMBA_ROOT_PREFIX": "$HOME/.mamba"}
+CREATE = "micromamba create --yes"  # --quiet would hide its errors too
 CLEAN = "micromamba clean --yes --quiet --all --force-pkgs-dirs"
 
 # rattler is the conda client that pip can install. PyO3's threads can crash an ordinary exit.
@@ -33,7 +34,7 @@ def install(forges: Sequence[Forge]) -> list[str]:
     commands = []
     for forge in forges:
         prefix = f"{PREFIXES}/{forge.name}"
-        create = f"micromamba create --yes --quiet --prefix {prefix} -c conda-forge {shlex.join(forge.specs)}"
+        create = f"{CREATE} --prefix {prefix} -c conda-forge {shlex.join(forge.specs)}"
         link = f" && mkdir -p ~/.local/bin && ln -sf {prefix}/{forge.links} ~/.local/bin/" if forge.links else ""
         commands.append(create + link)
     return [*commands, CLEAN] if commands else []

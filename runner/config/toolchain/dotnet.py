@@ -32,7 +32,7 @@ def _describe(folder: Folder) -> Toolchain:
         tool=".NET",
         programs=(Program(".NET", "dotnet", forge=forge, pin=pin),),
         setup=[f"dotnet restore {shlex.quote(f'./{name}')}" for name in targets],
-        manifest=next(iter(targets), ""),
+        needs=(*targets, "global.json", "Directory.Build.props"),
         env=_ENV,
         outputs=tuple(posixpath.join(place, name) for place in places for name in ("bin", "obj")),
         members=("*",) if solutions else (),

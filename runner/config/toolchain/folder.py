@@ -3,6 +3,7 @@
 import json
 import os
 import posixpath
+import re
 import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,6 +19,7 @@ from agent_box.runner.util.text import shorten
 from agent_box.runner.workspace.source import Source
 
 MAX_BYTES = 4 << 20
+_CONFLICT = re.compile(r"(?m)^<{7} ")
 
 
 class Project:
@@ -68,7 +70,29 @@ class Folder:
     def text(self, name: str) -> str:
         """Reads a file as text. Of a large one, such as a lockfile, it reads only the start."""
         content = self._bytes(name)
-        return content.decode(json.detect_encoding(content), "replace").replace("\r\n", "\n").replace("\r", "\n")
+        text = content.decode(json.detect_encoding(content), "replace").replace("\r\n", "\n").replace("\r", "\n")
+        if _CONFLICT.search(text):
+            self.reject(name, "has the markers of a merge conflict")
+            return ""
+        return text
+
+    def is_broken(self, name: str) -> bool:
+        """Reads a file in the form that its name shows, and says whether it exists and can't be used."""
+        is_whole = len(self.text(name)) < MAX_BYTES // 2  # a lockfile may be too large to parse, and still be right
+        if is_whole and name.endswith(("package.json", "composer.json", "-lock.json", "Pipfile.lock")):
+            self.json(name)
+        elif is_whole and name.endswith((".toml", "Pipfile")):
+            self.toml(name)
+        elif is_whole and name.endswith((".xml", "proj", ".slnx")):
+            self.xml(name)
+        return self.path(name) in self.project.unusable
+
+    def has_script(self, name: str) -> bool:
+        """Says whether a shell script exists and can run. One that Windows saved can't, and leaves a note."""
+        if b"\r\n" in self._bytes(name):
+            self.note(name, "has CRLF line ends, which a shell can't run, so set-up does without it; save it with LF.")
+            return False
+        return self.has(name)
 
     def rows(self, name: str) -> list[list[str]]:
         """Returns the words of each line, in lower case, without comments and empty lines."""
@@ -131,12 +155,14 @@ class Folder:
                 return value
             raise ValueError("it is not a mapping")
         except (ValueError, LookupError, RecursionError, ElementTree.ParseError, yaml.YAMLError, PolicyError) as error:
-            self.reject(name, f"can't be read as {form} ({shorten(' '.join(str(error).split()), 160)})")
+            cause = " ".join(str(error).split()).removesuffix("; correct it.")
+            self.reject(name, f"can't be read as {form} ({shorten(cause, 160)})")
             return {}
 
 
 def _tags(text: str) -> dict[str, str]:
-    elements = reversed(list(ElementTree.fromstring(text.lstrip()).iter()))
+    text = re.sub(r"&\w+;", "", text.lstrip())  # Maven takes HTML's entities, as in a developer's name
+    elements = reversed(list(ElementTree.fromstring(text).iter()))
     return {each.tag.rpartition("}")[2].lower(): (each.text or "").strip() for each in elements}
 
 

@@ -3,8 +3,8 @@
 import re
 
 from agent_box.runner.config.toolchain.folder import Folder
-from agent_box.runner.config.toolchain.pins import decline, pinned_number
-from agent_box.runner.config.toolchain.toolchain import Language, Program, Toolchain
+from agent_box.runner.config.toolchain.pins import Pin, decline, pinned_number
+from agent_box.runner.config.toolchain.toolchain import Forge, Language, Program, Toolchain
 
 _FIRST_STRICT = 21  # before 1.21, the `go` line did not say which release a module needs
 
@@ -20,11 +20,15 @@ def _describe(folder: Folder) -> Toolchain:
     if pin and version[1:] and image != f"golang:1.{version[1]}":
         decline(folder, pin, f"{image} is proposed")
         pin = None
+    forge = None
+    if minor >= _FIRST_STRICT:  # Debian's Go may be too old to read go.mod
+        pin = pin or Pin(folder.path(folder.first("go.work", "go.mod")), "go", f"1.{minor}")
+        forge = Forge("go", (f"go-nocgo=1.{minor}",), "bin/go{,fmt}")
     return Toolchain(
         tool="Go",
-        programs=(Program("Go", "go|golang", image, debian=("golang-go", "ca-certificates"), pin=pin),),
+        programs=(Program("Go", "go|golang", image, ("golang-go", "ca-certificates"), forge, pin),),
         setup=["go version" if folder.has("vendor/modules.txt") else "go mod download"],
-        manifest="go.mod",
+        needs=("go.mod", "go.sum", "go.work"),
         # The official image's GOPATH is outside the home folder, where it would be lost after set-up.
         env={"GOPATH": "$HOME/go", "GOTOOLCHAIN": "auto"},
         members=("*",) if folder.has("go.work") else (),

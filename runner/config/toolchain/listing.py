@@ -40,6 +40,12 @@ class Listing:
             found += [below + slash + name for name in fnmatch.filter(names, pattern)]
         return found
 
+    def misspelt(self, folder: str, *globs: str) -> list[str]:
+        """Lists the files in a folder that would match one of the globs, but for their letter case."""
+        right = self.names(folder, *globs)
+        others = (name for name in self.folders[folder] if name not in right)
+        return [name for name in others if any(fnmatch.fnmatchcase(name.lower(), glob.lower()) for glob in globs)]
+
     def paths(self, *globs: str, under: str = "") -> list[str]:
         """Lists the files in and below a folder whose names match any of the globs."""
         folders = (folder for folder in self.folders if is_within(folder, under))

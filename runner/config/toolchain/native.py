@@ -21,8 +21,8 @@ def _describe(folder: Folder) -> Toolchain:
     if folder.has("CMakeLists.txt"):
         folder.pass_over(_CONFIGURE, "CMake")
         return _cmake(folder)
-    generate = "NOCONFIGURE=1 bash ./autogen.sh" if folder.has("autogen.sh") else "autoreconf --force --install"
-    return Toolchain("autotools", (_AUTOTOOLS,), [generate, "./configure"], members=("*",))
+    generate = "NOCONFIGURE=1 bash ./autogen.sh" if folder.has_script("autogen.sh") else "autoreconf --force --install"
+    return Toolchain("autotools", (_AUTOTOOLS,), [generate, "./configure"], (*_CONFIGURE, "Makefile.am"), members=("*",))
 
 
 def _cmake(folder: Folder) -> Toolchain:
@@ -32,7 +32,8 @@ def _cmake(folder: Folder) -> Toolchain:
     if not re.search(r"(?im)^\s{0,80}(project|cmake_minimum_required)\s*\(", folder.text("CMakeLists.txt")):
         folder.reject("CMakeLists.txt", "has no `project` line")
     build = "cmake-build" if folder.project.listing.paths("*", under=folder.path("build")) else "build"
-    return Toolchain("CMake", (_CMAKE,), [f"cmake -S . -B {build}"], "CMakeLists.txt", outputs=(build,), members=("*",))
+    setup = [f"cmake -S . -B {build}"]
+    return Toolchain("CMake", (_CMAKE,), setup, needs=("CMakeLists.txt",), outputs=(build,), members=("*",))
 
 
 NATIVE = Language(("CMakeLists.txt", *_CONFIGURE), (), _describe)

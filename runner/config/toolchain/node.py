@@ -3,12 +3,13 @@
 import re
 from typing import Any
 
-from agent_box.runner.config.toolchain.folder import Folder, string, strings
+from agent_box.runner.config.toolchain.folder import Folder, string, strings, table
 from agent_box.runner.config.toolchain.pins import Pin, decline, find_pin, pinned_number
 from agent_box.runner.config.toolchain.toolchain import Forge, Language, Program, Toolchain
 from agent_box.runner.config.toolchain.versions import Series, choose, dotted, living
 
 _SERIES = [(major,) for major in (22, 24, 20, 18, 16, 14, 12, 26, 25, 23, 21)]
+_DEBIANS = (18,)  # the Node of the oldest Debian that serves packages
 _FIRST_LIVING = ((18, 17), (20, 4))
 _FIRST_LIVING_BUN = (1, 3)
 _LTS = {"erbium": 12, "fermium": 14, "gallium": 16, "hydrogen": 18, "iron": 20, "jod": 22, "krypton": 24}
@@ -36,7 +37,7 @@ def _describe(folder: Folder) -> Toolchain:
         tool=tool,
         programs=tuple(programs),
         setup=setup,
-        manifest="package.json",
+        needs=("package.json", "pnpm-workspace.yaml", *(name for name, owner in _LOCKS.items() if owner == tool)),
         env={"NPM_CONFIG_UPDATE_NOTIFIER": "false"}
         | ({"pnpm_config_store_dir": _PNPM_STORE} if tool == "pnpm" else {}),
         outputs=("node_modules",),
@@ -50,11 +51,18 @@ def _manager(folder: Folder, keys: dict[str, Any]) -> tuple[str, Pin | None]:
             folder.project.pins_read.add(found[1])
             return found[1], Pin(folder.path("package.json"), found[1], found[2])
         folder.note("package.json", "has a packageManager that is no release of npm, pnpm, Yarn or Bun.")
-    tool = (_LOCKS | _HINTS).get(folder.first(*_LOCKS, *_HINTS))
+    tool = next((name for name in _LOCKS.values() if _dev_engine(keys, "packageManager", name)), None)
+    tool = tool or (_LOCKS | _HINTS).get(folder.first(*_LOCKS, *_HINTS))
     if not tool and re.match(r"bunx?\b", string(keys, "scripts", "test")):
         tool = "bun"
     tool = tool or next((name for name in ("pnpm", "yarn", "bun") if find_pin(folder, name)), "npm")
     return tool, pinned_number(folder, tool)[0]
+
+
+def _dev_engine(keys: dict[str, Any], kind: str, name: str) -> str:
+    """Returns the range that `devEngines` gives a program. Empty if it names another, or none."""
+    entry = table(keys, "devEngines", kind)
+    return (string(entry, "version") or "*") if string(entry, "name") == name else ""
 
 
 def _node_program(folder: Folder, keys: dict[str, Any]) -> Program:
@@ -68,11 +76,12 @@ def _node_program(folder: Folder, keys: dict[str, Any]) -> Program:
     else:
         pin, version = pinned_number(folder, "node")
     if not version:
-        wanted = string(keys, "engines", "node")
+        wanted = _dev_engine(keys, "runtime", "node") or string(keys, "engines", "node")
         if (series := choose(wanted, _SERIES)) is None:
             folder.note("package.json", "has an engines.node that no known Node fits; check sandbox.image.")
         version = series or _SERIES[0]
-        pin = Pin(folder.path("package.json"), "node", wanted) if version != _SERIES[0] else None
+        is_strict = version != _SERIES[0] or (series and not choose(wanted, [_DEBIANS]))
+        pin = Pin(folder.path("package.json"), "node", wanted) if is_strict else None
     tag = (16,) if version[0] == 16 else living(version, _FIRST_LIVING)
     if pin and tag and tag != version:
         decline(folder, pin, f"that image's Debian serves no packages now, so Node {dotted(tag)} is proposed")

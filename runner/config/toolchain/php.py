@@ -37,7 +37,7 @@ def _describe(folder: Folder) -> Toolchain:
         tool="Composer",
         programs=(Program("PHP", "php|composer", _IMAGES[series], (*_DEBIAN, *_extensions(folder, keys)), pin=pin),),
         setup=["composer install --no-interaction --no-progress"],
-        manifest="composer.json",
+        needs=("composer.json", "composer.lock"),
         outputs=("vendor",),
     )
 

@@ -88,14 +88,19 @@ def _entries(folder: Folder) -> Iterator[tuple[str, str, str]]:
         else:
             yield from ((name, "rust", words[0]) for words in folder.rows(name)[:1])
     yield "global.json", "dotnet", string(folder.json("global.json", comments=True), "sdk", "version")
-    volta = table(folder.json("package.json"), "volta")
-    yield from (("package.json", tool, string(volta, tool)) for tool in volta if tool != "extends")
+    base = string(folder.json("package.json"), "volta", "extends")
+    for name in filter(None, ("package.json", base)):
+        volta = table(folder.json(name), "volta")
+        yield from ((name, tool, string(volta, tool)) for tool in volta if tool != "extends")
     for name in _MISE_FILES:
         yield from ((name, tool, _mise_version(value)) for tool, value in table(folder.toml(name), "tools").items())
     yield from ((".tool-versions", words[0], words[1]) for words in folder.rows(".tool-versions") if words[1:])
     for words in folder.rows(".sdkmanrc"):
         tool, _, version = "".join(words).partition("=")
         yield ".sdkmanrc", tool, version
+    for words in folder.rows("runtime.txt")[:1]:
+        tool, _, version = words[0].partition("-")
+        yield "runtime.txt", tool, version
 
 
 def _mise_version(value: Any) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from posixpath import dirname
+from posixpath import basename, dirname
 
 from agent_box.runner.config.toolchain import conda_forge
 from agent_box.runner.config.toolchain.folder import Folder, string, strings, table
@@ -11,12 +11,17 @@ from agent_box.runner.config.toolchain.pins import Pin, decline, pinned_number
 from agent_box.runner.config.toolchain.python_project import PythonProject, read_project
 from agent_box.runner.config.toolchain.toolchain import Forge, Language, Program, Toolchain
 from agent_box.runner.config.toolchain.versions import choose, dotted
+from agent_box.runner.util.text import name_list
 from agent_box.sandbox.engine import WORKSPACE
 
 INTERPRETER = Program("Python", "python|pypy|uv", "python:3.13", ("python3-venv", "ca-certificates"))
 _SERIES = [(3, minor) for minor in (13, 12, 11, 10, 9, 8, 14, 15, 7)]
+_DEBIANS = (3, 11)  # the Python of the oldest Debian that serves packages
 _OLDEST_IMAGE = (3, 8)  # the sandbox itself runs on an image's Python
 _CONDA_FILES = ("environment.yml", "environment.yaml")
+_CONDA_GLOBS = (*_CONDA_FILES, "environment[-_]*.yml")
+_LISTS = ("*requirements*.txt", "requirements/*.txt", "test/requirements.txt", "tests/requirements.txt")
+_INCLUDE = r"(?m)^(?:-r|--requirement)[ =]*(\S+)"
 _LOCKS = {
     "uv.lock": "uv", "poetry.lock": "Poetry", "Pipfile.lock": "Pipenv", "Pipfile": "Pipenv", "pdm.lock": "PDM",
     "pylock.toml": "", "pixi.lock": "Pixi", "conda-lock.yml": "", "requirements.lock": "Rye",
@@ -37,17 +42,26 @@ def _describe(folder: Folder) -> Toolchain | None:
         return None
     tool, setup, env = install(project)
     folder.pass_over(tuple(name for name, owner in _LOCKS.items() if owner != tool), tool)
-    if install in (_pipenv, _conda):
-        folder.pass_over(tuple(project.files), tool)
-    needs_pyproject = project.is_package or install in (_uv, _poetry)
+    files = project.files if install in (_pip, _uv_unlocked) else []
+    folder.pass_over(_unused_lists(folder, files), f"{tool} with {name_list(files)}" if files else tool)
+    needs = [*files, *(name for name, owner in _LOCKS.items() if owner == tool)]
+    if project.is_package or project.groups or install in (_uv, _uv_unlocked, _poetry):
+        needs += ["pyproject.toml", "setup.py", "setup.cfg"]
     return Toolchain(
         tool=tool,
         programs=(conda_forge.MICROMAMBA if install is _conda else _interpreter(project),),
         setup=setup,
-        manifest="Pipfile" if install is _pipenv else "pyproject.toml" if needs_pyproject else "",
+        needs=tuple(needs),
         env=env,
         members=(*strings(project.keys, "tool", "uv", "workspace", "members"), *map(dirname, project.files)),
     )
+
+
+def _unused_lists(folder: Folder, used: list[str]) -> tuple[str, ...]:
+    """Lists the requirements files that set-up neither installs nor reaches by `-r` from one that it installs."""
+    included = {basename(path) for name in used for path in re.findall(_INCLUDE, folder.text(name))}
+    found = folder.project.listing.names(folder.inside, *_LISTS)
+    return tuple(name for name in found if name not in used and basename(name) not in included)
 
 
 def _installer(project: PythonProject) -> Callable[[PythonProject], _Install] | None:
@@ -73,11 +87,16 @@ def _interpreter(project: PythonProject) -> Program:
     pin, version = pinned_number(folder, "python", "c?python[-@]?")
     if pin and version[0] != 3:
         decline(folder, pin, "init sets up only Python 3")
-    if not pin or version[0] != 3 or len(version) < 2:
+        version = ()
+    elif pin and not choose(wanted.text, [version[:2]]) and version[1:]:
+        decline(folder, pin, str(wanted))
+        version = ()
+    if len(version) < 2:
         if (series := choose(wanted.text, _SERIES)) is None:
             decline(folder, wanted, "no Python that init knows fits that")
         version = series or _SERIES[0]
-        pin = wanted if version != _SERIES[0] else None
+        is_strict = version != _SERIES[0] or (series and not choose(wanted.text, [_DEBIANS]))
+        pin = wanted if is_strict else None
     name = dotted(version[:2])
     image = f"python:{name}" if version >= _OLDEST_IMAGE else None
     return replace(INTERPRETER, image=image, forge=Forge("python", (f"python={name}",), "bin/python{,3}"), pin=pin)
@@ -163,7 +182,7 @@ def _pipenv(project: PythonProject) -> _Install:
 
 
 def _conda(project: PythonProject) -> _Install:
-    words = [f"micromamba create --yes --quiet --prefix {_VENV} --file {project.folder.first(*_CONDA_FILES)}"]
+    words = [f"{conda_forge.CREATE} --prefix {_VENV} --file {project.folder.first(*_CONDA_FILES)}"]
     words += ["pip"] * project.is_package + ["pytest"] * project.pytest
     setup = [" ".join(words), f"echo '*' > {_VENV}/.gitignore && {conda_forge.CLEAN}"]
     setup += [f"{_PIP} {each}" for each in _editable(project)]
@@ -200,8 +219,5 @@ def _flags(flag: str, values: list[str]) -> list[str]:
     return [f"{flag} {value}" for value in values]
 
 
-_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "Pipfile", *_CONDA_FILES)
-_MANIFESTS_BELOW = ("requirements/*.txt", "test/requirements.txt", "tests/requirements.txt")
-PYTHON = Language(
-    _MANIFESTS + _MANIFESTS_BELOW, ("uv.lock", "poetry.lock", "Pipfile.lock", "requirements.txt"), _describe, once=True
-)
+_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "Pipfile", "requirements.in", *_CONDA_GLOBS, *_LISTS)
+PYTHON = Language(_MANIFESTS, ("uv.lock", "poetry.lock", "Pipfile.lock", "requirements.txt"), _describe, once=True)

@@ -7,12 +7,16 @@ from agent_box.runner.config.toolchain.pins import Pin, decline, pinned_number
 from agent_box.runner.config.toolchain.toolchain import Language, Program, Toolchain
 from agent_box.runner.config.toolchain.versions import Series, choose, dotted, living
 
+_GEMFILES = ("Gemfile", "gems.rb")
+_LOCKS = ("Gemfile.lock", "gems.locked")
 _SERIES = [(3, 3), (3, 4), (3, 2), (3, 1), (4, 0)]
 _FIRST_LIVING = ((3, 1, 4), (3, 2, 2))
 _DEBIAN = ("ruby", "ruby-dev", "ruby-bundler", "build-essential", "ca-certificates")
 
 
-def _describe(folder: Folder) -> Toolchain:
+def _describe(folder: Folder) -> Toolchain | None:
+    if not folder.has(*_GEMFILES):
+        return None
     pin, version = _version(folder)
     tag = living(version, _FIRST_LIVING) or _FIRST_LIVING[0][:2]
     if pin and tag != version:
@@ -22,14 +26,14 @@ def _describe(folder: Folder) -> Toolchain:
         tool="Bundler",
         programs=(Program("Ruby", "ruby|jruby|rails", f"ruby:{dotted(tag)}", _DEBIAN, pin=pin),),
         setup=["bundle install"],
-        manifest=folder.first("Gemfile", "gems.rb"),
+        needs=(*_GEMFILES, *_LOCKS),
         env={"GEM_HOME": "$HOME/.gem", "PATH": "$PATH:$HOME/.gem/bin"},
     )
 
 
 def _version(folder: Folder) -> tuple[Pin | None, Series]:
     """Reads the Gemfile's `ruby` line and the pin. Bundler enforces the first, so an exact one wins."""
-    name = folder.first("Gemfile", "gems.rb")
+    name = folder.first(*_GEMFILES)
     line = re.search(r"""(?m)^[ \t]*ruby[ (]+((?:["'][^"'\n]{1,40}["'][, ]*)+)""", folder.text(name))
     wanted = Pin(folder.path(name), "ruby", re.sub("[\"']", "", line[1]).strip(", ") if line else "")
     pin, version = pinned_number(folder, "ruby", "ruby-")
@@ -43,4 +47,4 @@ def _version(folder: Folder) -> tuple[Pin | None, Series]:
     return wanted if series and series != _SERIES[0] else None, series or _SERIES[0]
 
 
-RUBY = Language(("Gemfile", "gems.rb"), ("Gemfile.lock", "gems.locked"), _describe)
+RUBY = Language((*_GEMFILES, "*.gemspec"), _LOCKS, _describe)

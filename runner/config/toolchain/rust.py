@@ -2,7 +2,7 @@
 
 import re
 
-from agent_box.runner.config.toolchain.folder import Folder
+from agent_box.runner.config.toolchain.folder import Folder, strings
 from agent_box.runner.config.toolchain.pins import Pin, decline, find_pin
 from agent_box.runner.config.toolchain.toolchain import Language, Program, Toolchain
 from agent_box.runner.config.toolchain.versions import dotted
@@ -29,13 +29,14 @@ def _describe(folder: Folder) -> Toolchain:
         setup.insert(0, f"if command -v rustup; then {_install(pin)} && rustup component add clippy rustfmt; fi")
     version = pin.number() if pin else ()
     image = f"rust:{dotted(version) if version >= _FIRST_LIVING else 1}"
+    excluded = [f"!{path}{below}" for path in strings(keys, "workspace", "exclude") for below in ("", "/*")]
     return Toolchain(
         tool="Cargo",
         programs=(Program("Rust", "rust|cargo", image, debian=_DEBIAN, pin=pin),),
         setup=setup,
-        manifest="Cargo.toml",
+        needs=("Cargo.toml", "Cargo.lock", "rust-toolchain.toml"),
         env=env,
-        members=("*",) if "workspace" in keys else (),
+        members=("*", *excluded) if "workspace" in keys else (),
     )
 
 

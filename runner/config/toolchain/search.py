@@ -23,8 +23,11 @@ _UNSERVED = {
     "Meson": ("meson.build",), "Nim": ("*.nimble",), "Nix": ("flake.nix", "shell.nix"), "OCaml": ("dune-project",),
     "Perl": ("cpanfile", "Makefile.PL", "Build.PL"), "Pixi": ("pixi.toml",), "R": ("DESCRIPTION", "renv.lock"),
     "Ant": ("build.xml",), "sbt": ("build.sbt",), "SCons": ("SConstruct",), "Swift": ("Package.swift",),
-    "Terraform": ("main.tf",), "vcpkg": ("vcpkg.json",), "Zig": ("build.zig",),
+    "Terraform": ("main.tf",), "vcpkg": ("vcpkg.json",), "Zig": ("build.zig",), "CocoaPods": ("Podfile",),
+    "Visual C++": ("*.vcxproj",), "Xcode": ("project.pbxproj",),
 }  # fmt: skip
+# Beside a toolchain these are its products or a list of tasks, so they are named only where there is none.
+_PLAIN_BUILDS = {"make": ("Makefile", "makefile", "GNUmakefile", "configure")}
 _MAIN_FOLDERS = ("backend", "server", "api", "app")
 _TEST_FOLDERS = r"tests?|testing|e2e"
 # These have manifests too, but the project's tests don't need them.
@@ -44,11 +47,11 @@ def find_toolchains(project: Project) -> list[Toolchain]:
         note_unread_pins(Folder(project, inside))
     for language, inside, _ in found:
         _note_lockfile_above(Folder(project, inside), language)
-    for name, globs in _UNSERVED.items():
+    for name, globs in (_UNSERVED if found else _UNSERVED | _PLAIN_BUILDS).items():
         if paths := sorted(project.listing.paths(*globs), key=depth):
             what = f"init has no set-up for {name} ({name_list(paths, 3)})"
             project.notes.append(f"{what}; if the tests need it, add it to sandbox.packages and sandbox.setup.")
-    return [_placed(Folder(project, inside), chain) for _, inside, chain in found]
+    return [_placed(Folder(project, inside), language, chain) for language, inside, chain in found]
 
 
 def ignored_lockfiles(project: Project) -> tuple[str, ...]:
@@ -74,7 +77,10 @@ def _search(project: Project, language: Language) -> dict[str, Toolchain]:
     for inside in sorted(listing.folders, key=lambda each: (depth(each), each not in _MAIN_FOLDERS)):
         folder = Folder(project, inside)
         names = listing.names(inside, *language.manifests)
-        if not names or _is_member(inside, found):
+        if not names and _is_part(inside, language):
+            for name in listing.misspelt(inside, *language.manifests):
+                folder.note(name, "was passed over, since letter case counts in the sandbox; rename it.")
+        if not names or any(_is_member(inside, above, chain) for above, chain in found.items()):
             continue
         if not _is_part(inside, language) or len(found) >= (1 if language.once else _MAX_FOLDERS):
             passed += map(folder.path, names)
@@ -97,14 +103,23 @@ def _is_part(inside: str, language: Language) -> bool:
     return depth(inside) <= _MAX_DEPTH and bool(re.fullmatch(_PLAIN_PATH, inside))
 
 
-def _is_member(inside: str, found: dict[str, Toolchain]) -> bool:
-    """Says whether the set-up of a folder above covers this one."""
-    return any(
-        fnmatchcase(inside.removeprefix(f"{above}/"), posixpath.normpath(glob))
-        for above, chain in found.items()
-        if is_within(inside, above)
-        for glob in chain.members
-    )
+def _is_member(inside: str, above: str, chain: Toolchain) -> bool:
+    """Says whether `chain`, the set-up of the folder `above`, covers another folder."""
+    if inside == above or not is_within(inside, above):
+        return False
+    path = inside.removeprefix(f"{above}/")
+    matching = [glob for glob in chain.members if fnmatchcase(path, posixpath.normpath(glob.removeprefix("!")))]
+    return bool(matching) and not any(glob.startswith("!") for glob in matching)
+
+
+def _broken_files(folder: Folder, language: Language, chain: Toolchain) -> list[str]:
+    """Lists the files that a toolchain's commands would fail on, its members' manifests among them."""
+    listing = folder.project.listing
+    paths = [folder.path(name) for name in chain.needs]
+    for inside in listing.folders:
+        if _is_part(inside, language) and _is_member(inside, folder.inside, chain):
+            paths += (posixpath.join(inside, name) for name in listing.names(inside, *language.manifests))
+    return list(filter(Folder(folder.project, "").is_broken, dict.fromkeys(paths)))
 
 
 def _note_lockfile_above(folder: Folder, language: Language) -> None:
@@ -115,11 +130,12 @@ def _note_lockfile_above(folder: Folder, language: Language) -> None:
             return
 
 
-def _placed(folder: Folder, chain: Toolchain) -> Toolchain:
+def _placed(folder: Folder, language: Language, chain: Toolchain) -> Toolchain:
     """Completes a toolchain's commands for the folder that it is in."""
-    if folder.path(chain.manifest) in folder.project.unusable:
+    if chain.setup and (broken := _broken_files(folder, language, chain)):
         # The commands would fail, and stop every run, even one that is to mend the file.
-        folder.note(chain.manifest, f"gets no set-up for now; once it is right, add: {'; '.join(chain.setup)}")
+        what = f"Set-up leaves {chain.tool} out, since it would fail on {name_list(broken)}"
+        folder.project.notes.append(f"{what}; after the correction, delete the policy and run `agent-box init` again.")
         return replace(chain, setup=[])
     listing = folder.project.listing
     setup = list(chain.setup)

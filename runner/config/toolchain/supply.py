@@ -60,7 +60,7 @@ def _on_packages(program: Program, image: str) -> list[str]:
         return [f"{program.pin}; {image} was chosen for its packages of {program.name}."] if program.pin else []
     if program.pin:
         return [f"{program.pin}, but {program.name} comes from the system's packages, whatever their version."]
-    return ["The system's packages may be older than the project wants."]
+    return [f"{program.name} comes from the system's packages, and may be older than the project wants."]
 
 
 def _add_from_conda_forge(result: Supply, forges: list[Forge], named: bool) -> None:

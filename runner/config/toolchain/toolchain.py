@@ -39,10 +39,10 @@ class Toolchain:
     tool: str  # for people, such as `Poetry`
     programs: tuple[Program, ...]
     setup: list[str]
-    manifest: str = ""  # the file that the commands fail without
+    needs: tuple[str, ...] = ()  # the files that the commands fail on if they are broken; some may not exist
     env: dict[str, str] = field(default_factory=dict)
     outputs: tuple[str, ...] = ()  # folders that it fills, which don't belong in the diff
-    members: tuple[str, ...] = ()  # globs for the folders below, whose manifests the commands cover too
+    members: tuple[str, ...] = ()  # globs for the folders below that the commands cover too; `!` excludes
 
 
 @dataclass(frozen=True)

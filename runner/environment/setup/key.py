@@ -18,11 +18,14 @@ MANIFESTS = (
     "package.json", "package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "pnpm-workspace.yaml", "yarn.lock",
     ".yarnrc", ".yarnrc.yml", ".npmrc", "bun.lock", "bun.lockb", ".nvmrc", ".node-version",
     "Cargo.toml", "Cargo.lock", "rust-toolchain", "rust-toolchain.toml", "go.mod", "go.sum", "go.work", "go.work.sum",
-    "Gemfile", "Gemfile.lock", "composer.json", "composer.lock", "pom.xml", "build.gradle", "build.gradle.kts",
+    "Gemfile", "Gemfile.lock", "composer.json", "composer.lock", "pom.xml",
     "gradle.lockfile", "mix.exs", "mix.lock", ".tool-versions", "environment.yaml", "bunfig.toml", "gems.rb",
-    "gems.locked", "*.gemspec", "settings.gradle", "settings.gradle.kts", "gradle.properties", "*.versions.toml",
+    "gems.locked", "*.gemspec", "gradle.properties", "*.versions.toml",
     "*-wrapper.properties", "*.sln", "*.slnx", "*.csproj", "*.fsproj", "*.vbproj", "Directory.*.props", "global.json",
     "packages.lock.json", "CMakeLists.txt", "configure.ac", "configure.in", "Makefile.am", "mise.toml", ".mise.toml",
+    "environment[-_]*.yml", ".ruby-version", "**/.bundle/config", "**/.cargo/config.toml", ".pnpmfile.cjs",
+    "**/.mvn/*.config", "**/.mvn/*.xml", "*.gradle", "*.gradle.kts", "gradle-wrapper.jar", "Directory.*.targets",
+    "[Nn]u[Gg]et.[Cc]onfig", "*.cmake", "*.m4",
 )  # fmt: skip
 
 

@@ -1,15 +1,21 @@
 import json
 import random
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from agent_box.policies.schema import SandboxKeys
+from agent_box.policies.settings import SandboxSettings
 from agent_box.runner.config.toolchain.proposal import propose
+from agent_box.runner.config.toolchain.search import LANGUAGES
+from agent_box.runner.environment.setup.key import cache_key
 
 PACKAGE = '[build-system]\nrequires = []\n[project]\nname = "a"\n'
 LINK_NODE = " && mkdir -p ~/.local/bin && ln -sf $HOME/.local/opt/node/bin/{node,npm,npx} ~/.local/bin/"
+CONFLICT = "<<<<<<< HEAD\na\n=======\nb\n>>>>>>> other\n"
+MODULES = {"pom.xml": "<project><modules><module>a</module></modules></project>"}
 SAMPLES = {
     "pyproject.toml": PACKAGE
     + 'requires-python = "<3.12"\n[dependency-groups]\ntest = []\n[tool.poetry]\nname = "a"\n',
@@ -95,6 +101,14 @@ def sdk(**keys):
         (wrapped("7.6", ""), "eclipse-temurin:17"),
         (wrapped("9.1", "sourceCompatibility = '1.8'"), "eclipse-temurin:17"),
         (wrapped("8.14", "sourceCompatibility = JavaVersion.VERSION_11"), "eclipse-temurin:11"),
+        ({"build.gradle": "", ".tool-versions": "gradle 6.9"}, "gradle:6-jdk11"),
+        ({"build.gradle": "sourceCompatibility = 11", ".sdkmanrc": "gradle=9.1"}, "gradle:9-jdk17"),
+        (pom("<name>Laugst&oslash;l</name><release>17</release>"), "maven:3-eclipse-temurin-17"),
+        (MODULES | {"a/pom.xml": "<project><release>25</release></project>"}, "maven:3-eclipse-temurin-25"),
+        ({"package.json": '{"volta": {"extends": "./v.json"}}', "v.json": '{"volta": {"node": "24"}}'}, "node:24"),
+        ({"package.json": '{"devEngines": {"runtime": {"name": "node", "version": "^24"}}}'}, "node:24"),
+        ({"requirements.txt": "", "runtime.txt": "python-3.9.1"}, "python:3.9"),
+        ({"requirements.txt": "-r requirements/web.txt", "requirements/web.txt": ""}, "python:3.13"),
         ({"Gemfile": "", "mise.toml": "tools.ruby = '3'"}, "ruby:3.3"),
         ({"Gemfile": "ruby '3.2.2'", ".ruby-version": "3.3"}, "ruby:3.2.2"),
         ({"Gemfile": "ruby file: '.ruby-version'", ".ruby-version": "ruby-3.4.1"}, "ruby:3.4.1"),
@@ -155,6 +169,14 @@ def test_the_image(tmp_path, files, image):
         ({"Cargo.toml": ""}, "rustup default stable && rustup component add clippy rustfmt; fi"),
         ({"Cargo.toml": "", ".tool-versions": "rust 1.68.2"}, "1.68.2 && rustup component add clippy rustfmt; fi"),
         ({"Gemfile": ""}, "bundle install"),
+        (pom(""), "mvn --batch-mode clean"),
+        (MODULES | {"b/build.gradle": ""}, "fetchAll"),
+        ({"build.gradle": "", "b/pom.xml": "<project/>"}, "cd b && mvn --batch-mode clean"),
+        ({"Cargo.toml": 'workspace.exclude = ["b"]', "b/Cargo.toml": ""}, "cd b && cargo fetch"),
+        ({"package.json": '{"devEngines": {"packageManager": {"name": "pnpm"}}}'}, "pnpm install --no-lockfile"),
+        ({"go.mod": "module a", "web/package.json": '{"engines": {"node": ">=20"}}'}, "nodejs=22" + LINK_NODE),
+        ({"Cargo.toml": ""} | requires(">=3.12"), "/python/bin/python{,3} ~/.local/bin/"),
+        ({"Cargo.toml": "", "go.mod": "module a\ngo 1.24.1"}, "/go/bin/go{,fmt} ~/.local/bin/"),
         ({"configure.ac": ""}, "./configure"),
         ({"CMakeLists.txt": "PROJECT (a)", "build/release.sh": ""}, "cmake -S . -B cmake-build"),
         ({"tests/A B/a.csproj": csproj("net8.0")}, "cd 'tests/A B' && dotnet restore ./a.csproj"),
@@ -196,6 +218,45 @@ def test_a_malformed_manifest_gives_a_note_and_no_command_that_would_fail(tmp_pa
 
 
 @pytest.mark.parametrize(
+    ("files", "name", "text"),
+    [
+        ({}, "Gemfile", CONFLICT),
+        ({}, "requirements.txt", CONFLICT),
+        ({}, "build.gradle", CONFLICT),
+        ({"package.json": "{}"}, "package-lock.json", "{"),
+        ({"package.json": "{}"}, "yarn.lock", CONFLICT),
+        ({"package.json": "{}"}, "pnpm-workspace.yaml", "a: ["),
+        ({"package.json": '{"workspaces": ["p/*"]}'}, "p/a/package.json", "{"),
+        ({"composer.json": "{}"}, "composer.lock", "{"),
+        ({"pyproject.toml": PACKAGE}, "uv.lock", CONFLICT),
+        ({"Cargo.toml": "[workspace]"}, "a/Cargo.toml", "["),
+        ({"a.sln": ""}, "a/a.csproj", "<Project"),
+        ({"a.csproj": "<Project/>"}, "global.json", "{"),
+        (MODULES, "a/pom.xml", "<project"),
+    ],
+)
+def test_a_broken_lockfile_or_member_leaves_its_toolchain_out(tmp_path, files, name, text):
+    proposal = proposed(tmp_path, files | {name: text, "svc/go.mod": "module a"})
+    assert proposal.notes[0].startswith(name) and f"would fail on {name};" in str(proposal.notes)
+    assert [each for each in proposal.setup if "~/." not in each and "mamba" not in each] == [
+        "cd svc && go mod download"
+    ]
+
+
+def test_a_broken_fixture_leaves_set_up_alone(tmp_path):
+    proposal = proposed(tmp_path, {"Cargo.toml": "[workspace]", "tests/bad/Cargo.toml": "["})
+    assert "cargo fetch" in proposal.setup and not proposal.notes
+
+
+def test_every_manifest_and_lockfile_is_in_the_cache_key():
+    sandbox = SandboxSettings()
+    globs = [glob for language in LANGUAGES for glob in (*language.manifests, *language.lockfiles)]
+    for name in [*globs, "NuGet.Config", ".mvn/maven.config", "deps.gradle", ".ruby-version", "cmake/a.cmake"]:
+        tree = {"part/" + name.replace("*", "a").replace("[-_]", "-"): SimpleNamespace(digest="1")}
+        assert cache_key(sandbox, "image", tree) != cache_key(sandbox, "image", {}), name
+
+
+@pytest.mark.parametrize(
     ("files", "words"),
     [
         ({"README.md": ""}, "Found nothing"),
@@ -213,7 +274,14 @@ def test_a_malformed_manifest_gives_a_note_and_no_command_that_would_fail(tmp_pa
         ({"Gemfile": "", ".ruby-version": "2.7.8"}, ".ruby-version asks for ruby 2.7.8, but"),
         ({"Gemfile": "", ".ruby-version": "jruby-9.4"}, "jruby-9.4, but"),
         ({"package.json": "{}", ".nvmrc": "18.2"}, "node 18.2, but"),
-        ({"Cargo.toml": "", "go.mod": "module a", ".go-version": "1.24"}, "go 1.24, but Go comes from the system"),
+        ({"Cargo.toml": "", "Gemfile": "", ".ruby-version": "3.4"}, "ruby 3.4, but Ruby comes from the system"),
+        ({"Makefile": ""}, "make (Makefile)"),
+        ({"a.gemspec": ""}, "passes over a.gemspec"),
+        ({"requirements.in": "", "environment-dev.yml": ""}, "over requirements.in, environment-dev.yml"),
+        ({"go.mod": "module a", "Requirements.txt": ""}, "Requirements.txt was passed over, since letter case"),
+        ({"requirements.txt": "", "requirements-gpu.txt": ""}, "requirements-gpu.txt was passed over"),
+        (requires(">=3.12") | {".python-version": "3.9"}, "3.9, but pyproject.toml asks for python >=3.12"),
+        (wrapped("8.8", "") | {"gradlew": "#!/bin/sh\r\n"}, "gradlew has CRLF"),
         ({"a/package.json": "{}", "b/package.json": "{}", "b/.nvmrc": "24"}, "b/.nvmrc asks for node 24, but"),
         ({"composer.json": '{"require": {"php": "^7.4"}}'}, "php ^7.4, but"),
         ({"composer.json": '{"require": {"ext-swoole": "*"}}'}, "ext-swoole"),
