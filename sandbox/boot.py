@@ -3,6 +3,8 @@
 import json
 from importlib import resources
 
+from agent_box.sandbox.engine import HOME, OUTPUTS, WORKSPACE
+
 UNFIT = "agent-box: unfit Python"
 
 # Valid in any Python 3, so that an old or stripped one can say so.
@@ -19,6 +21,8 @@ class Loader:
         return type(sys.__spec__)(name, self, is_package=name == "guest") if name in code else None
     def create_module(self, spec):
         pass
+    def get_source(self, name):
+        return code[name]
     def exec_module(self, module):
         exec(compile(code[module.__name__], module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Loader())
@@ -26,8 +30,35 @@ import guest.main
 guest.main.main(sys.stdin.buffer)
 """
 
-# Isolated and without `site`, so that no file in the workspace or home folder can stand in for the guest's.
-COMMAND = ("python3", "-I", "-S", "-X", "utf8", "-c", _LOADER)
+# Runs the image's first fit Python. It passes over the volumes, where a command could have put one. Trying one costs
+# as much as starting it, so an image's only Python 3 is not tried: the loader says if it is unfit.
+_LAUNCHER = rf"""
+IFS=: read -ra folders <<<"$PATH"
+folders+=(/usr/local/bin /usr/bin /opt/*/bin "${{UV_PYTHON_INSTALL_DIR:-/opt/python}}"/*/bin)
+found=()
+for name in python3 'python3.[1-9][0-9]' 'python3.[89]' python; do
+  for folder in "${{folders[@]}}"; do
+    case $folder/ in [!/]* | {WORKSPACE}/* | {HOME}/* | {OUTPUTS}/*) continue ;; esac
+    for each in "$folder"/$name; do
+      [[ -f $each && -x $each ]] || continue
+      for known in "${{found[@]}}"; do [[ $each -ef $known ]] && continue 2; done
+      found+=("$each")
+    done
+  done
+done
+[[ ${{#found[@]}} = 1 && $found != */python ]] && exec "$found" "$@"
+for each in "${{found[@]}}"; do
+  "$each" -I -S -c 'import ctypes, hashlib, json, sys; sys.exit(sys.version_info < (3, 8))' </dev/null &>/dev/null &&
+    exec "$each" "$@"
+done
+echo {UNFIT} >&2
+exit 1
+"""
+
+# With -p, bash reads no BASH_ENV. Python is isolated and without `site`, so that no file in the workspace or the home
+# folder can stand in for ours.
+PYTHON = ("bash", "-p", "-c", _LAUNCHER, "bash", "-I", "-S")
+COMMAND = (*PYTHON, "-X", "utf8", "-c", _LOADER)
 
 
 def guest_code() -> bytes:

@@ -57,7 +57,7 @@ def as_update(made: GitFiles, *, keeps_head: bool) -> tuple[list[tuple[str, byte
     program = ("update.py", Path(gitfiles.__file__).with_name("guest_update.py"))
     files = [(f"{_NEW}/{path}", content) for path, content in (*made.files, *made.extras, program)]
     arguments = " ".join(["keep" if keeps_head else "follow", *map(shell_word, made.folders)])
-    return files, f"python3 -I -S {_NEW}/update.py {arguments} || exit\n{made.script}"
+    return files, f"{gitfiles.PYTHON} {_NEW}/update.py {arguments} || exit\n{made.script}"
 
 
 async def move_head(container: Container, head: ev.HeadMoved) -> None:

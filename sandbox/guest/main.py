@@ -15,6 +15,7 @@ from . import proxy
 from .commands import Commands
 from .head import head, read_small
 from .processes import OomScore, Processes
+from .programs import offer_python, which
 from .scan import ROOT, make_listable
 from .streams import Operation, Server, Stream, Workers
 from .tracker import Tracker
@@ -28,10 +29,11 @@ def main(source: BinaryIO) -> None:
     score = OomScore()  # first: the shield closes this file to us too
     sink = _shield()
     gc.set_threshold(100_000)  # the index is many small objects that stay
-    programs = {name: _which(name) for name in ("bash", "git", "rg")}
+    programs = {name: which(name) for name in ("bash", "git", "rg")}
     workers = Workers(spare=6)
     processes = Processes(workers, score)
     commands = Commands(processes, programs["bash"])
+    offer_python(commands.env)
     tracker = Tracker()
 
     def hello(
@@ -46,7 +48,7 @@ def main(source: BinaryIO) -> None:
                 with open(path, "x") as file:
                     file.write(content)
         make_listable("", os.lstat(ROOT).st_mode)
-        missing = [name for name, path in programs.items() if not path]
+        missing = [name for name in ("bash", "git") if not programs[name]]
         return {"missing": missing, "empty": not os.listdir("."), **{key: read_small(markers[key]) for key in markers}}
 
     operations: dict[str, Operation] = {
@@ -90,8 +92,3 @@ def _shield() -> BinaryIO:
     sink = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     return sink
-
-
-def _which(name: str) -> str:
-    folders = [folder for folder in os.get_exec_path() if folder.startswith("/")]
-    return next((f"{folder}/{name}" for folder in folders if os.access(f"{folder}/{name}", os.X_OK)), "")

@@ -11,6 +11,7 @@ import threading
 import time
 from typing import Callable, Iterator, Mapping, Sequence
 
+from .spawn import Spawner
 from .streams import Workers
 
 MARKER = "AGENT_BOX_CALL"  # inherited, so it tells whose a daemon is after its parent has gone
@@ -149,6 +150,8 @@ class Processes:
 
     def __init__(self, workers: Workers, score: OomScore) -> None:
         self._score = score
+        self._spawner = Spawner()
+        self._nothing = os.open(os.devnull, os.O_RDONLY)
         self._running: dict[int, Process] = {}
         self._sessions: set[int] = set()
         self._count = 0
@@ -170,26 +173,13 @@ class Processes:
         with contextlib.ExitStack() as sinks, contextlib.ExitStack() as undo:
             errors, errors_sink = _pipe(undo, sinks)
             output, output_sink = _pipe(undo, sinks) if on_stdout else (errors, errors_sink)
-            actions: list[tuple[object, ...]] = [
-                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                (os.POSIX_SPAWN_DUP2, output_sink, 1),
-                (os.POSIX_SPAWN_DUP2, errors_sink, 2),
-                *((os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in (fds or {}).items()),
-            ]
+            streams = {0: self._nothing, 1: output_sink, 2: errors_sink, **(fds or {})}
             with self._lock, self._score.raised():
                 self._count += 1
                 process = Process(str(self._count), elders, {errors: None, output: on_stdout})
                 undo.pop_all()  # the pipes are the process's now
                 undo.callback(process.close)
-                process.pid = os.posix_spawn(
-                    argv[0],
-                    list(argv),
-                    {**env, MARKER: process.marker},
-                    file_actions=actions,
-                    setsid=True,
-                    setsigmask=(),
-                    setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-                )
+                process.pid = self._spawner.spawn(argv, {**env, MARKER: process.marker}, streams)
                 self._running[process.pid] = process
                 self._sessions.add(process.pid)
             undo.pop_all()

@@ -17,6 +17,7 @@ from agent_box.runner.workspace.sandbox_git.rewrite import with_rewritten
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 
+PYTHON = '"${AGENT_BOX_PYTHON:-python3}" -I -S'  # The guest's own, since `python3` may be too old
 PROGRESS = ".git/agent-box-progress.sh"  # Brings back the user's staged changes and unfinished merge
 REFS = ".git/packed-refs"
 KEEP_IGNORED_OUT = "no_force"  # A shell variable. Set and empty, it keeps ignored files out of a synthetic commit
@@ -108,7 +109,7 @@ def materialise(
             nested += [f"{path}/{folder}" for folder in made.folders]
             scripts.append(f"(\ncd {shell_word('./' + path)}\n{made.script})")
     extras.append((_SUBMODULES, "\n".join(scripts).encode()))
-    learn = f"python3 -I -S .git/{_FILTER} learn" if seed.filters.blobs else ""
+    learn = f"{PYTHON} .git/{_FILTER} learn" if seed.filters.blobs else ""
     script = f"bash {_SUBMODULES} || exit\n" + _SCRIPT.format(prepare=learn, build=_FROM_HEAD)
     return GitFiles(files, script, extras, (".git", *nested))
 
@@ -175,7 +176,7 @@ def _config(seed: GitSeed) -> bytes:
     if seed.lfs:
         kinds["lfs"] = "lfs"
     for name, kind in kinds.items():
-        values[f"filter.{name}.process"] = f'python3 -I -S "$(git rev-parse --git-common-dir)/{_FILTER}" {kind}'
+        values[f"filter.{name}.process"] = f'{PYTHON} "$(git rev-parse --git-common-dir)/{_FILTER}" {kind}'
     if seed.branch and seed.refs.upstream:
         values |= _tracking(seed.branch, seed.refs.upstream)
     lines = []
