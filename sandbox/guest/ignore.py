@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _BRACKET = r"\[(?:[!^]|(?![!^]))(?:\]|(?!\]))(?:\[:[a-z]*:\]|\\.|(?!\[:[a-z]*:\])[^\]\\])*\]"
 _TOKEN = re.compile(rf"\\.|\*+|{_BRACKET}|.", re.DOTALL)
 _MEMBER = re.compile(r"\[:([a-z]*):\]|(\\.|.)(?:-(\\.|.))?", re.DOTALL)
-_CLASSES = {
+POSIX_CLASSES = {
     "alnum": "0-9A-Za-z",
     "alpha": "A-Za-z",
     "blank": r" \t",
@@ -61,11 +61,15 @@ class Rules:
 
     def matches(self, path: str, is_dir: bool) -> bool:
         """Whether this path itself is ignored, given that none of its parents is."""
+        return bool(self.verdict(path, is_dir))
+
+    def verdict(self, path: str, is_dir: bool) -> bool | None:
+        """Like `matches`, but None if no pattern speaks of the path."""
         for file, rest in self._above(_narrow(path)):
             verdict = file.judge(rest, is_dir)
             if verdict is not None:
                 return verdict
-        return False
+        return None
 
     def covers(self, path: str, is_dir: bool = False) -> bool:
         """Whether this path or a folder above it is ignored."""
@@ -250,8 +254,8 @@ def _bracket_regex(body: str) -> str:
             first = ord(low[-1])
             last = ord((high or low)[-1])
             members += f"\\x{first:02x}-\\x{max(first, last):02x}"
-        elif name in _CLASSES:
-            members += _CLASSES[name]
+        elif name in POSIX_CLASSES:
+            members += POSIX_CLASSES[name]
         else:
             return _NEVER
     if not members:

@@ -1,4 +1,4 @@
-"""Finds text and files with ripgrep."""
+"""Finds text and files with the image's ripgrep, or with `finder` where it has none."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ from .capture import Capture
 from .commands import Commands
 from .frames import SEARCH_SECONDS
 from .ignore import Rules
+from .listing import BadGlob, alternatives
+from .programs import own_program
 from .reading import missing, require_regular
 from .scan import ROOT
 from .streams import Refused, Stream
 
 _LONG_LINE = 500
 _AROUND = 120
-_MAX_ALTERNATIVES = 200
 _MAX_SKIPPED = 1000  # that are named
 _COMMON = ["--no-config", "--hidden", "--no-require-git", "--no-messages", "--null", "--sort=path"]
 _MATCH = re.compile(rb"([^\0]*)\0(\d+):(\d+):(\d+):(.*)", re.DOTALL)  # path, line, column, byte in the file, text
@@ -116,8 +117,12 @@ class Search:
                 show(row)
             return not output.stopped
 
-        argv = [self._ripgrep, *_COMMON, *flags, "--glob=!.git", "--", path]
-        outcome = self._commands.supervise(stream, argv, SEARCH_SECONDS, take)
+        arguments = [*_COMMON, *flags, "--glob=!.git", "--", path]
+        if self._ripgrep:
+            outcome = self._commands.supervise(stream, [self._ripgrep, *arguments], SEARCH_SECONDS, take)
+        else:  # in a process of its own, since nothing can interrupt a thread that is matching a pattern
+            with own_program("finder", ["ignore", "listing", "regex"]) as (argv, code):
+                outcome = self._commands.supervise(stream, [*argv, *arguments], SEARCH_SECONDS, take, fds={0: code})
         output.add(rest)
         return {**outcome, "output": output.finish()}
 
@@ -154,12 +159,7 @@ def _excerpt(path: bytes, byte: int, column: int) -> bytes:
 
 
 def _alternatives(pattern: str) -> list[str]:
-    """Expands `*.{js,ts}`, which gitignore patterns lack."""
-    patterns = [pattern]
-    for one in patterns:
-        braces = re.search(r"\{([^{}]*,[^{}]*)\}", one)
-        if braces:
-            patterns += [one[: braces.start()] + choice + one[braces.end() :] for choice in braces[1].split(",")]
-        if len(patterns) > _MAX_ALTERNATIVES:
-            raise Refused(f"The pattern has over {_MAX_ALTERNATIVES} alternatives. Use a wildcard instead.")
-    return patterns
+    try:
+        return alternatives(pattern)
+    except BadGlob as error:
+        raise Refused(str(error)) from None
