@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 
 from agent_box.sandbox import answers, boot, environment
 from agent_box.sandbox.channel import Channel, Stream
-from agent_box.sandbox.engine import HOME, OUTPUTS, WORKSPACE, Caps, ContainerSpec, Engine, ImageSpec, Progress
+from agent_box.sandbox.engine import FOREIGN, HOME, OUTPUTS, WORKSPACE, Caps, ContainerSpec, Engine, ImageSpec, Progress
 from agent_box.sandbox.errors import GuestError, MissingPrograms, SandboxDied, SandboxError
 from agent_box.sandbox.guest import frames
 from agent_box.sandbox.watchdog import Watchdog
@@ -85,6 +85,8 @@ class Container:
                 raise
             if boot.UNFIT in connection.stderr:
                 raise MissingPrograms(f"The image {image} lacks a full Python 3.8 or later.") from None
+            if FOREIGN in connection.stderr:
+                raise MissingPrograms(f"The image {image} is for a platform that this engine can't run.") from None
             raise SandboxError(f"A container of {image} did not start. {error} Try `agent-box doctor`.") from None
         if self.hello.missing:
             await self.close()

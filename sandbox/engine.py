@@ -12,8 +12,13 @@ USER = "agent"
 ACCOUNT_ENTRIES = {"passwd": f"{USER}:x:{UID}:{UID}::{HOME}:/bin/bash", "group": f"{USER}:x:{UID}:"}  # by file in /etc
 HOME_LABEL = "agent-box.home"  # on all that an engine makes: the state folder that owns it
 SESSION_LABEL = "agent-box.session"
+FOREIGN = "exec format error"  # what the kernel says of another platform's program
 
 Progress = Callable[[str], None]
+
+
+class Detail(str):
+    """A line of progress that is worth showing only until the next one, such as a build's output."""
 
 
 @dataclass(frozen=True)

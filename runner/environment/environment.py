@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any, TypeVar
 
 from agent_box.runner.environment import known_images
@@ -17,12 +18,13 @@ from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.tree import Change, advance, differences
 from agent_box.sandbox.container import Container, launch
 from agent_box.sandbox.egress.proxy import Egress, Judge
-from agent_box.sandbox.engine import Engine
+from agent_box.sandbox.engine import Detail, Engine
 from agent_box.sandbox.errors import GuestError, SandboxDied, SandboxError
 
 T = TypeVar("T")
 
 MAX_RESTARTS = 2
+SLOW_SECONDS = 1  # after which a wait for the start says what it waits for
 
 
 class State(Enum):
@@ -64,6 +66,7 @@ class Environment:
         self._mirror: Mirror | None = None
         self._egress: Egress | None = None
         self._starting: asyncio.Task[None] | None = None  # a new session's start, while the model thinks
+        self._unproven: Path | None = None  # the image's marker, which is made once a container of it is filled
         self._deaths = 0
         self._loss: Loss | None = None  # that the model has yet to hear of
 
@@ -119,7 +122,13 @@ class Environment:
     async def ready(self) -> None:
         """Waits for a start that is still going on, and raises its failure."""
         if starting := self._starting:
-            await asyncio.wait([starting])  # a cancelled turn leaves it going, for the next
+            shown = ""
+            # A cancelled turn leaves it going, for the next.
+            while not (await asyncio.wait([starting], timeout=SLOW_SECONDS))[0]:
+                stage = "Starting the sandbox" if self._state is State.STOPPED else "Copying the files to the sandbox"
+                if stage != shown and not self._spec.set_up:  # which shows its own progress
+                    shown = stage
+                    self._progress(Detail(stage))
             self._starting = None
             starting.result()
 
@@ -133,8 +142,7 @@ class Environment:
             on_known_image()
         self._adopt(await launch(self._engine, self._log.session, self._spec.image, options, self._progress, image))
         self._note_if_volumes_are_gone()
-        if self.container.image == image:
-            known_images.note(marker)
+        self._unproven = marker if self.container.image == image else None
 
     async def catch_up(self, changes: Sequence[Change], *, keep_changes: bool = False) -> None:
         """Brings the container in line with what was logged without it, such as the user's edits or an undo.
@@ -222,6 +230,8 @@ class Environment:
             await self._egress.start()
         except GuestError as error:
             raise workspace_error("be filled", error) from None
+        if self._unproven:  # only now has it run a command
+            known_images.note(self._unproven)
         self._state = State.FILLED
         self._log.emit(ev.SandboxStarted(self.container.image))
 
@@ -283,4 +293,4 @@ class Environment:
             self._loss = Loss.VOLUMES
 
     def _progress(self, line: str) -> None:
-        self._log.show(ev.Preparing(line))
+        self._log.show(ev.Preparing(str(line), transient=isinstance(line, Detail)))

@@ -456,9 +456,10 @@ class Running(_OfCall):
 
 @dataclass(frozen=True)
 class Preparing:
-    """A line of progress from an image's build or from set-up."""
+    """A line of progress from an image's build, a container's start or set-up."""
 
     line: str
+    transient: bool = field(default=False, kw_only=True)  # worth showing only until the next, as a build's output is
     type: Literal["preparing"] = "preparing"
 
 

@@ -30,7 +30,7 @@ class Activity:
             case ev.TurnStarted():
                 self._doing = "Preparing the sandbox"
             case ev.Preparing():
-                self._doing = "Setting up"
+                self._doing = on_one_line(shorten(event.line, 45)).expandtabs(1) if event.transient else "Setting up"
             case ev.StepStarted():
                 self._doing = "Compacting" if event.purpose == "summary" else "Waiting for the model"
             case ev.Streaming(chunk=ReasoningChunk()):

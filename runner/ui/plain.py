@@ -24,7 +24,7 @@ class PlainProgress:
         match event:
             case ev.Notice():
                 self._line(f"note: {event.text}")
-            case ev.Preparing():
+            case ev.Preparing(transient=False):
                 self._line(f"  {event.line}")
             case ev.StepFailed() if event.retry_in is not None:
                 self._line(retry_line(event))

@@ -107,7 +107,7 @@ class View:
                     self._note(retry_line(event))
             case ev.Notice():
                 self._note(event.text)
-            case ev.Preparing():
+            case ev.Preparing(transient=False):
                 self.screen.add(Hanging("  ", Text(stripped(event.line).expandtabs(4), "dim")))
             case ev.SetUpFinished():
                 self.screen.add(Text(set_up_line(event), "dim"))

@@ -1,20 +1,18 @@
-"""One build: its context, its output, and the two builders. Everything here blocks."""
+"""One build: its context, its output, and the choice of builder. Everything here blocks."""
 
 import hashlib
 import io
 import logging
 import os
 import re
-import shutil
 import stat
-import subprocess
 import tarfile
 import tempfile
-import time
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import IO
 
+from agent_box.sandbox.docker import buildkit
 from agent_box.sandbox.docker.client import Client, Json
 from agent_box.sandbox.docker.refusal import Refusal
 from agent_box.sandbox.engine import Build, ContextFile
@@ -24,6 +22,7 @@ _logger = logging.getLogger(__name__)
 
 LABEL = "agent-box.image"
 RECIPE = ".agent-box.Dockerfile"
+IMAGE_ID = re.compile(r"sha256:[0-9a-f]+")
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -33,19 +32,41 @@ def fingerprint(build: Build) -> str:
     return hashlib.sha256(ascii((build.dockerfile, build.arguments, files)).encode()).hexdigest()
 
 
-def run(client: Client, build: Build, tag: str) -> Generator[str]:
-    """Builds an image, and yields each line of output. Raises `Refusal` if it fails, and stops it if closed."""
+def run(client: Client, build: Build, tag: str, platform: str) -> Generator[str]:
+    """Builds an image, and yields each line of output. Raises `Refusal` if it fails, and stops it if closed.
+
+    With no `platform`, it is built for the engine's own.
+    """
     labels = {LABEL: tag.partition(":")[0].removeprefix("agent-box-")}
-    with tempfile.TemporaryFile() as context:
-        _pack(build, context)
-        builder = "BuildKit" if build.buildkit else "the classic builder"
-        _logger.debug("building %s from %s and %d files, with %s", tag, build.name, len(build.files), builder)
-        if build.buildkit:
-            events = _with_buildkit(build, context, tag, labels)
+    command = _buildkit_command(client, build)
+    builder = "BuildKit" if command else "the classic builder"
+    _logger.debug("building %s from %s and %d files, with %s", tag, build.name, len(build.files), builder)
+    with ExitStack() as stack:
+        if command:
+            command += [f"--tag={tag}", *([f"--platform={platform}"] if platform else [])]
+            command += [f"--label={key}={value}" for key, value in labels.items()]
+            command += [f"--build-arg={key}={value}" for key, value in build.arguments]
+            events = buildkit.events(command, build)
         else:
-            events = client.build(context, RECIPE, tag, dict(build.arguments), labels)
-        with closing(events):
-            yield from _lines(events)
+            context = stack.enter_context(tempfile.TemporaryFile())
+            _pack(build, context)
+            events = client.build(context, RECIPE, tag, dict(build.arguments), labels, platform)
+        yield from _lines(stack.enter_context(closing(events)))
+
+
+def printed(lines: Iterator[str]) -> Iterator[str]:
+    """Yields what a build's commands printed, without the builder's own lines, which quote them in full."""
+    with_buildkit = False
+    for line in lines:
+        with_buildkit = with_buildkit or bool(re.match(r"#\d+ ", line))
+        if output := re.match(r"#\d+ \d+\.\d+ (.*)" if with_buildkit else r"(?!Step |STEP )(.*)", line):
+            yield output[1]
+
+
+def raise_if_error(event: Json) -> None:
+    """Raises `Refusal` if an event of a build or a pull says that it failed. Newer engines may leave `error` out."""
+    if "errorDetail" in event or "error" in event:
+        raise Refusal(0, (event.get("errorDetail") or {}).get("message") or event.get("error") or "no reason given")
 
 
 def strip_escapes(text: str) -> str:
@@ -54,7 +75,7 @@ def strip_escapes(text: str) -> str:
 
 
 def _pack(build: Build, context: IO[bytes]) -> None:
-    # Listed so, these two are kept out of `COPY . .`, except by BuildKit.
+    # Listed so, these two are kept out of `COPY . .`.
     own = {RECIPE: build.dockerfile, ".dockerignore": f"{RECIPE}\n.dockerignore\n".encode()}
     files = [file for file in build.files if file.path not in own]
     with tarfile.open(fileobj=context, mode="w") as tar:
@@ -80,40 +101,14 @@ def _folders(path: str) -> Iterator[str]:
         yield path
 
 
-def _with_buildkit(build: Build, context: IO[bytes], tag: str, labels: dict[str, str]) -> Generator[Json]:
-    """Builds through the docker command, since the SDK can't drive BuildKit.
-
-    The command finds the same engine by the same settings.
-    """
-    command = [*_builder(build), "--progress=plain", f"--file={RECIPE}", f"--tag={tag}"]
-    command += [f"--label={key}={value}" for key, value in labels.items()]
-    command += [f"--build-arg={key}={value}" for key, value in build.arguments]
-    started = time.monotonic()
-    with subprocess.Popen(
-        [*command, "-"],
-        stdin=context,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        env=os.environ | {"DOCKER_BUILDKIT": "1"},
-        errors="replace",
-    ) as process:
-        try:
-            yield from ({"stream": line} for line in process.stdout or ())
-            code = process.wait()
-            _logger.debug("BuildKit: exit code %d for %s in %.3f s", code, tag, time.monotonic() - started)
-            if code:
-                raise Refusal(0, f"exit code {code}")
-        finally:
-            process.terminate()
-
-
-def _builder(build: Build) -> list[str]:
-    if docker := shutil.which("docker"):
-        if subprocess.run([docker, "buildx", "version"], capture_output=True).returncode == 0:
-            return [docker, "buildx", "build", "--load"]
-        # Before version 23, BuildKit's client was part of the command itself.
-        if re.match(rb"Docker version (19|20)\.", subprocess.run([docker, "--version"], capture_output=True).stdout):
-            return [docker, "build"]
+def _buildkit_command(client: Client, build: Build) -> list[str] | None:
+    """Returns the command for BuildKit, which is used wherever it can be; None for the classic builder."""
+    if not build.buildkit:
+        by_id = any(IMAGE_ID.fullmatch(value) for _, value in build.arguments)  # which BuildKit can't start from
+        declined = os.environ.get("DOCKER_BUILDKIT") == "0"
+        return None if client.is_podman or declined or by_id else buildkit.command(needed=False)
+    if command := buildkit.command(needed=True):
+        return command
     raise SandboxError(
         f"{build.name} uses {build.buildkit}, which needs BuildKit; install the docker command with its buildx plugin, "
         "or build the image yourself and pass it with --image."
@@ -128,5 +123,4 @@ def _lines(events: Iterator[Json]) -> Iterator[str]:
             text = strip_escapes(line.rstrip().rpartition("\r")[2])
             if text and not text.startswith(("--->", "--> ", "Removing intermediate")):
                 yield text
-        if "error" in event:
-            raise Refusal(0, event["error"])
+        raise_if_error(event)

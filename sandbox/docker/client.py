@@ -1,6 +1,7 @@
 """Every call to the Docker SDK. All of them block, and raise only `SandboxError`."""
 
 import io
+import json
 import logging
 import os
 import re
@@ -15,15 +16,15 @@ from typing import IO, Any
 import docker
 import requests
 import urllib3
-from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException
 from docker.tls import TLSConfig
-from docker.utils import kwargs_from_env
+from docker.utils import kwargs_from_env, parse_repository_tag, version_lt
 from requests.adapters import HTTPAdapter
 
 from agent_box.sandbox.docker.contexts import current_context
+from agent_box.sandbox.docker.credentials import Credentials
 from agent_box.sandbox.docker.refusal import Refusal
-from agent_box.sandbox.docker.transports import DialAdapter, bridge_tls, ssh_dialer, unix_dialer
+from agent_box.sandbox.docker.transports import DialAdapter, TlsAdapter, bridge_tls, ssh_dialer, unix_dialer
 from agent_box.sandbox.errors import SandboxError
 
 _logger = logging.getLogger(__name__)
@@ -32,6 +33,9 @@ Json = dict[str, Any]
 
 LOCAL = "unix:///var/run/docker.sock"
 OLDEST_API = "1.41"
+NEWEST_API = "1.51"  # that we know. Later ones change the shape of answers, and their engines still speak this one
+PLATFORM = re.compile(r"(?:linux/)?(\w+)(/\w+)?")
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 TIMEOUT = 120
 NOT_FOUND = 404
 CONFLICT = 409
@@ -50,11 +54,13 @@ class Client:
     """A connection to the engine that DOCKER_HOST or the current context names."""
 
     def __init__(self) -> None:
+        self.platform = _chosen_platform()  # empty for the engine's own
         try:
             endpoint = _endpoint()
             self.address: str = endpoint.get("base_url", LOCAL).replace("http+unix://", "unix://")
             _logger.debug("connecting to %s", re.sub(r"(?<=//).*@", "", self.address))  # without credentials
             self._api = _open(self.address, endpoint.get("tls", False))
+            self._credentials = self._api._auth_configs = Credentials()  # type: ignore[attr-defined]
         except SandboxError:
             raise
         except Exception as error:  # damaged settings fail in many ways
@@ -73,7 +79,8 @@ class Client:
             reply = self._api.get(f"{self._api.base_url}/_ping", timeout=30)
         if not reply.ok or "API-Version" not in reply.headers:
             raise SandboxError(f"{self.address} does not answer as Docker does; point DOCKER_HOST at a Docker engine.")
-        self._api._version = reply.headers["API-Version"]  # type: ignore[attr-defined]
+        spoken = reply.headers["API-Version"]
+        self._api._version = spoken if version_lt(spoken, NEWEST_API) else NEWEST_API  # type: ignore[attr-defined]
         self.is_podman = "Libpod-API-Version" in reply.headers
         _logger.debug("%s speaks API version %s", "Podman" if self.is_podman else "Docker", self._api.api_version)
 
@@ -102,12 +109,41 @@ class Client:
             return dict(self._api.inspect_image(name))  # type: ignore[no-untyped-call]
         return None
 
-    def pull(self, name: str) -> Generator[Json]:
+    def own_platform(self) -> str:
+        """Returns the platform that the engine runs without emulation."""
+        return f"linux/{self.version()['Arch']}"
+
+    def provides(self, image: Json, platform: str) -> bool:
+        """Whether the engine has an image's content for a platform. The containerd store can hold several."""
+        system, architecture, *variant = platform.split("/")
+        if image.get("Architecture") == architecture:
+            return True
+        if version_lt(self._api.api_version, "1.49") or not image.get("Descriptor"):
+            return False
+        wanted = json.dumps({"os": system, "architecture": architecture, "variant": "".join(variant)})
+        with self._operation("inspect image", platform):
+            url = f"{self._api.base_url}/v{self._api.api_version}/images/{image['Id']}/json"
+            return self._api.get(url, params={"platform": wanted}, timeout=TIMEOUT).ok
+
+    def tag(self, image: str, name: str) -> None:
+        """Gives an image a name, which any other then loses."""
+        repository, tag = parse_repository_tag(name)
+        with self._operation("tag", name):
+            self._api.tag(image, repository, tag)
+
+    def failed_helpers(self) -> str:
+        """Returns a sentence for each credential helper that has failed, which may be why a registry refused."""
+        failures = self._credentials.failures.items()
+        return "".join(f" The credential helper {name} gave no log-in ({why})." for name, why in failures)
+
+    def pull(self, name: str, platform: str) -> Generator[Json]:
         """Pulls an image, and yields the engine's progress events."""
         with self._operation("pull", name):
-            yield from self._api.pull(name, stream=True, decode=True)
+            yield from self._api.pull(name, stream=True, decode=True, platform=platform or None)
 
-    def build(self, context: IO[bytes], dockerfile: str, tag: str, arguments: Json, labels: Json) -> Generator[Json]:
+    def build(
+        self, context: IO[bytes], dockerfile: str, tag: str, arguments: Json, labels: Json, platform: str
+    ) -> Generator[Json]:
         """Builds an image from a tar with the classic builder, and yields the engine's events."""
         with self._operation("build", tag):
             yield from self._api.build(
@@ -117,16 +153,17 @@ class Client:
                 labels=labels,
                 tag=tag,
                 buildargs=dict(arguments),
+                platform=platform or None,
                 rm=True,
                 forcerm=True,
                 decode=True,
             )
 
-    def create(self, name: str, config: Json) -> None:
+    def create(self, name: str, config: Json, platform: str) -> None:
         """Creates a container, without starting it."""
         # Unlike `create_container`, this adds no proxy variables from the user's Docker config.
         with self._operation("create", name):
-            self._api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
+            self._api.create_container_from_config(config, name, platform or None)  # type: ignore[no-untyped-call]
 
     def read_file(self, container: str, path: str) -> bytes:
         """Reads a file from a container. Empty if there is no such file."""
@@ -209,9 +246,8 @@ class Client:
         """Returns the size of every volume that the engine can measure, by name."""
         with self._operation("measure volumes"):
             # The SDK's `df` can't ask for volumes alone, which spares newer engines measuring the images.
-            reply = self._api.get(
-                f"{self._api.base_url}/v{self._api.api_version}/system/df", params={"type": "volume"}, timeout=TIMEOUT
-            )
+            url = f"{self._api.base_url}/v{self._api.api_version}/system/df"
+            reply = self._api.get(url, params={"type": "volume", "verbose": "1"}, timeout=TIMEOUT)
             if not reply.ok:
                 raise Refusal(reply.status_code, reply.text)
             usage = reply.json()
@@ -243,10 +279,19 @@ class Client:
                 raise Refusal(error.status_code or 0, str(error.explanation or error)) from error
         except (OSError, urllib3.exceptions.HTTPError) as error:
             raise SandboxError(_unreachable(self.address, error)) from error
-        except (DockerException, StoreError) as error:
+        except DockerException as error:
             raise SandboxError(f"Docker's client failed ({error}); check ~/.docker/config.json.") from error
         finally:
             _logger.debug("%s(%s): %s in %.3f s", name, subject, outcome, time.monotonic() - started)
+
+
+def _chosen_platform() -> str:
+    written = os.environ.get("DOCKER_DEFAULT_PLATFORM", "").strip().lower()
+    if written in ("", "linux"):
+        return ""
+    if not (found := PLATFORM.fullmatch(written)) or found[1] == "windows":
+        raise SandboxError(f"DOCKER_DEFAULT_PLATFORM is {written!r}; unset it, or name a platform such as linux/amd64.")
+    return f"linux/{ARCHITECTURES.get(found[1], found[1])}{found[2] or ''}"
 
 
 def _endpoint() -> Json:
@@ -265,6 +310,7 @@ def _open(address: str, tls: Any) -> docker.APIClient:
         api.mount("http://", DialAdapter(dialer(address)))
     else:
         api = _Api(address, OLDEST_API, TIMEOUT, tls)
+        api.mount("https://", TlsAdapter(verify=bool(api.verify)))
     api.trust_env = False  # a web proxy or CA bundle that is meant for the internet must not apply to the engine
     return api
 

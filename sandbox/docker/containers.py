@@ -13,6 +13,7 @@ from agent_box.sandbox.docker.images import inspect
 from agent_box.sandbox.docker.refusal import Refusal
 from agent_box.sandbox.engine import (
     ACCOUNT_ENTRIES,
+    FOREIGN,
     HOME,
     HOME_LABEL,
     OUTPUTS,
@@ -49,7 +50,8 @@ class Containers:
         name = f"agent-box-{spec.session}-{os.urandom(4).hex()}"
         with locked(self._start_lock, shared=True), ExitStack() as undo:
             try:
-                self._create(name, spec)
+                platform = self._client.platform
+                self._create(name, spec, platform if platform and self._client.provides(image, platform) else "")
                 undo.callback(self._discard, name)
                 writable = [path for path in VOLUMES if not (spec.read_only and path == WORKSPACE)]
                 self._client.unpack(name, account.archive(self._tables(name, image["Id"]), writable))
@@ -108,17 +110,17 @@ class Containers:
         with suppress(SandboxError):
             self._client.remove_container(container)
 
-    def _create(self, name: str, spec: ContainerSpec) -> None:
+    def _create(self, name: str, spec: ContainerSpec, platform: str) -> None:
         if self._client.is_podman:  # which drops the labels of a volume that it makes for a mount
             for path in VOLUMES:
                 self._client.create_volume(self._mount(spec, path)["Source"], self._labels(spec.session))
         try:
-            self._client.create(name, self._config(spec, spec.caps.cpus))
+            self._client.create(name, self._config(spec, spec.caps.cpus), platform)
         except Refusal as refusal:
             # Asking for the number of CPUs is slow, so it waits until the engine objects.
             if "range of cpus" not in refusal.reason.lower():
                 raise
-            self._client.create(name, self._config(spec, min(spec.caps.cpus, self._client.cpus())))
+            self._client.create(name, self._config(spec, min(spec.caps.cpus, self._client.cpus())), platform)
 
     def _tables(self, container: str, image_id: str) -> dict[str, bytes]:
         """Returns the image's passwd and group files. Reading them mounts the container, so they are kept."""
@@ -146,8 +148,10 @@ class Containers:
         }
 
     def _config(self, spec: ContainerSpec, cpus: float) -> Json:
+        hostname = os.urandom(6).hex()  # the engine's own choice would come too late for /etc/hosts
         return {
             "Image": spec.image,
+            "Hostname": hostname,
             "Entrypoint": list(spec.command),  # this also drops the image's CMD
             "User": f"{UID}:{UID}",
             "Env": [f"HOME={HOME}"],
@@ -165,6 +169,7 @@ class Containers:
                 "CapDrop": ["ALL"],
                 "SecurityOpt": ["no-new-privileges"],
                 "NetworkMode": "none",
+                "ExtraHosts": [f"{hostname}:127.0.0.1"],
                 "Memory": spec.caps.memory_bytes,
                 "MemorySwap": spec.caps.memory_bytes,
                 "NanoCpus": round(cpus * 1e9),
@@ -181,6 +186,8 @@ def _explain(refusal: Refusal, spec: ContainerSpec) -> SandboxError:
     reason = refusal.reason.lower()
     program = spec.command[0]
     runtime = spec.caps.runtime
+    if FOREIGN in reason:
+        return MissingPrograms(f"The Docker image {spec.image} is for a platform that this engine can't run.")
     if "executable file" in reason or f'exec: "{program.lower()}"' in reason:
         return MissingPrograms(f"The Docker image {spec.image} has no {program}; add it, or pass another with --image.")
     if runtime and runtime.lower() in reason and "runtime" in reason:

@@ -19,10 +19,17 @@ class Context:
     client_cert: tuple[str, str] | None
 
 
+def context_name() -> str:
+    """Returns the name of the context that the docker command would use. DOCKER_HOST changes the default one."""
+    if os.environ.get("DOCKER_HOST"):
+        return "default"
+    return os.environ.get("DOCKER_CONTEXT") or _chosen(_folder()) or "default"
+
+
 def current_context() -> Context | None:
     """Returns the context that the docker command would use. None stands for the local engine."""
-    folder = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))
-    name = os.environ.get("DOCKER_CONTEXT") or _chosen(folder) or "default"
+    folder = _folder()
+    name = context_name()
     if name == "default":
         return None
     key = hashlib.sha256(os.fsencode(name)).hexdigest()
@@ -35,6 +42,10 @@ def current_context() -> Context | None:
     pem = {path.stem: str(path) for path in (folder / "contexts/tls" / key / "docker").glob("*.pem")}
     client_cert = (pem["cert"], pem["key"]) if {"cert", "key"} <= pem.keys() else None
     return Context(endpoint["Host"], not endpoint.get("SkipTLSVerify"), pem.get("ca"), client_cert)
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))
 
 
 def _chosen(folder: Path) -> str | None:

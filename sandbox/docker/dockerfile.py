@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 MAX_VALUE = 4096
 _ESCAPE = re.compile(r"(?:#[ \t]*\w+[ \t]*=.*\n)*?#[ \t]*escape[ \t]*=[ \t]*`", re.I)
-_HEREDOC = re.compile(r"""\d*<<-?["']?([A-Za-z_][\w.-]*)["']?""")
-_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
+_HEREDOC = re.compile(r"""\d*<<-?\s*["']?([A-Za-z_][\w.-]*)["']?""")
+_WORD = re.compile(r"""\$?\(\(.*?\)\)|(?:\d*<<-?\s+)?(?:"[^"]*"|'[^']*'|\S)+""")  # in ((1 << n)), it is a shift
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(:?[-+])?([^}]*)\})")
 _PLATFORM = re.compile(r"\$\{?((?:BUILD|TARGET)(?:PLATFORM|OS|ARCH|VARIANT))\b")
 _REMOTE = re.compile(r"\w+://|git@")

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from requests.adapters import HTTPAdapter
 from urllib3 import HTTPConnectionPool
 from urllib3.connection import HTTPConnection
+from urllib3.util import create_urllib3_context
 
 CHUNK = 256 << 10
 
@@ -62,6 +63,21 @@ class DialAdapter(HTTPAdapter):
 
     def close(self) -> None:
         self._pool.close()
+
+
+class TlsAdapter(HTTPAdapter):
+    """HTTPS that checks certificates as the docker command does.
+
+    From Python 3.13, urllib3 also demands extensions that a CA made by Docker's own guide lacks.
+    """
+
+    def __init__(self, *, verify: bool) -> None:
+        self._context = create_urllib3_context(cert_reqs=ssl.CERT_REQUIRED if verify else ssl.CERT_NONE)
+        self._context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        super().__init__()
+
+    def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
+        super().init_poolmanager(*args, ssl_context=self._context, **kwargs)
 
 
 class _Connection(HTTPConnection):
