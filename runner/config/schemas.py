@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
 from agent_box.policies.schema import Amount, Count, Keys, Memory, PolicyFile, Text, Value, Variable, Version
 from agent_box.policies.spelling import quoted
@@ -122,6 +122,33 @@ class OverrideKeys(Keys):
         return Override(self.context_window, self.max_output_tokens, price)
 
 
+class PodMetadataKeys(Keys):
+    """What a pod template may add to a pod's metadata."""
+
+    labels: dict[Text, Value] | None = None
+    annotations: dict[Text, Value] | None = None
+
+
+class PodSpecKeys(Keys):
+    """What a pod template may say: where a pod runs and how its image is pulled, and nothing that unlocks it."""
+
+    node_selector: dict[Text, Value] | None = Field(None, alias="nodeSelector")
+    tolerations: list[dict[Text, JsonValue]] | None = None
+    affinity: dict[Text, JsonValue] | None = None
+    spread: list[dict[Text, JsonValue]] | None = Field(None, alias="topologySpreadConstraints")
+    priority_class: Text | None = Field(None, alias="priorityClassName")
+    scheduler: Text | None = Field(None, alias="schedulerName")
+    service_account: Text | None = Field(None, alias="serviceAccountName")
+    pull_secrets: list[dict[Literal["name"], Text]] | None = Field(None, alias="imagePullSecrets")
+
+
+class PodTemplateKeys(Keys):
+    """`kubernetes.pod_template`, in Kubernetes' own spelling."""
+
+    metadata: PodMetadataKeys | None = None
+    spec: PodSpecKeys | None = None
+
+
 class KubernetesKeys(Keys):
     """The `kubernetes` section of the user's config."""
 
@@ -129,11 +156,13 @@ class KubernetesKeys(Keys):
     namespace: ObjectName | None = None
     storage_class: ObjectName | None = None
     storage_size: Memory | None = None
+    ephemeral_storage: Memory | None = None
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
     request_share: Annotated[float, Field(gt=0, le=1)] | None = None
     start_timeout: Seconds | None = None
     deadline: Seconds | None = None
     accept_open_network: bool | None = None
+    pod_template: PodTemplateKeys | None = None
 
 
 class UserFile(PolicyFile):
@@ -168,7 +197,7 @@ class UserFile(PolicyFile):
         providers = tuple(keys.provider(name) for name, keys in self.providers.items())
         overrides = {name: keys.override() for name, keys in self.model_overrides.items()}
         models = ModelConfig(providers, overrides, self.stall_timeout)
-        cluster = self.kubernetes.model_dump(exclude_none=True) if self.kubernetes else {}
+        cluster = self.kubernetes.model_dump(exclude_none=True, by_alias=True) if self.kubernetes else {}
         return UserConfig(
             model=self.model,
             base_url=self.base_url,

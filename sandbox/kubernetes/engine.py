@@ -19,7 +19,7 @@ from agent_box.sandbox.kubernetes.manifests import READER, RELAY, WRITERS, Owner
 
 _logger = logging.getLogger(__name__)
 
-_BRING = "push an image with bash, git, ripgrep and Python 3.8+ to a registry that the cluster can read"
+_BRING = "push an image with bash, git and Python 3.8+ to a registry that the cluster can read"
 _CONNECT_SECONDS = 60
 
 
@@ -94,7 +94,7 @@ class KubernetesEngine:
         await self._end(session)
         claimed = (self._state / session).exists()
         kinds, how = ("jobs,persistentvolumeclaims", "--wait") if claimed else ("jobs", "--wait=false")
-        await self._kubectl.run("delete", kinds, self._owner.selector(session), how)
+        await self._kubectl.delete(kinds, self._owner.selector(session), how)
         (self._state / session).unlink(missing_ok=True)
 
     async def volumes(self, *, sizes: bool = False) -> dict[str, Volumes]:
@@ -123,12 +123,12 @@ class KubernetesEngine:
         cluster = self._cluster
         _logger.debug("starting job %s from %s, on %s", name, spec.image, cluster)
         self._sweep = self._sweep or asyncio.create_task(self._jobs.sweep())
+        await self._kubectl.ensure(manifests.isolating_policy())
         if cluster.storage_class:
             await self._claim(spec.session)
         try:
             await self._kubectl.create(manifests.session_job(name, self._owner, spec, cluster))
             pod = await self._jobs.started(name, spec.image)
-            await self._kubectl.create(manifests.network_policy(pod))
             if not cluster.accept_open_network:
                 witness = manifests.witness_job(new_name(), self._owner, spec, cluster)
                 await isolation.confirm(self._kubectl, self._jobs, pod, witness)
@@ -140,13 +140,9 @@ class KubernetesEngine:
 
     async def _claim(self, session: str) -> None:
         """Waits until no earlier pod holds the session's volume, and makes it if it is missing."""
-        await self._kubectl.run("delete", "jobs", self._owner.selector(session), "--cascade=foreground")
+        await self._kubectl.delete("jobs", self._owner.selector(session), "--cascade=foreground")
         (self._state / session).touch()
-        try:
-            await self._kubectl.create(manifests.claim(self._owner, session, self._cluster))
-        except Refusal as refusal:
-            if "already exists" not in refusal.reason:
-                raise
+        await self._kubectl.ensure(manifests.claim(self._owner, session, self._cluster))
 
     async def _connect(self, pod: _Pod, container: str, spec: ContainerSpec) -> Connection:
         command = manifests.call("relay", container, list(spec.command))
@@ -183,7 +179,7 @@ class KubernetesEngine:
 
 
 def _image_id(pod: Json) -> str:
-    return str(pod["status"]["containerStatuses"][0]["imageID"])
+    return next(str(each["imageID"]) for each in pod["status"]["containerStatuses"] if each["name"] == RELAY)
 
 
 def _identity(state: Path) -> str:

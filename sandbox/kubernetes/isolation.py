@@ -20,8 +20,8 @@ async def confirm(kubectl: Kubectl, jobs: Jobs, pod: Json, witness_job: Json) ->
         raise _unconfirmed(f"the NetworkPolicy {wider[0]} allows it traffic", "use a namespace without that policy")
     try:
         await kubectl.create(witness_job)
-        witness = await jobs.started(name, pod["spec"]["containers"][0]["image"])
-        await kubectl.create(manifests.network_policy(witness, admits=labels[manifests.JOB_LABEL]))
+        witness = await jobs.started(name, witness_job["spec"]["template"]["spec"]["containers"][0]["image"])
+        await kubectl.create(manifests.witness_policy(witness, admits=labels[manifests.JOB_LABEL]))
 
         async def finds(source: Json, container: str, outcome: str) -> bool:
             command = manifests.call("probe", witness["status"]["podIP"], outcome)

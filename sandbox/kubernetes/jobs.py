@@ -29,12 +29,12 @@ class Jobs:
         self._timeout = start_timeout
 
     async def started(self, name: str, image: str) -> Json:
-        """Waits until all containers of a Job's pod run, and returns the pod. Raises `SandboxError` if they don't."""
+        """Waits until our containers in a Job's pod run, and returns the pod. Raises `SandboxError` if they don't."""
         began = time.monotonic()
         while True:
             pod = await self.pod(name)
             waited = time.monotonic() - began
-            if pod and len(status.running(pod)) == len(pod["spec"]["containers"]):
+            if pod and status.has_started(pod):
                 return pod
             if waited > self._timeout:
                 raise status.lateness(pod, await self._events(pod["metadata"]["name"] if pod else name), self._timeout)
@@ -50,7 +50,7 @@ class Jobs:
     async def delete(self, *names: str, wait: bool = False) -> None:
         """Deletes Jobs. With `wait`, it returns only once their pods have gone."""
         how = "--cascade=foreground" if wait else "--wait=false"
-        await self._kubectl.run("delete", "jobs", *names, "--ignore-not-found", how, seconds=30)
+        await self._kubectl.delete("jobs", *names, "--ignore-not-found", how, seconds=30)
 
     async def discard(self, *names: str, wait: bool = False) -> None:
         """Deletes Jobs, and ignores a failure."""

@@ -17,13 +17,16 @@ _logger = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
+WEBHOOK_DOWN = "failed calling webhook"
 _SECONDS = 60
+_RETRY_SECONDS = 1
 
 
 class Refusal(SandboxError):
     """kubectl failed. `reason` holds the last line of its errors."""
 
     def __init__(self, stderr: str) -> None:
+        self.stderr = stderr
         lines = [line for line in stderr.splitlines() if line.strip() and not line.startswith("Warning:")]
         self.reason = lines[-1].strip().rstrip(".")[:600] if lines else "it gave no reason"
         fix = "check `kubernetes.context` and `kubernetes.namespace` in your config, and that the cluster is up"
@@ -38,6 +41,7 @@ class Kubectl:
     def __init__(self, cluster: Cluster) -> None:
         options = {"context": cluster.context, "namespace": cluster.namespace}
         self._options = [f"--{name}={value}" for name, value in options.items() if value]
+        self._patience = cluster.start_timeout
 
     async def spawn(self, *arguments: str) -> Process:
         """Starts kubectl in a session of its own, since Ctrl-C must leave the channel open for a last checkpoint."""
@@ -81,9 +85,35 @@ class Kubectl:
         return list((await self.json("get", kind, *options))["items"])
 
     async def create(self, manifest: Json) -> Json:
-        """Creates an object, and returns it as the cluster holds it."""
-        # The server validates it anyway, and kubectl's own check would first fetch the cluster's whole schema.
-        return await self.json("create", "--validate=false", "--filename=-", stdin=json.dumps(manifest).encode())
+        """Creates an object, and returns it as the cluster holds it. It waits for a webhook that is down."""
+        deadline = time.monotonic() + self._patience
+        while True:
+            try:
+                # The server validates it anyway, and kubectl's own check would first fetch the cluster's whole schema.
+                return await self.json(
+                    "create", "--validate=false", "--filename=-", stdin=json.dumps(manifest).encode()
+                )
+            except Refusal as refusal:
+                if WEBHOOK_DOWN not in refusal.reason or time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def ensure(self, manifest: Json) -> None:
+        """Creates an object, unless there is one of its name."""
+        try:
+            await self.create(manifest)
+        except Refusal as refusal:
+            if "already exists" not in refusal.reason:
+                raise
+
+    async def delete(self, *arguments: str, seconds: float = _SECONDS) -> None:
+        """Deletes objects. Where the user's kuberc has kubectl ask first, it would do nothing and report success."""
+        try:
+            await self.run("delete", *arguments, "--interactive=false", seconds=seconds)
+        except Refusal as refusal:
+            if "unknown flag" not in refusal.stderr:  # before 1.29, which has no kuberc either
+                raise
+            await self.run("delete", *arguments, seconds=seconds)
 
 
 def kill(process: Process) -> None:

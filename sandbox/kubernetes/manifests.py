@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from importlib import resources
 
+from agent_box.sandbox import boot
 from agent_box.sandbox.engine import (
     ACCOUNT_ENTRIES,
     HOME,
@@ -22,11 +23,14 @@ from agent_box.sandbox.kubernetes.inside import DATA, DOOR, DOORS
 from agent_box.sandbox.kubernetes.kubectl import Json
 
 JOB_LABEL = "agent-box.job"
+SANDBOX_LABEL = "agent-box.sandbox"
 # A container starts once, and the volumes end with the pod. So it has one for set-up, one after it, and one that reads.
 WRITERS = ("first", "second")
 READER = "read-only"
 RELAY = "relay"
 WITNESS = "witness"
+PREPARE = "prepare"
+CONTAINERS = (PREPARE, RELAY, *WRITERS, READER, WITNESS)  # a webhook may add others
 FINISHED_SECONDS = 10  # for which a pod that ended can still say why
 _PROGRAM = "AGENT_BOX_PROGRAM"
 _SMALL = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "500m", "memory": "128Mi"}}
@@ -76,8 +80,9 @@ def session_job(name: str, owner: Owner, spec: ContainerSpec, cluster: Cluster) 
     waiting = ("wait", cluster.start_timeout + 90)  # a witness may have to start first
     doors = [_mount(f"door-{each}", f"{DOORS}/{each}") for each in (*sandboxes, RELAY)]
     relay = _helper(RELAY, spec, cluster, *waiting) | {"volumeMounts": [*doors, _mount(f"door-{RELAY}", DOOR)]}
-    prepare = _helper("prepare", spec, cluster, "prepare", *_ACCOUNT) | {"volumeMounts": [_mount("data", DATA)]}
+    prepare = _helper(PREPARE, spec, cluster, "prepare", *_ACCOUNT) | {"volumeMounts": [_mount("data", DATA)]}
     claimed = {"persistentVolumeClaim": {"claimName": owner.claim_name(spec.session)}}
+    room = {"sizeLimit": str(cluster.ephemeral_storage)} if cluster.ephemeral_storage else {}
     shared_memory = {"medium": "Memory", "sizeLimit": "1Gi"}
     pod = {
         "initContainers": [prepare],
@@ -86,40 +91,40 @@ def session_job(name: str, owner: Owner, spec: ContainerSpec, cluster: Cluster) 
             *(_container(each, spec, cluster, *waiting) | _sandbox(each, spec, cluster) for each in sandboxes),
         ],
         "volumes": [
-            {"name": "data", **(claimed if cluster.storage_class else {"emptyDir": {}})},
+            {"name": "data", **(claimed if cluster.storage_class else {"emptyDir": room})},
             *({"name": door["name"], "emptyDir": {}} for door in doors),
             *({"name": f"shm-{each}", "emptyDir": shared_memory} for each in sandboxes),
         ],
     }
-    return _job(owner.metadata(name, spec.session), pod, spec, cluster.deadline)
+    metadata = owner.metadata(name, spec.session)
+    metadata["labels"][SANDBOX_LABEL] = "true"
+    return _job(metadata, pod, spec, cluster, cluster.deadline)
 
 
 def witness_job(name: str, owner: Owner, spec: ContainerSpec, cluster: Cluster) -> Json:
     """Returns the Job for the pod that isolation is tested against."""
     container = _helper(WITNESS, spec, cluster, "witness", 60)
     container["env"].append({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}})
-    return _job(owner.metadata(name, spec.session), {"containers": [container]}, spec, cluster.start_timeout + 60)
+    pod = {"containers": [container]}
+    return _job(owner.metadata(name, spec.session), pod, spec, cluster, cluster.start_timeout + 60)
 
 
-def network_policy(pod: Json, *, admits: str | None = None) -> Json:
-    """Returns a NetworkPolicy that denies all, but for connections from the job `admits`.
+def isolating_policy() -> Json:
+    """Returns the NetworkPolicy that denies every sandbox in the namespace all traffic.
 
-    The pod owns it, so it holds until the pod has gone.
+    It is shared and stays, since one that a pod owned could be made only once that pod existed.
     """
+    return _policy({"name": "agent-box-sandboxes"}, {SANDBOX_LABEL: "true"}, {"policyTypes": ["Ingress", "Egress"]})
+
+
+def witness_policy(pod: Json, admits: str) -> Json:
+    """Returns a NetworkPolicy that admits only the job `admits` to a witness. The pod owns it, so it goes with that."""
     metadata = pod["metadata"]
     name = metadata["labels"][JOB_LABEL]
     owner = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}
     labels = {key: metadata["labels"][key] for key in (HOME_LABEL, SESSION_LABEL)}
-    return {
-        "apiVersion": "networking.k8s.io/v1",
-        "kind": "NetworkPolicy",
-        "metadata": {"name": name, "labels": labels, "ownerReferences": [owner]},
-        "spec": {
-            "podSelector": {"matchLabels": {JOB_LABEL: name}},
-            "policyTypes": ["Ingress"] if admits else ["Ingress", "Egress"],
-            "ingress": [{"from": [{"podSelector": {"matchLabels": {JOB_LABEL: admits}}}]}] if admits else [],
-        },
-    }
+    rules = {"policyTypes": ["Ingress"], "ingress": [{"from": [{"podSelector": {"matchLabels": {JOB_LABEL: admits}}}]}]}
+    return _policy({"name": name, "labels": labels, "ownerReferences": [owner]}, {JOB_LABEL: name}, rules)
 
 
 def claim(owner: Owner, session: str, cluster: Cluster) -> Json:
@@ -136,7 +141,12 @@ def claim(owner: Owner, session: str, cluster: Cluster) -> Json:
     }
 
 
-def _job(metadata: Json, pod: Json, spec: ContainerSpec, deadline: float) -> Json:
+def _policy(metadata: Json, selects: Json, rules: Json) -> Json:
+    spec = {"podSelector": {"matchLabels": selects}, **rules}
+    return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
+
+
+def _job(metadata: Json, pod: Json, spec: ContainerSpec, cluster: Cluster, deadline: float) -> Json:
     """Wraps a pod in a Job, because the cluster removes a Job that has finished, as it never does a bare pod."""
     common = {
         "restartPolicy": "Never",
@@ -153,7 +163,11 @@ def _job(metadata: Json, pod: Json, spec: ContainerSpec, deadline: float) -> Jso
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     }
-    template = {"metadata": {key: metadata[key] for key in ("labels", "annotations")}, "spec": common | pod}
+    given = cluster.pod_template
+    template = {
+        "metadata": {key: given.get("metadata", {}).get(key, {}) | metadata[key] for key in ("labels", "annotations")},
+        "spec": given.get("spec", {}) | common | pod,
+    }
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -172,7 +186,8 @@ def _container(name: str, spec: ContainerSpec, cluster: Cluster, function: str, 
         "name": name,
         "image": spec.image,
         "imagePullPolicy": cluster.image_pull_policy,
-        "command": _python(_source(), function, *arguments),
+        # The kubelet fills in $(NAME), and halves $$.
+        "command": [word.replace("$", "$$") for word in _python(_source(), function, *arguments)],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
@@ -185,11 +200,11 @@ def _helper(name: str, spec: ContainerSpec, cluster: Cluster, function: str, *ar
 
 def _sandbox(name: str, spec: ContainerSpec, cluster: Cluster) -> Json:
     # Only one works at a time, so the first's request stands for them all.
-    requests = _amounts(spec.caps, cluster.request_share if name == WRITERS[0] else 0)
+    requests = _amounts(spec.caps, cluster, cluster.request_share if name == WRITERS[0] else 0)
     return {
         "workingDir": WORKSPACE,
         "env": [{"name": "HOME", "value": HOME}],
-        "resources": {"requests": requests, "limits": _amounts(spec.caps, 1)},
+        "resources": {"requests": requests, "limits": _amounts(spec.caps, cluster, 1)},
         "volumeMounts": [
             _mount("data", WORKSPACE, subPath="workspace", readOnly=name == READER),
             _mount("data", OUTPUTS, subPath="outputs"),
@@ -201,8 +216,10 @@ def _sandbox(name: str, spec: ContainerSpec, cluster: Cluster) -> Json:
     }
 
 
-def _amounts(caps: Caps, share: float) -> Json:
-    return {"cpu": f"{math.ceil(caps.cpus * share * 1000)}m", "memory": str(math.ceil(caps.memory_bytes * share))}
+def _amounts(caps: Caps, cluster: Cluster, share: float) -> Json:
+    sizes = {"memory": caps.memory_bytes, "ephemeral-storage": cluster.ephemeral_storage}
+    amounts = {name: str(math.ceil(size * share)) for name, size in sizes.items() if size}
+    return {"cpu": f"{math.ceil(caps.cpus * share * 1000)}m", **amounts}
 
 
 def _mount(volume: str, path: str, **more: object) -> Json:
@@ -210,7 +227,7 @@ def _mount(volume: str, path: str, **more: object) -> Json:
 
 
 def _python(code: str, function: str, *arguments: object) -> list[str]:
-    return ["python3", "-I", "-S", "-c", code, function, json.dumps(arguments)]
+    return [*boot.PYTHON, "-c", code, function, json.dumps(arguments)]
 
 
 def _source() -> str:

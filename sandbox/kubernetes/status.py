@@ -1,9 +1,18 @@
 """Reads what the cluster says of a pod, and puts it in words."""
 
-from agent_box.sandbox.errors import MissingPrograms, SandboxError
-from agent_box.sandbox.kubernetes.kubectl import Json
+import re
 
-_NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+from agent_box.sandbox.errors import MissingPrograms, SandboxError
+from agent_box.sandbox.kubernetes.kubectl import WEBHOOK_DOWN, Json
+from agent_box.sandbox.kubernetes.manifests import CONTAINERS
+
+_NO_IMAGE = re.compile(
+    r"ErrImageNeverPull|InvalidImageName"
+    r"|(ErrImagePull|ImagePullBackOff).*(not found|manifest unknown|denied|unauthorized|forbidden|no match for)",
+    re.IGNORECASE,
+)
+_REFUSED = re.compile(r"forbidden|denied|is invalid", re.IGNORECASE)
+_PASSING = re.compile(rf"exceeded quota|{WEBHOOK_DOWN}")
 
 
 def running(pod: Json) -> set[str]:
@@ -11,6 +20,11 @@ def running(pod: Json) -> set[str]:
     if ending(pod):
         return set()
     return {each["name"] for each in _containers(pod) if "running" in each.get("state", {})}
+
+
+def has_started(pod: Json) -> bool:
+    """Whether all of our containers run, whatever those do that a webhook has added."""
+    return {each["name"] for each in pod["spec"]["containers"] if each["name"] in CONTAINERS} <= running(pod)
 
 
 def ending(pod: Json | None) -> str | None:
@@ -35,21 +49,21 @@ def death(pod: Json | None, container: str) -> str | None:
 
 
 def failure(pod: Json, image: str) -> SandboxError | None:
-    """Returns why a new pod will never start. Waiting may cure anything else."""
+    """Returns why a new pod will never start. Waiting may cure anything else, since the kubelet pulls again."""
     for container in _containers(pod):
         state = container.get("state", {})
         waiting = state.get("waiting", {})
         ended = state.get("terminated", {})
-        if waiting.get("reason") in _NO_IMAGE and "QPS exceeded" not in _reason_and_message(
-            waiting
-        ):  # a node that is only busy
+        if container["name"] not in CONTAINERS:
+            continue
+        if _NO_IMAGE.match(_reason_and_message(waiting)):
             return SandboxError(
                 f"The cluster can't pull the image {image} ({_reason_and_message(waiting)}); "
                 "push it to a registry that the cluster can read, or pass another with --image."
             )
         if ended.get("exitCode"):
             if "executable file" in _reason_and_message(ended):
-                return MissingPrograms(f"The image {image} has no python3.")
+                return MissingPrograms(f"The image {image} has no bash.")
             return SandboxError(
                 f"A pod of {image} did not start ({_reason_and_message(ended)}); check that it has Python 3.8+."
             )
@@ -59,9 +73,10 @@ def failure(pod: Json, image: str) -> SandboxError | None:
 
 
 def refusal(events: list[Json]) -> SandboxError | None:
-    """Returns why a Job gets no pod. A full quota is not one, since it frees up as other pods end."""
+    """Returns why a Job gets no pod. A full quota or a webhook that is down is not one: the Job tries again."""
     for event in events:
-        if event.get("reason") == "FailedCreate" and "exceeded quota" not in (said := _reason_and_message(event)):
+        said = _reason_and_message(event)
+        if event.get("reason") == "FailedCreate" and _REFUSED.search(said) and not _PASSING.search(said):
             fix = "correct `sandbox.runtime`" if "RuntimeClass" in said else "use a namespace that admits it"
             return SandboxError(f"The cluster refused the pod ({said}); {fix}.")
     return None
@@ -76,7 +91,10 @@ def lateness(pod: Json | None, events: list[Json], seconds: float) -> SandboxErr
             f"lower `sandbox.memory` or `sandbox.cpus`, or {longer}."
         )
     waiting = [each["state"]["waiting"] for each in _containers(pod or {}) if "waiting" in each.get("state", {})]
-    reasons = [*waiting[:1], *(event for event in events if event.get("type") == "Warning")]
+    warnings = [event for event in events if event.get("type") == "Warning"]
+    # Of a pull, the last event says only that it is put off. The first has the cause.
+    pulls = [event for event in warnings if event.get("message", "").startswith("Failed to pull")]
+    reasons = [*waiting[:1], *warnings, *pulls]
     reason = _reason_and_message(reasons[-1]) if reasons else "the cluster gives no reason"
     return SandboxError(f"The pod did not start in {seconds:g} seconds ({reason}); mend that, or {longer}.")
 
