@@ -7,7 +7,18 @@ from typing import Self, TypeVar
 
 from agent_box.sandbox import answers, boot, environment
 from agent_box.sandbox.channel import Channel, Stream
-from agent_box.sandbox.engine import FOREIGN, HOME, OUTPUTS, WORKSPACE, Caps, ContainerSpec, Engine, ImageSpec, Progress
+from agent_box.sandbox.engine import (
+    FOREIGN,
+    HOME,
+    OUTPUTS,
+    WORKSPACE,
+    Caps,
+    ContainerSpec,
+    Engine,
+    ImageSpec,
+    Progress,
+    without_alias,
+)
 from agent_box.sandbox.errors import GuestError, MissingPrograms, SandboxDied, SandboxError
 from agent_box.sandbox.guest import frames
 from agent_box.sandbox.watchdog import Watchdog
@@ -42,6 +53,8 @@ class Options:
     caps: Caps = field(default_factory=Caps)
     read_only: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
+    has_set_up: bool = False  # if so, the image's caches are moved to the home folder, and `export` is to come
+    aliases: tuple[str, ...] = ()  # of the workspace
 
 
 @dataclass(frozen=True)
@@ -74,7 +87,8 @@ class Container:
     @classmethod
     async def start(cls, engine: Engine, session: str, image: str, options: Options) -> Self:
         """Starts a container on the session's volumes, and greets its guest."""
-        connection = await engine.start(ContainerSpec(session, image, boot.COMMAND, options.caps, options.read_only))
+        spec = ContainerSpec(session, image, boot.COMMAND, options.caps, options.read_only, options.aliases)
+        connection = await engine.start(spec)
         self = cls(Channel(connection), image, options)
         try:
             await connection.write(boot.guest_code())
@@ -190,8 +204,8 @@ class Container:
         return await self._ask("read", answers.Page, **arguments)
 
     async def resolve(self, path: str) -> str:
-        """Returns the absolute path that `path` leads to, with links followed."""
-        return (await self._ask("resolve", answers.Resolved, path=path)).path
+        """Returns the absolute path that `path` leads to, with links and the workspace's aliases followed."""
+        return without_alias((await self._ask("resolve", answers.Resolved, path=path)).path, self.options.aliases)
 
     async def write(self, path: str, content: bytes) -> answers.Written:
         """Makes or replaces a file for the model, with any missing folders. A file that exists keeps its form."""
@@ -270,10 +284,18 @@ class Container:
         self._report_lost = False
         return head
 
+    async def export(self, values: Mapping[str, Sequence[str]]) -> None:
+        """Gives all later commands the variables that were captured from set-up's profile."""
+        await self._ask("export", answers.Done, values=values)
+
+    async def find_strays(self, seconds: float) -> list[str]:
+        """Lists the folders outside the volumes and /tmp that were written in during the last `seconds`."""
+        return (await self._ask("find_strays", answers.Paths, since=seconds)).paths
+
     async def scrub(self, secrets: Sequence[str]) -> list[str]:
         """Deletes each file in the workspace and the home folder that holds one of `secrets`, and names them."""
         async with self._open("scrub", None, secrets=secrets) as stream:
-            return (await self._answer(stream, answers.Scrubbed)).paths
+            return (await self._answer(stream, answers.Paths)).paths
 
     async def pack(self, changed: Sequence[str], take: Callable[[bytes], None]) -> None:
         """Gives `take` an archive of the home folder, and of the workspace's files that are untracked or `changed`."""
@@ -297,7 +319,8 @@ class Container:
     async def _greet(self, options: Options) -> None:
         env = environment.variables(options.read_only, options.env)
         markers = {"filled": f"{WORKSPACE}/{FILLED}", "set_up": SET_UP}
-        arguments = {"env": env, "home_files": environment.HOME_FILES, "markers": markers}
+        arguments: dict[str, object] = {"env": env, "home_files": environment.HOME_FILES, "markers": markers}
+        arguments["has_set_up"] = options.has_set_up
         async with self._open("hello", _START_SECONDS, **arguments) as stream:
             self.hello = await self._answer(stream, answers.Hello)
 

@@ -11,6 +11,7 @@ from agent_box.runner.environment import known_images
 from agent_box.runner.environment.mirror import Mirror, workspace_error
 from agent_box.runner.environment.setup.run import SetUpJudge
 from agent_box.runner.environment.spec import EnvironmentSpec
+from agent_box.runner.environment.start import StartCommands
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.aio import in_background
@@ -62,6 +63,7 @@ class Environment:
         self._source = source
         self._spec = spec
         self._oversight = oversight
+        self.start_commands = StartCommands(spec.start, spec.secrets, log)
         self._state = State.STOPPED
         self._mirror: Mirror | None = None
         self._egress: Egress | None = None
@@ -153,6 +155,8 @@ class Environment:
             if not self.filled:
                 await self._fill(keep_changes)
             elif not self.container.options.read_only:
+                if self.mirror.has_old_rules:  # which may uncover the agent's ignored files
+                    self.start_commands.hand_over()
                 await self.mirror.update(changes)
             elif changes or self.mirror.has_old_git:
                 await self._refill(keep_changes)  # a read-only workspace can't take them
@@ -226,6 +230,8 @@ class Environment:
                 await self.mirror.reconcile(keep_changes=keep_changes)
             if self._spec.options.read_only:
                 await self._take_over(read_only=True)
+            if self._spec.set_up:
+                await self.container.export(self._log.trees.exports)
             self._egress = Egress(self.container, self._oversight.judge)
             await self._egress.start()
         except GuestError as error:

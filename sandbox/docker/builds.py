@@ -27,9 +27,10 @@ ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def fingerprint(build: Build) -> str:
-    """Returns a digest of the Dockerfile, arguments and files of a build."""
+    """Returns a digest of the Dockerfile, arguments, files and target of a build."""
     files = [(file.path, file.mode, hashlib.sha256(file.data).hexdigest()) for file in build.files]
-    return hashlib.sha256(ascii((build.dockerfile, build.arguments, files)).encode()).hexdigest()
+    target = [build.target] if build.target else []  # without one, images that were built earlier keep their tags
+    return hashlib.sha256(ascii((build.dockerfile, build.arguments, files, *target)).encode()).hexdigest()
 
 
 def run(client: Client, build: Build, tag: str, platform: str) -> Generator[str]:
@@ -43,14 +44,15 @@ def run(client: Client, build: Build, tag: str, platform: str) -> Generator[str]
     _logger.debug("building %s from %s and %d files, with %s", tag, build.name, len(build.files), builder)
     with ExitStack() as stack:
         if command:
-            command += [f"--tag={tag}", *([f"--platform={platform}"] if platform else [])]
+            options = {"tag": tag, "platform": platform, "target": build.target}
+            command += [f"--{name}={value}" for name, value in options.items() if value]
             command += [f"--label={key}={value}" for key, value in labels.items()]
             command += [f"--build-arg={key}={value}" for key, value in build.arguments]
             events = buildkit.events(command, build)
         else:
             context = stack.enter_context(tempfile.TemporaryFile())
             _pack(build, context)
-            events = client.build(context, RECIPE, tag, dict(build.arguments), labels, platform)
+            events = client.build(context, RECIPE, tag, dict(build.arguments), labels, platform, build.target)
         yield from _lines(stack.enter_context(closing(events)))
 
 

@@ -142,7 +142,14 @@ class Client:
             yield from self._api.pull(name, stream=True, decode=True, platform=platform or None)
 
     def build(
-        self, context: IO[bytes], dockerfile: str, tag: str, arguments: Json, labels: Json, platform: str
+        self,
+        context: IO[bytes],
+        dockerfile: str,
+        tag: str,
+        arguments: Json,
+        labels: Json,
+        platform: str,
+        target: str | None,
     ) -> Generator[Json]:
         """Builds an image from a tar with the classic builder, and yields the engine's events."""
         with self._operation("build", tag):
@@ -154,6 +161,7 @@ class Client:
                 tag=tag,
                 buildargs=dict(arguments),
                 platform=platform or None,
+                target=target,
                 rm=True,
                 forcerm=True,
                 decode=True,
