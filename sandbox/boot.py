@@ -30,15 +30,26 @@ import guest.main
 guest.main.main(sys.stdin.buffer)
 """
 
-# Runs the image's first fit Python. It passes over the volumes, where a command could have put one. Trying one costs
-# as much as starting it, so an image's only Python 3 is not tried: the loader says if it is unfit.
+# Runs the image's first fit Python. It passes over the volumes under any of their names, since a command could have put
+# one there. Trying one costs as much as starting it, so an only Python 3 is not tried: the loader judges it.
 _LAUNCHER = rf"""
-IFS=: read -ra folders <<<"$PATH"
-folders+=(/usr/local/bin /usr/bin /opt/*/bin "${{UV_PYTHON_INSTALL_DIR:-/opt/python}}"/*/bin)
+is_off_volumes() {{
+  local above=$1
+  [[ $above = /* && -d $above && -x $above ]] || return
+  until [[ $above -ef / ]]; do
+    [[ ! -d $above || $above -ef {WORKSPACE} || $above -ef {HOME} || $above -ef {OUTPUTS} ]] && return 1
+    above+=/..
+  done
+}}
+IFS=:
+folders=()
+for folder in $PATH /usr/local/bin /usr/bin /opt/*/bin "${{UV_PYTHON_INSTALL_DIR:-/opt/python}}"/*/bin; do
+  case $folder/ in {WORKSPACE}/* | {HOME}/* | {OUTPUTS}/*) continue ;; esac
+  is_off_volumes "$folder" && folders+=("$folder")
+done
 found=()
 for name in python3 'python3.[1-9][0-9]' 'python3.[89]' python; do
   for folder in "${{folders[@]}}"; do
-    case $folder/ in [!/]* | {WORKSPACE}/* | {HOME}/* | {OUTPUTS}/*) continue ;; esac
     for each in "$folder"/$name; do
       [[ -f $each && -x $each ]] || continue
       for known in "${{found[@]}}"; do [[ $each -ef $known ]] && continue 2; done

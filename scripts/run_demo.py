@@ -19,7 +19,7 @@ from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
 from agent_box.sandbox.docker.engine import DEFAULT_BASE, DockerEngine
-from agent_box.sandbox.engine import ImageSpec
+from agent_box.sandbox.engine import Detail, ImageSpec
 from agent_box.sandbox.errors import SandboxError
 from scripts import debian_image
 from scripts.debian_image import SetupError, tell
@@ -31,8 +31,7 @@ PACKAGES = (
     *("curl", "ca-certificates", "procps", "less", "gcc", "libc6-dev", "make"),
 )
 OTHER_WAY = (
-    "Or bring in an image that has bash, git, ripgrep and Python 3.8+ with `docker load`, "
-    "and run `scripts/demo --image NAME`."
+    "Or bring in an image that has bash, git and Python 3.8+ with `docker load`, and run `scripts/demo --image NAME`."
 )
 # The product's exit codes.
 NO_SANDBOX = 7
@@ -68,12 +67,17 @@ async def needs_local_image() -> bool:
             tell(f"Using {LOCAL_IMAGE} from an earlier run. For the default image, run `docker pull {DEFAULT_BASE}`.")
             return True
         try:
-            await engine.image(ImageSpec(DEFAULT_BASE), tell)
+            await engine.image(ImageSpec(DEFAULT_BASE), _show_progress)
         except SandboxError as error:
             reason = str(error).rpartition("; ")[0]  # without the advice to pass --image
             tell(f"{reason or error}.")
             return True
         return False
+
+
+def _show_progress(line: str) -> None:
+    if not isinstance(line, Detail):
+        tell(line)
 
 
 async def _has(engine: DockerEngine, image: str) -> bool:

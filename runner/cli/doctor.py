@@ -18,7 +18,7 @@ from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import stripped
 from agent_box.runner.workspace.git import git_text
 from agent_box.sandbox.container import Capture, Container, Options, launch
-from agent_box.sandbox.engine import ImageSpec
+from agent_box.sandbox.engine import Detail, ImageSpec
 from agent_box.sandbox.errors import GuestError, SandboxError
 
 # Each command succeeds in a sound sandbox.
@@ -62,7 +62,7 @@ async def _try_sandbox(home: Home, spec: ImageSpec, name: str, config: UserConfi
     session = f"doctor-{secrets.token_hex(4)}"
     try:
         _say("ok", "engine", await engine.describe())
-        container = await launch(engine, session, spec, Options(), lambda line: print(stripped(line), file=sys.stderr))
+        container = await launch(engine, session, spec, Options(), _show_progress)
         _say("ok", "image", container.image)
         await (_try_pod(container, config) if name == "kubernetes" else _try_container(container))
         await container.close()
@@ -70,6 +70,11 @@ async def _try_sandbox(home: Home, spec: ImageSpec, name: str, config: UserConfi
         with contextlib.suppress(SandboxError):
             await engine.remove(session)
         await engine.aclose()
+
+
+def _show_progress(line: str) -> None:
+    if not isinstance(line, Detail):
+        print(stripped(line), file=sys.stderr)
 
 
 async def _try_container(container: Container) -> None:

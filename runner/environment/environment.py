@@ -1,7 +1,8 @@
 """A session's container: started, filled from the checkpoints, and replaced if it dies."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -25,7 +26,9 @@ from agent_box.sandbox.errors import GuestError, SandboxDied, SandboxError
 T = TypeVar("T")
 
 MAX_RESTARTS = 2
-SLOW_SECONDS = 1  # after which a wait for the start says what it waits for
+SLOW_SECONDS = 1  # after which a stage of the start is named
+_STARTING = "Starting the sandbox"
+_COPYING = "Copying the files to the sandbox"
 
 
 class State(Enum):
@@ -109,7 +112,8 @@ class Environment:
 
         starting = self._starting = asyncio.create_task(work())
         try:
-            await opened
+            with self._stage("Reading the working tree"):
+                await opened
             logged.set()
             if not self._spec.set_up:
                 async with in_background(image_is_known.wait()) as known:
@@ -124,13 +128,7 @@ class Environment:
     async def ready(self) -> None:
         """Waits for a start that is still going on, and raises its failure."""
         if starting := self._starting:
-            shown = ""
-            # A cancelled turn leaves it going, for the next.
-            while not (await asyncio.wait([starting], timeout=SLOW_SECONDS))[0]:
-                stage = "Starting the sandbox" if self._state is State.STOPPED else "Copying the files to the sandbox"
-                if stage != shown and not self._spec.set_up:  # which shows its own progress
-                    shown = stage
-                    self._progress(Detail(stage))
+            await asyncio.wait([starting])  # a cancelled turn leaves it going, for the next
             self._starting = None
             starting.result()
 
@@ -142,7 +140,8 @@ class Environment:
         marker = known_images.marker(await self._engine.image_id(image), options.caps)
         if on_known_image and marker.exists():
             on_known_image()
-        self._adopt(await launch(self._engine, self._log.session, self._spec.image, options, self._progress, image))
+        with self._stage(_STARTING):
+            self._adopt(await launch(self._engine, self._log.session, self._spec.image, options, self._progress, image))
         self._note_if_volumes_are_gone()
         self._unproven = marker if self.container.image == image else None
 
@@ -225,9 +224,11 @@ class Environment:
             if self._needs_set_up():
                 await self._set_up()
             elif self.container.hello.empty:
-                await self.mirror.put_all(self._log.trees.current)
+                with self._stage(_COPYING):
+                    await self.mirror.put_all(self._log.trees.current)
             else:
-                await self.mirror.reconcile(keep_changes=keep_changes)
+                with self._stage("Checking the sandbox's files"):
+                    await self.mirror.reconcile(keep_changes=keep_changes)
             if self._spec.options.read_only:
                 await self._take_over(read_only=True)
             if self._spec.set_up:
@@ -258,7 +259,8 @@ class Environment:
             await self._stop()
             await self._engine.remove(log.session)
             await self._replace_container(read_only=False)
-        await self.mirror.put_all(log.trees.shared)
+        with self._stage(_COPYING):
+            await self.mirror.put_all(log.trees.shared)
         image = await self._engine.image_id(self.container.image)
         judge = self._oversight.set_up_judge()
         changes, cached = await set_up.perform(self.container, log, judge, image, log.trees.shared)
@@ -280,7 +282,8 @@ class Environment:
     async def _replace_container(self, *, read_only: bool) -> None:
         await self._stop()
         options = replace(self._spec.options, read_only=read_only)
-        self._adopt(await Container.start(self._engine, self._log.session, self.container.image, options))
+        with self._stage(_STARTING):
+            self._adopt(await Container.start(self._engine, self._log.session, self.container.image, options))
 
     def _adopt(self, container: Container) -> None:
         self._mirror = Mirror(container, self._log, self._source, self._spec.guarded)
@@ -297,6 +300,15 @@ class Environment:
     def _note_if_volumes_are_gone(self) -> None:
         if self.container.hello.empty and self._log.position.head:
             self._loss = Loss.VOLUMES
+
+    @contextmanager
+    def _stage(self, name: str) -> Iterator[None]:
+        """Says what is going on, if it turns out to be slow."""
+        timer = asyncio.get_running_loop().call_later(SLOW_SECONDS, self._progress, Detail(name))
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def _progress(self, line: str) -> None:
         self._log.show(ev.Preparing(str(line), transient=isinstance(line, Detail)))

@@ -12,6 +12,7 @@ from agent_box.runner.util.text import shorten
 
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _TAIL_ROWS = 6
+_VAGUE = ("Working", "Preparing the sandbox", "Setting up")  # a detail says more than these
 
 
 class Activity:
@@ -19,6 +20,7 @@ class Activity:
 
     def __init__(self) -> None:
         self._doing = "Working"
+        self._detail = ""  # of a build or a start, which may go on while the model thinks
         self._tail = ""
         self._since = time.monotonic()
         self._tool = ""  # the call that the model is writing
@@ -29,8 +31,13 @@ class Activity:
         match event:
             case ev.TurnStarted():
                 self._doing = "Preparing the sandbox"
+            case ev.Preparing(transient=True):
+                self._detail = on_one_line(shorten(event.line, 45)).expandtabs(1)
             case ev.Preparing():
-                self._doing = on_one_line(shorten(event.line, 45)).expandtabs(1) if event.transient else "Setting up"
+                self._doing = "Setting up"
+                self._detail = ""
+            case ev.SandboxStarted():
+                self._detail = ""
             case ev.StepStarted():
                 self._doing = "Compacting" if event.purpose == "summary" else "Waiting for the model"
             case ev.Streaming(chunk=ReasoningChunk()):
@@ -64,4 +71,5 @@ class Activity:
         minutes, seconds = divmod(int(elapsed), 60)
         clock = f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
         frame = _FRAMES[int(elapsed * 10) % len(_FRAMES)]
-        return one_row((f"{frame} {self._doing}", "cyan"), (f" · {clock} · Ctrl-C to interrupt", "dim"))
+        doing = self._detail if self._detail and self._doing in _VAGUE else self._doing
+        return one_row((f"{frame} {doing}", "cyan"), (f" · {clock} · Ctrl-C to interrupt", "dim"))

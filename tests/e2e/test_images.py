@@ -1,10 +1,11 @@
 """A policy's Dockerfile and packages."""
 
+import os
 import shutil
 
 import pytest
 
-from tests.support.images import docker
+from tests.support.images import docker, succeeds
 from tests.support.model_server import bash
 
 
@@ -31,10 +32,10 @@ def built(base):
 
 @pytest.mark.slow
 def test_a_dockerfile_is_built_once_and_completed(project, base):
-    recipe = f"\ufeffFROM {base}\r\nRUN dpkg --purge ripgrep\r\nCOPY . /copied\r\n"
+    recipe = f"\ufeffFROM {base}\r\nRUN dpkg --purge git\r\nCOPY . /copied\r\n"
     project.commit({"ci/Dockerfile": recipe, "ci/a": "", "ci/.env": "A=1"})
     flags = project.policy(sandbox={"dockerfile": "ci/Dockerfile"})
-    check = bash("ls -A /copied | rg . >seen")
+    check = bash("ls -A /copied >seen")
     project.run(check, "Done.", flags=flags).expect(0)
     assert project.read("seen").split() == ["Dockerfile", "a"]
     first = built(base)
@@ -73,3 +74,25 @@ def test_buildkit_without_the_docker_command_is_explained(project, image):
     project.env["PATH"] = str(project.folder / "bin")
     run = project.run(flags=project.policy(sandbox={"dockerfile": "Dockerfile"})).expect(7, "sandbox_error")
     assert "Dockerfile uses RUN --mount, which needs BuildKit" in run.stderr
+
+
+@pytest.mark.slow
+def test_a_build_is_one_line_and_outlives_another_registrys_helper(project, base):
+    project.write({"../docker/config.json": '{"credHelpers": {"registry.example.com": "absent"}}'})
+    project.env["DOCKER_HOST"] = docker("context", "inspect", "--format", "{{.Endpoints.docker.Host}}")
+    project.env["DOCKER_CONFIG"] = str(project.folder / "docker")
+    project.commit({"Dockerfile": f"FROM {base}\nRUN echo the $((40 + 2))nd\n"})
+    run = project.run("Done.", flags=project.policy(sandbox={"dockerfile": "Dockerfile"}), output="text").expect(0)
+    assert run.stderr.count("Building the image from Dockerfile") == 1 and "42nd" not in run.stderr
+
+
+@pytest.mark.slow
+def test_buildkit_writes_a_here_document_and_copies_only_the_context(project, base):
+    if not succeeds("buildx", "version"):
+        pytest.skip("needs the buildx plugin")
+    project.env |= {name: os.environ[name] for name in ("DOCKER_HOST", "DOCKER_CONFIG") if name in os.environ}
+    recipe = f"FROM {base}\nCOPY . /copied\nRUN --network=none cat > /note << EOF\nwhole\nEOF\n"
+    project.commit({"ci/Dockerfile": recipe, "ci/sub/a": "a\n"})
+    flags = project.policy(sandbox={"dockerfile": "ci/Dockerfile"})
+    run = project.run(bash("cat /note /copied/sub/a; ls -A /copied"), "Done.", flags=flags).expect(0)
+    assert run.server.results[0].split() == ["whole", "a", "Dockerfile", "sub"]

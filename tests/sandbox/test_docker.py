@@ -63,6 +63,11 @@ def test_only_the_environment_survives_of_an_opinionated_image(full_image, deriv
     until(lambda: not set(mounted) & set(docker("volume", "ls", "-q").split()))
 
 
+def test_the_containers_own_name_resolves(image, tmp_path):
+    script = "python3 -c 'import socket; print(socket.gethostbyname(socket.gethostname()))'"
+    assert drive(tmp_path, lambda engine: shell(engine, image, script)) == "127.0.0.1\n"
+
+
 def test_the_debug_log_follows_a_start_but_not_its_command(image, tmp_path, caplog):
     caplog.set_level("DEBUG", "agent_box")
     drive(tmp_path, lambda engine: shell(engine, image, "echo hush"))

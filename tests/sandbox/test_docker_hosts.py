@@ -10,12 +10,16 @@ import ssl
 import subprocess
 import sys
 import tempfile
-from contextlib import aclosing, suppress
+import threading
+from contextlib import aclosing, closing, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
+from agent_box.sandbox.docker.client import NEWEST_API, Client
 from agent_box.sandbox.docker.engine import DockerEngine
+from agent_box.sandbox.engine import Build, ImageSpec
 from agent_box.sandbox.errors import SandboxError
 from tests.support.docker_engine import drive, echo, shell, spec
 from tests.support.images import docker, run
@@ -134,12 +138,17 @@ def test_ssh_goes_through_the_users_ssh_command(image, engine_socket, settings, 
 
 
 def mutual_tls(folder: Path):
-    """A server context that admits only the holder of the key that it leaves in `folder`."""
-    key, certificate = str(folder / "key.pem"), str(folder / "cert.pem")
-    options = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    run("openssl", *options.split(), "-keyout", key, "-out", certificate)
-    shutil.copy(certificate, folder / "ca.pem")
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificate)
+    """A server context that admits only the holder of the key that it leaves in `folder`.
+
+    As in Docker's guide, the CA has no `keyUsage`, which Python's strict checks demand.
+    """
+    ca, ca_key, key, certificate = (str(folder / f"{name}.pem") for name in ("ca", "ca-key", "key", "cert"))
+    new = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes"]
+    run(*new, "-subj", "/CN=ca", "-keyout", ca_key, "-out", ca)
+    signed = ["-CA", ca, "-CAkey", ca_key, "-addext", "subjectAltName=IP:127.0.0.1"]
+    run(*new, "-subj", "/CN=test", *signed, "-keyout", key, "-out", certificate)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_verify_locations(ca)
     context.verify_mode = ssl.CERT_REQUIRED
     context.load_cert_chain(certificate, key)
     return context
@@ -181,3 +190,69 @@ def test_tls_carries_the_stream(image, engine_socket, settings, monkeypatch, by)
             await asyncio.gather(*relays)
 
     asyncio.run(asyncio.wait_for(main(), 60))
+
+
+class FutureEngine(BaseHTTPRequestHandler):
+    """Speaks a later API than we know, has no image, and fails each build and pull with `errorDetail` alone."""
+
+    def do_GET(self):
+        self.server.paths.append(self.path)
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = {"errorDetail": {"message": "the disk is full"}}
+        if "/system/df" in self.path:
+            body = {"Volumes": [{"Name": "v", "UsageData": {"Size": 7}}]}
+        data = json.dumps(body).encode() + b"\n"
+        self.protocol_version = "HTTP/1.1"
+        self.send_response(404 if self.path.endswith("/json") else 200)
+        for name, value in {"API-Version": "1.99", "Transfer-Encoding": "chunked", "Connection": "close"}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(b"%x\r\n%s\r\n0\r\n\r\n" % (len(data), data))
+
+    do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def future_engine(monkeypatch, tls=None):
+    """Makes a `FutureEngine` the current engine, and yields the paths that it is asked for."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), FutureEngine) as server:
+        server.paths = []
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{server.server_port}")
+        try:
+            yield server.paths
+        finally:
+            server.shutdown()
+
+
+def test_a_later_api_is_spoken_to_in_one_that_we_know(settings, monkeypatch):
+    with future_engine(monkeypatch) as paths, closing(Client()) as client:
+        assert client.volume_sizes() == {"v": 7}
+    assert paths[-1] == f"/v{NEWEST_API}/system/df?type=volume&verbose=1"
+
+
+@pytest.mark.parametrize("image", [ImageSpec("a:1"), ImageSpec(build=Build("Dockerfile", b"FROM a"))])
+def test_an_error_is_read_from_its_detail(settings, monkeypatch, image):
+    async def obtain():
+        async with aclosing(DockerEngine(settings)) as engine:
+            await engine.image(image, print)
+
+    monkeypatch.setenv("DOCKER_BUILDKIT", "0")
+    with future_engine(monkeypatch), pytest.raises(SandboxError, match="the disk is full"):
+        asyncio.run(obtain())
+
+
+def test_only_the_named_ca_is_trusted(settings, monkeypatch):
+    monkeypatch.setenv("DOCKER_CERT_PATH", str(settings))
+    monkeypatch.setenv("DOCKER_TLS_VERIFY", "1")
+    with future_engine(monkeypatch, mutual_tls(settings)):
+        Client().close()
+        (settings / "other").mkdir()
+        mutual_tls(settings / "other")
+        shutil.copy(settings / "other/ca.pem", settings)
+        assert "certificate" in failure(settings).lower()

@@ -17,6 +17,8 @@ from agent_box.sandbox.docker.patterns import DockerIgnore, Pattern
         ("COPY --from=build /a /x\nADD https://example.com/a /x\n# COPY c /x", [], None),
         ("ARG V=1 GIVEN=no\nENV D lib\nCOPY $D/$V-${GIVEN} ${U:-u} a$U /x/", ["lib/1-yes", "u", "a*"], None),
         ("RUN cat <<'END' >/a\nCOPY no /x\nEND\nCOPY a /x", ["a"], "a here-document"),
+        ("RUN cat > f << EOF\nCOPY no /x\nEOF\nCOPY a /x", ["a"], "a here-document"),
+        ("RUN echo $((1 << n))\nCOPY a /x", ["a"], None),
         ('RUN echo "a <<b c" $((1<<2))\nCOPY a /x', ["a"], None),
         ("RUN --mount=type=cache,target=/c --mount=source=uv.lock,target=/l true", ["uv.lock"], "RUN --mount"),
         ("COPY --chmod=755 a /x", ["a"], "COPY --chmod"),

@@ -71,7 +71,7 @@ def test_nothing_outlives_a_killed_runner(cluster):
     until(lambda: len(run.server.requests) == 2)
     pod = cluster.pod()["metadata"]["name"]
     until(lambda: "sleep" in cluster.kubectl("exec", pod, "-c", "first", "--", "sh", "-c", "cat /proc/*/comm; true"))
-    assert {each["kind"] for each in cluster.objects()} == {"Job", "Pod", "NetworkPolicy"}
+    assert {each["kind"] for each in cluster.objects()} == {"Job", "Pod"}
     run.process.kill()
     until_nothing_is_left(cluster)
     assert "rebuilt from checkpoints" in cluster.resume("last", say("Done.")).expect(0).server.requests[0].text

@@ -19,6 +19,20 @@ from agent_box.sandbox.kubernetes.kubectl import Refusal
 
 OWNER = manifests.Owner("machine", "/Users/Zoë B/" + "long/" * 40)
 SPEC = ContainerSpec("abc", "image:1", ["python3"], Caps(1 << 30, 1.5, runtime="gvisor"))
+TEMPLATE = """
+kubernetes:
+  ephemeral_storage: 2g
+  pod_template:
+    metadata:
+      labels: {team: tools, agent-box.sandbox: "no"}
+    spec:
+      nodeSelector: {pool: agents}
+      tolerations: [{key: spot, operator: Exists, tolerationSeconds: 5}]
+"""
+
+
+def read(text):
+    return validate(read_document(text.encode(), "config"), UserFile).config()
 
 
 def pod(**state):
@@ -37,7 +51,7 @@ def test_every_pod_is_restricted_and_ends_by_itself(make):
     for container in (*spec.get("initContainers", ()), *spec["containers"]):
         assert container["securityContext"] == {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
         assert container["resources"]["limits"] and "stdin" not in container
-        assert "$" not in "".join(container["command"])  # the kubelet would expand it
+        assert "$" not in "".join(container["command"]).replace("$$", "")  # the kubelet would expand it
 
 
 def test_the_caps_are_requested_once_and_a_sandbox_sees_only_its_own_door():
@@ -58,11 +72,26 @@ def test_an_alias_is_mounted_as_the_workspace_is():
         assert mounts["/srv/shop"] == mounts["/workspace"]
 
 
-def test_the_policy_denies_both_ways_for_as_long_as_the_pod_exists():
-    policy = manifests.network_policy({"metadata": OWNER.metadata("job", "abc") | {"uid": "u"}})
-    selector = {"matchLabels": {"agent-box.job": "job"}}
-    assert policy["spec"] == {"podSelector": selector, "policyTypes": ["Ingress", "Egress"], "ingress": []}
-    assert [(each["kind"], each["uid"]) for each in policy["metadata"]["ownerReferences"]] == [("Pod", "u")]
+def test_the_policy_denies_a_sandbox_both_ways_and_spares_the_witness():
+    policy = manifests.isolating_policy()["spec"]
+    assert policy.keys() == {"podSelector", "policyTypes"} and policy["policyTypes"] == ["Ingress", "Egress"]
+    for make, selected in ((manifests.session_job, True), (manifests.witness_job, False)):
+        labels = make("name", OWNER, SPEC, Cluster())["spec"]["template"]["metadata"]["labels"]
+        assert (policy["podSelector"]["matchLabels"].items() <= labels.items()) == selected
+
+
+def test_a_template_places_every_pod_and_cannot_unlock_it():
+    cluster = Cluster(**read(TEMPLATE).kubernetes)
+    for make in (manifests.witness_job, manifests.session_job):
+        template = make("name", OWNER, SPEC, cluster)["spec"]["template"]
+        assert template["spec"]["nodeSelector"] == {"pool": "agents"}
+        assert template["spec"]["tolerations"] == [{"key": "spot", "operator": "Exists", "tolerationSeconds": 5}]
+        assert template["metadata"]["labels"]["team"] == "tools"
+    assert template["metadata"]["labels"]["agent-box.sandbox"] == "true"
+    assert template["spec"]["containers"][1]["resources"]["limits"]["ephemeral-storage"] == str(2 << 30)
+    for key in ("hostNetwork: true", "containers: []", "securityContext: {}"):
+        with pytest.raises(PolicyError, match=key.partition(":")[0]):
+            read(f"kubernetes: {{pod_template: {{spec: {{{key}}}}}}}")
 
 
 def term(operator, key="a", **more):
@@ -96,10 +125,19 @@ def test_only_what_waiting_cannot_cure_fails_a_start():
     assert status.failure(pod(waiting={"reason": "ErrImagePull", "message": "pull QPS exceeded"}), "i") is None
     unpulled = status.failure(pod(waiting={"reason": "ErrImagePull", "message": "not\nfound."}), "i")
     assert "(ErrImagePull: not found)" in str(unpulled)
-    bare = pod(terminated={"exitCode": 128, "message": 'exec: "python3": executable file not found in $PATH'})
+    bare = pod(terminated={"exitCode": 128, "message": 'exec: "bash": executable file not found in $PATH'})
     assert isinstance(status.failure(bare, "i"), MissingPrograms)
     full = [{"type": "Warning", "reason": "FailedCreate", "message": "exceeded quota: pods"}]
     assert status.refusal(full) is None and "exceeded quota" in str(status.lateness(None, full, 5))
+
+
+def test_a_registry_or_webhook_that_is_down_is_waited_for_and_named_at_the_end():
+    stuck = pod(waiting={"reason": "ImagePullBackOff", "message": "Back-off pulling image"})
+    pulls = [{"type": "Warning", "message": each} for each in ("Failed to pull image: 503", "Error: ImagePullBackOff")]
+    assert status.failure(stuck, "i") is None and "503" in str(status.lateness(stuck, pulls, 5))
+    assert status.failure(pod(waiting={"reason": "ErrImagePull", "message": "i/o timeout"}), "i") is None
+    assert status.refusal([{"reason": "FailedCreate", "message": 'Internal error: failed calling webhook "w"'}]) is None
+    assert status.refusal([{"reason": "FailedCreate", "message": 'admission webhook "w" denied the request'}])
 
 
 def test_a_death_is_explained():
@@ -145,9 +183,6 @@ def test_a_missing_kubectl_is_named(tmp_path, monkeypatch):
 
 
 def test_the_config_gives_a_cluster():
-    def read(text):
-        return validate(read_document(text.encode(), "config"), UserFile).config()
-
     assert set(KubernetesKeys.model_fields) == set(vars(Cluster()))
     assert Cluster(**read("kubernetes:\r\n  storage_size: 1g\r\n  context:\r\n").kubernetes) == Cluster(
         storage_size=1 << 30
