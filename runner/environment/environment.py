@@ -1,9 +1,11 @@
 """A session's container: started, filled from the checkpoints, and replaced if it dies."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any, TypeVar
 
 from agent_box.runner.environment import known_images
@@ -18,12 +20,15 @@ from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.tree import Change, advance, differences
 from agent_box.sandbox.container import Container, launch
 from agent_box.sandbox.egress.proxy import Egress, Judge
-from agent_box.sandbox.engine import Engine
+from agent_box.sandbox.engine import Detail, Engine
 from agent_box.sandbox.errors import GuestError, SandboxDied, SandboxError
 
 T = TypeVar("T")
 
 MAX_RESTARTS = 2
+SLOW_SECONDS = 1  # after which a stage of the start is named
+_STARTING = "Starting the sandbox"
+_COPYING = "Copying the files to the sandbox"
 
 
 class State(Enum):
@@ -66,6 +71,7 @@ class Environment:
         self._mirror: Mirror | None = None
         self._egress: Egress | None = None
         self._starting: asyncio.Task[None] | None = None  # a new session's start, while the model thinks
+        self._unproven: Path | None = None  # the image's marker, which is made once a container of it is filled
         self._deaths = 0
         self._loss: Loss | None = None  # that the model has yet to hear of
 
@@ -106,7 +112,8 @@ class Environment:
 
         starting = self._starting = asyncio.create_task(work())
         try:
-            await opened
+            with self._stage("Reading the working tree"):
+                await opened
             logged.set()
             if not self._spec.set_up:
                 async with in_background(image_is_known.wait()) as known:
@@ -133,10 +140,10 @@ class Environment:
         marker = known_images.marker(await self._engine.image_id(image), options.caps)
         if on_known_image and marker.exists():
             on_known_image()
-        self._adopt(await launch(self._engine, self._log.session, self._spec.image, options, self._progress, image))
+        with self._stage(_STARTING):
+            self._adopt(await launch(self._engine, self._log.session, self._spec.image, options, self._progress, image))
         self._note_if_volumes_are_gone()
-        if self.container.image == image:
-            known_images.note(marker)
+        self._unproven = marker if self.container.image == image else None
 
     async def catch_up(self, changes: Sequence[Change], *, keep_changes: bool = False) -> None:
         """Brings the container in line with what was logged without it, such as the user's edits or an undo.
@@ -217,9 +224,11 @@ class Environment:
             if self._needs_set_up():
                 await self._set_up()
             elif self.container.hello.empty:
-                await self.mirror.put_all(self._log.trees.current)
+                with self._stage(_COPYING):
+                    await self.mirror.put_all(self._log.trees.current)
             else:
-                await self.mirror.reconcile(keep_changes=keep_changes)
+                with self._stage("Checking the sandbox's files"):
+                    await self.mirror.reconcile(keep_changes=keep_changes)
             if self._spec.options.read_only:
                 await self._take_over(read_only=True)
             if self._spec.set_up:
@@ -228,6 +237,8 @@ class Environment:
             await self._egress.start()
         except GuestError as error:
             raise workspace_error("be filled", error) from None
+        if self._unproven:  # only now has it run a command
+            known_images.note(self._unproven)
         self._state = State.FILLED
         self._log.emit(ev.SandboxStarted(self.container.image))
 
@@ -248,7 +259,8 @@ class Environment:
             await self._stop()
             await self._engine.remove(log.session)
             await self._replace_container(read_only=False)
-        await self.mirror.put_all(log.trees.shared)
+        with self._stage(_COPYING):
+            await self.mirror.put_all(log.trees.shared)
         image = await self._engine.image_id(self.container.image)
         judge = self._oversight.set_up_judge()
         changes, cached = await set_up.perform(self.container, log, judge, image, log.trees.shared)
@@ -270,7 +282,8 @@ class Environment:
     async def _replace_container(self, *, read_only: bool) -> None:
         await self._stop()
         options = replace(self._spec.options, read_only=read_only)
-        self._adopt(await Container.start(self._engine, self._log.session, self.container.image, options))
+        with self._stage(_STARTING):
+            self._adopt(await Container.start(self._engine, self._log.session, self.container.image, options))
 
     def _adopt(self, container: Container) -> None:
         self._mirror = Mirror(container, self._log, self._source, self._spec.guarded)
@@ -288,5 +301,14 @@ class Environment:
         if self.container.hello.empty and self._log.position.head:
             self._loss = Loss.VOLUMES
 
+    @contextmanager
+    def _stage(self, name: str) -> Iterator[None]:
+        """Says what is going on, if it turns out to be slow."""
+        timer = asyncio.get_running_loop().call_later(SLOW_SECONDS, self._progress, Detail(name))
+        try:
+            yield
+        finally:
+            timer.cancel()
+
     def _progress(self, line: str) -> None:
-        self._log.show(ev.Preparing(line))
+        self._log.show(ev.Preparing(str(line), transient=isinstance(line, Detail)))
