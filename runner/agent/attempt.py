@@ -8,7 +8,7 @@ from typing import Any
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.assemble import Assembler, Reply
-from agent_box.runner.model.types import Chunk, Finish, Model, ModelError, Request, Usage
+from agent_box.runner.model.types import Chunk, Finish, Model, ModelError, ReasoningChunk, Request, Usage
 
 
 class Attempt:
@@ -17,7 +17,7 @@ class Attempt:
     def __init__(self, log: SessionLog, model: Model, purpose: ev.Purpose, window: int) -> None:
         self._log = log
         self._model = model
-        self._purpose = purpose
+        self.purpose = purpose
         self._window = window
         self.step = log.position.step + 1
         self.chunks: list[Any] = []
@@ -26,13 +26,13 @@ class Attempt:
     async def run(self, request: Request) -> Reply:
         """Streams the request, and returns the whole reply. After a `ModelError`, the caller logs `failed`."""
         info = self._model.info
-        self._log.emit(ev.StepStarted(self.step, self._purpose, f"{info.provider}/{info.name}", self._window))
+        self._log.emit(ev.StepStarted(self.step, self.purpose, f"{info.provider}/{info.name}", self._window))
         try:
             async with contextlib.aclosing(self._model.stream(request)) as stream:
                 async for chunk in stream:
                     self._assembler.add(chunk)
-                    self.chunks.append(_row(chunk))
-                    if self._purpose == "reply":
+                    self._keep(chunk)
+                    if self.purpose == "reply":
                         self._log.show(ev.Streaming(self.step, chunk))
         except asyncio.CancelledError:
             self._log.emit(self.failed("The request was interrupted.", "interrupted"))
@@ -48,10 +48,18 @@ class Attempt:
 
     def failed(self, error: str | ModelError, kind: ev.Failure, retry_in: float | None = None) -> ev.StepFailed:
         """Returns the event that says why nothing of this step enters the history."""
-        return ev.StepFailed(self.step, str(error), kind, self.usage, self.chunks, retry_in)
+        # A summary may be another model's, whose lessons would mislead.
+        lessons = error.lessons if isinstance(error, ModelError) and self.purpose == "reply" else ()
+        return ev.StepFailed(self.step, str(error), kind, self.usage, self.chunks, retry_in, lessons=lessons)
+
+    def _keep(self, chunk: Chunk) -> None:
+        if isinstance(chunk, ReasoningChunk) and chunk.claims_text:
+            self.chunks = [["reasoning", *row[1:]] if row[0] == "text" else row for row in self.chunks]
+        self.chunks.append(_row(chunk))
 
 
 def _row(chunk: Chunk) -> list[Any]:
     """Writes a chunk as a short list, since a reply has one for every few characters. `native` is in the message."""
-    fields = [chunk.reason, chunk.detail] if isinstance(chunk, Finish) else list(vars(chunk).values())[:-1]
-    return [chunk.kind, *fields]
+    if isinstance(chunk, Finish):
+        return [chunk.kind, chunk.reason, chunk.detail]
+    return [chunk.kind, chunk.text] if isinstance(chunk, ReasoningChunk) else [chunk.kind, *vars(chunk).values()][:-1]

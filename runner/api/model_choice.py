@@ -1,11 +1,13 @@
 """Chooses a session's models, within what the organisation and the budget allow."""
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from agent_box.runner.config.policy import LoadedPolicy
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.config.user import UserConfig
+from agent_box.runner.model.adapter import HttpModel
 from agent_box.runner.model.registry import ModelSettings, open_model
 from agent_box.runner.model.supplied import CallersModel, NoModel
 from agent_box.runner.model.types import Model
@@ -18,6 +20,9 @@ class Models:
 
     main: Model
     summariser: Model | None = None
+    # The addresses that vendors' variables have given this session, by variable and without credentials.
+    addresses: Mapping[str, str] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
 
     @property
     def name(self) -> str | None:
@@ -41,22 +46,42 @@ class Models:
             await model.aclose()
 
 
-def choose_models(settings: Settings, loaded: LoadedPolicy, supplied: Model | None = None) -> Models:
-    """Returns the models that the settings name, unless the caller has `supplied` one."""
-    if supplied is None:
-        main = choose_model(settings.model, loaded.config)
-        models = Models(main, _summariser(settings, loaded, main))
-    else:
-        models = Models(supplied if isinstance(supplied, NoModel) else CallersModel(supplied))
+def choose_models(
+    settings: Settings, loaded: LoadedPolicy, supplied: Model | None = None, addresses: Mapping[str, str] | None = None
+) -> Models:
+    """Returns the models that the settings name, unless the caller has `supplied` one.
+
+    The session's earlier `addresses` stand in for variables that are no longer set, or a gateway's key and the
+    conversation would go to the vendor's public host.
+    """
+    addresses = dict(addresses or {})
+    if supplied is not None:
+        models = Models(supplied if isinstance(supplied, NoModel) else CallersModel(supplied), addresses=addresses)
+        models.check(loaded)
+        return models
+    unset = {name: address for name, address in addresses.items() if not os.environ.get(name, "").strip()}
+    environ = {**os.environ, **unset}
+    main = choose_model(settings.model, loaded.config, environ)
+    summariser = _summariser(settings, loaded, main, environ)
+    chosen = [main, summariser] if summariser else [main]
+    used = {
+        str(variable.value): str(model.info.settings["base_url"].value)
+        for model in chosen
+        if (variable := model.info.settings.get("base_url_variable"))
+    }
+    notices = (f"{name} is not set, so the session stays with {used[name]}." for name in used if name in unset)
+    models = Models(main, summariser, addresses | used, tuple(notices))
     models.check(loaded)
+    for model in chosen:  # now, so that a failure starts nothing and the key is masked from the first
+        model.fetch_key()
     return models
 
 
-def choose_model(settings: ModelSettings, config: UserConfig) -> Model:
+def choose_model(settings: ModelSettings, config: UserConfig, environ: Mapping[str, str]) -> HttpModel:
     """Returns the model that the settings name, else AGENT_BOX_MODEL, the user's config, or a key that is set."""
     if not _is_named(settings):
         settings = replace(settings, model=config.model, base_url=settings.base_url or config.base_url)
-    return open_model(settings, os.environ, config.models)
+    return open_model(settings, environ, config.models)
 
 
 def provider_of(model: str) -> str:
@@ -72,11 +97,11 @@ def _is_named(settings: ModelSettings) -> bool:
     return bool(settings.model or os.environ.get("AGENT_BOX_MODEL"))
 
 
-def _summariser(settings: Settings, loaded: LoadedPolicy, main: Model) -> Model | None:
+def _summariser(settings: Settings, loaded: LoadedPolicy, main: Model, environ: Mapping[str, str]) -> HttpModel | None:
     name = settings.summary_model or loaded.config.summary_model
     if not name:
         return None
     base_url = None
     if provider_of(name) == main.info.provider:  # then it is reached where the main model is
         base_url = settings.model.base_url or (None if _is_named(settings.model) else loaded.config.base_url)
-    return choose_model(ModelSettings(name, base_url), loaded.config)
+    return choose_model(ModelSettings(name, base_url), loaded.config, environ)

@@ -24,6 +24,7 @@ from agent_box.runner.environment.spec import EnvironmentSpec, container_options
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.policy import recorded_layers
 from agent_box.runner.log.session_log import SessionLog
+from agent_box.runner.model.access import indirect_keys
 from agent_box.runner.model.registry import ModelSettings, key_variables
 from agent_box.runner.model.supplied import NoModel
 from agent_box.runner.model.types import Model
@@ -48,6 +49,7 @@ _RECORDED = (
     "fail_on_denial",
 )
 _FOLLOWS = "follows_policy"
+_ADDRESSES = "model_addresses"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +80,7 @@ class ResolvedSettings:
     @property
     def secrets(self) -> Mapping[str, str]:
         """The values that must be masked, by variable: the models' keys, and what is passed to the sandbox."""
-        keys = masking.model_keys(os.environ, key_variables(self.loaded.config.models))
+        keys = masking.model_keys(os.environ, key_variables(self.loaded.config.models)) | indirect_keys(os.environ)
         passed = (*self.policy.sandbox.pass_env, *self.policy.sandbox.setup_env)
         return keys | {name: os.environ[name] for name in passed if name in os.environ}
 
@@ -93,7 +95,7 @@ class ResolvedSettings:
         models = self.models
         if model:
             settings = replace(settings, model=_model_over(ModelSettings(model), asdict(self._recorded_model())))
-            models = choose_models(settings, loaded)
+            models = choose_models(settings, loaded, addresses=models.addresses)
         else:
             models.check(loaded)
         return replace(self._under(loaded, self.environment.image), settings=settings, models=models)
@@ -120,6 +122,8 @@ class ResolvedSettings:
         settings["model"] = asdict(self._recorded_model())
         settings["sections"] = [asdict(section) for section in self.sections]
         settings[_FOLLOWS] = self.follows
+        if self.models.addresses:
+            settings[_ADDRESSES] = dict(self.models.addresses)
         layers = [layer.to_json() for layer in self.loaded.layers]
         return ev.RunStarted(str(self.source.folder), self.policy.mode, layers, settings)
 
@@ -219,16 +223,17 @@ def resolve_settings(
     loaded = load_policy(request, home, confirm=confirm, recorded=layers)
     settings = replace(settings, engine=settings.engine or loaded.config.engine)
     sections = _sections(settings) or tuple(Section(**section) for section in kept.get("sections", ()))
+    models = choose_models(settings, loaded, model, kept.get(_ADDRESSES))
     return ResolvedSettings(
         settings=settings,
         source=source,
         host_folder=HostFolder(recorded.repo if recorded and replaying_in else str(source.folder)),
         loaded=loaded,
-        models=choose_models(settings, loaded, model),
+        models=models,
         sections=sections,
         environment=_environment(loaded, _image(loaded, source, last_image), settings.rebuild),
         mcp=options_for(loaded.policy),
-        notices=(*loaded.news, *_standing_notices(loaded)),
+        notices=(*loaded.news, *_standing_notices(loaded), *models.notices),
         follows=follows,
     )
 
@@ -315,8 +320,9 @@ def _model_over(chosen: ModelSettings, recorded: dict[str, Any]) -> ModelSetting
 def _environment(loaded: LoadedPolicy, image: ImageSpec, rebuild: bool) -> EnvironmentSpec:
     policy = loaded.policy
     key_names = key_variables(loaded.config.models)
-    secrets = masking.passed(policy.sandbox.pass_env, os.environ, key_names, "sandbox.pass_env")
-    set_ups_secrets = masking.passed(policy.sandbox.setup_env, os.environ, key_names, "sandbox.setup_env")
+    others = indirect_keys(os.environ)
+    secrets = masking.passed(policy.sandbox.pass_env, os.environ, key_names, "sandbox.pass_env", others)
+    set_ups_secrets = masking.passed(policy.sandbox.setup_env, os.environ, key_names, "sandbox.setup_env", others)
     set_up = (
         SetUp(policy.sandbox, set_ups_secrets, loaded.home.make("setups"), rebuild) if policy.sandbox.setup else None
     )

@@ -11,7 +11,9 @@ from agent_box.policies.spelling import quoted
 from agent_box.runner.config.user import UserConfig
 from agent_box.runner.model.access import is_url
 from agent_box.runner.model.config import ModelConfig, Override, Prices
+from agent_box.runner.model.key_command import KeyCommand
 from agent_box.runner.model.providers import COMPATIBLE_CHAT, PLACEHOLDER, PROVIDERS, Dialect, Provider
+from agent_box.runner.model.vendor_variables import VendorVariables
 
 
 def _built_in(name: str | None) -> Provider | None:
@@ -75,9 +77,10 @@ class ProviderKeys(Keys):
     """One entry under `providers` in the user's config."""
 
     like: Annotated[str, AfterValidator(_like)] | None = None
-    dialect: Dialect | None = None
+    dialect: Literal[Dialect, "vertex"] | None = None
     base_url: Annotated[str, AfterValidator(_url)] | None = None
     key_variable: Variable | None = None
+    key_command: Text | None = None
     headers: dict[Annotated[str, AfterValidator(_header_name)], Template] = {}  # noqa: RUF012 (pydantic copies it)
     query: dict[Text, Template] = {}  # noqa: RUF012
     default_model: Text | None = None
@@ -89,15 +92,24 @@ class ProviderKeys(Keys):
         return replace(
             base,
             name=name,
-            dialect=self.dialect or base.dialect,
+            dialect="messages" if self.dialect == "vertex" else self.dialect or base.dialect,
+            on_vertex=self.dialect == "vertex",
             base_url=self.base_url or base.base_url,
             default_model=self.default_model or base.default_model,
             needs_key=bool(self.key_variable) or (base.needs_key and not self.headers),
             named_key_variable=self.key_variable,
+            key_command=KeyCommand(name, self.key_command) if self.key_command else None,
+            variables=self._variables(name, base),
             headers=tuple(self.headers.items()),
             query=tuple(self.query.items()),
             seller=self.prices_from or base.seller,
         )
+
+    def _variables(self, name: str, base: Provider) -> VendorVariables:
+        """Returns the vendor's variables that apply. They go with its name or its key, and yield to `base_url`."""
+        if name != base.name and self.key_variable not in base.secret_variables:
+            return VendorVariables()
+        return replace(base.variables, address="") if self.base_url else base.variables
 
 
 class PriceKeys(Keys):

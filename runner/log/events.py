@@ -233,6 +233,8 @@ class StepFailed(_OfAgent):
     chunks: Chunks
     retry_in: float | None = None  # seconds; None if it is not tried again
     type: Literal["step_failed"] = "step_failed"
+    _: KW_ONLY
+    lessons: tuple[str, ...] = ()  # what the model's server has refused, and later requests to it do without
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class History:
         self._instructed: dict[str, None] = {}
         self._changed: dict[str, None] = {}
         self._outputs: dict[str, str] = {}
+        self._lessons: frozenset[str] = frozenset()
         self._header_bytes = 0
         self._message_bytes = 0
         self._density = 1.0
@@ -126,7 +127,7 @@ class History:
     def request(self) -> Request:
         """Returns the next request to the model."""
         assert self._header, "a header is logged before the first request"
-        return Request(self._header.system, self._header.tools, self._messages, self._session)
+        return Request(self._header.system, self._header.tools, self._messages, self._session, lessons=self._lessons)
 
     def take(self, event: ev.Event) -> None:
         """Moves on by one event. Only whoever reads or writes the log calls this."""
@@ -144,6 +145,8 @@ class History:
                 self._add(event.message)
                 self._unanswered = list(event.message.calls)
                 self._answered = not event.message.calls
+            case ev.StepFailed():
+                self._lessons = self._lessons.union(event.lessons)
             case ev.CallStarted():
                 self._running = event
                 self._step_calls.append(event)
@@ -179,6 +182,8 @@ class History:
         self._header = header
         self._header_bytes = _size(header.system) + _size([vars(tool) for tool in header.tools])
         self._measured = (0, 0)
+        if old and _server(old) != _server(header):
+            self._lessons = frozenset()
         if old and (old.system, old.tools) != (header.system, header.tools):
             # Signed reasoning is bound to the system prompt and the tools, and would now be refused.
             self._messages = [replace(m, native=None) if isinstance(m, AssistantMessage) else m for m in self._messages]
@@ -197,6 +202,11 @@ class History:
             self._message_bytes += sum(2 * _MESSAGE_OVERHEAD + _size(call.arguments) for call in message.calls)
             if message.native:
                 self._message_bytes += _size(message.reasoning)
+
+
+def _server(header: ev.HeaderSet) -> tuple[object, ...]:
+    address = header.settings.get("base_url")
+    return header.provider, header.model, address and address.value
 
 
 def _size(value: object) -> int:

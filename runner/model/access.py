@@ -6,17 +6,41 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from agent_box.runner.model.failures import Peer
-from agent_box.runner.model.providers import KEY, PLACEHOLDER, SHARED_KEY_VARIABLE, Provider
+from agent_box.runner.model.key_command import fetched_keys
+from agent_box.runner.model.providers import KEY, PLACEHOLDER, PROVIDERS, SHARED_KEY_VARIABLE, Provider
 from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.masking import MIN_KEY
+
+_CREDENTIAL = re.compile("key|auth|token|secret|password|cookie")  # in a header's name
 
 
 @dataclass(frozen=True)
 class Access:
-    """The URL and headers that reach a provider, with the `Peer` that messages name in their place."""
+    """How to reach a provider, with the `Peer` that messages name in place of its URL."""
 
-    url: str = field(repr=False)
-    headers: Mapping[str, str] = field(repr=False)
+    provider: Provider
     peer: Peer
+    address_variable: str | None  # the vendor's variable, if the address came from there
+    key: str = field(repr=False)  # empty if there is none, or if a command gives it
+    _url: str = field(repr=False)  # as given, so it may hold credentials
+    _values: Mapping[str, str] = field(repr=False)  # of the placeholders
+    _vendors_headers: Mapping[str, str] = field(repr=False)
+    _bearer: bool
+
+    def url(self, key: str) -> str:
+        """Returns the base URL, with the provider's query."""
+        parts = urlsplit(self._url)
+        query = urlencode(_filled(self.provider.query, {**self._values, KEY: key}))
+        return parts._replace(query="&".join(filter(None, (parts.query, query)))).geturl()
+
+    def headers(self, key: str) -> dict[str, str]:
+        """Returns the headers, by lower-case name."""
+        provider = self.provider
+        usual = {"anthropic-version": "2023-06-01"} if provider.dialect == "messages" else {}
+        if key and KEY not in provider.placeholders:
+            usual |= {"authorization": f"Bearer {key}"} if self._bearer else {"x-api-key": key}
+        own = _filled(provider.headers, {**self._values, KEY: key})
+        return usual | dict(self._vendors_headers) | {name.lower(): value.strip() for name, value in own.items()}
 
 
 def access(provider: Provider, base_url: str | None, environ: Mapping[str, str]) -> Access:
@@ -24,19 +48,26 @@ def access(provider: Provider, base_url: str | None, environ: Mapping[str, str])
 
     Raises `UsageError` if its address, key or a variable is missing or unusable.
     """
-    url = _base_url(provider, base_url)
-    variable, key = _key(provider, environ)
-    values = {name: _variable(provider, name, environ) for name in provider.placeholders - {KEY}} | {KEY: key}
+    url, address_variable = _base_url(provider, base_url, environ)
+    vendors = provider.variables.read_headers(environ)
+    source, key = _key(provider, environ, optional=bool(vendors.keys() & {"authorization", "x-api-key"}))
+    values = {name: _variable(provider, name, environ) for name in provider.placeholders - {KEY}}
+    headers = vendors | _filled(provider.headers, values | {KEY: key})
+    credentials = [_bare(value) for name, value in headers.items() if _CREDENTIAL.search(name.lower())]
+    peer = _peer(url, source, [key, *values.values(), *credentials])
+    bearer = provider.dialect != "messages" or provider.on_vertex or source == provider.variables.token
+    return Access(provider, peer, address_variable, key, url, values, vendors, bearer)
 
-    def filled(pairs: tuple[tuple[str, str], ...]) -> dict[str, str]:
-        return {name: re.sub(PLACEHOLDER, lambda found: values[found[1]], text) for name, text in pairs}
 
-    if query := filled(provider.query):
-        parts = urlsplit(url)
-        url = parts._replace(query="&".join(filter(None, (parts.query, urlencode(query))))).geturl()
-    own = {name.lower(): value.strip() for name, value in filled(provider.headers).items()}
-    credentials = [value for name, value in own.items() if re.search("key|auth|token|secret", name)]
-    return Access(url, _usual_headers(provider, key) | own, _peer(url, variable, [*values.values(), *credentials]))
+def indirect_keys(environ: Mapping[str, str]) -> dict[str, str]:
+    """Returns the keys that are no variable's whole value, by source: those from commands and in custom headers."""
+    in_headers = {
+        f"{variables.custom_headers}:{name}": _bare(value)
+        for variables in (provider.variables for provider in PROVIDERS)
+        for name, value in variables.custom_lines(environ)
+        if _CREDENTIAL.search(name) and len(_bare(value)) >= MIN_KEY
+    }
+    return in_headers | fetched_keys()
 
 
 def is_url(url: str) -> bool:
@@ -55,27 +86,34 @@ def is_url(url: str) -> bool:
         return False
 
 
-def _usual_headers(provider: Provider, key: str) -> dict[str, str]:
-    headers = {"anthropic-version": "2023-06-01"} if provider.dialect == "messages" else {}
-    if not key or KEY in provider.placeholders:
-        return headers
-    return headers | ({"x-api-key": key} if provider.dialect == "messages" else {"authorization": f"Bearer {key}"})
+def _filled(pairs: tuple[tuple[str, str], ...], values: Mapping[str, str]) -> dict[str, str]:
+    return {name: re.sub(PLACEHOLDER, lambda found: values[found[1]], text) for name, text in pairs}
 
 
-def _base_url(provider: Provider, given: str | None) -> str:
-    url = (given or provider.base_url or "").strip()
+def _bare(credential: str) -> str:
+    return re.sub(r"(?i)^\s*(bearer|basic)\b", "", credential).strip()
+
+
+def _base_url(provider: Provider, given: str | None, environ: Mapping[str, str]) -> tuple[str, str | None]:
+    """Returns the address, and the vendor's variable if it came from there."""
+    vendors = None if given else provider.variables.read_address(environ)
+    variable = provider.variables.address if vendors else None
+    url = (given or vendors or provider.base_url or "").strip()
     if not url:
         raise UsageError(
             f"{provider.name!r} has no address of its own; pass --base-url, such as http://localhost:8000/v1."
         )
     if not is_url(url):  # not quoted, since credentials can't be told apart in it
-        raise UsageError("--base-url is not a valid http:// or https:// URL; write it like http://localhost:8000/v1.")
-    return url
+        example = "http://localhost:8000/v1"
+        raise UsageError(f"{variable or '--base-url'} is not a valid http:// or https:// URL; write it like {example}.")
+    return url, variable
 
 
-def _key(provider: Provider, environ: Mapping[str, str]) -> tuple[str, str]:
-    """Returns the variable to name in messages, and the key."""
-    for variable in (provider.key_variable, SHARED_KEY_VARIABLE):
+def _key(provider: Provider, environ: Mapping[str, str], optional: bool) -> tuple[str, str]:
+    """Returns the key's source, to name in messages, and the key if a variable holds it."""
+    if provider.key_command:
+        return str(provider.key_command), ""
+    for variable in (provider.key_variable, provider.variables.token, SHARED_KEY_VARIABLE):
         if key := environ.get(variable, "").strip():
             if not re.fullmatch(r"[!-~]+", key):
                 raise UsageError(
@@ -83,9 +121,9 @@ def _key(provider: Provider, environ: Mapping[str, str]) -> tuple[str, str]:
                     "set it to the key alone."
                 )
             return variable, key
-    if provider.needs_key or KEY in provider.placeholders:
+    if (provider.needs_key and not optional) or KEY in provider.placeholders:
         raise UsageError(f"There is no key for {provider.name}; set {provider.key_variable} or {SHARED_KEY_VARIABLE}.")
-    return provider.key_variable, ""
+    return provider.variables.custom_headers if optional else provider.key_variable, ""
 
 
 def _variable(provider: Provider, name: str, environ: Mapping[str, str]) -> str:

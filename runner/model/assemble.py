@@ -40,6 +40,11 @@ class _Call:
     arguments: list[str] = field(default_factory=list)
 
 
+def spare_id(step: int, number: int) -> str:
+    """Makes an id for a call that came without one. Nine letters and digits suit the strictest provider."""
+    return f"c{step:05}{number:03x}"
+
+
 class Assembler:
     """Collects the chunks of one attempt into a reply. `usage` holds the latest count, also after a failure."""
 
@@ -58,6 +63,9 @@ class Assembler:
         match chunk:
             case TextChunk() | ReasoningChunk():
                 self._count(len(chunk.text))
+                if isinstance(chunk, ReasoningChunk) and chunk.claims_text:
+                    self._reasoning += self._text
+                    self._text = []
                 parts = self._text if isinstance(chunk, TextChunk) else self._reasoning
                 parts.append(chunk.text)
             case CallChunk():
@@ -103,8 +111,7 @@ class Assembler:
 
     def _tool_calls(self, cut_off: bool) -> tuple[ToolCall, ...]:
         given = {well_formed(call.id) for call in self._calls.values()}
-        # Nine letters and digits suit the strictest provider.
-        candidates = (f"c{self._step:05}{number:03x}" for number in range(2 * MAX_CALLS))
+        candidates = (spare_id(self._step, number) for number in range(2 * MAX_CALLS))
         spare_ids = (candidate for candidate in candidates if candidate not in given)
         calls: dict[str, ToolCall] = {}
         for _, call in sorted(self._calls.items()):

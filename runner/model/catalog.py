@@ -10,9 +10,10 @@ from typing import Any
 
 import platformdirs
 
+from agent_box.runner.model.family import nearest_relative
 from agent_box.runner.model.prices import DAY, Period, Tariff
 
-_FORMAT = 1
+_FORMAT = 2
 _KINDS = ("input", "output", "cache_read", "cache_write")
 
 
@@ -22,6 +23,8 @@ class Listing:
 
     window: int | None = None
     tariff: Tariff | None = None
+    relative: str = ""  # for want of a window: the nearest earlier model that has one
+    family_window: int = 0  # that model's
 
 
 def look_up(seller: str, name: str) -> Listing:
@@ -51,22 +54,29 @@ def _listing(numbers: dict[str, Any]) -> Listing:
         )
         for each in numbers["periods"]
     ]
-    return Listing(int(numbers["window"]) or None, Tariff(periods) if periods else None)
+    relative, family_window = numbers["relative"]
+    tariff = Tariff(periods) if periods else None
+    return Listing(int(numbers["window"]) or None, tariff, str(relative), int(family_window))
 
 
 def _from_package(seller: str, name: str) -> dict[str, Any]:
     from genai_prices.data_snapshot import get_snapshot
 
     provider_id, url = (None, seller) if "://" in seller else (seller, None)
+    numbers: dict[str, Any] = {"window": 0, "periods": [], "relative": ("", 0)}
     try:
+        listed = get_snapshot().find_provider(None, provider_id, url).models
+        windows = {each.id: each.context_window for each in listed if each.context_window}
+        if relative := nearest_relative(name, windows):
+            numbers["relative"] = (relative, windows[relative])
         _, model = get_snapshot().find_provider_model(name, None, provider_id, url)
     except LookupError:
-        return {"window": 0, "periods": []}
+        return numbers
     if isinstance(model.prices, list):
         periods = [_period(each.prices, each.constraint) for each in model.prices]
     else:
         periods = [_period(model.prices, None)]
-    return {"window": model.context_window or 0, "periods": [asdict(period) for period in periods]}
+    return numbers | {"window": model.context_window or 0, "periods": [asdict(period) for period in periods]}
 
 
 def _period(prices: Any, constraint: Any) -> Period:

@@ -1,18 +1,28 @@
 """Writes Chat Completions requests."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+from agent_box.runner.model import wordings
 from agent_box.runner.model.target import Target
 from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolCall, ToolResult, UserMessage
-from agent_box.runner.model.values import as_dict, as_text, encode
-from agent_box.runner.model.writer import CACHE_MARKER, Writer, function_spec, wire_arguments, wire_name
+from agent_box.runner.model.values import as_dict, as_list, as_text, encode
+from agent_box.runner.model.writer import (
+    ACKNOWLEDGEMENT,
+    CACHE_MARKER,
+    Writer,
+    function_spec,
+    wire_arguments,
+    wire_name,
+)
 
 # Google documents this stand-in for calls that have no signature of Gemini's.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-_BRIDGE = {"role": "assistant", "content": "I have the results."}
-_UNKNOWN_FIELD = ("unsupported", "not supported", "unknown", "unrecognized", "not permitted")
+_UNKNOWN_FIELD = "unsupported|not supported|unknown|unrecognized|not permitted|not allowed|unexpected"
+_ECHO = "the reasoning of earlier replies"
+_SYSTEM_ROLE = "the system role"
 
 
 class ChatWriter(Writer):
@@ -21,27 +31,34 @@ class ChatWriter(Writer):
     optional: ClassVar = {
         "stream_options": r"stream_options|include_usage",
         "prompt_cache_key": r"prompt_cache_key",
-        "cache_control": r"cache_control",
+        "cache_control": r"cache_control|content\b.{0,60}\bstring",
+        _ECHO: rf"(?=.*({_UNKNOWN_FIELD})).*\b(reasoning(_content|_details)?|thinking)\b(?![. ]effort)",
     }
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._quirks = target.provider.chat
         self._cap_field = self._quirks.output_cap
-        self._marks_cache = target.info.name.lower().startswith(self._quirks.cache_markers_for)
+        self._marks_cache = any(part in target.info.name.lower() for part in self._quirks.cache_markers_for)
 
     def _history(self, request: Request) -> list[bytes]:
         parts = self._encoded.copy()
         marks = self._marks_cache and self._wants_markers(request)
         if marks and parts:
             parts[-1] = encode(_marked(json.loads(parts[-1])))
-        if request.system:
+        if request.system and _SYSTEM_ROLE in self._dropped:
+            opening = {"role": "user", "content": request.system}, {"role": "assistant", "content": ACKNOWLEDGEMENT}
+            parts[:0] = map(encode, opening)
+        elif request.system:
             system = {"role": "system", "content": request.system}
             parts.insert(0, encode(_marked(system) if marks else system))
         return parts
 
     def _rewordings(self, complaint: str) -> Iterator[str]:
-        unknown = any(word in complaint for word in _UNKNOWN_FIELD)
+        if re.search(wordings.NO_SYSTEM_ROLE, complaint):
+            self._drop(_SYSTEM_ROLE)
+            yield "has the system prompt as a user's message"
+        unknown = re.search(_UNKNOWN_FIELD, complaint)
         if self.cap and unknown and self._cap_field == self._quirks.output_cap and self._cap_field in complaint:
             self._cap_field = "max_completion_tokens" if self._cap_field == "max_tokens" else "max_tokens"
             yield f"uses {self._cap_field}"
@@ -54,26 +71,16 @@ class ChatWriter(Writer):
             fields["stream_options"] = {"include_usage": True}
         if self.cap:
             fields[self._cap_field] = self.cap
-        if target.reasoning and quirks.nested_reasoning:
-            fields["reasoning"] = {"effort": target.reasoning}
-        elif target.reasoning:
-            fields["reasoning_effort"] = target.reasoning
+        if effort := self._effort.value:
+            fields |= {"reasoning": {"effort": effort}} if quirks.nested_reasoning else {"reasoning_effort": effort}
         if target.provider.cache_key and request.session:
             fields["prompt_cache_key"] = request.session
         if request.tools:
-            fields["tools"] = [{"type": "function", "function": function_spec(tool)} for tool in request.tools]
+            fields["tools"] = [{"type": "function", "function": function_spec(tool)} for tool in self._tools(request)]
         return fields
 
-    def _reset(self) -> None:
-        super()._reset()
-        self._role = ""
-
     def _add(self, message: Message) -> None:
-        wire = self._message(message)
-        if self._quirks.no_user_after_tool and (self._role, wire["role"]) == ("tool", "user"):
-            self._encoded.append(encode(_BRIDGE))
-        self._encoded.append(encode(wire))
-        self._role = wire["role"]
+        self._encoded.append(encode(self._message(message)))
 
     def _message(self, message: Message) -> dict[str, Any]:
         if isinstance(message, UserMessage):
@@ -89,7 +96,10 @@ class ChatWriter(Writer):
         wire: dict[str, Any] = {"role": "assistant", "content": text if text.strip() else None}
         if self._quirks.needs_reasoning_content:
             wire["reasoning_content"] = ""
-        wire |= {name: value for name, value in as_dict(native.get("fields")).items() if name in self._quirks.echo}
+        if _ECHO not in self._dropped:
+            wire |= {name: value for name, value in as_dict(native.get("fields")).items() if name in self._quirks.echo}
+            if thinking := as_list(native.get("thinking")):
+                wire["content"] = [*thinking, *([{"type": "text", "text": text}] if text.strip() else [])]
         if message.calls:
             same_model = (message.provider, message.model) == (self._target.info.provider, self._target.info.name)
             calls = [self._call(call, same_model) for call in message.calls]
@@ -116,6 +126,6 @@ class ChatWriter(Writer):
 
 
 def _marked(message: dict[str, Any]) -> dict[str, Any]:
-    if not message["content"]:
+    if not as_text(message["content"]):
         return message
     return message | {"content": [{"type": "text", "text": message["content"], **CACHE_MARKER}]}

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent_box.runner.model.failures import Peer, from_event, gave_up, parse_event, unfinished
-from agent_box.runner.model.think import ThinkSplitter
+from agent_box.runner.model.failures import Peer, from_event, gave_up, parse_event, ran_past_window, unfinished
+from agent_box.runner.model.think import ThinkHabit, ThinkSplitter
 from agent_box.runner.model.types import CallChunk, Chunk, Finish, FinishReason, ReasoningChunk, Usage
 from agent_box.runner.model.values import as_cost, as_count, as_dict, as_list, as_text, parse
 
@@ -34,10 +34,12 @@ class _Call:
 class ChatReader:
     """The `Reader` for Chat Completions. `echo` names the fields to keep in `Finish.native`."""
 
-    def __init__(self, peer: Peer, echo: tuple[str, ...]) -> None:
+    def __init__(self, peer: Peer, echo: tuple[str, ...], habit: ThinkHabit | None = None) -> None:
         self._peer = peer
         self._echo = echo
-        self._think = ThinkSplitter()
+        self._think = ThinkSplitter(habit or ThinkHabit())
+        self._thinking: list[str] = []  # from Mistral's parts of that type
+        self._signature = ""
         self._calls: list[_Call] = []
         self._by_index: dict[int | None, _Call] = {}
         self._by_id: dict[tuple[int | None, str], _Call] = {}
@@ -59,6 +61,8 @@ class ChatReader:
         for holder in (event, choice):
             if holder.get("error") or holder.get("object") == "error":
                 raise from_event(self._peer, holder)
+        if as_count(as_dict(event.get("base_resp")).get("status_code")):  # MiniMax's
+            raise from_event(self._peer, event)
         yield from self._delta(as_dict(choice.get("delta")))
         if self._reason.lower() in _ORDINARY:  # a later "stop" must not hide a cut
             self._reason = as_text(choice.get("finish_reason")) or self._reason
@@ -68,12 +72,14 @@ class ChatReader:
             raise unfinished(self._peer)
         if self._reason.lower() in _FAILED or "malformed_function_call" in self._reason.lower():
             raise gave_up(self._peer, self._reason)
+        if self._reason == "model_context_window_exceeded":
+            raise ran_past_window(self._peer)
         yield from self._think.flush()
         yield Finish(*self._outcome(), native=self._native())
 
     def _outcome(self) -> tuple[FinishReason, str]:
         reason = self._reason.lower()
-        if self._refusal or reason.startswith(("content_filter", "refusal")):
+        if self._refusal or reason.startswith(("content_filter", "refusal", "sensitive")):
             return "refusal", "".join(self._refusal) or self._peer.quote(self._reason)
         if reason in _CUT_OFF:
             return "length", ""
@@ -87,13 +93,19 @@ class ChatReader:
             "fields": {name: value for name, value in fields.items() if value and name in self._echo},
             "extra_content": self._extra_content if "extra_content" in self._echo else None,
             "think": self._think.taken,
+            "thinking": self._thinking_parts() if "thinking" in self._echo else None,
         }
         return {name: value for name, value in native.items() if value} or None
+
+    def _thinking_parts(self) -> list[dict[str, Any]]:
+        part = {"type": "thinking", "thinking": [{"type": "text", "text": "".join(self._thinking)}]}
+        return [part | ({"signature": self._signature} if self._signature else {})] if self._thinking else []
 
     def _delta(self, delta: dict[str, Any]) -> Iterator[Chunk]:
         for name in ("reasoning_content", "reasoning"):
             if text := as_text(delta.get(name)):
                 self._reasoning.setdefault(name, []).append(text)
+                self._think.reasoning_came_apart()
                 yield ReasoningChunk(text)
                 break  # some servers send the same words under both names
         for detail in as_list(delta.get("reasoning_details")):
@@ -112,7 +124,10 @@ class ChatReader:
         for part in map(as_dict, as_list(content)):
             thinking = part.get("thinking")
             if text := as_text(thinking) or "".join(as_text(as_dict(p).get("text")) for p in as_list(thinking)):
+                self._thinking.append(text)
+                self._think.reasoning_came_apart()
                 yield ReasoningChunk(text)
+            self._signature = as_text(part.get("signature")) or self._signature
             yield from self._think.feed(as_text(part.get("text")))
 
     def _add_detail(self, detail: dict[str, Any]) -> None:

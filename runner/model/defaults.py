@@ -22,6 +22,12 @@ def thinking_style(name: str) -> Literal["adaptive", "enabled"] | None:
     return "adaptive" if version >= (4, 6) else "enabled"
 
 
+def gpt_version(name: str) -> tuple[int, int] | None:
+    """Reads the version from a name such as gpt-5-mini or openai/gpt-5.4."""
+    found = re.match(r"(?:openai[/.])?gpt-(\d)(?:\.(\d{1,2}))?(?!\d)", name.lower())
+    return (int(found[1]), int(found[2] or 0)) if found else None
+
+
 def gpt_reasons(name: str) -> bool | None:
     """Says whether an OpenAI model is a reasoning model. None for a name that doesn't tell."""
     if found := re.match(r"gpt-(\d{1,2})", name.lower()):

@@ -7,25 +7,15 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from agent_box.runner.model import wordings
+from agent_box.runner.model.key_command import fetched_keys
 from agent_box.runner.model.types import FailureKind, ModelError
 from agent_box.runner.model.values import as_count, as_dict, as_list, as_text, parse, well_formed
 
 MAX_QUOTE = 600
 MIN_WAIT = 0.5
-
-_QUOTA = r"insufficient_quota|enforced_spend_limit_reached|credit balance is too low|insufficient balance"
-_BAD_KEY = r"authentication_error|(invalid|incorrect)[ _](x-)?api[ _-]key|api key not valid|pass a valid api key"
-_OVERFLOW = (
-    r"context_length_exceeded|exceed_context_size|request_too_large|prompt (is )?too long|reduce the length"
-    r"|maximum (context|prompt) length|input token count.{0,40}exceeds|context size has been exceeded"
-    r"|exceeds the (available )?context (size|window)|exceed context limit"
-)
-_WINDOW = (
-    r"> (\d{3,9}) maximum|(?:context|prompt) length is (\d{3,9})|context size \((\d{3,9}) tokens"
-    r"|tokens allowed \(?(\d{3,9})|(\d{3,9}) maximum context length|context limit: \d+ \+ \d+ > (\d{3,9})"
-)
-_PASSING = r"tool_use_failed|overloaded_error|rate_limit_e"
-_SERVER_FLAGS = r"--jinja|--enable-auto-tool-choice"
+_MESSAGE_FIELDS = ("error", "message", "detail", "msg", "base_resp", "status_msg")
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 @dataclass(frozen=True)
@@ -38,7 +28,7 @@ class Peer:
 
     def quote(self, words: str) -> str:
         """Returns someone else's words as one short, printable line without our secrets."""
-        for secret in filter(None, self.secrets):
+        for secret in filter(None, (*self.secrets, *fetched_keys().values())):
             # A placeholder key such as "x" must not blank out parts of words.
             pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
             words = re.sub(pattern, "[hidden]", words)
@@ -50,8 +40,9 @@ class Peer:
 class Rejection(ModelError):
     """The server found fault with the request itself. `words` is its complaint, in lower case."""
 
-    def __init__(self, message: str, words: str) -> None:
-        super().__init__(message)
+    def __init__(self, cause: str, fix: str, words: str) -> None:
+        super().__init__(_sentence(cause, fix))
+        self.cause = cause
         self.words = words
 
 
@@ -62,7 +53,14 @@ def unfinished(peer: Peer) -> ModelError:
 
 def gave_up(peer: Peer, reason: str) -> ModelError:
     """Makes the error for a reply that the server itself abandoned."""
-    return ModelError(f'{peer.address} gave up on the reply ("{peer.quote(reason)}"); try again.', "transient")
+    error = ModelError(f'{peer.address} gave up on the reply ("{peer.quote(reason)}"); try again.', "transient")
+    error.advice = _advice(reason.lower(), peer.quote(reason))
+    return error
+
+
+def ran_past_window(peer: Peer) -> ModelError:
+    """Makes the error for a reply that ended because the context window was full."""
+    return ModelError(f"The reply from {peer.address} ran past the model's context window.", "overflow")
 
 
 def parse_event(peer: Peer, data: str) -> dict[str, Any]:
@@ -96,16 +94,42 @@ def from_event(peer: Peer, event: object) -> ModelError:
 
 
 def _failure(peer: Peer, what: str, status: int, value: object, words: str, headers: Mapping[str, str]) -> ModelError:
-    kind, fix = _classify(peer, status, f"{words} {_codes(value)}", headers.get("x-should-retry"))
-    message = _sentence(f"{peer.address} {what}", peer.quote(words), fix)
-    if kind == "fatal" and ((status in (400, 422) and not fix) or (status == 404 and "Item with id" in words)):
-        return Rejection(message, f"{peer.quote(words)} {_codes(value)} {as_text(_error(value).get('param'))}".lower())
-    return ModelError(message, kind, retry_after(headers), _window(value, words) if kind == "overflow" else None)
+    said = f"{words} {_codes(value)}".lower()
+    kind, fix = _classify(peer, status, said, headers.get("x-should-retry"))
+    quoted = peer.quote(words)
+    cause = f"{peer.address} {what}" + (f' ("{quoted}")' if quoted else "")
+    about_request = (status in (400, 422) and not fix) or re.search(wordings.MENDABLE, said)
+    if kind == "fatal" and about_request:
+        return Rejection(cause, fix, f"{quoted} {_codes(value)} {as_text(_error(value).get('param'))}".lower())
+    wait = retry_after(headers) or _wait_in_body(value, said)
+    error = ModelError(_sentence(cause, fix), kind, wait, _window(value, said) if kind == "overflow" else None)
+    error.bad_key = kind == "fatal" and _is_bad_key(status, said)
+    if kind == "transient":
+        error.rate_limited = status in (429, 529) or bool(re.search(wordings.BUSY, said))
+        error.advice = _advice(said, quoted)
+    return error
 
 
-def _window(value: object, words: str) -> int | None:
-    found = re.search(_WINDOW, words.lower())
+def _advice(said: str, quoted: str) -> str:
+    if not re.search(wordings.BAD_CALL, said):
+        return ""
+    return (
+        f'The server refused your last tool call, so nothing ran ("{quoted}"). '
+        "Call only the tools that you were given, with arguments in valid JSON that fit the tool's schema."
+    )
+
+
+def _window(value: object, said: str) -> int | None:
+    found = re.search(wordings.WINDOW, re.sub(r"(?<=\d),(?=\d{3}\b)", "", said))
     return as_count(_error(value).get("n_ctx")) or (int("".join(found.groups(""))) if found else None)
+
+
+def _wait_in_body(value: object, said: str) -> float | None:
+    """Returns the seconds in Gemini's `retryDelay`, or in words such as "try again in 1m2.5s"."""
+    delays = [as_text(detail.get("retryDelay")) for detail in _details(value)]
+    delays += re.findall(r"(?:retry|try again) (?:in|after) (\d[\d.hms]* ?[a-z]*)", said)
+    parts = re.findall(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h)", next(filter(None, delays), "").replace("millis", "ms"))
+    return max(MIN_WAIT, sum(float(count) * _UNIT_SECONDS[unit] for count, unit in parts)) if parts else None
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -134,18 +158,19 @@ def _seconds(text: str) -> float | None:
         return None
 
 
-def _classify(peer: Peer, status: int, body: str, should_retry: str | None) -> tuple[FailureKind, str]:
+def _classify(peer: Peer, status: int, said: str, should_retry: str | None) -> tuple[FailureKind, str]:
     """Returns the kind of failure, and what the user can do about it."""
-    body = body.lower()
-    if re.search(_QUOTA, body) or status == 402:
+    if re.search(wordings.NO_CREDIT, said) or status == 402:
         return "fatal", "check the account's credit and limits"
-    if re.search(_BAD_KEY, body) or status == 401:
+    if _is_bad_key(status, said):
         return "fatal", f"check the key in {peer.key_variable}"
-    if re.search(_OVERFLOW, body) or status == 413:
+    if _is_overflow(status, said):
         return "overflow", "check that --context-window is no larger than the model's"
-    if re.search(_SERVER_FLAGS, body):
+    if re.search(wordings.SERVER_FLAGS, said):
         return "fatal", "restart the server with that option"
-    if re.search(_PASSING, body) or should_retry == "true":
+    if re.search(f"{wordings.ALTERNATION}|{wordings.NO_SYSTEM_ROLE}", said):
+        return "fatal", "give the server a chat template that supports tools, or use another model"
+    if re.search(f"{wordings.BUSY}|{wordings.BAD_CALL}", said) or should_retry == "true":
         return "transient", ""
     if should_retry != "false" and (status in (408, 409, 429) or status >= 500):
         return "transient", ""
@@ -154,8 +179,23 @@ def _classify(peer: Peer, status: int, body: str, should_retry: str | None) -> t
     return "fatal", ""
 
 
-def _sentence(what: str, words: str, fix: str) -> str:
-    return what + (f' ("{words}")' if words else "") + (f"; {fix}." if fix else ".")
+def _is_bad_key(status: int, said: str) -> bool:
+    return status == 401 or bool(re.search(wordings.BAD_KEY, said))
+
+
+def _is_overflow(status: int, said: str) -> bool:
+    """Says whether only a smaller request can succeed. Rate limits speak of too many tokens as well."""
+    if re.search(wordings.OVERFLOW_CODES, said):
+        return True
+    if status == 413 and (sizes := re.search(r"limit (\d{1,12}), requested (\d{1,12})", said)):
+        return int(sizes[2]) > int(sizes[1])  # Groq's: more than a whole minute allows, so no wait would do
+    if status == 429 or re.search(wordings.BUSY, said):
+        return False
+    return status == 413 or bool(re.search(wordings.OVERFLOW, said))
+
+
+def _sentence(cause: str, fix: str) -> str:
+    return f"{cause}; {fix}." if fix else f"{cause}."
 
 
 def _first_object(value: object) -> dict[str, Any]:
@@ -168,9 +208,15 @@ def _error(value: object) -> dict[str, object]:
     return as_dict(outer.get("error")) or outer
 
 
+def _details(value: object) -> list[dict[str, Any]]:
+    """Returns the entries in which Google's errors say which quota was hit, and how long to wait."""
+    return [as_dict(detail) for detail in as_list(_error(value).get("details"))]
+
+
 def _codes(value: object) -> str:
     error = _error(value)
-    codes = (error.get("type"), error.get("code"), as_dict(error.get("details")).get("error_code"))
+    quotas = (as_dict(each).get("quotaId") for detail in _details(value) for each in as_list(detail.get("violations")))
+    codes = (error.get("type"), error.get("code"), as_dict(error.get("details")).get("error_code"), *quotas)
     return " ".join(filter(None, map(as_text, codes)))
 
 
@@ -180,7 +226,7 @@ def _words(value: object, depth: int = 0) -> str:
     if isinstance(value, list):
         return "; ".join(filter(None, (_words(item, depth + 1) for item in value)))
     fields = as_dict(value)
-    found = (_words(fields.get(name), depth + 1) for name in ("error", "message", "detail", "msg"))
+    found = (_words(fields.get(name), depth + 1) for name in _MESSAGE_FIELDS)
     place = ".".join(map(str, as_list(fields.get("loc"))))  # the field that a validation error is about
     upstream = as_text(as_dict(fields.get("metadata")).get("raw"))  # OpenRouter's own message says little
     return ": ".join(filter(None, (place, next(filter(None, found), ""), upstream)))

@@ -95,9 +95,7 @@ class Endpoint:
                 pieces = response.aiter_bytes()
                 if not response.is_success:
                     words = await self._read_error(pieces)
-                    failure = failures.from_response(self._peer, response.status_code, response.headers, words)
-                    failure.rate_limited = failure.kind == "transient" and response.status_code in (429, 529)
-                    raise failure
+                    raise failures.from_response(self._peer, response.status_code, response.headers, words)
                 async with aclosing(self._split(pieces)) as events:
                     async for event in events:
                         yield event
@@ -130,9 +128,9 @@ class Endpoint:
     def _new_client(self) -> "httpx.AsyncClient":
         import httpx
 
-        verify = self._url.scheme == "https"  # loading the CA store is slow, and plain HTTP never uses it
         limits = httpx.Limits(keepalive_expiry=IDLE_SECONDS)
         try:
+            verify = self._url.scheme == "https" and _trusted_roots()  # loading them is slow
             # With a transport of its own, httpx ignores the proxy variables; no proxy can reach our loopback.
             direct = is_loopback(self._url.hostname or "")
             return httpx.AsyncClient(
@@ -178,7 +176,7 @@ class Endpoint:
 
     def _not_a_stream(self, body: str) -> ModelError:
         value = parse(body)
-        if isinstance(value, list) or as_dict(value).keys() & {"error", "message", "detail"}:
+        if isinstance(value, list) or as_dict(value).keys() & {"error", "message", "detail", "base_resp"}:
             return failures.from_event(self._peer, value)
         return ModelError(f"{self._peer.address} did not answer with a stream; check that --base-url is a model's API.")
 
@@ -210,6 +208,19 @@ class Endpoint:
         return ModelError(f"The connection to {address} broke ({cause}); try again.", "transient")
 
 
+def _trusted_roots() -> ssl.SSLContext:
+    """Trusts what SSL_CERT_FILE or SSL_CERT_DIR names, or else the system's certificates and certifi's."""
+    import certifi
+    import httpx
+    import truststore
+
+    if os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"):
+        return httpx.create_ssl_context()
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(certifi.where())  # a slim image may have none of its own
+    return context
+
+
 def _is_ping(event: str) -> bool:
     return len(event) < 100 and as_dict(parse(event)).get("type") in ("ping", "keepalive")
 
@@ -232,7 +243,9 @@ def _why_unreachable(error: Exception) -> tuple[str, str]:
         if isinstance(link, socket.gaierror):
             return "unknown host", "check --base-url, your network and any proxy variables"
         if isinstance(link, ssl.SSLCertVerificationError):
-            return link.verify_message, "check --base-url, or name the issuer's certificate in SSL_CERT_FILE"
+            # From macOS's own verifier, it comes with no `verify_message`.
+            cause = getattr(link, "verify_message", None) or str(link)
+            return cause, "check --base-url, or name the issuer's certificate in SSL_CERT_FILE"
         if isinstance(link, ssl.SSLError):
             return "TLS failed", "check whether --base-url should start with http://"
         if isinstance(link, ConnectionRefusedError):

@@ -22,47 +22,59 @@ _USER_START = b'{"role":"user","content":['
 class MessagesWriter(Writer):
     """Writes Messages requests, with their settings for thinking and their cache markers."""
 
-    optional: ClassVar = {"thinking.display": r"\bdisplay\b", "cache_control": r"cache_control"}
+    optional: ClassVar = {
+        "thinking.display": r"\bdisplay\b",
+        "cache_control": r"cache_control",
+        "eager_input_streaming": r"eager_input_streaming",
+    }
     needs_cap = True
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._effort = (target.reasoning or "").lower()
-        self._style = thinking_style(target.info.name) or ("adaptive" if self._effort else None)
+        self._style = thinking_style(target.info.name) or ("adaptive" if self._level else None)
         self._respelled = False
-        if self._style == "enabled" and self._effort not in ("", *_OFF):
+        if self._style == "enabled" and self._level not in ("", *_OFF):
             self._check_budget()
 
+    @property
+    def _level(self) -> str:
+        return (self._effort.value or "").lower()
+
     def _check_budget(self) -> None:
-        if self._effort not in _BUDGETS:
+        if self._level not in _BUDGETS:
             choices = ", ".join(("none", *_BUDGETS))
-            raise UsageError(f"--reasoning {self._effort!r} is not known for this model; choose from {choices}.")
+            raise UsageError(f"--reasoning {self._level!r} is not known for this model; choose from {choices}.")
         if (self.cap or 0) <= LEAST_BUDGET:
             raise UsageError(f"--reasoning needs room to think; set --max-output-tokens above {LEAST_BUDGET}.")
 
     def _parameters(self, request: Request) -> dict[str, Any]:
         fields: dict[str, Any] = {"model": self._target.info.name, "stream": True, "max_tokens": self.cap}
+        if self._target.provider.on_vertex:
+            del fields["model"]
+            fields["anthropic_version"] = "vertex-2023-10-16"
         if request.system.strip():
             fields["system"] = [_text(request.system) | (CACHE_MARKER if self._wants_markers(request) else {})]
         if request.tools:
+            # Otherwise a long argument is held back until it is whole, which looks like a stall.
+            eager = {} if "eager_input_streaming" in self._dropped else {"eager_input_streaming": True}
             fields["tools"] = [
-                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-                for tool in request.tools
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters, **eager}
+                for tool in self._tools(request)
             ]
         return fields | self._thinking()
 
     def _thinking(self) -> dict[str, Any]:
-        if self._effort in _OFF:
+        if self._level in _OFF:
             return {"thinking": {"type": "disabled"}}
         if self._style == "adaptive":
             shown = {} if "thinking.display" in self._dropped else {"display": "summarized"}
-            effort = {"output_config": {"effort": self._effort}} if self._effort else {}
+            effort = {"output_config": {"effort": self._level}} if self._level else {}
             return {"thinking": {"type": "adaptive", **shown}, **effort}
         cap = self.cap or 0
         # With a budget, a run of tool calls must have begun with thinking.
-        if not self._effort or cap <= LEAST_BUDGET or (self._in_run and not self._run_has_thinking):
+        if not self._level or cap <= LEAST_BUDGET or (self._in_run and not self._run_has_thinking):
             return {}
-        budget = min(_BUDGETS.get(self._effort, _BUDGETS["medium"]), cap * 3 // 4)
+        budget = min(_BUDGETS.get(self._level, _BUDGETS["medium"]), cap * 3 // 4)
         return {"thinking": {"type": "enabled", "budget_tokens": max(LEAST_BUDGET, budget)}}
 
     def _rewordings(self, complaint: str) -> Iterator[str]:

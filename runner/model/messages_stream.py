@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent_box.runner.model.failures import Peer, from_event, gave_up, parse_event, unfinished
+from agent_box.runner.model.failures import Peer, from_event, gave_up, parse_event, ran_past_window, unfinished
 from agent_box.runner.model.types import (
     CallChunk,
     Chunk,
     Finish,
     FinishReason,
-    ModelError,
     ReasoningChunk,
     TextChunk,
     Usage,
@@ -52,7 +51,7 @@ class MessagesReader:
         self._by_index: dict[int, _Block] = {}
         self._counts = dict.fromkeys(_COUNTS, 0)
         self._reason = ""
-        self._explanation = ""
+        self._stop_details: dict[str, Any] = {}
 
     def read(self, data: str) -> Iterator[Chunk]:
         event = parse_event(self._peer, data)
@@ -72,7 +71,7 @@ class MessagesReader:
                 yield from self._grow(block, delta)
         elif kind == "message_delta":
             self._reason = as_text(delta.get("stop_reason")) or self._reason
-            self._explanation = as_text(as_dict(delta.get("stop_details")).get("explanation")) or self._explanation
+            self._stop_details = as_dict(delta.get("stop_details")) or self._stop_details
             yield from self._usage(event)
         elif kind == "message_stop":
             self.done = True
@@ -81,7 +80,7 @@ class MessagesReader:
         if not (self.done or self._reason):
             raise unfinished(self._peer)
         if self._reason == "model_context_window_exceeded":
-            raise ModelError(f"The reply from {self._peer.address} ran past the model's context window.", "overflow")
+            raise ran_past_window(self._peer)
         if self._reason == "schema_enforcement_failed":
             raise gave_up(self._peer, self._reason)
         for block in self._blocks:  # gateways may put the whole input in the opening event
@@ -122,7 +121,9 @@ class MessagesReader:
 
     def _outcome(self) -> tuple[FinishReason, str]:
         if self._reason == "refusal":
-            return "refusal", self._explanation or self._reason
+            words = as_text(self._stop_details.get("explanation")) or self._reason
+            category = self._peer.quote(as_text(self._stop_details.get("category")))
+            return "refusal", f"{words} (category: {category})" if category else words
         if self._reason in _CUT_OFF:
             return "length", ""
         has_calls = any(block.type == "tool_use" for block in self._blocks)

@@ -8,6 +8,7 @@ from agent_box.runner.model.config import Prices
 from agent_box.runner.model.types import Usage
 
 DAY = 86_400
+_STEEP = 1.5
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,11 @@ class Tariff:
         }
         tokens = sum(count * period.rate(kind, usage.input_tokens) for kind, count in counts.items())
         return tokens / 1e6 + period.per_request
+
+    def rises_at(self) -> int | None:
+        """Returns the prompt's size past which all input costs half as much again or more, if there is one."""
+        tiers = self._period(time.time()).rates.get("input", ())
+        return next((int(size) for size, price in tiers[1:] if price >= tiers[0][1] * _STEEP), None)
 
     def __str__(self) -> str:
         period = self._period(time.time())

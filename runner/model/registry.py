@@ -2,26 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from agent_box.runner.model import defaults
 from agent_box.runner.model.access import access
 from agent_box.runner.model.adapter import HttpModel
 from agent_box.runner.model.catalog import Listing, look_up
 from agent_box.runner.model.config import ModelConfig, Override
+from agent_box.runner.model.effort import first_effort
 from agent_box.runner.model.http import is_loopback
 from agent_box.runner.model.prices import Tariff
 from agent_box.runner.model.providers import (
     AZURE,
     AZURE_HOSTS,
     COMPATIBLE_CHAT,
-    KEY,
     PROVIDERS,
     SHARED_KEY_VARIABLE,
     Provider,
 )
 from agent_box.runner.model.target import Target
-from agent_box.runner.model.types import Model, ModelInfo, Setting
+from agent_box.runner.model.types import ModelInfo, Setting
 from agent_box.runner.util.errors import OptionError, UsageError
 
 _NO_CONFIG = ModelConfig()
@@ -40,11 +40,11 @@ class ModelSettings:
 
 def key_variables(config: ModelConfig = _NO_CONFIG) -> frozenset[str]:
     """Returns the names of all variables that may hold a model's key, with those that fill in headers."""
-    names = (name for each in (*PROVIDERS, *config.providers) for name in (each.key_variable, *each.placeholders))
-    return frozenset({SHARED_KEY_VARIABLE, *names} - {KEY})
+    names = (name for each in (*PROVIDERS, *config.providers) for name in each.secret_variables)
+    return frozenset({SHARED_KEY_VARIABLE, *names})
 
 
-def open_model(settings: ModelSettings, environ: Mapping[str, str], config: ModelConfig = _NO_CONFIG) -> Model:
+def open_model(settings: ModelSettings, environ: Mapping[str, str], config: ModelConfig = _NO_CONFIG) -> HttpModel:
     """Makes the model that the settings name. Nothing connects until the first request.
 
     Raises `UsageError` for settings that cannot work.
@@ -54,39 +54,48 @@ def open_model(settings: ModelSettings, environ: Mapping[str, str], config: Mode
     provider, name = _parse_model(named or _model_by_key(environ, providers), providers)
     _check_counts(settings)
     way = access(provider, settings.base_url, environ)
-    own_address = any(each.name == provider.name and each.base_url == provider.base_url for each in PROVIDERS)
+    built_in = any(each.name == provider.name and each.base_url == provider.base_url for each in PROVIDERS)
+    own_address = built_in and not way.address_variable
     origins = {
         "model": _setting(f"{provider.name}/{name}", named),
         "base_url": Setting(
             way.peer.address, "caller" if settings.base_url else "default" if own_address else "config"
         ),
-        "reasoning": _setting(settings.reasoning, settings.reasoning),
     }
+    if way.address_variable:
+        origins["base_url_variable"] = Setting(way.address_variable, "config")
     if config.stall_seconds:
         origins["stall_timeout"] = Setting(config.stall_seconds, "config")
     provider = _recognised(provider, way.peer.address)
     info = _info(provider, name, settings, config.override(provider.name, name))
-    info = replace(info, settings={**origins, **info.settings})
-    return _speaking(Target(provider, info, way.peer, way.url, way.headers, settings.reasoning, config.stall_seconds))
+    effort, notices = first_effort(provider, name, settings.reasoning)
+    origins["reasoning"] = _setting(effort, settings.reasoning)
+    info = replace(info, settings={**origins, **info.settings}, notices=(*info.notices, *notices))
+    return _speaking(Target(provider, info, way, effort, config.stall_seconds))
 
 
-def _speaking(target: Target) -> Model:
+def _speaking(target: Target) -> HttpModel:
     """Makes the model for the provider's dialect, loading only that dialect's code."""
+    peer = target.access.peer
     if target.provider.dialect == "messages":
         from agent_box.runner.model.messages_request import MessagesWriter
         from agent_box.runner.model.messages_stream import MessagesReader
 
-        return HttpModel(target, "/messages", MessagesWriter(target), lambda: MessagesReader(target.peer))
+        on_vertex = f"/publishers/anthropic/models/{quote(target.info.name, safe='@')}:streamRawPredict"
+        path = on_vertex if target.provider.on_vertex else "/messages"
+        return HttpModel(target, path, MessagesWriter(target), lambda: MessagesReader(peer))
     if target.provider.dialect == "responses":
         from agent_box.runner.model.responses_request import ResponsesWriter
         from agent_box.runner.model.responses_stream import ResponsesReader
 
-        return HttpModel(target, "/responses", ResponsesWriter(target), lambda: ResponsesReader(target.peer))
+        return HttpModel(target, "/responses", ResponsesWriter(target), lambda: ResponsesReader(peer))
     from agent_box.runner.model.chat_request import ChatWriter
     from agent_box.runner.model.chat_stream import ChatReader
+    from agent_box.runner.model.think import ThinkHabit
 
     echo = target.provider.chat.echo
-    return HttpModel(target, "/chat/completions", ChatWriter(target), lambda: ChatReader(target.peer, echo))
+    habit = ThinkHabit()
+    return HttpModel(target, "/chat/completions", ChatWriter(target), lambda: ChatReader(peer, echo, habit))
 
 
 def _recognised(provider: Provider, address: str) -> Provider:
@@ -104,7 +113,8 @@ def _recognised(provider: Provider, address: str) -> Provider:
 def _info(provider: Provider, name: str, settings: ModelSettings, override: Override) -> ModelInfo:
     all_given = override.price and (settings.context_window or override.context_window)
     listing = look_up(provider.seller, name) if provider.seller and not all_given else Listing()
-    window = _first(settings.context_window, override.context_window, listing.window, ModelInfo.context_window)
+    usual_window = max(listing.family_window, ModelInfo.context_window)
+    window = _first(settings.context_window, override.context_window, listing.window, usual_window)
     assert isinstance(window.value, int)
     usual_cap = defaults.output_cap(provider.dialect, name, window.value)
     cap = _first(settings.max_output_tokens, override.max_output_tokens, None, usual_cap)
@@ -112,7 +122,16 @@ def _info(provider: Provider, name: str, settings: ModelSettings, override: Over
     tariff = Tariff.flat(override.price) if override.price else listing.tariff
     price = Setting(str(tariff), "config" if override.price else "genai-prices") if tariff else Setting(None, "default")
     origins = {"context_window": window, "max_output_tokens": cap, "price": price}
-    return ModelInfo(provider.name, name, window.value, origins, cap.value, tariff)
+    info = ModelInfo(provider.name, name, window.value, origins, cap.value, tariff)
+    if tariff and window.origin not in ("caller", "config"):  # who names a window wants all of it
+        info = replace(info, price_rises_at=tariff.rises_at())
+    if window.origin == "default" and window.value == listing.family_window:
+        notice = (
+            f"genai-prices lists no window for {name}, so it gets that of {listing.relative}: {window.value:,} tokens. "
+            "Give --context-window if that is wrong."
+        )
+        info = replace(info, notices=(notice,))
+    return info
 
 
 def _first(caller: int | None, config: int | None, listed: int | None, default: int | None) -> Setting:
@@ -126,11 +145,13 @@ def _setting(value: str | int | None, given: object) -> Setting:
 
 def _model_by_key(environ: Mapping[str, str], providers: Sequence[Provider]) -> str:
     keyed = [provider for provider in providers if environ.get(provider.key_variable, "").strip()]
+    keyed += [each for each in providers if each.key_command or environ.get(each.variables.token, "").strip()]
     for provider in keyed:
         if provider.default_model:
             return f"{provider.name}/{provider.default_model}"
     if keyed:
-        raise UsageError(f"{keyed[0].key_variable} is set but no model is named; pass --model {keyed[0].name}/NAME.")
+        source = keyed[0].key_command or keyed[0].key_variable
+        raise UsageError(f"{source} is set but no model is named; pass --model {keyed[0].name}/NAME.")
     variables = ", ".join(provider.key_variable for provider in providers if provider.default_model)
     raise UsageError(
         f"No model is chosen; pass --model PROVIDER/NAME, set a provider's key ({variables}), "

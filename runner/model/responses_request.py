@@ -27,8 +27,9 @@ class ResponsesWriter(Writer):
         fields: dict[str, Any] = {"model": target.info.name, "stream": True, "store": False}
         if reasons is not False:
             fields["include"] = ["reasoning.encrypted_content"]
-        reasoning = {"effort": target.reasoning} if target.reasoning else {}
-        if reasons and target.reasoning != "none" and "reasoning.summary" not in self._dropped:
+        effort = self._effort.value
+        reasoning = {"effort": effort} if effort else {}
+        if reasons and effort != "none" and "reasoning.summary" not in self._dropped:
             reasoning["summary"] = "auto"
         if reasoning:
             fields["reasoning"] = reasoning
@@ -40,7 +41,8 @@ class ResponsesWriter(Writer):
             fields["instructions"] = request.system
         if request.tools:
             # Strict tools, which are the default, can have no optional arguments.
-            fields["tools"] = [{"type": "function", **function_spec(tool), "strict": False} for tool in request.tools]
+            specs = map(function_spec, self._tools(request))
+            fields["tools"] = [{"type": "function", **spec, "strict": False} for spec in specs]
         return fields
 
     def _add(self, message: Message) -> None:

@@ -1,9 +1,8 @@
 """What the registry hands to a dialect."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from agent_box.runner.model.failures import Peer
+from agent_box.runner.model.access import Access
 from agent_box.runner.model.providers import Provider
 from agent_box.runner.model.types import ModelInfo
 
@@ -14,8 +13,6 @@ class Target:
 
     provider: Provider
     info: ModelInfo
-    peer: Peer
-    base_url: str = field(repr=False)  # as given, so it may hold credentials
-    headers: Mapping[str, str] = field(repr=False)
+    access: Access
     reasoning: str | None = None
     stall_seconds: float | None = None

@@ -1,7 +1,7 @@
 """The model seam: what the loop sends, and the one set of chunks that it gets back from any provider."""
 
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol
 
 
@@ -62,6 +62,8 @@ class Request:
     tools: Sequence[ToolSpec]
     messages: Sequence[Message]
     session: str = ""
+    _: KW_ONLY
+    lessons: frozenset[str] = frozenset()  # what the server has refused earlier in the session, in the model's terms
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class ReasoningChunk:
 
     text: str
     kind: Literal["reasoning"] = "reasoning"
+    _: KW_ONLY
+    claims_text: bool = False  # whether the reply's text so far has turned out to be reasoning too
 
 
 @dataclass(frozen=True)
@@ -132,6 +136,10 @@ class ModelError(Exception):
         self.retry_after = retry_after
         self.window = window  # the real context window, where an overflow names it
         self.rate_limited = False  # whether other requests to the provider would fare no better
+        self.bad_key = False  # whether the key was refused
+        self.repaired = False  # whether the next request has been changed to avoid it, and can go at once
+        self.lessons: tuple[str, ...] = ()  # to come back in `Request.lessons`, after a resume too
+        self.advice = ""  # what the model must be told to do better
 
 
 @dataclass(frozen=True)
@@ -152,6 +160,9 @@ class ModelInfo:
     settings: Mapping[str, Setting] = field(default_factory=dict)  # logged, so never a key
     max_output_tokens: int | None = None  # the cap that requests carry, if any
     price: Callable[[Usage], float] | None = None  # US dollars for one request
+    _: KW_ONLY
+    price_rises_at: int | None = None  # a prompt's size in tokens that is worth a compaction to stay under
+    notices: tuple[str, ...] = ()  # what the user should know of these settings
 
 
 class Model(Protocol):

@@ -4,14 +4,19 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 from zlib import crc32
 
-from agent_box.runner.model.defaults import reply_share
+from agent_box.runner.model import wordings
+from agent_box.runner.model.defaults import MODEST_CAP, reply_share
+from agent_box.runner.model.effort import Effort
 from agent_box.runner.model.target import Target
-from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolCall, ToolSpec
+from agent_box.runner.model.tool_schema import plain_schema, portable_schema
+from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolCall, ToolResult, ToolSpec, UserMessage
 from agent_box.runner.model.values import as_dict, encode, well_formed
 
+ACKNOWLEDGEMENT = "Understood."
 CACHE_MARKER = {"cache_control": {"type": "ephemeral"}}
 
 _STALE_REASONING = (
@@ -19,6 +24,11 @@ _STALE_REASONING = (
     r"|invalid_encrypted_content|type 'reasoning'|'reasoning' item|item with id|thinking.{0,40}blocks?"
 )
 _CAP = r"max_(completion_|output_)?tokens"
+_LEAST_AFFORDABLE = 500  # tokens; a smaller cap would only buy cut-off replies
+
+# Besides optional parameters, these can be among the lessons.
+_SUCCESSIVE_USERS = "successive user messages"
+_SCHEMA_KEYWORDS = "rare schema keywords"
 
 
 class Writer(ABC):
@@ -28,7 +38,7 @@ class Writer(ABC):
     """
 
     history_field: ClassVar[str] = "messages"
-    # Parameters that we add unasked and can do without, each with how a complaint names it.
+    # What we add unasked and can do without, each with how a complaint names it.
     optional: ClassVar[dict[str, str]] = {}
     needs_cap: ClassVar[bool] = False
 
@@ -36,12 +46,20 @@ class Writer(ABC):
         self.cap = target.info.max_output_tokens
         self._target = target
         self._cap_is_ours = target.info.settings["max_output_tokens"].origin == "default"
+        self._may_raise_cap = self.cap is None
+        self._effort = Effort(target.reasoning, target.info.settings["reasoning"].origin == "default")
         self._dropped: set[str] = set()
         self._stale: set[bytes] = set()
         self._reset()
 
+    @property
+    def lessons(self) -> tuple[str, ...]:
+        """What the server has refused, and requests now do without."""
+        return tuple(sorted(self._dropped))
+
     def body(self, request: Request) -> bytes:
         """Returns the JSON body for a request."""
+        self._drop(*request.lessons)
         self._catch_up(request.messages)
         fields = {name: value for name, value in self._parameters(request).items() if name not in self._dropped}
         start = f',"{self.history_field}":['.encode()
@@ -53,19 +71,31 @@ class Writer(ABC):
             self._stale |= {encode(m.native) for m in request.messages if isinstance(m, AssistantMessage) and m.native}
             self._reset()
             yield "leaves out earlier reasoning"
+        if re.search(wordings.ALTERNATION, complaint):
+            self._drop(_SUCCESSIVE_USERS)
+            yield "has roles that alternate"
+        if re.search(wordings.UNKNOWN_SCHEMA_KEYWORD, complaint):
+            self._drop(_SCHEMA_KEYWORDS)
+            yield "has plainer schemas for its tools"
+        yield from self._effort.repairs(complaint)
         yield from self._rewordings(complaint)
         for name, pattern in self.optional.items():
             if name not in self._dropped and re.search(pattern, complaint):
-                self._dropped.add(name)
+                self._drop(name)
                 yield f"leaves out {name}"
-        if self.cap and self._cap_is_ours and re.search(_CAP, complaint):
-            named = [number for number in map(int, re.findall(r"(?<![\w-])\d{4,7}\b", complaint)) if number < self.cap]
-            if named or not self.needs_cap:
-                self.cap = max(named, default=None)
-                yield "has another cap on output"
+        if self._cap_is_ours:
+            yield from self._lower_cap(complaint)
+
+    def raise_cap(self, spent: int) -> None:
+        """Sends a cap from now on, or a higher one, after the server's own has cut a reply off at `spent` tokens."""
+        reached = self.cap or spent
+        higher = min(max(2 * reached, MODEST_CAP), reply_share(self._target.info.context_window))
+        if self._may_raise_cap and higher > reached:
+            self.cap = higher
 
     def fit(self, window: int) -> None:
         """Shrinks a default output cap to suit a smaller window, since servers count the cap against it."""
+        self._may_raise_cap = False
         if self.cap and self._cap_is_ours:
             self.cap = min(self.cap, reply_share(window))
 
@@ -83,7 +113,38 @@ class Writer(ABC):
         """Makes the repairs that say the same thing in another way."""
         return iter(())
 
+    def _lower_cap(self, complaint: str) -> Iterator[str]:
+        if credit := re.search(wordings.AFFORDABLE, complaint):
+            affordable = int(credit[1]) * 9 // 10  # each request leaves less
+            if affordable >= _LEAST_AFFORDABLE and (self.cap is None or affordable < self.cap):
+                self.cap = affordable
+                self._may_raise_cap = False
+                yield f"asks for at most {affordable:,} tokens"
+        elif self.cap and re.search(_CAP, complaint):
+            named = [number for number in map(int, re.findall(r"(?<![\w-])\d{4,7}\b", complaint)) if number < self.cap]
+            if named or not self.needs_cap:
+                self.cap = max(named, default=None)
+                self._may_raise_cap = False
+                yield "has another cap on output"
+
+    def _drop(self, *names: str) -> None:
+        if not self._dropped.issuperset(names):
+            self._dropped.update(names)
+            self._reset()
+
+    def _tools(self, request: Request) -> list[ToolSpec]:
+        """Returns the request's tools, with schemas that the server takes."""
+        if request.tools != self._given_tools:
+            for_gemini = self._target.provider.chat.needs_signature or "gemini" in self._target.info.name.lower()
+            rewrite = plain_schema if for_gemini or _SCHEMA_KEYWORDS in self._dropped else portable_schema
+            self._given_tools = request.tools[:]
+            self._wire_tools = [replace(tool, parameters=rewrite(tool.parameters)) for tool in request.tools]
+        return self._wire_tools
+
     def _reset(self) -> None:
+        self._given_tools: Sequence[ToolSpec] = ()
+        self._wire_tools: list[ToolSpec] = []
+        self._last: Message | None = None  # that was encoded
         self._messages: list[Message] = []
         self._encoded: list[bytes] = []
         self._wire_ids: dict[str, str] = {}
@@ -94,8 +155,23 @@ class Writer(ABC):
             self._reset()
         for message in messages[len(self._messages) :]:
             if not isinstance(message, AssistantMessage) or message.calls or message.text.strip():
+                if isinstance(message, UserMessage) and (bridge := self._bridge()):
+                    self._add(AssistantMessage(bridge))
                 self._add(message)
+                self._last = message
             self._messages.append(message)
+
+    def _bridge(self) -> str:
+        """Returns the words to put in the model's mouth before a user's message, if the server wants any.
+
+        Joining two messages would do too, but would change one that may have been sent, and cached, already.
+        """
+        alternates = _SUCCESSIVE_USERS in self._dropped
+        provider = self._target.provider
+        if isinstance(self._last, ToolResult):
+            wanted = alternates or (provider.dialect == "chat" and provider.chat.no_user_after_tool)
+            return "I have the results." if wanted else ""
+        return ACKNOWLEDGEMENT if alternates and isinstance(self._last, UserMessage) else ""
 
     def _native(self, message: AssistantMessage) -> dict[str, Any]:
         own = message.provider == self._target.info.provider

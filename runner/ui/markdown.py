@@ -81,7 +81,7 @@ class MarkdownStream:
         # What these rules match would be hidden or decoded; without them it is shown as it was written.
         hiding = ["html_block", "html_inline", "image", "reference", "entity"]
         self._parser = MarkdownIt().enable(["strikethrough", "table"]).disable(hiding)
-        self._style = style
+        self.style = style
         self._lines: list[str] = []  # whole and clean, from the start of the open block
         self._rest = ""  # as it came, since it may end within an escape sequence
 
@@ -113,8 +113,8 @@ class MarkdownStream:
             return None
         lines = [*lines[:2], *lines[2:][-height:]]
         if sum(map(len, lines)) > _PREVIEW_CHARACTERS:
-            return Text("\n".join(lines)[-_PREVIEW_CHARACTERS:], self._style)
+            return Text("\n".join(lines)[-_PREVIEW_CHARACTERS:], self.style)
         return self._block(lines)
 
     def _block(self, lines: list[str]) -> RenderableType:
-        return Styled(_Tight(_Block("\n".join(lines), self._parser)), self._style)
+        return Styled(_Tight(_Block("\n".join(lines), self._parser)), self.style)

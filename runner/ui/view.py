@@ -25,6 +25,7 @@ from agent_box.runner.workspace.tree import Change
 
 _FRAME_SECONDS = 0.08
 _RESULT_ROWS = 5
+_REASONING = "dim italic"
 _TARGET_CHARACTERS = 220
 
 
@@ -96,6 +97,9 @@ class View:
 
     def _take(self, event: ev.Event | ev.Live) -> None:
         match event:
+            case ev.Streaming(chunk=ReasoningChunk(claims_text=True)) if self._words:
+                self._words.style = _REASONING
+                self._reasoning = True
             case ev.Streaming(chunk=TextChunk(text) | ReasoningChunk(text)) if text:
                 self._add_words(text, reasoning=isinstance(event.chunk, ReasoningChunk))
             case ev.ModelReplied():
@@ -178,7 +182,7 @@ class View:
     def _add_words(self, text: str, *, reasoning: bool) -> None:
         if reasoning != self._reasoning:
             self._end_words()
-        self._words = self._words or MarkdownStream("dim italic" if reasoning else "none")
+        self._words = self._words or MarkdownStream(_REASONING if reasoning else "none")
         self._reasoning = reasoning
         self._words.add(text)
 

@@ -6,14 +6,21 @@ from collections.abc import Collection, Mapping
 from agent_box.runner.util.errors import UsageError
 
 MIN_MASKED = 4  # masking a value such as `1` would garble every result
-_MIN_KEY = 12  # local servers take keys such as `none`, which are no secret
+MIN_KEY = 12  # local servers take keys such as `none`, which are no secret
 
 
 def passed(
-    names: Collection[str], environ: Mapping[str, str], key_names: Collection[str], setting: str
+    names: Collection[str],
+    environ: Mapping[str, str],
+    key_names: Collection[str],
+    setting: str,
+    other_keys: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
-    """Returns the values of those `names` that are set. A model's key is refused under any name."""
-    keys = model_keys(environ, key_names)
+    """Returns the values of those `names` that are set. A model's key is refused under any name.
+
+    `other_keys` has those that none of `key_names` holds, by source.
+    """
+    keys = model_keys(environ, key_names) | dict(other_keys or {})
     for name in names:
         holder = next((holder for holder, key in keys.items() if key in environ.get(name, "")), None)
         if name in key_names or holder:
@@ -25,7 +32,7 @@ def passed(
 def model_keys(environ: Mapping[str, str], key_names: Collection[str]) -> dict[str, str]:
     """Returns the models' keys that are set, by variable."""
     values = {name: environ.get(name, "").strip() for name in sorted(key_names)}
-    return {name: key for name, key in values.items() if len(key) >= _MIN_KEY}
+    return {name: key for name, key in values.items() if len(key) >= MIN_KEY}
 
 
 class Masker:

@@ -32,7 +32,10 @@ COMMAND = str(Path(sys.executable).with_name("agent-box"))
 KEY = "test-key-5d1e8b20"
 PATIENCE = 120  # seconds after which a command counts as hung
 
-_DROPPED_VARIABLES = re.compile(r"AGENT_BOX_.*|GIT_.*|.*_API_KEY|.*_PROXY|.*_COLOR|CI|GITHUB_ACTIONS", re.IGNORECASE)
+_DROPPED_VARIABLES = re.compile(
+    r"(AGENT_BOX|GIT|ANTHROPIC|OPENAI|GROQ|GOOGLE|OLLAMA)_.*|.*_API_KEY|.*_PROXY|.*_COLOR|CI|GITHUB_ACTIONS",
+    re.IGNORECASE,
+)
 
 
 class Run:

@@ -35,9 +35,12 @@ _MAX_RECENT_BYTES = 64_000
 _LEAST_ITEM_BYTES = 200
 
 
-def summary_request(history: History, room: int, summary_room: int) -> Request:
-    """Returns the request for a summary, in at most `room` bytes. `summary_room` is that of the history to follow."""
-    words = max(100, _summary_bytes(summary_room) // 10)
+def summary_request(history: History, room: int, summary_room: int, cuts: int = 0) -> Request:
+    """Returns the request for a summary, in at most `room` bytes. `summary_room` is that of the history to follow.
+
+    It asks for half as many words for each of the `cuts`: the attempts that were cut off.
+    """
+    words = max(100, _summary_bytes(summary_room) // 10) >> cuts
     text = f"{fenced(_transcript(history.messages, room - 2000))}\n\n{_ASK.format(words=words)}"
     return Request(_SYSTEM, (), (UserMessage(text),), history.session)
 
