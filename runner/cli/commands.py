@@ -148,12 +148,16 @@ def demo(image: f.Image = None, output: f.Output = f.Format.TEXT) -> None:
 
 @command()
 def doctor(
-    image: f.Image = None, engine: f.Engine = None, model: f.ModelName = None, base_url: f.BaseUrl = None
+    image: f.Image = None,
+    engine: f.Engine = None,
+    model: f.ModelName = None,
+    base_url: f.BaseUrl = None,
+    live: Annotated[bool, typer.Option("--live", help="Also have the model make one small tool call.")] = False,
 ) -> None:
     """Check git, the engine, the sandbox and the model's settings."""
     from agent_box.runner.cli.doctor import run_doctor
 
-    raise typer.Exit(run_doctor(image, model, base_url, engine.value if engine else None))
+    raise typer.Exit(run_doctor(image, model, base_url, engine.value if engine else None, live=live))
 
 
 @command()

@@ -8,15 +8,20 @@ import shutil
 import sys
 from pathlib import Path
 
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.models import check_model
 from agent_box.runner.api.model_choice import choose_model
-from agent_box.runner.config.policy import user_config
+from agent_box.runner.cli.live_check import round_trip
+from agent_box.runner.config.policy import organisation_layers, user_config
 from agent_box.runner.config.user import UserConfig
 from agent_box.runner.environment.engines import open_engine
 from agent_box.runner.model.registry import ModelSettings
+from agent_box.runner.model.types import ModelError
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
-from agent_box.runner.util.safe_text import stripped
+from agent_box.runner.util.safe_text import on_one_line, stripped
 from agent_box.runner.workspace.git import git_text
+from agent_box.runner.workspace.source import Source
 from agent_box.sandbox.container import Capture, Container, Options, launch
 from agent_box.sandbox.engine import ImageSpec
 from agent_box.sandbox.errors import GuestError, SandboxError
@@ -33,7 +38,9 @@ _NO_TOKEN = {"no service-account token": "[ ! -e /var/run/secrets/kubernetes.io 
 _CAPPED = "grep -qsx '[0-9]*' /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max"
 
 
-def run_doctor(image: str | None, model: str | None, base_url: str | None, engine: str | None = None) -> int:
+def run_doctor(
+    image: str | None, model: str | None, base_url: str | None, engine: str | None = None, *, live: bool = False
+) -> int:
     """Prints a line for each check, and returns the exit code."""
     home = Home.find()
     config = user_config()
@@ -43,17 +50,38 @@ def run_doctor(image: str | None, model: str | None, base_url: str | None, engin
     except UsageError as error:
         _say("FAIL", "host", str(error))
         return 2
-    try:
-        info = choose_model(ModelSettings(model, base_url), config).info
-        _say("ok", "model", f"{info.provider}/{info.name} at {info.settings['base_url'].value} (not contacted)")
-    except UsageError as error:
-        _say("note", "model", str(error))
+    code = _try_model(ModelSettings(model, base_url), config, live)
     spec = ImageSpec(image or os.environ.get("AGENT_BOX_IMAGE") or None)
     try:
         asyncio.run(_try_sandbox(home, spec, engine or config.engine, config))
     except (SandboxError, GuestError) as error:
         _say("FAIL", "sandbox", str(error))
         return 7
+    return code
+
+
+def _try_model(settings: ModelSettings, config: UserConfig, live: bool) -> int:
+    """Checks the model's settings, and if `live` the model itself. Returns the exit code."""
+    try:
+        model = choose_model(settings, config, os.environ)
+        name = f"{model.info.provider}/{model.info.name}"
+        address = str(model.info.settings["base_url"].value)
+        check_model(organisation_layers(Source(Path.cwd(), None)), name, address)
+        model.fetch_key()
+    except (UsageError, PolicyError) as error:
+        _say("FAIL" if live else "note", "model", str(error))
+        return 2 if live else 0
+    variable = model.info.settings.get("base_url_variable")
+    origin = f", from {variable.value}" if variable else ""
+    _say("ok", "model", f"{name} at {address}" + ("" if live else " (not contacted)") + origin)
+    for notice in model.info.notices:
+        _say("note", "model", notice)
+    if live:
+        try:
+            _say("ok", "live", asyncio.run(round_trip(model, lambda text: _say("note", "live", text))))
+        except ModelError as error:
+            _say("FAIL", "live", on_one_line(str(error)))
+            return 6
     return 0
 
 
