@@ -17,6 +17,7 @@ from agent_box.runner.agent.prompt.system import callers_sections
 from agent_box.runner.api.model_choice import Models, choose_models, provider_of
 from agent_box.runner.config.follow import is_from_working_tree
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy, organisation_layers, own_layers
+from agent_box.runner.config.project import POLICY_PATH
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.environment.image import image_spec
 from agent_box.runner.environment.setup.run import SetUp
@@ -108,7 +109,8 @@ class ResolvedSettings:
         old = self.loaded
         if not old.inputs.changed():
             return self
-        loaded = load_policy(PolicyRequest(self.source, following=self.follows), old.home, recorded=old.layers)
+        request = PolicyRequest(self.source, engine=self.settings.engine, following=self.follows)
+        loaded = load_policy(request, old.home, recorded=old.layers)
         if (loaded.layers, loaded.waiting) == (old.layers, old.waiting):
             old.inputs.renew(loaded.inputs)
             return self
@@ -181,7 +183,9 @@ class RecordedSettings:
         recorded = recorded_layers(run) if run else []
         follows = _follows(run, recorded)
         # In the tightest mode, so that the organisation's max_mode can't be in the way.
-        request = PolicyRequest(self.source, mode="read-only", following=follows)
+        request = PolicyRequest(
+            self.source, mode="read-only", engine=run.settings.get("engine") if run else None, following=follows
+        )
         loaded = load_policy(request, self._home, recorded=recorded)
         if not (run and (loaded.news or loaded.waiting)):
             return loaded, None
@@ -227,7 +231,9 @@ def resolve_settings(
     return ResolvedSettings(
         settings=settings,
         source=source,
-        host_folder=HostFolder(recorded.repo if recorded and replaying_in else str(source.folder)),
+        host_folder=HostFolder(
+            recorded.repo if recorded and replaying_in else str(source.folder), loaded.policy.sandbox.workspace_aliases
+        ),
         loaded=loaded,
         models=models,
         sections=sections,
@@ -263,6 +269,7 @@ def policy_request(settings: Settings, source: Source) -> PolicyRequest:
         deny=settings.deny,
         setup=settings.setup,
         image=settings.image or os.environ.get("AGENT_BOX_IMAGE") or None,
+        engine=settings.engine,
         limits={name: value for name, value in limits.items() if value is not None},
     )
 
@@ -323,13 +330,18 @@ def _environment(loaded: LoadedPolicy, image: ImageSpec, rebuild: bool) -> Envir
     others = indirect_keys(os.environ)
     secrets = masking.passed(policy.sandbox.pass_env, os.environ, key_names, "sandbox.pass_env", others)
     set_ups_secrets = masking.passed(policy.sandbox.setup_env, os.environ, key_names, "sandbox.setup_env", others)
-    set_up = (
-        SetUp(policy.sandbox, set_ups_secrets, loaded.home.make("setups"), rebuild) if policy.sandbox.setup else None
-    )
+    set_up = None
+    if policy.sandbox.setup:
+        files = [
+            each.name for each in loaded.layers if each.kind == "project" and each.name.endswith((".yaml", ".yml"))
+        ]
+        file = files[-1] if files else str(POLICY_PATH)
+        set_up = SetUp(policy.sandbox, set_ups_secrets, loaded.home.make("setups"), rebuild, file)
     return EnvironmentSpec(
         image=image,
-        options=container_options(policy.sandbox, read_only=policy.mode == "read-only"),
+        options=container_options(policy.sandbox, read_only=policy.mode == "read-only", has_set_up=bool(set_up)),
         guarded=tuple(policy.guarded()),
         secrets=secrets,
         set_up=set_up,
+        start=policy.sandbox.start,
     )

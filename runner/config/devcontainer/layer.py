@@ -1,0 +1,84 @@
+"""A repo's devcontainer as a layer, which lies beneath the repo's policy and is trusted on its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agent_box.policies.errors import PolicyError
+from agent_box.policies.layers import Layer
+from agent_box.runner.config.devcontainer.finding import find_devcontainer
+from agent_box.runner.config.files import RefFiles, RepoFiles
+from agent_box.runner.config.trust import changed_pins, record_trust, trust_command, trusted_pins
+from agent_box.runner.util.home import Home
+from agent_box.runner.util.text import name_list
+from agent_box.runner.workspace.source import Source
+
+if TYPE_CHECKING:
+    from agent_box.runner.config.devcontainer.reading import Reading
+
+_SUBJECT = "devcontainer-2"
+# Whoever gave this trust was told that features, postStartCommand and the like are ignored, so it does not cover them.
+_BASIC_SUBJECT = "devcontainer"
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What a run's settings mean for its devcontainer."""
+
+    image: str | None = None  # from --image, in place of its own
+    may_add: bool = True  # whether the engine can add packages to an image
+
+
+@dataclass(frozen=True)
+class Devcontainer:
+    """The layer that a devcontainer gives, if it is used, and notices for the user."""
+
+    layer: Layer | None = None
+    notices: tuple[str, ...] = ()
+
+
+def trust_devcontainer(home: Home, source: Source, layer: Layer) -> None:
+    """Records that the user trusts all of a devcontainer, in place of any earlier one."""
+    record_trust(home, source, _SUBJECT, layer.pins)
+    record_trust(home, source, _BASIC_SUBJECT, {})
+
+
+def trusted_devcontainer(
+    source: Source, files: RepoFiles, home: Home, layers: Sequence[Layer], placement: Placement
+) -> Devcontainer:
+    """Reads the devcontainer that the other `layers` choose, as far as the user trusts it.
+
+    The file is there for other tools too, so one that can't be used never stops a run.
+    """
+    try:
+        path = find_devcontainer(files, layers)
+        return _if_trusted(path, source, files, home, placement) if path else Devcontainer()
+    except PolicyError as error:
+        return Devcontainer(None, (f"The devcontainer was skipped. {error}",))
+
+
+def doubt_notices(reading: "Reading") -> list[str]:
+    """Returns a sentence for each reason why a devcontainer may not give a working sandbox."""
+    return [f"{reading.layer.name} may not give a working sandbox: {doubt}." for doubt in reading.doubts]
+
+
+def _if_trusted(path: Path, source: Source, files: RepoFiles, home: Home, placement: Placement) -> Devcontainer:
+    from agent_box.runner.config.devcontainer.reading import read_devcontainer
+
+    name = files.name(path)
+    fix = f"read it, then run `{trust_command(source)}`."
+    trusted = trusted_pins(home, source, _SUBJECT)
+    basics = trusted_pins(home, source, _BASIC_SUBJECT)
+    if basics and not isinstance(files, RefFiles):
+        basic = read_devcontainer(path, files, basic=True)
+        if basic.layer.pins in basics:
+            more = f"{name} was trusted when less of it was read. To use the rest, such as features and folders, {fix}"
+            return Devcontainer(basic.layer, (*basic.notes, *([more] if basic.has_more else [])))
+    whole = read_devcontainer(path, files, image=placement.image, may_add=placement.may_add)
+    if isinstance(files, RefFiles) or whole.layer.pins in trusted:
+        return Devcontainer(whole.layer, (*whole.notes, *doubt_notices(whole)))
+    if not (before := next(iter([*trusted, *basics]), None)):
+        return Devcontainer(None, (f"{name} is not trusted, so it was skipped; to use it, {fix}",))
+    changed = name_list(changed_pins(before, whole.layer.pins))
+    return Devcontainer(None, (f"{name} was skipped, since {changed} changed after it was trusted; to use it, {fix}",))
