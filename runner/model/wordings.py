@@ -42,7 +42,8 @@ OVERFLOW = _any(
 WINDOW = _any(
     r"> (\d{3,9}) maximum|(\d{3,9}) maximum context length|context limit: \d+ \+ \d+ > (\d{3,9})",
     r"(?:context|prompt) (?:length|size)(?: is| of only| of|:)? \(?(\d{3,9})",
-    r"(?:tokens allowed|model token limit:|max input tokens ?=|input tokens exceeds|new_tokens.? must be <=) ?\(?(\d{3,9})",
+    r"(?:tokens allowed|model token limit:|max input tokens ?=|input tokens exceeds) ?\(?(\d{3,9})",
+    r"new_tokens.? must be <= ?(\d{3,9})",
     r"input length should be \[\d+, ?(\d{3,9})\]",
 )
 

@@ -50,6 +50,8 @@ class Writer(ABC):
         self._effort = Effort(target.reasoning, target.info.settings["reasoning"].origin == "default")
         self._dropped: set[str] = set()
         self._stale: set[bytes] = set()
+        self._given_tools: Sequence[ToolSpec] = ()
+        self._wire_tools: list[ToolSpec] = []
         self._reset()
 
     @property
@@ -142,8 +144,8 @@ class Writer(ABC):
         return self._wire_tools
 
     def _reset(self) -> None:
-        self._given_tools: Sequence[ToolSpec] = ()
-        self._wire_tools: list[ToolSpec] = []
+        self._given_tools = ()
+        self._wire_tools = []
         self._last: Message | None = None  # that was encoded
         self._messages: list[Message] = []
         self._encoded: list[bytes] = []

@@ -228,7 +228,7 @@ def test_another_platforms_copy_gives_way_to_the_engines_own_and_keeps_its_tag(r
 def test_the_default_platform_is_honoured_and_a_wrong_one_is_named(registry, tmp_path, monkeypatch):
     name = f"{registry}/tiny:both"
     monkeypatch.setenv("DOCKER_DEFAULT_PLATFORM", "linux/riscv64")
-    with pytest.raises(SandboxError, match="none for this platform.*DOCKER_DEFAULT_PLATFORM"):
+    with pytest.raises(SandboxError, match=r"none for this platform.*DOCKER_DEFAULT_PLATFORM"):
         obtain(tmp_path, name)
     monkeypatch.setenv("DOCKER_DEFAULT_PLATFORM", "windows/amd64")
     with pytest.raises(SandboxError, match="DOCKER_DEFAULT_PLATFORM is 'windows/amd64'"):

@@ -22,7 +22,9 @@ def _describe(folder: Folder) -> Toolchain:
         folder.pass_over(_CONFIGURE, "CMake")
         return _cmake(folder)
     generate = "NOCONFIGURE=1 bash ./autogen.sh" if folder.has_script("autogen.sh") else "autoreconf --force --install"
-    return Toolchain("autotools", (_AUTOTOOLS,), [generate, "./configure"], (*_CONFIGURE, "Makefile.am"), members=("*",))
+    return Toolchain(
+        "autotools", (_AUTOTOOLS,), [generate, "./configure"], (*_CONFIGURE, "Makefile.am"), members=("*",)
+    )
 
 
 def _cmake(folder: Folder) -> Toolchain:

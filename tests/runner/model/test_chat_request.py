@@ -49,10 +49,11 @@ def test_opaque_parts_go_back_only_to_their_provider(provider, field, value):
     assert "marker" not in str(sent("xai/m" if provider == "openai-compatible" else "openai-compatible/m", request))
 
 
-def test_groq_gets_no_reasoning_back():
+def test_groq_gets_only_its_own_field_back():
     with ModelServer(raw(event(delta("stop", content="Hi", reasoning="hm")))) as server:
         message = ask(model_at(server.url, "groq/m")).message
-    assert sent("groq/m", history(message, TASK))["messages"][2] == {"role": "assistant", "content": "Hi"}
+    echoed = sent("groq/m", history(message, TASK))["messages"][2]
+    assert echoed == {"role": "assistant", "content": "Hi", "reasoning": "hm"}
 
 
 def test_another_providers_calls_get_the_required_stand_ins():

@@ -83,3 +83,39 @@ def test_retry_after(seconds, millis, expected):
 def test_retry_after_as_a_date(monkeypatch):
     monkeypatch.setattr("time.time", lambda: 20)
     assert retry_after({"retry-after": "Thu, 01 Jan 1970 00:01:00 GMT"}) == 40
+
+
+@pytest.mark.parametrize(
+    ("words", "window"),
+    [
+        ("Input is too long for requested model.", None),
+        ("litellm.ContextWindowExceededError: Max Input Tokens=8192, Got=9000", 8192),
+        ("Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4097. Given: 5000", 4097),
+        ("The model is loaded with context length of only 4096 tokens, which is not enough.", 4096),
+        ("Invalid request: Your request exceeded model token limit: 262144", 262144),
+        ("invalid params, context window exceeds limit (2013)", None),
+        ("Range of input length should be [1, 129024]", 129024),
+        ("Prompt exceeds max length", None),
+        ("Messages are too long.", None),
+    ],
+)
+def test_the_wordings_of_an_overflow(words, window):
+    error = failure(400, {"error": {"message": words}})
+    assert (error.kind, error.window) == ("overflow", window)
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "kind"),
+    [
+        (429, "Too many tokens, please wait before trying again.", "transient"),
+        (400, "Your credit balance is too low to access the API.", "fatal"),
+        (429, "Your team has used all available credits.", "fatal"),
+    ],
+)
+def test_limits_and_spent_credit_are_no_overflow(status, words, kind):
+    assert failure(status, {"error": {"message": words}}).kind == kind
+
+
+def test_a_wait_is_read_from_the_body():
+    assert failure(429, [{"error": {"message": "Quota", "details": [{"retryDelay": "37s"}]}}]).retry_after == 37
+    assert failure(429, {"error": {"message": "Please try again in 1m2.5s."}}).retry_after == 62.5
