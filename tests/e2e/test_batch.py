@@ -4,8 +4,12 @@ import json
 import threading
 import time
 
+import pytest
+
 from tests.e2e.helpers import until, wait_for_file
 from tests.support.model_server import bash, error, say
+
+pytestmark = pytest.mark.slow
 
 
 def batch(project, entries, answer, *flags):

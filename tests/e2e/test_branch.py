@@ -5,6 +5,8 @@ import pytest
 from tests.e2e.helpers import files, logged, sentence
 from tests.support.model_server import after, bash, say
 
+pytestmark = pytest.mark.slow
+
 BRANCH = ["--changes", "branch", "--branch", "work"]
 
 

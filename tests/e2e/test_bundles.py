@@ -1,8 +1,12 @@
 import shutil
 import stat
 
+import pytest
+
 from tests.e2e.helpers import sentence, wait_for_file
 from tests.support.model_server import bash, say
+
+pytestmark = pytest.mark.slow
 
 AUTO = ("--mode", "auto")
 

@@ -14,6 +14,8 @@ from tests.support import images
 from tests.support.model_server import after, bash, say, stalled
 from tests.support.project import COMMAND
 
+pytestmark = pytest.mark.slow
+
 BUSY = bash("echo half > a; touch /tmp/busy; sleep 999")
 
 
@@ -56,7 +58,6 @@ def test_two_deaths_are_survived_and_neither_passes_as_output(project):
     assert between.startswith("half\n?? a") and "restarted" in between and project.read("a") == "half\n"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("during", ["a command", "a reply", "the last checkpoint"])
 def test_sigint_on_a_frozen_container_ends_the_run_and_keeps_its_work(project, during):
     frozen = threading.Event()
@@ -80,7 +81,6 @@ def test_sigint_on_a_frozen_container_ends_the_run_and_keeps_its_work(project, d
     until(lambda: not project.containers())
 
 
-@pytest.mark.slow
 def test_a_suspended_runner_loses_no_finished_call(project):
     run = project.start(bash("touch /tmp/busy; sleep 4; echo finished", timeout=6))
     wait_for_file(project, "/tmp/busy")
@@ -90,7 +90,6 @@ def test_a_suspended_runner_loses_no_finished_call(project):
     assert run.expect(0, "completed").server.results == ["finished"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("reader", ["comes back", "stays away"])
 def test_one_signal_ends_a_run_whose_reader_has_stopped(project, reader):
     server = project.serve(bash("touch a"), say("word " * 100_000) + bash("sleep 999"))

@@ -8,6 +8,8 @@ import pytest
 from tests.e2e.helpers import sentence
 from tests.support.model_server import bash, say
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="only Linux can limit a running process")
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ from tests.e2e.helpers import sentence
 from tests.e2e.test_bundles import AUTO, exported, move, replay
 from tests.support.model_server import bash, say
 
+pytestmark = pytest.mark.slow
+
 SECRET = "DUMMY-SECRET"
 DENY = ["--deny", "read(.env)"]
 BRANCH = ["--changes", "branch", "--branch", "work"]
@@ -27,7 +29,6 @@ def test_the_agents_branches_and_stashes_outlast_a_users_commit(project):
     assert said(run.expect(0))[-1].split() == ["feat", "st", project.git("rev-parse", "HEAD").strip()]
 
 
-@pytest.mark.slow
 def test_refs_follow_the_user_while_the_agent_is_on_its_own_commit(project):
     flags = ["--changes", "branch", "--branch", "work"]
     session = (
@@ -46,7 +47,6 @@ def test_refs_follow_the_user_while_the_agent_is_on_its_own_commit(project):
     replay(project, session).expect(0, "completed")
 
 
-@pytest.mark.slow
 def test_an_idle_turn_keeps_the_agents_commits_on_the_branch(project):
     session = project.run(bash("echo 1 > a; git add a; git commit -qm One"), say("."), flags=BRANCH).expect(0).session
     project.commit({"b": "1\n"})
@@ -57,7 +57,6 @@ def test_an_idle_turn_keeps_the_agents_commits_on_the_branch(project):
         assert "rewritten" not in run.stderr and "may undo" not in run.stderr
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "work",
     [
@@ -76,7 +75,6 @@ def test_head_follows_a_user_who_has_all_the_agents_work(project, work):
     assert "Your HEAD has followed" in str(run.server.requests[0]) and "Not delivered" not in run.stderr
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "work", "revert"),
     [
@@ -104,7 +102,6 @@ def test_stashes_and_side_branches_are_named(project):
     assert named in project.cli("rm", run.session).expect(0).stderr
 
 
-@pytest.mark.slow
 def test_side_work_that_was_brought_in_is_not_named(project):
     session = project.run(bash("echo 1 > n; git stash -qu"), say(".")).expect(0).session
     assert "stash" not in project.resume(session, bash("git stash pop -q"), say(".")).expect(0).stderr
@@ -123,7 +120,6 @@ def test_the_model_gets_the_commit_of_a_base_that_has_no_name_in_the_sandbox(cor
     assert told == [("up", old), ("main@{1}", old)]
 
 
-@pytest.mark.slow
 def test_a_new_read_rule_says_what_becomes_of_the_branch(project):
     project.commit({".env": SECRET})
     work = bash("echo 1 > a; echo more >> .env; git add -A; git commit -qm One")
@@ -157,7 +153,6 @@ def test_a_revert_leaves_filtered_and_marked_files_alone(project):
     assert project.git("show", "work:a.vault") == "uryyb\nzber\n"
 
 
-@pytest.mark.slow
 def test_a_change_is_reviewed_exported_and_replayed_without_a_denied_file(project):
     project.commit({".env": SECRET})
     project.git("switch", "-qc", "topic")
@@ -171,7 +166,6 @@ def test_a_change_is_reviewed_exported_and_replayed_without_a_denied_file(projec
     replay(project, bundle, "--strict").expect(0, "completed")
 
 
-@pytest.mark.slow
 def test_a_stricter_replay_keeps_the_history_but_for_the_denied_file(project):
     project.commit({".env": SECRET})
     project.commit({"feature": "1\n"})

@@ -2,7 +2,11 @@
 
 import shutil
 
+import pytest
+
 from tests.support.model_server import bash, call
+
+pytestmark = pytest.mark.slow
 
 
 def test_they_lead_to_the_workspace_under_its_rules_and_replay_elsewhere(project):

@@ -6,6 +6,8 @@ from agent_box.runner.workspace.limits import MAX_FILE_BYTES
 from tests.e2e.helpers import until, wait_for_file
 from tests.support.model_server import bash, call, say
 
+pytestmark = pytest.mark.slow
+
 DONE = say("Done.")
 SECRET = "DUMMY-4c1e"
 TOO_LARGE = MAX_FILE_BYTES + 1
@@ -186,7 +188,6 @@ def test_a_move_arrives_whole_after_a_killed_runner(project):
     assert project.read("out/a") == "one\ntwo\n" and not project.has("a") and not project.has("out/new")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("installed", [False, True])
 def test_husky_does_not_block_an_unattended_run(project, installed):
     project.commit({".husky/pre-commit": "npm test\n"})

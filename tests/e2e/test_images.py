@@ -8,6 +8,8 @@ import pytest
 from tests.support.images import docker, succeeds
 from tests.support.model_server import bash
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _the_policy_names_the_image(project):
@@ -30,7 +32,6 @@ def built(base):
     return (names(f"test={base}") & names("agent-box.image")) - {"<none>:<none>"}
 
 
-@pytest.mark.slow
 def test_a_dockerfile_is_built_once_and_completed(project, base):
     recipe = f"\ufeffFROM {base}\r\nRUN dpkg --purge git\r\nCOPY . /copied\r\n"
     project.commit({"ci/Dockerfile": recipe, "ci/a": "", "ci/.env": "A=1"})
@@ -44,7 +45,6 @@ def test_a_dockerfile_is_built_once_and_completed(project, base):
     assert built(base) == first
 
 
-@pytest.mark.slow
 def test_packages_are_added_and_a_wrong_one_is_named(project, base):
     flags = project.policy(sandbox={"image": base, "packages": ["tree"]})
     project.run(bash("tree --version >seen"), "Done.", flags=flags).expect(0)
@@ -76,7 +76,6 @@ def test_buildkit_without_the_docker_command_is_explained(project, image):
     assert "Dockerfile uses RUN --mount, which needs BuildKit" in run.stderr
 
 
-@pytest.mark.slow
 def test_a_build_is_one_line_and_outlives_another_registrys_helper(project, base):
     project.write({"../docker/config.json": '{"credHelpers": {"registry.example.com": "absent"}}'})
     project.env["DOCKER_HOST"] = docker("context", "inspect", "--format", "{{.Endpoints.docker.Host}}")
@@ -86,7 +85,6 @@ def test_a_build_is_one_line_and_outlives_another_registrys_helper(project, base
     assert run.stderr.count("Building the image from Dockerfile") == 1 and "42nd" not in run.stderr
 
 
-@pytest.mark.slow
 def test_buildkit_writes_a_here_document_and_copies_only_the_context(project, base):
     if not succeeds("buildx", "version"):
         pytest.skip("needs the buildx plugin")

@@ -9,6 +9,8 @@ from tests.e2e.helpers import sentence, until
 from tests.support.model_server import bash, say, stalled
 from tests.support.project import TerminalRun
 
+pytestmark = pytest.mark.slow
+
 KEEP = ["--changes", "keep"]
 
 
@@ -53,7 +55,6 @@ def test_a_running_session_is_left_alone_and_a_killed_one_is_interrupted(project
     assert not project.volumes() and not project.containers() and not [*project.home.glob("stores/*")]
 
 
-@pytest.mark.slow
 def test_prune_keeps_unapplied_work_until_told_and_expired_volumes_are_rebuilt(project):
     applied = project.run(bash("echo one > a.txt"), say("Done.")).expect(0).session
     kept = project.run(bash("echo two > b.txt"), say("Done."), flags=KEEP).expect(0).session

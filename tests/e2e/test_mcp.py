@@ -13,6 +13,8 @@ from packaging.requirements import Requirement
 from tests.support import images
 from tests.support.model_server import bash, call, say
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples/mcp"
 READY = r"\x1b\[\?2004h"  # the prompt turns bracketed paste on
 SERVER = r"""
@@ -113,7 +115,6 @@ def test_rules_bounds_and_masking_apply(project):
         assert words in notices(project, run)
 
 
-@pytest.mark.slow
 def test_a_faulty_server_is_started_again_but_not_for_ever(project):
     project.commit({"server.py": SERVER})
     project.env["AGENT_BOX_MCP_TIMEOUT"] = "4"
@@ -190,7 +191,6 @@ def image_with_servers(full_image, tmp_path):
     images.docker("rmi", "--force", tag)
 
 
-@pytest.mark.slow
 def test_servers_from_their_makers(image_with_servers, project):
     project.env["AGENT_BOX_IMAGE"] = image_with_servers
     env = {"PYTHONPATH": "/opt/site"}

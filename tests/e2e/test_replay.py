@@ -1,6 +1,10 @@
 """Replay, through the command. `tests/runner/workflows/replay` has its details."""
 
+import pytest
+
 from tests.support.model_server import bash
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_replay_diverges_where_a_command_does_and_can_fork_before_that(project):

@@ -9,6 +9,8 @@ import pytest
 from tests.e2e.helpers import files
 from tests.support.model_server import bash, say
 
+pytestmark = pytest.mark.slow
+
 LOOK = (
     "git status --porcelain=v2; git branch --show-current; git diff --full-index; git diff --cached --full-index;"
     "git log --format='%H %s'; git describe --tags --always; git rev-parse -q --verify MERGE_HEAD; echo end"
@@ -55,7 +57,6 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.slow
 def test_shapes(released, shape):
     shell(released, "set -e;" + SHAPES[shape])
     run = agrees(released, COMMIT, folder="../other" if "../other" in SHAPES[shape] else ".")

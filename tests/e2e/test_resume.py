@@ -2,10 +2,14 @@
 
 import subprocess
 
+import pytest
+
 from tests.e2e.helpers import until, wait_for_file
 from tests.e2e.test_terminal import enter, talk
 from tests.support.images import docker
 from tests.support.model_server import bash, say
+
+pytestmark = pytest.mark.slow
 
 LINES = "".join(f"line {n}\n" for n in range(1, 21))
 KEEP = ["--changes", "keep"]

@@ -9,12 +9,13 @@ from tests.support import images
 from tests.support.model_server import after, bash, call, say
 from tests.support.web import Site
 
+pytestmark = pytest.mark.slow
+
 
 def cached(project, run):
     return [event["cached"] for event in logged(project, run, "set_up_finished")]
 
 
-@pytest.mark.slow
 def test_products_are_cached_whole_until_an_input_changes(project, site):
     project.commit({".gitignore": "deps/\n", "sub/package.json": "{}", "deps.txt": "1", "gone": ""})
     make = (
@@ -132,7 +133,6 @@ def test_ctrl_c_stops_set_up_and_the_next_message_runs_it_again(project):
     assert run.server.results == ["ready"]
 
 
-@pytest.mark.slow
 def test_the_profile_is_captured_once_without_secrets_and_never_sourced_again(project):
     project.env["TOKEN"] = "DUMMY-4c1e"
     setup = [
@@ -153,7 +153,6 @@ def test_the_profile_is_captured_once_without_secrets_and_never_sourced_again(pr
     project.replay(first.session, "--strict").expect(0)
 
 
-@pytest.mark.slow
 def test_set_up_keeps_known_caches_and_names_what_it_wrote_in_vain(project, derive):
     image = derive(images.full(), "RUN mkdir -m 777 -p /go /opt/kit/plugins /opt/unused\nENV GOPATH=/go")
     setup = "mkdir -p $GOPATH; touch $GOPATH/kept /opt/kit/plugins/a /tmp/b; echo exit >> ~/.bashrc"
@@ -162,7 +161,6 @@ def test_set_up_keeps_known_caches_and_names_what_it_wrote_in_vain(project, deri
     assert "since it ends the shell" in run.stderr
 
 
-@pytest.mark.slow
 def test_a_refused_mirror_is_reported_once_and_setup_hosts_opens_it_to_set_up_alone(project, site):
     with Site() as other:
         fetch = f"curl -fsS {site.name}/first; curl -fsS {other.name}; curl -fsS {site.name}/again"

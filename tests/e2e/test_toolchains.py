@@ -6,10 +6,11 @@ import pytest
 from tests.e2e.helpers import sentence
 from tests.support.model_server import bash, say
 
+pytestmark = pytest.mark.slow
+
 POLICY = ".agent-box/policy.yaml"
 
 
-@pytest.mark.slow
 def test_after_init_the_tests_find_their_dependency(project):
     with zipfile.ZipFile(project.repo / "dep-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("dep.py", "ANSWER = 42\n")

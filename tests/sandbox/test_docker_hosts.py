@@ -199,6 +199,8 @@ class FutureEngine(BaseHTTPRequestHandler):
         self.server.paths.append(self.path)
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         body = {"errorDetail": {"message": "the disk is full"}}
+        if self.path.endswith("/json"):
+            body = {"message": "No such image"}
         if "/system/df" in self.path:
             body = {"Volumes": [{"Name": "v", "UsageData": {"Size": 7}}]}
         data = json.dumps(body).encode() + b"\n"

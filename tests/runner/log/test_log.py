@@ -76,8 +76,8 @@ def test_the_request_follows_from_the_log_without_failed_attempts(tmp_path):
     events, history = every_event("x"), History()
     for event in read_log(written(tmp_path, events)):
         history.take(event)
-    messages = [m.UserMessage("x"), events[11].message, m.ToolResult("c", "x", True)]
-    assert history.request() == m.Request("x", events[7].tools, messages, "s") and history.unanswered == []
+    messages = [m.UserMessage("x"), events[12].message, m.ToolResult("c", "x", True)]
+    assert history.request() == m.Request("x", events[8].tools, messages, "s") and history.unanswered == []
 
 
 @pytest.mark.parametrize("line", [b"{", b"[]", b"\xff", b'{"type":"nothing"}', b'{"type":"notice"}'])

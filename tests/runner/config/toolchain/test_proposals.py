@@ -146,7 +146,7 @@ def test_the_image(tmp_path, files, image):
         ({"pyproject.toml": "[dependency-groups]\ntests = []", "uv.lock": ""}, "--frozen --no-cache --group tests"),
         ({"pyproject.toml": '[tool.poetry]\nname = "a-b"\ngroup.test = {}', "a_b/c.py": ""}, "--no-cache --with test"),
         ({"pyproject.toml": '[tool.poetry]\nname = "a"'}, "--no-root"),
-        ({"package.json": "{}", "package-lock.json": ""}, "npm ci --no-audit --no-fund"),
+        ({"package.json": "{}", "package-lock.json": "{}"}, "npm ci --no-audit --no-fund"),
         ({"package.json": "{}"}, "--no-package-lock --no-audit --no-fund"),
         ({"package.json": "{}", "pnpm-lock.yaml": "lockfileVersion: '6.0'"}, "pnpm@8"),
         ({"package.json": '{"packageManager": "pnpm@9.1.0+sha512.ab"}', "yarn.lock": ""}, "pnpm@9.1.0"),
