@@ -184,7 +184,7 @@ class Trees:
             paths = (path for path, _ in self._current.items() - self._shared.items())
         changed = (path for path in paths if self._current.get(path) not in (None, self._shared.get(path)))
         own = (path for path in changed if path not in self._shared or self._arrived_unignored(path))
-        return [path for path in own if self._ignored.covers(path) and path not in self._by_products]
+        return [path for path in own if self._ignored.covers(path) and not self._is_by_product(path)]
 
     def withheld(self, paths: Iterable[str] | None = None) -> list[str]:
         """Returns those of `ignored_changes` that are not delivered."""
@@ -224,6 +224,10 @@ class Trees:
     def _arrived_unignored(self, path: str) -> bool:
         """Whether an apply made this file while git did not ignore it. One that came even so goes on counting."""
         return self.is_agents(path) and not self._delivered[path][0].covers(path)
+
+    def _is_by_product(self, path: str) -> bool:
+        """Whether a file is still as set-up or a start command left it."""
+        return path in self._by_products and self._by_products[path][-1].after == self._current.get(path)
 
     def _is_moved(self, path: str) -> bool:
         old = self._origins.get(path, "")

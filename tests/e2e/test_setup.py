@@ -173,3 +173,9 @@ def test_a_refused_mirror_is_reported_once_and_setup_hosts_opens_it_to_set_up_al
     assert "denied" in run.server.results[0]
     project.run(flags=[*project.policy(sandbox=sandbox), "--rebuild", "--deny", f"net({site.name})"]).expect(7)
     assert site.paths == ["/set-up"]
+
+
+def test_a_product_that_ignores_itself_is_not_delivered_once_a_build_has_changed_it(project):
+    policy = project.policy(sandbox={"setup": ["mkdir out && echo one > out/state && echo '*' > out/.gitignore"]})
+    run = project.run(bash("echo two > out/state; touch new"), say("Built."), flags=policy).expect(0)
+    assert run.result["changed_files"] == ["new"] and not project.has("out")

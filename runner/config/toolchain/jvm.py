@@ -52,7 +52,7 @@ def _maven(folder: Folder) -> Toolchain:
         tool="Maven",
         programs=(_java(f"maven:3-eclipse-temurin-{jdk}", jdk, pin), Program("Maven", "maven", debian=("maven",))),
         # Without `clean`, set-up's cache would bring these classes to sessions with other sources.
-        setup=[f"{command} {_MAVEN_FETCH}", f"{command} clean"],
+        setup=[f"{command} {_MAVEN_FETCH}", f"{command} --fail-never clean"],
         needs=("pom.xml",),
         env={"MAVEN_CONFIG": ""},  # the official image puts a folder there, which older wrappers take for a goal
         outputs=_beside(folder, ("pom.xml",), "target"),
