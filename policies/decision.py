@@ -7,8 +7,8 @@ Mode = Literal["read-only", "ask", "edit", "auto"]
 MODES: tuple[Mode, ...] = ("read-only", "ask", "edit", "auto")  # from the tightest to the freest
 Verdict = Literal["allow", "ask", "deny"]
 STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
-Effect = Literal["read", "edit", "command", "mcp", "other"]  # what kind of thing a tool's calls do
-RuleKind = Literal["bash", "edit", "read", "net", "mcp", "tool"]
+Effect = Literal["read", "edit", "command", "input", "install", "mcp", "other"]  # what kind of thing a call does
+RuleKind = Literal["bash", "edit", "read", "net", "mcp", "install", "tool"]
 
 
 @dataclass(frozen=True)

@@ -22,12 +22,15 @@ MAX_VALUES = 20_000
 MAX_DEPTH = 32
 
 
-def read_document(data: bytes, name: str) -> Document:
-    """Parses a YAML file. Raises `PolicyError`, with the line, if it is malformed or past a limit."""
+def read_document(data: bytes, name: str, *, foreign: bool = False) -> Document:
+    """Parses a YAML file. Raises `PolicyError`, with the line, if it is malformed or past a limit.
+
+    A `foreign` file is another tool's: it may have merge keys and Compose's tags, and its values stay text, or None.
+    """
     if len(data) > MAX_BYTES:
         raise PolicyError(f"{name}:1: the file is larger than {MAX_BYTES >> 20} MiB; shorten it.")
     try:
-        return _Reader(name, yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).read()
+        return _Reader(name, yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), foreign).read()
     except yaml.MarkedYAMLError as error:
         raise PolicyError(_syntax_message(error, data, name)) from None
     except yaml.reader.ReaderError as error:
@@ -69,7 +72,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, data: bytes, name: str) -> str:
 class _Reader:
     """Builds a `Document` from the parser's events, counting values against the limits as it goes."""
 
-    def __init__(self, name: str, events: Iterator[Any]) -> None:
+    def __init__(self, name: str, events: Iterator[Any], foreign: bool) -> None:
+        self._foreign = foreign
         self._name = name
         self._events = events
         self._lines: dict[Place, int] = {}
@@ -118,7 +122,7 @@ class _Reader:
                 raise self._error(f"{alias} is an alias of nothing before it; put quotes around it if it is text.")
             return self._copy(*self._anchors[event.anchor], place)
         is_text = event.tag == "tag:yaml.org,2002:str"
-        if event.tag and not is_text:
+        if event.tag and not is_text and not (self._foreign and event.tag in ("!reset", "!override")):
             raise self._error(
                 f"the tag {quoted(event.tag)} is not supported; put quotes around text that starts with `!`."
             )
@@ -127,6 +131,8 @@ class _Reader:
         if isinstance(event, yaml.ScalarEvent):
             self._texts[place] = event.value
             value = event.value if event.style or is_text else _typed(event.value)
+            if self._foreign and value is not None:
+                value = event.value
         else:
             value = self._list(place) if isinstance(event, yaml.SequenceStartEvent) else self._mapping(place)
         if event.anchor:
@@ -146,7 +152,7 @@ class _Reader:
             if not isinstance(event, yaml.ScalarEvent) or event.tag:
                 raise self._error("a key must be plain text; put quotes around a value that starts with `{` or `[`.")
             key = event.value
-            if key == "<<":
+            if key == "<<" and not self._foreign:
                 raise self._error("merge keys (`<<`) are not supported; write the keys out.")
             if key in items:
                 first = self._lines[*place, key]
@@ -154,6 +160,11 @@ class _Reader:
             self._characters += len(key)
             self._lines[*place, key] = self._line
             items[key] = self._value(self._next(), (*place, key))
+        merged = items.pop("<<", [])
+        for base in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(base, dict):
+                raise self._error("`<<` takes a mapping, or a list of them; give it an alias of one.")
+            items |= {key: value for key, value in base.items() if key not in items}
         return items
 
     def _copy(self, origin: Place, value: Any, place: Place) -> Any:
@@ -164,7 +175,7 @@ class _Reader:
         if isinstance(value, dict):
             self._characters += sum(map(len, value))
             return {key: self._copy((*origin, key), item, (*place, key)) for key, item in value.items()}
-        self._texts[place] = self._texts[origin]
+        self._texts[place] = self._texts.get(origin, value or "")  # one that was merged in has no text of its own
         return value
 
 

@@ -8,6 +8,7 @@ from agent_box.policies.aliases import nested
 from agent_box.policies.decision import MODES, Mode, Rule, RuleKind, Verdict
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.policy import Policy
+from agent_box.policies.ports import port_clash
 from agent_box.policies.settings import Limits, McpServer, SandboxSettings
 from agent_box.policies.variants import hidden_patterns
 
@@ -38,12 +39,14 @@ class Layer:
     sandbox: dict[str, Any] = field(default_factory=dict)  # JSON values, by the names in `SandboxSettings`
     limits: dict[str, int | float] = field(default_factory=dict)
     mcp: dict[str, McpServer] = field(default_factory=dict)
+    after_edit: tuple[str, ...] = ()
     examples: tuple[Example, ...] = ()
     max_mode: Mode | None = None
     models: tuple[str, ...] = ()
     audit_log: str | None = None
     origins: dict[str, str] = field(default_factory=dict)  # `file:line` by key, such as `sandbox.memory`
     pins: dict[str, str] = field(default_factory=dict)  # for a repo's own policy, the digest of each trusted file
+    notes: tuple[str, ...] = ()  # for the user, on what was left out of a file that it names
 
     def origin(self, key: str) -> str:
         """Returns where a key was set: its `file:line`, or else the layer's name."""
@@ -69,12 +72,15 @@ def combine(layers: Sequence[Layer]) -> Policy:
     if pair := nested(sandbox.get("workspace_aliases", ())):
         origin = whole.origin("sandbox.workspace_aliases")
         raise PolicyError(f"{origin}: sandbox.workspace_aliases: {pair[0]} holds {pair[1]}; keep one of them.")
+    if clash := port_clash({name: keys.get("ready") for name, keys in sandbox.get("services", {}).items()}):
+        raise PolicyError(f"{whole.origin('sandbox.services')}: sandbox.services: {clash}")
     return Policy(
         mode=_mode(layers),
         rules=whole.rules,
         sandbox=SandboxSettings(**sandbox, hidden=hidden_patterns(whole.rules)),
         limits=Limits(**values["limits"]),
         mcp=whole.mcp,
+        after_edit=whole.after_edit,
         audit_log=next(iter(audit_logs(layers)), None),
     )
 
@@ -101,6 +107,7 @@ def stack(lower: Layer, upper: Layer) -> Layer:
         sandbox=_stack_sandbox(lower.sandbox, upper.sandbox),
         limits=lower.limits | upper.limits,
         mcp=lower.mcp | upper.mcp,
+        after_edit=tuple(dict.fromkeys(lower.after_edit + upper.after_edit)),
         examples=lower.examples + upper.examples,
         max_mode=upper.max_mode or lower.max_mode,
         models=tuple(dict.fromkeys(lower.models + upper.models)),

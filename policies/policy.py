@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from agent_box.policies import hosts
@@ -43,6 +44,7 @@ _DEFAULTS: dict[str, dict[Mode, Verdict]] = {
     "commands": {"read-only": "allow", "ask": "ask", "edit": "ask", "auto": "allow"},
     "files that run on the host by themselves": {"read-only": "deny", "ask": "ask", "edit": "ask", "auto": "ask"},
     "the network": {"read-only": "deny", "ask": "ask", "edit": "ask", "auto": "ask"},
+    "system packages": {"read-only": "deny", "ask": "ask", "edit": "ask", "auto": "ask"},
 }
 _EFFECTS: dict[str, Effect] = {
     "read": "read",
@@ -51,6 +53,7 @@ _EFFECTS: dict[str, Effect] = {
     "job": "read",
     "write": "edit",
     "edit": "edit",
+    "install": "install",
 }
 
 
@@ -67,6 +70,7 @@ class Policy:
     limits: Limits = field(default_factory=Limits)
     mcp: dict[str, McpServer] = field(default_factory=dict)
     audit_log: str | None = None
+    after_edit: tuple[str, ...] = ()  # hooks
 
     def with_rules(self, rules: Iterable[Rule]) -> "Policy":
         """Returns a copy that also has `rules`."""
@@ -80,6 +84,8 @@ class Policy:
         """Decides on a tool as a whole, whatever its arguments."""
         if effect == "edit" and self.mode == "read-only":
             return self._default("edits")
+        if effect == "install" and self.mode == "read-only":
+            return self._default("system packages")
         names = [("tool", tool)]
         if effect == "mcp":
             server, _, name = tool.partition("__")
@@ -89,6 +95,8 @@ class Policy:
             return ruled
         if effect in ("read", "edit"):
             return self._default("reading" if effect == "read" else "edits")
+        if effect == "install":
+            return self._default("system packages")
         always = {"mcp": (f"mcp({tool.replace('__', '.', 1)})",), "other": (tool,)}.get(effect, ())
         return replace(self._default("commands"), always=always)
 
@@ -98,6 +106,10 @@ class Policy:
         part: Decision | None = None
         if effect == "command":
             part = self.commands.decide(target, self._default("commands"))
+        elif effect == "input":
+            part = self._decide_input(target)
+        elif effect == "install":
+            part = self._decide_packages(target.split(), whole)
         elif effect == "edit" and _configures_programs(target) and not whole.rule:
             part = strictest(self.decide_change(target), self._default("commands"))
         elif effect == "edit":
@@ -146,6 +158,8 @@ class Policy:
             case "net":
                 host, port = re.fullmatch(r"\[?(.*?)\]?(?::(\d+))?", target, re.DOTALL).groups()  # type: ignore[union-attr]
                 return self.decide_host(host, int(port or 443))
+            case "install":
+                return self.decide("install", "install", target)
             case "mcp":
                 return self.decide_tool(target.replace(".", "__", 1), "mcp")
             case "tool":
@@ -180,6 +194,26 @@ class Policy:
             *(rule.pattern for rule in self._of("read") if rule.verdict == "deny"),
         ]
         return ["\\" + pattern if pattern.startswith("#") else pattern for pattern in patterns]
+
+    def _decide_input(self, text: str) -> Decision:
+        """Decides on what is typed into a job. That can do anything, so it fares as an unknown program would.
+
+        In case the job is a shell, the deny and ask rules on commands bind it too.
+        """
+        default = self._default("commands")
+        as_command = self.commands.decide(text, default)
+        guarded = as_command if as_command.rule and as_command.verdict != "allow" else None
+        return replace(strictest(guarded, self.commands.decide("_", default)) or default, always=())
+
+    def _decide_packages(self, names: Sequence[str], otherwise: Decision) -> Decision | None:
+        rules = self._of("install")
+        ruled = {
+            name: strictest(*(Decision.by(rule) for rule in rules if fnmatchcase(name.lower(), rule.pattern)))
+            for name in names
+        }
+        unruled = tuple(f"install({name})" for name, decision in ruled.items() if not decision)
+        rest = replace(otherwise, always=() if otherwise.rule else unruled) if unruled else None
+        return strictest(*ruled.values(), rest)
 
     def _asks_for_all_in(self, target: str) -> list[Rule]:
         """Returns the ask rules on `read` that cover this file, or everything in this folder."""

@@ -53,6 +53,7 @@ def layer_of(document: Document, keys: PolicyFile, kind: LayerKind) -> Layer:
         sandbox=sandbox,
         limits=limits,
         mcp={name: McpServer(tuple(server.command), server.env) for name, server in keys.mcp.items()},
+        after_edit=tuple(keys.hooks.after_edit if keys.hooks else ()),
         examples=tuple(examples),
         origins={".".join(place): document.where(*place) for place in [*places, *inner]},
     )

@@ -10,11 +10,18 @@ from agent_box.policies.errors import PolicyError
 from agent_box.policies.shell import rules as shell_rules
 from agent_box.policies.spelling import quoted, suggestion
 
-TOOLS = ("bash", "job", "read", "write", "edit", "grep", "glob")
+TOOLS = ("bash", "job", "read", "write", "edit", "grep", "glob", "install")
 MAX_RULE_CHARACTERS = 4096
 SERVER_NAME = r"[A-Za-z0-9]+(?:[-_][A-Za-z0-9]+)*"
 
-_KINDS: dict[str, RuleKind] = {"bash": "bash", "edit": "edit", "read": "read", "net": "net", "mcp": "mcp"}
+_KINDS: dict[str, RuleKind] = {
+    "bash": "bash",
+    "edit": "edit",
+    "read": "read",
+    "net": "net",
+    "mcp": "mcp",
+    "install": "install",
+}
 _GOVERNED_BY: dict[str, RuleKind] = {"write": "edit", "grep": "read", "glob": "read"}
 _ELSEWHERE = {"webfetch": "net", "multiedit": "edit", "shell": "bash", "network": "net"}  # other products' names
 
@@ -107,6 +114,10 @@ def _pattern(kind: RuleKind, inside: str) -> str:
         return shell_rules.check_pattern(inside.strip())
     if kind == "net":
         return hosts.check_pattern(inside.strip())
+    if kind == "install":
+        if not re.fullmatch(r"[A-Za-z0-9*][A-Za-z0-9*+._-]*", inside.strip()):
+            raise ValueError("write one package's name, in which `*` stands for any text")
+        return inside.strip().lower()
     if kind == "mcp":
         if not re.fullmatch(rf"{SERVER_NAME}(\.(\*|[\w.-]+))?", inside.strip(), re.ASCII):
             raise ValueError("write mcp(SERVER) or mcp(SERVER.TOOL)")

@@ -2,21 +2,35 @@
 
 import json
 import re
+import shlex
 from collections.abc import Callable
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from agent_box.policies.aliases import check_alias
 from agent_box.policies.decision import Mode, Verdict
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.hosts import check_pattern
+from agent_box.policies.ports import check_port
 from agent_box.policies.rules import SERVER_NAME, check_glob, parse_call, parse_rule
 from agent_box.policies.spelling import quoted
 
 VERSION = 1
 _SIZE = r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?(?:([kmgtKMGT])[iI]?)?[bB]?"
+MAX_SERVICES = 16
+SERVICE_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
 _LEAST_MEMORY = 32 << 20  # the guest and a shell need this much
 
 
@@ -102,6 +116,9 @@ Stage = Annotated[str, _matching(r"\w[\w.-]*", "a stage's name; write what follo
 Alias = Annotated[str, AfterValidator(check_alias)]
 RepoPath = Annotated[str, _matching(r"[^/~\x00][^\x00]*", "a path in the repo; write one such as docker/Dockerfile")]
 Server = Annotated[str, _matching(SERVER_NAME, "a server's name; use letters and digits, joined by one `-` or `_`")]
+ServiceName = Annotated[str, _matching(SERVICE_NAME, "a service's name; use letters, digits, `-`, `_` and `.`")]
+Folder = Annotated[str, _matching(r"(/[^/\x00:,]+)+/?", "an absolute path to a folder; write one such as /data")]
+Port = Annotated[str, AfterValidator(check_port), WithJsonSchema({"type": ["integer", "string"]})]
 Count = Annotated[int, Field(gt=0, le=10**15)]
 Amount = Annotated[float, Field(gt=0, le=10**9)]
 Memory = Annotated[int, BeforeValidator(_size(_LEAST_MEMORY, "4g")), _SIZE_SCHEMA]
@@ -118,6 +135,53 @@ def _key(description: str, default: Any = None) -> Any:
     return Field(default, description=description)
 
 
+class ServiceKeys(Keys):
+    """One service under `sandbox.services`."""
+
+    image: Image | None = _key("The image of its own container. Without one, it runs in the sandbox.")
+    command: str | list[Value] | None = _key("What to run. With an image, by default the image's own.")
+    entrypoint: list[Value] | None = _key("In place of the image's entrypoint.")
+    env: dict[Annotated[str, _matching(r"[^=\x00]+", "a variable's name")], Value] = _key("Variables to set.", {})
+    ready: int | Text | None = _key("A port that listens, or a command that succeeds, once it is ready.")
+    timeout: Amount | None = _key("The most seconds until it is ready; by default 120.")
+    aliases: list[ServiceName] = _key("Further names by which it is reached.", [])
+    data: list[Folder] = _key("Folders whose content lasts, besides /data and the image's volumes.", [])
+    user: Text | None = _key("In place of the image's user.")
+    workdir: Folder | None = _key("In place of the image's working folder.")
+
+    @field_validator("command", "ready", mode="before")
+    @classmethod
+    def _as_meant(cls, value: Any, info: ValidationInfo) -> Any:
+        """Reads what YAML has typed by itself: `true` is a program, and a number in quotes is still a port."""
+        if isinstance(value, list) and info.field_name == "command":
+            return [_word(each) for each in value]
+        if isinstance(value, list | dict):
+            raise ValueError("this takes one value; write a command as one line.")
+        text = _word(value)
+        if info.field_name == "ready" and isinstance(text, str) and re.fullmatch(r"-?[0-9.]{1,20}", text):
+            if not (text.isdigit() and 1 <= int(text) <= 65535):
+                raise ValueError(f"{text} is not a port; write a number from 1 to 65535, or a command.")
+            return int(text)
+        return text
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if not (self.image or self.command):
+            raise ValueError("it has neither `image` nor `command`; add one.")
+        if not self.image and (own := [key for key in ("entrypoint", "data", "user") if getattr(self, key)]):
+            raise ValueError(f"`{own[0]}` is only for a service with an `image`; add one, or remove the key.")
+        if self.image and isinstance(self.command, str):
+            try:
+                shlex.split(self.command)
+            except ValueError:
+                raise ValueError("its `command` has a quote that is never closed; close it.") from None
+        return self
+
+
+def _word(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, bool | int | float) else value
+
+
 class SandboxKeys(Keys):
     """A policy's `sandbox` section."""
 
@@ -132,6 +196,11 @@ class SandboxKeys(Keys):
     setup_env: list[Variable] = _key("Host variables that only set-up sees.", [])
     setup_hosts: list[Host] = _key("Hosts that only set-up reaches, even at a private address.", [])
     start: list[Text] = _key("Commands that run each time a container starts, under the agent's rules.", [])
+    compose: RepoPath | None = _key("A Compose file, whose services that name an image are started.")
+    services: Annotated[dict[ServiceName, ServiceKeys], Field(max_length=MAX_SERVICES)] = _key(
+        "Programs that run beside the agent, such as a database, and are reached by name or as localhost.", {}
+    )
+    ports: list[Port] = _key("Ports to publish on this machine's 127.0.0.1, as PORT or HOSTPORT:PORT.", [])
     workspace_aliases: list[Alias] = _key("Further paths in the container that show the workspace.", [])
     cache_inputs: list[Glob] = _key("Set-up runs again when these files change.", [])
     include: list[Glob] = _key("Ignored files to bring into the sandbox.", [])
@@ -159,6 +228,12 @@ class LimitKeys(Keys):
     output_file_bytes: Size | None = _key("The most output of one command, in bytes or such as 100m.")
 
 
+class HookKeys(Keys):
+    """A policy's `hooks` section."""
+
+    after_edit: list[Text] = _key('Commands to run in the sandbox after a call changed files, which are "$@".', [])
+
+
 class ServerKeys(Keys):
     """One server under a policy's `mcp`."""
 
@@ -184,6 +259,7 @@ class PolicyFile(Keys):
     deny: list[DenyRule] = _key("Rules for what is refused. Deny beats ask and allow.", [])
     sandbox: SandboxKeys | None = _key("The container: its image, set-up, variables and caps.")
     limits: LimitKeys | None = _key("Budgets for one invocation.")
+    hooks: HookKeys | None = _key("Commands that run by themselves.")
     mcp: dict[Server, ServerKeys] = _key("MCP servers by name. Their tools are called SERVER__TOOL.", {})
     examples: list[ExampleKeys] = _key("Decisions that `agent-box policy check` verifies.", [])
 

@@ -1,6 +1,7 @@
 """What a policy sets besides its rules, after layering."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class SandboxSettings:
     setup_env: tuple[str, ...] = ()
     setup_hosts: tuple[str, ...] = ()
     start: tuple[str, ...] = ()
+    compose: str | None = None  # as written; its services are among `services`
+    services: dict[str, dict[str, Any]] = field(default_factory=dict)  # JSON values, by the names in `ServiceKeys`
+    ports: tuple[str, ...] = ()
     workspace_aliases: tuple[str, ...] = ()
     cache_inputs: tuple[str, ...] = ()
     include: tuple[str, ...] = ()

@@ -44,5 +44,7 @@ def _widened(layer: Layer, below: Layer) -> Iterator[tuple[str, Any]]:
     for key, value in layer.limits.items():
         if limits[key] is not None and value > limits[key]:
             yield f"limits.{key}", value
+    if layer.after_edit:
+        yield "hooks.after_edit", list(layer.after_edit)
     for name, server in layer.mcp.items():
         yield f"mcp.{name}", {part: each for part, each in asdict(server).items() if each}

@@ -44,6 +44,7 @@ class Finished(NamedTuple):
     out_of_processes: bool = False
     killed_strays: bool = False  # what earlier commands left running was killed, to make room for this one
     skipped: Sequence[str] = ()  # the files that a search passed over, whether or not they hold a match
+    has_more: bool = False  # whether a search stopped at its limit
 
 
 class Executed(NamedTuple):
@@ -53,6 +54,12 @@ class Executed(NamedTuple):
     timed_out: bool
     stdout_bytes: int  # the rest of the data is standard error
     truncated: bool
+
+
+class Exited(NamedTuple):
+    """How a program ended whose streams were the user's."""
+
+    exit_code: int | None  # None if the guest stopped it
 
 
 class Head(NamedTuple):
@@ -74,6 +81,7 @@ class Page(NamedTuple):
     text: str
     lines: int = 0  # how many of the file's lines it holds
     utf8: bool = True  # if not, the text has U+FFFD for the bytes that could not be decoded
+    is_picture: bool = False  # if so, there is no text
 
 
 class Resolved(NamedTuple):
@@ -98,6 +106,7 @@ class Edited(NamedTuple):
     replaced: int
     line: int
     utf8: bool = True  # whether the file is
+    excerpt: str = ""  # that place as it now stands, in numbered lines
 
 
 def parse(shape: type[A], value: object) -> A:

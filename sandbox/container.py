@@ -1,5 +1,6 @@
 """One running container, and everything that its guest can be asked."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -17,6 +18,7 @@ from agent_box.sandbox.engine import (
     Engine,
     ImageSpec,
     Progress,
+    SidecarSpec,
     without_alias,
 )
 from agent_box.sandbox.errors import GuestError, MissingPrograms, SandboxDied, SandboxError
@@ -55,6 +57,8 @@ class Options:
     env: Mapping[str, str] = field(default_factory=dict)
     has_set_up: bool = False  # if so, the image's caches are moved to the home folder, and `export` is to come
     aliases: tuple[str, ...] = ()  # of the workspace
+    host_names: tuple[str, ...] = ()  # further names for its loopback
+    sidecars: tuple[SidecarSpec, ...] = ()  # that are to come
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,16 @@ class Container:
     @classmethod
     async def start(cls, engine: Engine, session: str, image: str, options: Options) -> Self:
         """Starts a container on the session's volumes, and greets its guest."""
-        spec = ContainerSpec(session, image, boot.COMMAND, options.caps, options.read_only, options.aliases)
+        spec = ContainerSpec(
+            session,
+            image,
+            boot.COMMAND,
+            options.caps,
+            read_only=options.read_only,
+            aliases=options.aliases,
+            host_names=options.host_names,
+            sidecars=options.sidecars,
+        )
         connection = await engine.start(spec)
         self = cls(Channel(connection), image, options)
         try:
@@ -141,11 +154,13 @@ class Container:
         follow: bool = False,
         on_start: Callable[[], None] | None = None,
         stdout: Capture | None = None,
+        keyboard: asyncio.Queue[bytes] | None = None,
     ) -> answers.Finished:
         """Runs a line of bash. With `stdout`, that stream is also captured by itself.
 
         `on_output` is shown the end of the output so far, a few times a second; with `follow`, all of it in turn.
-        `on_start` needs an eager capture, and excludes `on_output`.
+        `on_start` needs an eager capture, and excludes `on_output`. With a `keyboard` it has a terminal, on which all
+        that is put there is typed.
         """
         live = ""
         if on_output:
@@ -153,7 +168,12 @@ class Container:
         arguments = {"command": command, "timeout": timeout, "capture": asdict(capture), "env": dict(env or {})}
         if stdout:
             arguments["stdout"] = asdict(stdout)
-        async with self._open("run", timeout and timeout + _KILL_SECONDS, live=live, **arguments) as stream:
+        if keyboard:
+            arguments["tty"] = True
+        async with (
+            self._open("run", timeout and timeout + _KILL_SECONDS, live=live, **arguments) as stream,
+            _typing(stream, keyboard),
+        ):
             async for tail in stream:
                 if on_output:
                     on_output(tail)
@@ -233,15 +253,40 @@ class Container:
             return await _diff(stream)
 
     async def grep(
-        self, pattern: str, path: str, glob: str | None, ignore_case: bool, capture: Capture, skip: Sequence[str] = ()
+        self,
+        pattern: str,
+        path: str,
+        glob: str | None,
+        ignore_case: bool,
+        capture: Capture,
+        skip: Sequence[str] = (),
+        *,
+        context: int = 0,
+        files_only: bool = False,
+        limit: int | None = None,
     ) -> answers.Finished:
         """Searches files for a regular expression, but for those that the gitignore patterns of `skip` cover."""
         arguments = {"pattern": pattern, "path": path, "glob": glob, "ignore_case": ignore_case, "skip": list(skip)}
-        return await self._ask("grep", answers.Finished, capture=asdict(capture), **arguments)
+        shown = {"context": context, "files_only": files_only, "limit": limit}
+        return await self._ask("grep", answers.Finished, capture=asdict(capture), **arguments, **shown)
 
     async def glob(self, pattern: str, path: str, capture: Capture) -> answers.Finished:
         """Lists the files whose names match."""
         return await self._ask("glob", answers.Finished, pattern=pattern, path=path, capture=asdict(capture))
+
+    async def read_since(self, path: str, offset: int, keep: int) -> answers.Output:
+        """Returns what a file has after `offset`, with at most `keep` bytes of each end."""
+        return await self._ask("read_since", answers.Output, path=path, offset=offset, keep=keep)
+
+    async def await_text(self, path: str, offset: int, pattern: str) -> None:
+        """Waits, however long, until a file's text after `offset` matches a regular expression."""
+        async with self._open("await_text", None, path=path, offset=offset, pattern=pattern) as stream:
+            await stream.result()
+
+    async def await_port(self, ports: Sequence[int]) -> None:
+        """Waits, however long, until one of the ports listens."""
+        async with self._open("await_port", None, ports=ports) as stream:
+            await stream.result()
 
     async def track(self, tracking: Tracking, files: Mapping[str, tuple[str, str, int]] | None) -> None:
         """Says which files `changes` reports and, with `files`, what to compare them with."""
@@ -320,7 +365,7 @@ class Container:
         env = environment.variables(options.read_only, options.env)
         markers = {"filled": f"{WORKSPACE}/{FILLED}", "set_up": SET_UP}
         arguments: dict[str, object] = {"env": env, "home_files": environment.HOME_FILES, "markers": markers}
-        arguments["has_set_up"] = options.has_set_up
+        arguments |= {"has_set_up": options.has_set_up, "aliases": options.aliases}
         async with self._open("hello", _START_SECONDS, **arguments) as stream:
             self.hello = await self._answer(stream, answers.Hello)
 
@@ -365,6 +410,23 @@ async def launch(
         return await Container.start(engine, session, image or await engine.image(spec, progress), options)
     except MissingPrograms:
         return await Container.start(engine, session, await engine.image(spec, progress, complete=True), options)
+
+
+@contextlib.asynccontextmanager
+async def _typing(stream: Stream, keyboard: asyncio.Queue[bytes] | None) -> AsyncIterator[None]:
+    """Sends a terminal all that is put on its keyboard, while the block runs."""
+
+    async def type_all(keyboard: asyncio.Queue[bytes]) -> None:
+        with contextlib.suppress(GuestError, SandboxDied):  # which the command's own answer tells of
+            while True:
+                await stream.send(frames.INPUT + await keyboard.get())
+
+    task = asyncio.create_task(type_all(keyboard)) if keyboard else None
+    try:
+        yield
+    finally:
+        if task:
+            task.cancel()
 
 
 async def _diff(stream: Stream) -> str:

@@ -68,6 +68,20 @@ class Caps:
     runtime: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class SidecarSpec:
+    """A service's container, which shares the sandbox's loopback and nothing else. None stands for the image's own."""
+
+    name: str
+    image: str
+    entrypoint: tuple[str, ...] | None = None
+    command: tuple[str, ...] | None = None
+    env: tuple[tuple[str, str], ...] = ()
+    user: str | None = None
+    folder: str | None = None  # to work in
+    data: tuple[str, ...] = ()  # folders that last as long as the session's volumes, besides the image's volumes
+
+
 @dataclass(frozen=True)
 class ContainerSpec:
     """What an engine needs to start one container."""
@@ -78,6 +92,8 @@ class ContainerSpec:
     caps: Caps
     read_only: bool = False  # the workspace's mount
     aliases: tuple[str, ...] = ()  # further paths at which the workspace is mounted, in the same way
+    host_names: tuple[str, ...] = ()  # further names for its loopback
+    sidecars: tuple[SidecarSpec, ...] = ()  # all that `start_sidecar` will be asked for, since a pod can't gain any
 
 
 @dataclass(frozen=True)
@@ -105,6 +121,26 @@ class Connection(Protocol):
         """Ends the container. On return none of its processes runs, though its removal may go on."""
 
 
+class Sidecar(Protocol):
+    """A service's running container. However the runner ends, so does this."""
+
+    @property
+    def ports(self) -> Sequence[int]:
+        """The TCP ports that its image says that it listens on."""
+
+    async def read(self) -> bytes:
+        """Returns the next bytes of its output and errors; empty once it has ended."""
+
+    async def exit_code(self) -> int | None:
+        """Returns its exit code once it has ended, if the engine tells."""
+
+    async def succeeds(self, argv: Sequence[str]) -> bool:
+        """Runs a program in it, and says whether that exited with 0."""
+
+    async def close(self) -> None:
+        """Asks it to stop, so that it can save its data, and kills it after a few seconds."""
+
+
 class Engine(Protocol):
     """Something that runs containers, such as Docker or Kubernetes.
 
@@ -123,8 +159,11 @@ class Engine(Protocol):
         Raises `MissingPrograms` if the image has no `spec.command[0]`.
         """
 
-    async def remove(self, session: str) -> None:
-        """Removes the session's containers and volumes."""
+    async def start_sidecar(self, session: str, spec: SidecarSpec, progress: Progress) -> Sidecar:
+        """Starts a sidecar of the session's latest container, with that one's caps. Its image is pulled if need be."""
+
+    async def remove(self, session: str, *, keep_data: bool = False) -> None:
+        """Removes the session's containers and volumes. With `keep_data`, those of its sidecars stay if they can."""
 
     async def volumes(self, *, sizes: bool = False) -> dict[str, Volumes]:
         """Describes the volumes of each of this home's sessions. `sizes` is slow: the engine visits every file."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from agent_box.sandbox.engine import HOME, WORKSPACE
+from agent_box.sandbox.guest.frames import BYTECODE
 
 KEEP_PATH = '# /etc/profile resets PATH.\nexport PATH="${SANDBOX_PATH:+$SANDBOX_PATH:}$PATH"\n'
 HOME_FILES = {
@@ -17,6 +18,12 @@ HOME_FILES = {
     ".profile": KEEP_PATH,
     ".bashrc": "",  # installers add their lines only to one that exists
 }
+# In a terminal, the model edits the file with its tools meanwhile. Elsewhere it is taken as it is.
+_GIT_EDITOR = """f() {
+if [ -t 0 ]; then echo "Edit $1 with your tools, then send this job a line end."; read -r line
+elif [ "${1##*/}" = git-rebase-todo ]; then echo "There is no editor, so the list of commits was taken as it is. \
+To change it, set GIT_SEQUENCE_EDITOR to a command such as sed -i, or run this as a job with tty." >&2
+fi; }; f"""
 
 
 def variables(read_only: bool, extra: Mapping[str, str]) -> dict[str, str]:
@@ -33,10 +40,10 @@ def variables(read_only: bool, extra: Mapping[str, str]) -> dict[str, str]:
         "PAGER": "cat",
         "GIT_PAGER": "cat",
         "EDITOR": "true",
-        "GIT_EDITOR": "true",
+        "GIT_EDITOR": _GIT_EDITOR,
         "GIT_TERMINAL_PROMPT": "0",
-        # Python trusts bytecode by size and whole seconds, so a quick edit of the same length would run stale code.
-        "PYTHONDONTWRITEBYTECODE": "1",
+        # Writable even for the image's own files and in read-only mode. The guest sees to it that none is stale.
+        "PYTHONPYCACHEPREFIX": BYTECODE,
         # Or a command that times out would lose what it had printed.
         "PYTHONUNBUFFERED": "1",
     }

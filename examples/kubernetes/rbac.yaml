@@ -26,6 +26,9 @@ rules:
     resources: [pods/exec]
     verbs: [create, get] # a WebSocket opens with a GET
   - apiGroups: [""]
+    resources: [pods/log] # of services
+    verbs: [get]
+  - apiGroups: [""]
     resources: [events] # say why a pod does not start
     verbs: [list]
   - apiGroups: [networking.k8s.io]

@@ -29,6 +29,8 @@ def beaten_by(rule: Rule, policy: Policy) -> Rule | None:
             return _guard(policy.decide_host(name, each) for each in ports)
         case "mcp":
             return _guard([policy.explain("mcp", rule.pattern if "." in rule.pattern else f"{rule.pattern}.")])
+        case "install":
+            return _guard([policy.explain("install", rule.pattern.replace("*", _ANY_NAMES[0]))])
         case "tool":
             return _guard([policy.explain("tool", rule.pattern)])
 

@@ -65,6 +65,8 @@ def _problem(rule: Rule, policy: Policy, folder: PurePosixPath, real_path: RealP
             )
         case "net":
             return _host_problem(rule)
+        case "install":
+            return None
         case "mcp" | "tool":
             return _tool_problem(rule, policy)
 

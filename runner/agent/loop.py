@@ -40,11 +40,16 @@ async def run_turn(
             return ev.COMPLETED
         room = ResultRoom(steps.window, len(reply.calls))
         results = []
+        waited = False
         for number, call in enumerate(reply.calls, 1):
             result = await run_call(call, number, room.next())
             log.emit(result)
             room.spend(result.text)
             results.append(result.text)
+            waited |= result.details.waited
+        if waited:  # for a job, so the same calls may well give other results later
+            watch = progress.Progress()
+            continue
         match watch.note(reply.calls, results, log.trees.step_changes):
             case "warn":
                 tell(log, progress.WARNING)

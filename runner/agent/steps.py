@@ -4,7 +4,7 @@ import asyncio
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent_box.runner.agent.attempt import Attempt
 from agent_box.runner.agent.prompt import compaction
@@ -125,7 +125,7 @@ class Steps:
                 summary_room = self._room(model.info.context_window if self._summariser else self.window)
                 request = compaction.summary_request(history, summary_room, self._history_room(), self._cut_summaries)
             else:
-                request = history.request()
+                request = replace(history.request(), read_image=lambda image: self._log.store.get(image.digest))
             reply = await attempt.run(request)
         except ModelError as error:
             self._recover(attempt, error)

@@ -70,12 +70,18 @@ class AuditTrail:
                     step=event.step,
                     call_id=event.call_id,
                     tool=event.tool,
-                    target=_without_content(event.target) if event.tool == "bash" else event.target,
+                    target=_target(event),
                     verdict=event.verdict,
                     answer=event.answer,
                     allowed=event.allowed,
                     rule=event.rule,
                 )
+            case ev.Visited():
+                self._write(event.how, target=_without_content(event.target), **self._who)
+            case ev.PortPublished():
+                self._write("port", port=event.port, host_port=event.host_port)
+            case ev.ServiceStarted():
+                self._write("service", name=event.name, image=event.image)
             case ev.Applied():
                 self._write("applied", paths=[change.path for change in event.changes], **self._who)
             case ev.Undone():
@@ -106,6 +112,13 @@ def _open(name: str) -> int:
         raise UsageError(
             f"Your organisation's audit log {name} can't be written ({error.strerror}); ask whoever manages it."
         ) from None
+
+
+def _target(decided: ev.Decided) -> str:
+    """Returns what was decided on, without text that a command carries or that is typed into a job."""
+    if decided.tool == "job" and not re.fullmatch(r"(status|wait|kill) -?[0-9]+", decided.target):
+        return "write …"
+    return _without_content(decided.target) if decided.tool == "bash" else decided.target
 
 
 def _without_content(command: str) -> str:

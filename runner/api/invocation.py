@@ -10,11 +10,13 @@ from agent_box.runner.api.parts import Hooks, Parts
 from agent_box.runner.api.resolve import ResolvedSettings
 from agent_box.runner.config.saved import save_rules
 from agent_box.runner.enforcement.approvals import Approvals
+from agent_box.runner.enforcement.approver import Question
 from agent_box.runner.enforcement.call import CallTracker
 from agent_box.runner.enforcement.network import judge_for_calls, judge_for_set_up
 from agent_box.runner.enforcement.unapproved import Unapproved
 from agent_box.runner.environment.engines import open_engine
 from agent_box.runner.environment.environment import Environment, Oversight
+from agent_box.runner.environment.ports import Ports
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.tools.jobs import Jobs
 from agent_box.runner.util.home import Home
@@ -30,6 +32,8 @@ class Invocation:
         self.budget = Budget(log, parts.shared_budget)
         self.callers_tools = hooks.tools
         self.unapproved = Unapproved(log, hooks.approver)
+        self.ports = Ports(log)
+        self.attachments = list(first.attachments)  # for the next message of the user's
         self._hooks = hooks
         self._save_rules = partial(save_rules, home, first.source) if parts.saves_rules else _forget
         self._wrap_model = parts.wrap_model
@@ -44,12 +48,14 @@ class Invocation:
 
     def new_environment(self, resolved: ResolvedSettings) -> Environment:
         """Makes the environment that the settings describe. It starts nothing."""
+        set_up = Question("setup", "\n".join(resolved.policy.sandbox.setup), "a change to sandbox.setup")
         oversight = Oversight(
             judge=self.network,
             set_up_judge=lambda: judge_for_set_up(self.log, self.approvals.policy),
             running_call=lambda: self.calls.current.id,
+            may_empty=lambda: self.approvals.consents(set_up),
         )
-        return Environment(self.engine, self.log, resolved.source, resolved.environment, oversight)
+        return Environment(self.engine, self.log, resolved.source, resolved.environment, oversight, self.ports)
 
     def new_steps(self, resolved: ResolvedSettings) -> Steps:
         """Makes what asks the settings' models."""
@@ -61,8 +67,9 @@ class Invocation:
         return Steps(self.log, main, summariser, resolved.settings.max_retries)
 
     async def aclose(self) -> None:
-        """Closes the caller's model and the engine."""
+        """Closes the ports, the caller's model and the engine."""
         try:
+            await self.ports.aclose()
             if self._hooks.model:
                 await self._hooks.model.aclose()
         finally:

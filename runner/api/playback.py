@@ -36,6 +36,15 @@ class Playback:
         """The sandbox's files, as of the last checkpoint."""
         return self._log.trees.current
 
+    @property
+    def has_other_tools(self) -> bool:
+        """Whether a tool of the recording is described otherwise today, as when another release made it."""
+        header = self._log.history.header
+        today = {tool.name: tool.description for tool in self._runtime.tools.specs()}
+        return any(
+            today.get(tool.name, tool.description) != tool.description for tool in (header.tools if header else ())
+        )
+
     async def copy_inputs(self, events: Sequence[ev.Event]) -> None:
         """Logs what came from outside the loop, such as messages and the user's edits, and has the container follow."""
         trees = self._log.trees

@@ -12,6 +12,7 @@ from agent_box.policies.decision import Mode
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer, audit_logs, flatten
 from agent_box.policies.policy import Policy
+from agent_box.runner.agent.prompt.attachments import Attachment, read_attachments
 from agent_box.runner.agent.prompt.sections import Section
 from agent_box.runner.agent.prompt.system import callers_sections
 from agent_box.runner.api.model_choice import Models, choose_models, provider_of
@@ -20,7 +21,7 @@ from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_pol
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.environment.image import image_spec
 from agent_box.runner.environment.setup.run import SetUp
-from agent_box.runner.environment.spec import EnvironmentSpec, container_options
+from agent_box.runner.environment.spec import EnvironmentSpec, container_options, services_in
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.policy import recorded_layers
 from agent_box.runner.log.session_log import SessionLog
@@ -66,6 +67,7 @@ class ResolvedSettings:
     mcp: McpOptions | None
     notices: tuple[str, ...]
     follows: bool = False  # whether the project's layers are the repo's own, and so move with it
+    attachments: tuple[Attachment, ...] = ()
 
     @property
     def policy(self) -> Policy:
@@ -240,6 +242,7 @@ def resolve_settings(
         mcp=options_for(loaded.policy),
         notices=(*loaded.news, *_standing_notices(loaded), *models.notices),
         follows=follows,
+        attachments=tuple(read_attachments(settings.attach)),
     )
 
 
@@ -248,6 +251,7 @@ def check_settings(settings: Settings, home: Home) -> None:
     request = replace(policy_request(settings, Source(Path.cwd(), None)), ref=None)
     loaded = load_policy(request, home, recorded=own_layers(request.source))
     _sections(settings)
+    read_attachments(settings.attach)
     choose_models(settings, loaded)
 
 
@@ -268,6 +272,7 @@ def policy_request(settings: Settings, source: Source) -> PolicyRequest:
         deny=settings.deny,
         setup=settings.setup,
         image=settings.image or os.environ.get("AGENT_BOX_IMAGE") or None,
+        ports=[str(port) for port in settings.publish],
         engine=settings.engine,
         limits={name: value for name, value in limits.items() if value is not None},
     )
@@ -332,11 +337,15 @@ def _environment(loaded: LoadedPolicy, image: ImageSpec, rebuild: bool) -> Envir
     set_up = None
     if policy.sandbox.setup:
         set_up = SetUp(policy.sandbox, set_ups_secrets, loaded.home.make("setups"), rebuild, loaded.file_to_edit)
+    services = services_in(policy.sandbox)
     return EnvironmentSpec(
         image=image,
-        options=container_options(policy.sandbox, read_only=policy.mode == "read-only", has_set_up=bool(set_up)),
+        options=container_options(
+            policy.sandbox, read_only=policy.mode == "read-only", has_set_up=bool(set_up), services=services
+        ),
         guarded=tuple(policy.guarded()),
         secrets=secrets,
         set_up=set_up,
         start=policy.sandbox.start,
+        services=services,
     )

@@ -5,11 +5,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from agent_box.policies.policy import Policy
+from agent_box.policies.ports import host_ports
 from agent_box.runner.agent.loop import RunCall, run_turn
+from agent_box.runner.agent.prompt.attachments import add_prompt
 from agent_box.runner.agent.prompt.briefing import Briefing
 from agent_box.runner.agent.steps import Steps
 from agent_box.runner.api.invocation import Invocation
 from agent_box.runner.api.resolve import ResolvedSettings
+from agent_box.runner.api.surroundings import surroundings
 from agent_box.runner.enforcement.newly_guarded import settle_newly_guarded
 from agent_box.runner.environment.environment import Environment, Loss
 from agent_box.runner.log import events as ev
@@ -31,6 +34,7 @@ _REBUILT = (
     "your commits, the home folder and /outputs may be gone."
 )
 _RESTARTED = "The sandbox is being restarted under a changed policy. Background processes and /tmp are gone."
+_RESUMED = "The sandbox was restarted since your last step, so your jobs, other processes and all in /tmp are gone."
 
 
 class Runtime:
@@ -54,6 +58,7 @@ class Runtime:
         self._log = invocation.log
         self._servers = servers
         self._offers_servers = False
+        self._owes_word_of_restart = not environment and bool(self._log.position.step)
         invocation.approvals.enforce(resolved.policy)
 
     # These two bring in pydantic, so they are made when first needed: by then the container is on its way.
@@ -61,9 +66,12 @@ class Runtime:
     @cached_property
     def tools(self) -> "Registry":
         """The tools that the model is offered."""
+        from agent_box.runner.tools.install import Install
         from agent_box.runner.tools.registry import Registry, built_in
 
         ours = built_in(self.invocation.jobs, self.resolved.host_folder)
+        if self.resolved.settings.engine != "kubernetes":  # which builds no images
+            ours.append(Install(self.environment.add_packages))
         return Registry([*ours, *self.invocation.callers_tools], self.resolved.policy)
 
     @cached_property
@@ -107,9 +115,29 @@ class Runtime:
 
     async def prepare(self) -> None:
         """Leaves the container running, with the user's latest edits in it and no call unanswered."""
+        if self.environment.filled and self.environment.owes_set_up:
+            await self.checkpoint_if_running()
+            await self.close_container()
         await self._prepare_files()
-        if self.resolved.environment.start:
+        if self.environment.start_commands.has_work:
             await self.gate.start_up()
+
+    async def prepare_for_visit(self, *, with_services: bool) -> None:
+        """Leaves the container running for a user who may have come to rescue files, so no volume is emptied."""
+        self.environment.defers_set_up = True
+        try:
+            await self._prepare_files()
+            await self.environment.recover()
+        finally:
+            self.environment.defers_set_up = False
+        if with_services:
+            await self.publish_ports()
+            await self.gate.start_up(insist=False)
+
+    async def publish_ports(self) -> None:
+        """Opens the ports that the policy and the flags name. Raises `UsageError` if a flag's can't be had."""
+        insisted = host_ports(map(str, self.resolved.settings.publish))
+        await self.invocation.ports.follow(host_ports(self.resolved.policy.sandbox.ports) | insisted, insisted)
 
     async def _prepare_files(self) -> None:
         log = self._log
@@ -124,10 +152,12 @@ class Runtime:
             async with in_background(environment.launch()) as launching:
                 found = await self._look()
                 await launching
-            if not log.history.running:  # or that call's own writes would pass for older ones
+            was_cut_short = log.history.running or log.position.in_shell
+            if not was_cut_short:  # or its own writes would pass for older ones
                 with contextlib.suppress(SandboxError, GuestError):  # filling meets the same failure, and deals with it
                     await settle_newly_guarded(log, environment.mirror, resolved.policy, resolved.environment.set_up)
-            if log.history.running:  # the runner died during a call, whose work is in the volume
+            if was_cut_short:  # the runner died during a call or a visit, whose work is in the volume
+                self.invocation.calls.shell_has_closed = log.position.in_shell
                 await environment.catch_up([], keep_changes=True)
                 await self.gate.checkpoint(scan=True)
                 if resolved.environment.set_up and resolved.policy.hides_anything:
@@ -151,15 +181,25 @@ class Runtime:
         self.tools.add(self._servers.tools, approvals.policy)
         self._offers_servers = True
 
-    async def converse(self, prompt: str | None) -> ev.TurnFinished:
+    async def converse(self, prompt: str | None, check: str | None) -> ev.TurnFinished:
         """Briefs the model, gives it the prompt if there is one, and lets it work until it has answered."""
         resolved = self.resolved
         await self.start_servers()
         info = resolved.models.main.info
-        self.briefing.start_turn(info, self.tools.specs(), resolved.policy.mode, resolved.source.branch())
+        self.briefing.start_turn(
+            info, self.tools.specs(), resolved.policy.mode, resolved.source.branch(), surroundings(resolved, check)
+        )
+        if self._owes_word_of_restart:
+            self._owes_word_of_restart = False
+            tell(self._log, _RESUMED)
         if prompt is not None:
-            self._log.emit(ev.MessageAdded(prompt, "user"))
+            self.add_prompt(prompt)
         return await self.loop(self.gate.call, briefed=True)
+
+    def add_prompt(self, prompt: str) -> None:
+        """Logs a message of the user's, with the attachments that wait for one."""
+        add_prompt(self._log, prompt, self.invocation.attachments)
+        self.invocation.attachments.clear()
 
     async def loop(self, run_call: RunCall, *, briefed: bool) -> ev.TurnFinished:
         """Runs the agent's loop on the history as it stands, within the budget, and ends with a checkpoint."""
@@ -190,6 +230,7 @@ class Runtime:
         """Tells the user and the model that a changed policy has ended the container."""
         self._log.emit(ev.Notice(_RESTARTED))
         tell(self._log, _RESTARTED)
+        self._owes_word_of_restart = False
 
     async def checkpoint_if_running(self) -> None:
         """Logs what background processes have changed since the last turn."""
@@ -230,7 +271,7 @@ class Runtime:
         return (resolved.environment, resolved.mcp) == (self.resolved.environment, self.resolved.mcp)
 
     def _brief(self) -> None:
-        self.briefing.before_step()
+        self.briefing.before_step({"Ports": self.invocation.ports.summary()})
         if news := self.environment.start_commands.take_news():
             tell(self._log, "\n".join(news))
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import os
 import shutil
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,9 @@ from typing import Any, Self
 
 from agent_box.policies.decision import Mode
 from agent_box.policies.policy import Policy
+from agent_box.policies.ports import host_ports
 from agent_box.runner.agent.budget import OutOfTime
+from agent_box.runner.agent.prompt.attachments import mentioned_pictures, read_attachments
 from agent_box.runner.api.announce import announce, announce_offline
 from agent_box.runner.api.audit import AuditTrail
 from agent_box.runner.api.invocation import Invocation
@@ -25,6 +28,8 @@ from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.api.status import SessionStatus
 from agent_box.runner.api.summary import result_of, status_of
 from agent_box.runner.api.turn import Turn
+from agent_box.runner.api.visitors import Visitors
+from agent_box.runner.api.visits import Visits
 from agent_box.runner.archive.collect import collect
 from agent_box.runner.archive.expiry import expire_volumes
 from agent_box.runner.config.settings import Settings
@@ -77,6 +82,8 @@ class Session:
         self._expiry: asyncio.Task[None] | None = None
         self._left_pending: list[Change] | None = None  # at the close, since finding them needs the store
         self._end = ev.COMPLETED  # of the last turn
+        self._visitors = Visitors(self._online, lambda: self._task is not None, self._exclusive)
+        self._visits = Visits(home, record, self._visitors.admit)
         files.enter_context(record.subscribed(self._audit))
         for subscriber in hooks.subscribers:
             files.enter_context(record.subscribed(subscriber))
@@ -189,18 +196,33 @@ class Session:
         """Returns the files that the agent has, or will have at the next turn."""
         return intake.visible_paths(self._log, self._settings.source, self._settings.policy)
 
+    def pictures_on_host(self, message: str) -> list[Path]:
+        """Returns the pictures that a message mentions, that are not the agent's files, and that no rule hides.
+
+        Only one that the user typed may attach them: another could be a stranger's text.
+        """
+        paths = [self.repo / os.path.expanduser(written) for written in mentioned_pictures(message)]
+        visible = self.paths() if paths else set()
+        names = {path: os.path.relpath(path, self.repo) for path in paths if os.path.isfile(path)}
+        hides = self._settings.policy.hides
+        return [path for path, name in names.items() if name.startswith("../") or not (name in visible or hides(name))]
+
     def mask(self, text: str) -> str:
         """Returns text with the session's secrets masked."""
         return self._log.mask(text)
 
     # Turns.
 
-    async def turn(self, prompt: str | None) -> ev.Result:
-        """Answers one message or, with none, goes on with a turn that was cut short."""
+    async def turn(self, prompt: str | None, *, attach: Sequence[Path | str] = ()) -> ev.Result:
+        """Answers one message, with any files attached. With none, goes on with a turn that was cut short."""
+        await self._visitors.make_way()
         self._require_idle()
-        self._online()
+        waiting = self._online().invocation.attachments
+        if prompt is None and (attach or waiting):
+            raise UsageError("An attachment goes with a message; give a prompt.")
         if prompt is None:
             require_unfinished_turn(self._log)
+        waiting += read_attachments(attach)
 
         async def answer(turn: Turn) -> ev.TurnFinished:
             self._online().renew_default_steps()
@@ -208,11 +230,13 @@ class Session:
 
         return await self.perform(prompt or "", answer)
 
-    async def events(self, prompt: str | None) -> AsyncGenerator[ev.Event | ev.Live, None]:
+    async def events(
+        self, prompt: str | None, *, attach: Sequence[Path | str] = ()
+    ) -> AsyncGenerator[ev.Event | ev.Live, None]:
         """Yields a turn's events as they happen; `result` then has its outcome. Closing this early interrupts it."""
         queue: asyncio.Queue[ev.Event | ev.Live | None] = asyncio.Queue()
         with self._log.subscribed(queue.put_nowait):
-            async with in_background(self.turn(prompt)) as turn:
+            async with in_background(self.turn(prompt, attach=attach)) as turn:
                 turn.add_done_callback(lambda _: queue.put_nowait(None))
                 while event := await queue.get():
                     yield event
@@ -228,12 +252,37 @@ class Session:
         self, title: str, work: Callable[[Turn], Awaitable[ev.TurnFinished]], *, task: bool = False
     ) -> ev.Result:
         """Runs a workflow's `work` as one turn. With `task`, a resume needs a prompt if it is cut short."""
+        await self._visitors.make_way()
         await self._follow_policy()
+        self.accept_visits()
         return await self._logged_as_turn(ev.TurnStarted(title, task), lambda runtime: work(Turn(runtime)))
 
     async def play_back(self, title: str, work: Callable[[Playback], Awaitable[ev.TurnFinished]]) -> ev.Result:
         """Runs a replay's `work` as one turn."""
         return await self._logged_as_turn(ev.TurnStarted(title), lambda runtime: work(Playback(runtime)))
+
+    # At any time.
+
+    async def publish(self, port: int | str) -> str:
+        """Opens a port of the sandbox, as PORT or HOSTPORT:PORT, until the session is closed. Returns its address."""
+        self._require_open()
+        ports = self._online().invocation.ports
+        try:
+            ((inside, outside),) = host_ports([str(port)]).items()
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        await ports.publish(inside, outside)
+        return ports.url(inside)
+
+    def accept_visits(self) -> None:
+        """Serves `agent-box shell` and `cp` from now on. The first turn does so by itself."""
+        self._require_open()
+        self._visits.open()
+
+    @property
+    def visits(self) -> int:
+        """How many visits are going on."""
+        return self._visits.count
 
     # Between turns.
 
@@ -285,10 +334,13 @@ class Session:
         """
         if remove:
             self._online()  # offline, it has no engine to remove the volumes with
+        await self._visits.aclose()
         if task := self._task:  # as when a loop over `events` was left early
             task.cancel()
             await asyncio.wait([task])
         if self._runtime and not self._closed:
+            if self._runtime.invocation.calls.has_visitor:
+                await self._runtime.salvage()
             with contextlib.suppress(OSError):
                 self._left_pending = self.pending()
         self._closed = True
@@ -395,9 +447,12 @@ class Session:
         finally:
             self._task = None
 
-    def _require_idle(self) -> None:
+    def _require_open(self) -> None:
         if self._closed or not self._log.writable:
             raise UsageError(f"Session {self.id} is closed, or open only for reading; resume it to go on.")
+
+    def _require_idle(self) -> None:
+        self._require_open()
         if self._task:
             raise UsageError(
                 f"Session {self.id} is in the middle of a turn, an undo or a switch; wait for it, or cancel it."

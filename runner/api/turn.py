@@ -99,12 +99,13 @@ class Turn:
 
                 check_branch(self._log, self._runtime.resolved.source, self._branch())
             try:
+                await self._runtime.publish_ports()
                 await self._runtime.prepare()
                 if prompt:
                     await self._runtime.start_servers()
             except (SandboxError, asyncio.CancelledError):
                 if prompt and not self._log.history.unanswered:
-                    self._log.emit(ev.MessageAdded(prompt, "user"))
+                    self._runtime.add_prompt(prompt)
                 raise
             try:
                 yield
@@ -121,7 +122,7 @@ class Turn:
     async def ask(self, prompt: str | None, check: Check | None = None) -> AgentOutcome:
         """Has the agent answer, and again while `check` fails."""
         before = self._log.totals
-        end = await self._runtime.converse(prompt)
+        end = await self._runtime.converse(prompt, check.command if check else None)
         checked = bool(check and end.status == "completed")
         if checked:
             end = await self.verify(check)
@@ -168,7 +169,7 @@ class Turn:
                 error = f"The check `{shorten(check.command, 200)}` {how}, so no changes were delivered."
                 return self._blocked() or ev.TurnFinished("failed", error)
             tell(self._log, _CHECK_FAILED.format(how=how, command=fenced(check.command), output=fenced(done.text)))
-            end = await self._runtime.converse(None)
+            end = await self._runtime.converse(None, check.command)
             if end.status != "completed":
                 return end
 

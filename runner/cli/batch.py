@@ -31,6 +31,8 @@ def run_batch(path: Path, jobs: int, restart: bool, flags: RunFlags) -> int:
         raise UsageError(
             "Entries may share a repo, so their changes are kept; use --changes keep or branch, with no name."
         )
+    if flags.publish:
+        raise UsageError("Entries run side by side, and can't share a port; leave out --publish.")
     entries = read_batch(path, flags.repo or Path())
     settings = settings_from(flags)
     home = Home.find()

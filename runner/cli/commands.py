@@ -235,6 +235,29 @@ def undo(
     run_undo(session, to, repo)
 
 
+@command("agent-box shell last", "agent-box shell last -- pytest -q")
+def shell(
+    session: f.Id,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Default: bash.")] = None,
+    publish: f.Publish = None,
+) -> None:
+    """Open a shell, or run one command, in a session's sandbox, while it runs or afterwards."""
+    from agent_box.runner.cli.visit import run_shell
+
+    raise typer.Exit(run_shell(session, words or (), publish or ()))
+
+
+@command("agent-box cp last:dist ./dist", "agent-box cp last:/outputs/job1.txt server.log")
+def cp(
+    source: Annotated[str, typer.Argument(metavar="ID:PATH", help="A relative PATH starts at /workspace.")],
+    destination: Annotated[Path, typer.Argument(metavar="DEST", help="A file or folder that does not exist yet.")],
+) -> None:
+    """Copy a file or folder out of a session's sandbox, even one that git ignores."""
+    from agent_box.runner.cli.visit import run_cp
+
+    raise typer.Exit(run_cp(source, destination))
+
+
 @command()
 def export(
     session: f.Id,

@@ -74,6 +74,7 @@ class _Conversation:
     async def run(self) -> None:
         prompt = Prompt(self._view.screen, Home.find().make() / "history", self._session.mask)
         offered = {name: (command.summary, command.choices) for name, command in self._commands.table.items()}
+        self._session.accept_visits()
         while not self.ended_by:
             try:
                 message = await self._stoppable(
@@ -144,7 +145,7 @@ class _Conversation:
         before = session.result()
         view.applied.clear()
         with contextlib.suppress(_Stopped), self._driver.showing(session):
-            await self._stoppable(session.turn(message))
+            await self._stoppable(session.turn(message, attach=session.pictures_on_host(message)))
         kept = {change.path for change in session.pending()}
         turn = replace(_since(before, session.result()), changed_files=tuple(sorted(view.applied | kept)))
         view.tell(turn_ending(turn, view.applied - kept))

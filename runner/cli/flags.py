@@ -84,6 +84,9 @@ PolicyRef = Annotated[str | None, Option("--policy-ref", metavar="REF", help="Re
 DecidingMode = Annotated[Mode | None, Option(help="Decide as in this mode.")]
 Allow = Annotated[list[str] | None, Option(metavar="RULE", help="One more allow rule. Repeatable.")]
 Deny = Annotated[list[str] | None, Option(metavar="RULE", help="One more deny rule. Repeatable.")]
+Publish = Annotated[
+    list[str] | None, Option(metavar="[HOSTPORT:]PORT", help="Open a port of the sandbox on 127.0.0.1. Repeatable.")
+]
 Verbose = Annotated[
     bool,
     Option("--verbose", callback=_start_debug_log, help="Write a debug log to stderr, or at a terminal to a file."),
@@ -114,6 +117,8 @@ class RunFlags(NamedTuple):
     ] = None
     setup: Annotated[list[str] | None, Option(metavar="COMMAND", help="A set-up command. Repeatable.")] = None
     rebuild: Annotated[bool, Option("--rebuild", help="Run set-up again, ignoring its cache.")] = False
+    publish: Publish = None
+    attach: Annotated[list[Path] | None, _file("A picture or a text file for the prompt. Repeatable.")] = None
     output: Output = Format.TEXT
     check: Annotated[str | None, Option(metavar="COMMAND", help="Must pass for the run to complete.")] = None
     attempts: Annotated[int | None, _number("Turns in all, while --check fails. Default: 3.")] = None

@@ -10,7 +10,7 @@ from agent_box.runner.cli.commands import app
 from agent_box.runner.cli.stdio import Stdio
 from agent_box.runner.util import startup
 from agent_box.runner.util.errors import Conflict, UsageError, disk_is_full, explain_os_error
-from agent_box.runner.util.safe_text import emit
+from agent_box.runner.util.safe_text import emit, wrapped
 from agent_box.sandbox.errors import SandboxError
 
 
@@ -61,5 +61,5 @@ def _report_lost_output(error: OSError) -> int:
 
 def _fail(message: str, code: int) -> int:
     logging.getLogger(__name__).debug("Exiting with %d", code, exc_info=True)
-    emit(f"agent-box: {message}", sys.stderr)
+    emit(wrapped(f"agent-box: {message}", sys.stderr), sys.stderr)
     return code

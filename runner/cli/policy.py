@@ -15,6 +15,8 @@ from agent_box.policies.layers import Layer
 from agent_box.policies.lint.warnings import cautions
 from agent_box.policies.rules import parse_call, parse_rule
 from agent_box.runner.archive.bundle.reading import read_bundle
+from agent_box.runner.config.compose.proposal import propose_services
+from agent_box.runner.config.compose.services import Translation
 from agent_box.runner.config.devcontainer.finding import HOW_TO_CHOOSE, in_subfolders, names_an_image
 from agent_box.runner.config.devcontainer.layer import Placement, trust_devcontainer
 from agent_box.runner.config.devcontainer.review import review_devcontainer
@@ -40,7 +42,7 @@ from agent_box.runner.workspace.store import Store
 
 
 def run_init(repo: Path, image: str | None = None, engine: str | None = None) -> None:
-    """Writes a starter policy for the project, and trusts it."""
+    """Writes a starter policy for the project, and trusts it unless it takes services from a Compose file."""
     source = Source.locate(repo)
     home = Home.find()
     if os.path.lexists(source.folder / POLICY_PATH):
@@ -51,20 +53,31 @@ def run_init(repo: Path, image: str | None = None, engine: str | None = None) ->
     devcontainer = review_devcontainer(RepoFiles(source), proposal, placement)
     for problem in devcontainer.problems if devcontainer else ():
         _note(problem)
+    compose, found = propose_services(RepoFiles(source))
     if devcontainer and devcontainer.layer and not image and not (devcontainer.problems and proposal.tools):
         proposal = Proposal(notes=(f"The devcontainer describes the sandbox once you run `{trust_command(source)}`.",))
-    above = write_starter(source, home, proposal.lines())
+        if "services" in devcontainer.layer.sandbox:
+            compose, found = None, Translation()
+    lines = [*proposal.lines(), *([f"compose: {compose}"] if compose else [])]
+    above = write_starter(source, home, lines, trust=not compose)  # the images and commands are not ours
     if proposal.tools:
         _say(f"Found {', '.join(proposal.tools)}. The sandbox gets:")
         for line in proposal.lines():
             _say(f"  {line}")
-    for note in proposal.notes:
+    if compose:
+        _say(f"Found {compose}. These services run beside the sandbox:")
+        for name, service in found.services.items():
+            _say(f"  {name}: {service['image']}")
+    for note in (*proposal.notes, *found.notes):
         _note(note)
     if devcontainer and proposal.image:
         _note("The devcontainer is not used while the policy names an image.")
     if above:
         _say(f"Wrote {POLICY_PATH}.")
         _note(f"{above.summary()}; read it, then run `{trust_command(source)}`.")
+        return
+    if compose:
+        _say(f"Wrote {POLICY_PATH}. It is not trusted yet: read {compose}, then run `{trust_command(source)}`.")
         return
     _say(f"Wrote and trusted {POLICY_PATH}. After you edit it, run `agent-box policy check` and `agent-box trust`.")
 

@@ -82,6 +82,8 @@ def settings_from(flags: RunFlags) -> Settings:
         attempts=flags.attempts,
         setup=tuple(flags.setup or ()),
         rebuild=flags.rebuild,
+        publish=tuple(flags.publish or ()),
+        attach=tuple(flags.attach or ()),
         policy_files=tuple(flags.policy or ()),
         policy_ref=flags.policy_ref,
         allow=tuple(flags.allow or ()),

@@ -24,7 +24,7 @@ _MODES = {
     "auto": "edits and runs commands freely, inside the sandbox",
 }
 _KEYS = {
-    "@path": "Name a file; Tab completes it",
+    "@path": "Name a file, or attach a picture; Tab completes it",
     "Ctrl-J, Alt-Enter": "New line; so is \\ then Enter",
     "Up, Down, Ctrl-R": "Earlier messages, and search in them",
     "Ctrl-C": "Interrupt the agent, or clear the line",
@@ -55,6 +55,7 @@ class Commands:
             "/undo": Command("Take back the last turn, or go to a step's end", self._undo, "[STEP]"),
             "/mode": Command("Show or set what the agent may do unasked", self._mode, "[MODE]", MODES),
             "/model": Command("Show or change the model", self._model, "[PROVIDER/NAME]"),
+            "/publish": Command("Open a port of the sandbox on this machine", self._publish, "[HOSTPORT:]PORT"),
             "/compact": Command("Replace the conversation by a summary", self._compact),
             "/cost": Command("Show tokens, cost and context used", self._cost),
             "/exit": Command("Leave; the session can be resumed", None),
@@ -76,8 +77,8 @@ class Commands:
         return self.table[name], argument
 
     async def _help(self, _: str) -> None:
-        self._list({f"{name} {command.argument}": command.summary for name, command in self.table.items()}, 24)
-        self._list(_KEYS, 24)
+        self._list({f"{name} {command.argument}": command.summary for name, command in self.table.items()}, 26)
+        self._list(_KEYS, 26)
 
     async def _diff(self, _: str) -> None:
         changes = self._session.changes()
@@ -123,6 +124,11 @@ class Commands:
         except OptionError as error:
             raise error.naming("/model") from None
         return self._say(f"The model is now {self._session.status().model}.")
+
+    async def _publish(self, port: str) -> None:
+        if not port:
+            raise UsageError("/publish takes a port, as in /publish 3000.")
+        await self._session.publish(port)
 
     async def _compact(self, _: str) -> None:
         before = self._session.status().context_tokens

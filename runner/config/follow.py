@@ -19,8 +19,8 @@ from agent_box.runner.workspace.source import Source
 
 _FORMER = "this session's former policy"
 # Lists of what the host gives. Each item can be taken back alone.
-_GRANTS = ("include", "pass_env", "setup_env", "setup_hosts")
-_NOT_SETTINGS = ("kind", "name", "rules", "examples", "origins", "pins")
+_GRANTS = ("include", "pass_env", "setup_env", "setup_hosts", "ports")
+_NOT_SETTINGS = ("kind", "name", "rules", "examples", "origins", "pins", "notes")
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,7 @@ def _tightened(old: Layer, new: Layer, base: Layer) -> Layer:
         sandbox=_make_up(old, new) | caps | {key: items for key, items in grants.items() if items},
         limits=_lowest(old.limits, new.limits, asdict(Limits()) | base.limits),
         mcp={name: server for name, server in old.mcp.items() if name in new.mcp},
+        after_edit=tuple(hook for hook in old.after_edit if hook in new.after_edit),
         examples=(),
         # It is no longer what any policy file says, but the programs that it names are still the trusted ones.
         pins={name: pin for name, pin in old.pins.items() if not name.endswith(POLICY_PATH)},

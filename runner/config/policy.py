@@ -12,6 +12,7 @@ from agent_box.policies.decision import Mode
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import DEFAULT, Layer, LayerKind, audit_logs, combine, flatten, in_order, overruled
 from agent_box.policies.policy import Policy
+from agent_box.policies.ports import check_port
 from agent_box.policies.rules import parse_rule
 from agent_box.policies.spelling import quoted
 from agent_box.policies.widening import Widening, widened_keys, widenings
@@ -21,7 +22,7 @@ from agent_box.runner.config.devcontainer.layer import Devcontainer, Placement, 
 from agent_box.runner.config.files import File, HostFiles, Missing, RefFiles, RepoFiles, Unreadable
 from agent_box.runner.config.follow import differences, follow
 from agent_box.runner.config.inputs import Inputs, NotedFiles
-from agent_box.runner.config.project import POLICY_PATH, pin_name, project_layers, protected
+from agent_box.runner.config.project import POLICY_PATH, pin_name, project_layers, protected, with_services
 from agent_box.runner.config.saved import saved_layer
 from agent_box.runner.config.trust import changed_pins, digest, is_trusted, pins_of, record_trust, trusted_pins
 from agent_box.runner.config.trust import trust_command as trust_command
@@ -56,6 +57,7 @@ class PolicyRequest:
     deny: Sequence[str] = ()
     setup: Sequence[str] = ()
     image: str | None = None
+    ports: Sequence[str] = ()
     limits: Mapping[str, float] = field(default_factory=dict)  # by the names in `Limits`
     engine: str | None = None  # by default, that of the user's config
     replaying: bool = False  # whether the recorded "always" rules and git hooks stand, and not today's
@@ -196,7 +198,7 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     former = None
     waiting: list[str] = []
     if request.files:
-        layers += [_layer_from_flag(Path(path), source) for path in request.files]
+        layers += [with_services(_layer_from_flag(Path(path), source), files) for path in request.files]
     elif request.ref is not None:
         layers += project_layers(source, files)
     elif recorded is None:
@@ -218,8 +220,10 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
         layers = in_order([*layers, hooks])
     _logger.debug("the policy's layers, lowest first: %s", [layer.name for layer in layers])
     _check_variables(layers)
+    _check_compose(layers)
     policy = combine(layers)
-    notices = (*overruled(layers), *map(on_one_line, devcontainer.notices))
+    notes = [*devcontainer.notices, *(note for layer in layers for note in layer.notes)]
+    notices = (*overruled(layers), *map(on_one_line, notes))
     if policy.rules:
         from agent_box.runner.config.rule_warnings import rule_warnings
 
@@ -339,6 +343,10 @@ def _flags(request: PolicyRequest) -> list[Layer]:
     rules = [parse_rule(text, "allow", "--allow") for text in request.allow]
     rules += [parse_rule(text, "deny", "--deny") for text in request.deny]
     sandbox = {"image": request.image, "setup": [command for command in request.setup if command.strip()]}
+    try:
+        sandbox["ports"] = [check_port(text) for text in request.ports]
+    except ValueError as error:
+        raise PolicyError(f"--publish: {error}") from None
     sandbox = {key: value for key, value in sandbox.items() if value}
     limits: dict[str, float] = {}
     origins = {"mode": "--mode"} if request.mode else {}
@@ -355,6 +363,16 @@ def _flags(request: PolicyRequest) -> list[Layer]:
         "flags", "the flags", mode=request.mode, rules=tuple(rules), sandbox=sandbox, limits=limits, origins=origins
     )
     return [layer]
+
+
+def _check_compose(layers: Sequence[Layer]) -> None:
+    """Refuses a Compose file in a layer that binds every repo, since each would have its own go untrusted."""
+    for layer in layers:
+        if "compose" in layer.sandbox and layer.kind != "project":
+            raise PolicyError(
+                f"{layer.origin('sandbox.compose')}: sandbox.compose: only a project's policy may name a Compose file; "
+                "move it there, or use sandbox.services."
+            )
 
 
 def _check_variables(layers: Sequence[Layer]) -> None:

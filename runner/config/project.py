@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -33,12 +34,21 @@ def project_layers(source: Source, files: RepoFiles) -> list[Layer]:
             from agent_box.runner.config.chain import read_chain
 
             chain = read_chain(file, "project", files)
-            layer = _moved_down(chain.layer, source.folder.relative_to(folder))
+            layer = with_services(_moved_down(chain.layer, source.folder.relative_to(folder)), files)
             named = {folder / POLICY_PATH: file} | {each.path: each for each in chain.files[1:]}
             named |= named_files(layer, files)
             pins = {pin_name(path, files): digest(each.data) for path, each in named.items()}
             layers.append(replace(protected(layer, chain.files, source), pins=pins))
     return layers
+
+
+def with_services(layer: Layer, files: RepoFiles) -> Layer:
+    """Returns a layer with the services of its Compose file, if it names one."""
+    if "compose" not in layer.sandbox:
+        return layer
+    from agent_box.runner.config.compose.services import with_compose
+
+    return with_compose(layer, files)
 
 
 def pin_name(path: Path, files: RepoFiles) -> str:
@@ -90,7 +100,7 @@ def _moved_down(layer: Layer, way: Path) -> Layer:
     sandbox.pop("devcontainer", None)  # it chooses among that folder's own, and only the workspace's are used
     for key in sandbox.keys() & {"include", "cache_inputs"}:
         sandbox[key] = [each for glob in sandbox[key] for each in _rebased(glob, way, False)]
-    for key in sandbox.keys() & {"dockerfile", "build_context"}:
+    for key in sandbox.keys() & {"dockerfile", "build_context", "compose"}:
         sandbox[key] = "../" * len(way.parts) + sandbox[key]
     examples = tuple(each for each in layer.examples if each.kind not in ("read", "edit"))
     return replace(layer, rules=tuple(rules), sandbox={k: v for k, v in sandbox.items() if v}, examples=examples)
@@ -103,11 +113,11 @@ def _rebased(glob: str, way: Path, ignore_case: bool) -> list[str]:
 
 
 def named_files(layer: Layer, files: RepoFiles) -> dict[Path, File]:
-    """Reads the Dockerfile, and the scripts that set-up, start commands and servers run.
+    """Reads the Dockerfile, the Compose file, and the scripts that the layer's commands run.
 
     Data, such as a lockfile, may change freely.
     """
-    found = named_dockerfile(layer, files)
+    found = named_dockerfile(layer, files) | _named_by("compose", layer, files)
     if isinstance(files, RefFiles):  # the caller vouches for it, and each look-up would start git
         return found
     return found | named_scripts(layer, files)
@@ -115,13 +125,17 @@ def named_files(layer: Layer, files: RepoFiles) -> dict[Path, File]:
 
 def named_dockerfile(layer: Layer, files: RepoFiles) -> dict[Path, File]:
     """Reads the layer's Dockerfile, if it has one."""
-    if not (name := layer.sandbox.get("dockerfile")):
+    return _named_by("dockerfile", layer, files)
+
+
+def _named_by(key: str, layer: Layer, files: RepoFiles) -> dict[Path, File]:
+    if not (name := layer.sandbox.get(key)):
         return {}
     try:
         return {files.folder / name: files.read(files.folder / name)}
     except Unreadable as error:
-        origin = layer.origin("sandbox.dockerfile")
-        raise PolicyError(f"{origin}: sandbox.dockerfile: {quoted(name)} {error}; name a file in the repo.") from None
+        origin = layer.origin(f"sandbox.{key}")
+        raise PolicyError(f"{origin}: sandbox.{key}: {quoted(name)} {error}; name a file in the repo.") from None
 
 
 def named_scripts(layer: Layer, files: RepoFiles, within: str = "") -> dict[Path, File]:
@@ -142,7 +156,10 @@ def named_scripts(layer: Layer, files: RepoFiles, within: str = "") -> dict[Path
 
 def _words(layer: Layer) -> Iterator[tuple[str, bool]]:
     """Yields the words of the layer's commands, each with whether it stands where a script would."""
-    lines = [*layer.sandbox.get("setup", ()), *layer.sandbox.get("start", ())]
+    lines = [*layer.sandbox.get("setup", ()), *layer.sandbox.get("start", ()), *layer.after_edit]
+    services = [each for each in layer.sandbox.get("services", {}).values() if "image" not in each]
+    runs = [service.get(key) for service in services for key in ("command", "ready")]
+    lines += [shlex.join(each) if isinstance(each, list) else each for each in runs if isinstance(each, str | list)]
     lines += [" ".join(server.command) for server in layer.mcp.values()]
     commands = [list(server.command) for server in layer.mcp.values()]
     for line in lines:

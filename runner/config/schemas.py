@@ -127,11 +127,12 @@ class OverrideKeys(Keys):
     context_window: Count | None = None
     max_output_tokens: Count | None = None
     price: PriceKeys | None = None
+    vision: bool = True
 
     def override(self) -> Override:
         """Converts the keys to an `Override`."""
         price = Prices(**self.price.model_dump()) if self.price else None
-        return Override(self.context_window, self.max_output_tokens, price)
+        return Override(self.context_window, self.max_output_tokens, price, self.vision)
 
 
 class PodMetadataKeys(Keys):

@@ -11,7 +11,7 @@ from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.util.errors import UsageError
 
 _CHOICES = {"mode": MODES, "changes": ("apply", "keep", "branch"), "engine": ("docker", "kubernetes")}
-_LISTS = ("base", "setup", "policy_files", "allow", "deny", "instructions", "system_prompts")
+_LISTS = ("base", "setup", "policy_files", "allow", "deny", "instructions", "system_prompts", "publish", "attach")
 _TEXTS = ("image", "branch", "check", "policy_ref", "summary_model")
 _COUNTS = {"attempts": 1, "max_retries": 0}  # each with its least value
 _LIMITS = ("max_steps", "token_budget", "cost_budget", "time_budget")  # the policy checks their range, as a file's
@@ -49,6 +49,8 @@ class Settings:
     instructions: Sequence[Path | str] = ()
     system_prompts: Sequence[Path | str] = ()
     fail_on_denial: bool | None = None
+    publish: Sequence[int | str] = ()  # each as PORT or HOSTPORT:PORT
+    attach: Sequence[Path | str] = ()  # pictures and text files, for the first message
 
     def __post_init__(self) -> None:
         """Refuses values that can't work, or would pass for something else, such as a rule for each letter."""

@@ -77,15 +77,15 @@ def _check_image(name: str | None) -> None:
         raise UsageError(f"{quoted(str(name))} is not an image's name; give one such as node:22.") from None
 
 
-def write_starter(source: Source, home: Home, sandbox: Sequence[str]) -> Untrusted | None:
-    """Writes the starter policy, with `sandbox` as the lines of that section, and trusts it.
+def write_starter(source: Source, home: Home, sandbox: Sequence[str], *, trust: bool = True) -> Untrusted | None:
+    """Writes the starter policy, with `sandbox` as the lines of that section, and trusts it if told to.
 
     If a folder above has an untrusted policy, nothing is trusted and that one is returned.
     """
     above = inspect_policy(PolicyRequest(source, mode="read-only"), home).untrusted
     lines = sandbox or ("# image: node:22", "# setup: [npm ci]")
     _write(source, STARTER.replace("SANDBOX", "\n".join(f"  {line}" for line in lines)))
-    if not above:
+    if trust and not above:
         layers = project_layers(source, RepoFiles(source))
         record_trust(home, source, "policy", pins_of(layers))
     return above

@@ -51,6 +51,14 @@ class Approvals:
         self._log.emit(decided)
         return decided
 
+    async def consents(self, question: Question) -> bool:
+        """Asks about something that no rule covers, and that goes ahead if nobody is there to object."""
+        decided = as_event(self._log.position.step, Decision("ask", question.reason), question)
+        decided = await self._ask(decided, question)
+        if decided.answer != "unavailable":
+            self._log.emit(decided)
+        return decided.answer != "no"
+
     async def _ask(self, decided: ev.Decided, question: Question) -> ev.Decided:
         answer = None
         if self._approver:

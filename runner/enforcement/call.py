@@ -13,6 +13,7 @@ class Call:
     notes: list[str] = field(default_factory=list)  # for the model, with the result
     approved_paths: set[str] = field(default_factory=set)  # whose change was allowed before it ran
     left_behind: set[str] = field(default_factory=set)  # its new files that git ignores
+    written: set[str] = field(default_factory=set)  # the files that it made or changed, and that stand
 
 
 class CallTracker:
@@ -20,6 +21,13 @@ class CallTracker:
 
     def __init__(self) -> None:
         self._current = Call(None)
+        self.open_shells = 0  # of the user's
+        self.shell_has_closed = False  # since the last checkpoint
+
+    @property
+    def has_visitor(self) -> bool:
+        """Whether what changed outside a call may be the work of the user's shell."""
+        return bool(self.open_shells or self.shell_has_closed)
 
     @property
     def current(self) -> Call:

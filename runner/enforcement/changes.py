@@ -56,7 +56,7 @@ class ChangeGuard:
             for _round in range(_MOST_ROUNDS):
                 report = await uninterrupted(self._fetch(call, scan, after_command))
                 if report.changes or report.oversize or report.ignored or report.unseen:
-                    refused = await self._refused(call, report, may_ask)
+                    refused = await self._refused(call, report, may_ask, who)
                     await uninterrupted(self._settle(call, refused, who))
                     rolled_back |= bool(refused)
                 if scan:
@@ -69,13 +69,15 @@ class ChangeGuard:
 
         return await self._environment.surviving(attempt)
 
-    async def discard(self, call: Call) -> None:
-        """Rolls back all that changed since the last checkpoint."""
+    async def discard(self, call: Call) -> list[str]:
+        """Rolls back all that changed since the last checkpoint, and returns the paths."""
         report = await self._fetch(call, scan=True, after_command=False)
         mirror = self._environment.mirror
         mirror.take_unsettled()
         oversize = [Change(path, self._log.trees.current.get(path), _UNSTORED) for path in report.oversize]
-        await mirror.place(reverse([*report.changes, *oversize]))
+        changes = [*report.changes, *oversize]
+        await mirror.place(reverse(changes))
+        return [change.path for change in changes]
 
     async def _fetch(self, call: Call, scan: bool, after_command: bool) -> Report:
         report = await self._environment.mirror.fetch(scan=scan, after_command=after_command)
@@ -85,11 +87,13 @@ class ChangeGuard:
             self._log.emit(ev.HeadMoved("agent", head.branch, head.commit, call_id=call.id))
         return report
 
-    async def _refused(self, call: Call, report: Report, may_ask: bool) -> list[Change]:
+    async def _refused(self, call: Call, report: Report, may_ask: bool, who: ev.Who) -> list[Change]:
         tree = self._log.trees.current
         oversize = [Change(path, tree.get(path), _UNSTORED) for path in report.oversize]
         refused: list[Change] = []
         for decision, changes in self._contested([*report.changes, *oversize], call.approved_paths):
+            if decision.verdict == "ask" and who == "shell":
+                continue  # an apply asks
             if decision.verdict == "ask" and self._came_with_their_ignore_rule(changes):
                 names = name_list([change.path for change in changes], 3)
                 what = f"would need approval, but git ignores them, so they were removed unasked: {names}"
@@ -160,6 +164,7 @@ class ChangeGuard:
             step = self._log.position.step
             moves = _with_other_content(report.moves, kept)
             self._log.emit(ev.FilesChanged(step, who, kept, moves=moves, oversize=oversize, call_id=call.id))
+        call.written.update(change.path for change in kept if change.after and change.after.kind != "link")
         quota = self._log.quota
         quota.release(change.path for change in kept)
         if oversize:

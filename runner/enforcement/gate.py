@@ -8,12 +8,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_box.policies.decision import Decision
-from agent_box.runner.enforcement import left_behind
+from agent_box.policies.decision import Decision, Effect
+from agent_box.runner.enforcement import left_behind, results
 from agent_box.runner.enforcement.approvals import Approvals
 from agent_box.runner.enforcement.approver import Question
 from agent_box.runner.enforcement.call import Call, CallTracker
 from agent_box.runner.enforcement.changes import ChangeGuard
+from agent_box.runner.enforcement.hooks import run_hooks
 from agent_box.runner.enforcement.network import NetworkJudge
 from agent_box.runner.environment.environment import Environment, Loss
 from agent_box.runner.log import events as ev
@@ -25,6 +26,7 @@ from agent_box.runner.tools.diagnosis import what_stopped
 from agent_box.runner.tools.files import relative
 from agent_box.runner.tools.registry import BadCall, Registry
 from agent_box.runner.util.aio import uninterrupted
+from agent_box.runner.util.text import name_list
 from agent_box.sandbox.container import Capture, Container
 from agent_box.sandbox.engine import OUTPUTS
 from agent_box.sandbox.errors import GuestError, SandboxDied
@@ -48,6 +50,7 @@ class _Prepared:
 
     tool: Tool[Any]
     arguments: BaseModel
+    effect: Effect
     target: str  # as the tool needs it
     decision: Decision
     question: Question  # names the target as people write it
@@ -80,15 +83,20 @@ class Gate:
         await self.start_up()
         with self._running(request.id) as call:
             prepared = await self._prepare(call, request, capture)
+            await self._settle_shells()  # only now, since the user may have looked round while being asked
             if isinstance(prepared, Outcome):
-                return await self._finalise(call, request, prepared, capture, room, ran_command=False)
+                return await self._finalise(call, request, prepared, capture, room, "read")
             outcome = await self._execute(request, prepared, capture)
-            return await self._finalise(call, request, outcome, capture, room, prepared.tool.effect == "command")
+            result = await self._finalise(call, request, outcome, capture, room, prepared.effect)
+        if prepared.effect == "install":
+            await self.start_up()  # so that the user finds the services back, even if this was the last call
+        return result
 
     async def command(self, started: ev.CommandStarted, room: int) -> ev.CommandFinished:
         """Runs and logs a caller's command, which only path and network rules bind. A check leaves no changes."""
         capture = self._capture(started.output, room)
         await self.start_up()
+        await self._settle_shells()
         self._environment.start_commands.hand_over()
         with self._running(started.call_id) as call:
             await self._environment.recover()
@@ -98,7 +106,7 @@ class Gate:
             finally:  # also when it is cut short, or the next checkpoint would take its changes for the agent's
                 if started.who == "check" and self._environment.filled:
                     with contextlib.suppress(SandboxDied):
-                        await uninterrupted(self._changes.discard(call))
+                        await uninterrupted(self._discard_check(call))
             if started.who == "task":
                 await self._changes.checkpoint(call, who="task", scan=True)
             text, _ = await self._render(call, outcome, capture, room)
@@ -108,13 +116,14 @@ class Gate:
             self._log.emit(finished)
             return finished
 
-    async def start_up(self, *, recorded: bool = False) -> None:
-        """Runs `sandbox.start` unless this container has, and logs what it has changed so far.
+    async def start_up(self, *, recorded: bool = False, insist: bool = True) -> None:
+        """Starts the services and runs `sandbox.start`, unless this container has. Logs what they have changed so far.
 
         With `recorded`, the log already has those changes, as in a replay, so the new ones are taken back.
+        Without `insist`, a service that does not come up is only reported.
         """
         start = self._environment.start_commands
-        if not start.commands:
+        if not start.has_work:
             return
         await self._environment.recover()
         is_new = not start.have_run_in(self._environment.container)
@@ -125,7 +134,7 @@ class Gate:
         with self._calls.running(None) as call:
             earlier_notes = len(call.notes)
             if is_new:
-                await start.run(self._environment.container)
+                await start.run(self._environment.container, insist=insist)
             if recorded:
                 await self._environment.surviving(lambda _: self._changes.discard(call))
             else:
@@ -141,8 +150,28 @@ class Gate:
         cut_short = command.call_id if command else None
         if unanswered:
             cut_short = unanswered[0].id
+        if not cut_short:
+            await self._settle_shells()
         with self._calls.running(cut_short) as call:
             await self._changes.checkpoint(call, scan=scan, may_ask=may_ask)
+
+    async def _settle_shells(self) -> None:
+        """Logs what the user's shells have changed, so that it does not pass for the next call's work."""
+        if not self._calls.has_visitor:
+            return
+        self._calls.shell_has_closed = False
+        visit = Call(None)
+        await self._changes.checkpoint(visit, who="shell", scan=not self._calls.open_shells)
+        for note in visit.notes:
+            self._log.emit(ev.Notice(f"In your shell, {note}."))
+        if not self._calls.has_visitor:
+            self._log.emit(ev.ShellsClosed())
+
+    async def _discard_check(self, call: Call) -> None:
+        paths = await self._changes.discard(call)
+        if paths and self._calls.has_visitor:
+            why = "All that changed during the check was taken back, even if you did it in your shell"
+            self._log.emit(ev.Notice(f"{why}: {name_list(paths)}", call_id=call.id))
 
     async def _prepare(self, call: Call, request: ToolCall, capture: Capture) -> _Prepared | Outcome:
         """Decides whether a call may run, asking the user if need be. An `Outcome` tells the model why not."""
@@ -157,7 +186,7 @@ class Gate:
         decided = await self._approvals.settle(prepared.decision, prepared.question)
         if not decided.allowed:
             return _refusal(decided.reason)
-        if prepared.tool.effect == "edit":
+        if prepared.effect == "edit":
             call.approved_paths.add(prepared.question.target)
         return prepared
 
@@ -165,21 +194,26 @@ class Gate:
         tool, arguments = self._tools.parse(request)
         context = self._context(request, container, capture)
         target = await tool.target(arguments, context)
-        shown = relative(target) if tool.effect in ("read", "edit") else target
-        decision = self._approvals.policy.decide(tool.name, tool.effect, shown)
+        effect = tool.effect_of(arguments)
+        shown = relative(target) if effect in ("read", "edit") else target
+        decision = self._approvals.policy.decide(tool.name, effect, shown)
         diff = None
         if decision.verdict == "ask" and self._approvals.can_ask:
             diff = await tool.preview(arguments, target, context)
         question = Question(tool.name, shown, diff=diff, call_id=request.id)
-        return _Prepared(tool=tool, arguments=arguments, target=target, decision=decision, question=question)
+        return _Prepared(
+            tool=tool, arguments=arguments, effect=effect, target=target, decision=decision, question=question
+        )
 
     async def _execute(self, request: ToolCall, prepared: _Prepared, capture: Capture) -> Outcome:
         """Runs an allowed call, once: after a death it may have done any part of its work."""
         await self._environment.recover()
         tool = prepared.tool
-        if tool.effect != "read":
+        if prepared.effect != "read":
             self._environment.start_commands.hand_over()
-        self._log.emit(ev.CallStarted(self._log.position.step, request.id, tool.name, prepared.question.target))
+        target = prepared.question.target
+        label = tool.label(prepared.arguments, target)
+        self._log.emit(ev.CallStarted(self._log.position.step, request.id, tool.name, target, label=label))
         context = self._context(request, self._environment.container, capture)
         try:
             return await tool.run(prepared.arguments, prepared.target, context)
@@ -189,12 +223,15 @@ class Gate:
             return Outcome(_UNKNOWN, is_error=True, interrupted=True)
 
     async def _finalise(
-        self, call: Call, request: ToolCall, outcome: Outcome, capture: Capture, room: int, ran_command: bool
+        self, call: Call, request: ToolCall, outcome: Outcome, capture: Capture, room: int, effect: Effect
     ) -> ev.CallFinished:
         """Checks a call's effects, and makes its result."""
         if outcome.notice:
             self._log.notify_once(outcome.notice, call.id)
-        rolled_back = await self._changes.checkpoint(call, after_command=ran_command)
+        rolled_back = await self._changes.checkpoint(call, after_command=effect == "command")
+        if call.written and effect != "read" and self._approvals.policy.after_edit:
+            await self._run_hooks(call, capture)
+        outcome, images = await results.store_pictures(self._log, outcome)
         failed = outcome.is_error or rolled_back
         if not failed:
             self._warn_of_untracked(call)
@@ -209,9 +246,20 @@ class Gate:
             exit_code=outcome.exit_code,
             output=saved,
             interrupted=outcome.interrupted,
-            images=outcome.images,
+            images=images,
             details=replace(outcome.details, left_behind=left),
         )
+
+    async def _run_hooks(self, call: Call, capture: Capture) -> None:
+        """Runs the hooks on what a call has written. Their own changes pass the path rules, and start no hook."""
+        paths = sorted(call.written)
+        call.written.clear()
+        environment = self._environment
+        hooks = self._approvals.policy.after_edit
+        call.notes += await run_hooks(hooks, paths, environment.container, environment.secrets, capture, self._log.mask)
+        await self._changes.checkpoint(call)
+        if call.written:
+            call.notes.append(f"a hook then changed {name_list(sorted(call.written))}")
 
     async def _run_command(self, call: Call, started: ev.CommandStarted, capture: Capture) -> Outcome:
         env = {**started.env, **self._environment.secrets}
@@ -229,25 +277,16 @@ class Gate:
             await self._environment.recover()
             return Outcome("The container stopped during this command.", is_error=True)
         limits_hit = tuple(what_stopped(done, capture, started.timeout))
-        details = ev.Details(output_bytes=done.output.size, limits_hit=limits_hit)
-        return Outcome(done.output, limits_hit, exit_code=done.exit_code, details=details)
+        details = ev.Details(output_bytes=done.output.size, output_lines=done.output.lines, limits_hit=limits_hit)
+        return Outcome(done.output, limits_hit, exit_code=done.exit_code, details=details, printed=True)
 
     async def _render(self, call: Call, outcome: Outcome, capture: Capture, room: int) -> tuple[str, str | None]:
-        """Returns a result's text, masked and cut to size, and the managed file that holds all of a long one."""
-        mask = self._log.mask
-        output = bounds.as_output(outcome.body) if isinstance(outcome.body, str) else outcome.body
-        head = mask.part(output.head, cut_after=bool(output.tail))
-        masked = output._replace(head=head, tail=mask.part(output.tail, cut_before=True))
-        path = capture.path if output.saved else None
-        if not (output.saved or output.tail or outcome.repeatable or bounds.fits(masked, room)):
-            with contextlib.suppress(GuestError, SandboxDied):
-                await self._environment.container.write(capture.path, output.head)
-                path = capture.path
+        """Returns a result's text with the call's notes, and the managed file that holds all of a long one."""
         if loss := self._environment.take_loss():
             call.notes.append(_LOSSES[loss])
-        notes = [mask(note) for note in (*outcome.notes, *call.notes)]
+        notes = call.notes.copy()
         call.notes.clear()
-        return bounds.render(masked, notes, room, path), path
+        return await results.render(self._log, self._environment.container, outcome, notes, capture, room)
 
     def _warn_of_untracked(self, call: Call) -> None:
         trees = self._log.trees
@@ -267,8 +306,15 @@ class Gate:
         return Capture(path, bounds.capture_room(room), self._approvals.policy.limits.output_file_bytes)
 
     def _context(self, request: ToolCall, container: Container, capture: Capture) -> Context:
-        show = partial(self._show_output, request.id)
-        return Context(request.id, container, capture, self._environment.secrets, show, self._approvals.policy)
+        return Context(
+            request.id,
+            container,
+            capture,
+            secrets=self._environment.secrets,
+            on_output=partial(self._show_output, request.id),
+            policy=self._approvals.policy,
+            may_install=self._tools.offers("install"),
+        )
 
     def _show_output(self, call_id: str | None, tail: bytes) -> None:
         masked = self._log.mask.part(tail, cut_before=True, cut_after=True)

@@ -24,6 +24,7 @@ class Unapproved:
     """The pending changes that a policy asks about, and that have had no yes.
 
     One that reached a checkpoint under a policy that asked has had its yes, or it would have been rolled back.
+    Only what is done in the user's shell stands unasked, since nobody can be asked while that has the terminal.
     """
 
     def __init__(self, log: SessionLog, approver: Approver | None) -> None:
@@ -76,12 +77,12 @@ def _made_unasked(log: SessionLog, pending: Sequence[Change]) -> set[str]:
     for event in Timeline(log.events()).live():
         if isinstance(event, ev.RunStarted):
             then = recorded_rules(event)
-        elif isinstance(event, ev.FilesChanged) and event.who in ("agent", "task"):
+        elif isinstance(event, ev.FilesChanged) and event.who in ev.WORKERS:
             for change in event.changes:
                 if change.path not in shared:
                     continue
                 if change.before == shared[change.path]:  # nothing is left of the changes before it
                     unasked.discard(change.path)
-                if not _asks(then, change):
+                if event.who == "shell" or not _asks(then, change):
                     unasked.add(change.path)
     return unasked

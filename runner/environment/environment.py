@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 
 from agent_box.runner.environment import known_images
 from agent_box.runner.environment.mirror import Mirror, workspace_error
-from agent_box.runner.environment.setup.run import SetUpJudge
+from agent_box.runner.environment.ports import Ports
+from agent_box.runner.environment.services import Services
+from agent_box.runner.environment.setup.run import SetUp, SetUpJudge
 from agent_box.runner.environment.spec import EnvironmentSpec
 from agent_box.runner.environment.start import StartCommands
 from agent_box.runner.log import events as ev
@@ -18,9 +20,9 @@ from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.aio import in_background
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.tree import Change, advance, differences
-from agent_box.sandbox.container import Container, launch
+from agent_box.sandbox.container import SET_UP, Container, launch
 from agent_box.sandbox.egress.proxy import Egress, Judge
-from agent_box.sandbox.engine import Detail, Engine
+from agent_box.sandbox.engine import Detail, Engine, ImageSpec
 from agent_box.sandbox.errors import GuestError, SandboxDied, SandboxError
 
 T = TypeVar("T")
@@ -29,6 +31,14 @@ MAX_RESTARTS = 2
 SLOW_SECONDS = 1  # after which a stage of the start is named
 _STARTING = "Starting the sandbox"
 _COPYING = "Copying the files to the sandbox"
+_NEW_IMAGE = (
+    "The image has changed. The home folder and ignored files stay, with what set-up made on the former one; "
+    "if that no longer works, resume with --rebuild."
+)
+_SET_UP_AGAIN = (
+    "Set-up has changed, so it runs again in new volumes, without the home folder, ignored files and /outputs."
+)
+_NOT_SET_UP = "The changed set-up has not run. Save what you need with `agent-box cp`, then resume with --rebuild."
 
 
 class State(Enum):
@@ -53,20 +63,26 @@ class Oversight:
     judge: Judge  # of the commands' connections
     set_up_judge: Callable[[], SetUpJudge]  # makes one for each run of set-up
     running_call: Callable[[], str | None]  # gives the id of the call that a restart happens in
+    may_empty: Callable[[], Awaitable[bool]]  # asks whether the volumes may go, for the sake of a changed set-up
 
 
 class Environment:
     """Owns a session's container. Every start, fill and restart happens here."""
 
     def __init__(
-        self, engine: Engine, log: SessionLog, source: Source, spec: EnvironmentSpec, oversight: Oversight
+        self, engine: Engine, log: SessionLog, source: Source, spec: EnvironmentSpec, oversight: Oversight, ports: Ports
     ) -> None:
         self._engine = engine
         self._log = log
         self._source = source
         self._spec = spec
         self._oversight = oversight
-        self.start_commands = StartCommands(spec.start, spec.secrets, log)
+        self._ports = ports
+        self._services = Services(spec.services, engine, log, spec.secrets, self._progress)
+        self.start_commands = StartCommands(spec.start, self._services, spec.secrets, log)
+        self.defers_set_up = False  # whether volumes that are in use stay for now, even if set-up is due
+        self.owes_set_up = False  # whether that was so when this container was filled
+        self._keeps_volumes = False  # whether the user has turned a changed set-up down
         self._state = State.STOPPED
         self._mirror: Mirror | None = None
         self._egress: Egress | None = None
@@ -136,12 +152,13 @@ class Environment:
         """Starts a container. This needs no files, so it can go on while the host reads them."""
         await self._stop()
         options = replace(self._spec.options, read_only=False)
-        image = await self._engine.image(self._spec.image, self._progress)
+        spec = await self._image_spec()
+        image = await self._engine.image(spec, self._progress)
         marker = known_images.marker(await self._engine.image_id(image), options.caps)
         if on_known_image and marker.exists():
             on_known_image()
         with self._stage(_STARTING):
-            self._adopt(await launch(self._engine, self._log.session, self._spec.image, options, self._progress, image))
+            self._adopt(await launch(self._engine, self._log.session, spec, options, self._progress, image))
         self._note_if_volumes_are_gone()
         self._unproven = marker if self.container.image == image else None
 
@@ -161,6 +178,25 @@ class Environment:
                 await self._refill(keep_changes)  # a read-only workspace can't take them
         except SandboxDied:
             await self._restart(keep_changes)
+
+    async def add_packages(self, names: Sequence[str], call_id: str) -> bool:
+        """Goes on, with the same volumes, in an image that also has these packages. Says whether any was new.
+
+        Raises `GuestError`, and leaves the container as it is, if there can be no such image.
+        """
+        known = set(self._spec.image.packages).union(*self._log.position.packages)
+        new = tuple(name for name in names if name not in known)
+        if not new:
+            return False
+        try:
+            base = await self._engine.image(await self._image_spec(), self._progress)
+            await self._engine.image(ImageSpec(base, new), self._progress)
+        except SandboxError as error:
+            raise GuestError(f"Nothing was installed. {error}") from None
+        self._log.emit(ev.PackagesAdded(new, call_id=call_id))
+        await self.launch()
+        await self.catch_up([], keep_changes=True)
+        return True
 
     async def recover(self) -> None:
         """Makes sure that there is a live container, with whatever a dead one left in its volumes."""
@@ -221,8 +257,8 @@ class Environment:
     async def _fill(self, keep_changes: bool) -> None:
         """Makes a launched container's workspace what the log says, and opens its way to the network."""
         try:
-            if self._needs_set_up():
-                await self._set_up()
+            if self._spec.set_up and await self._needs_set_up(self._spec.set_up):
+                await self._set_up(self._spec.set_up)
             elif self.container.hello.empty:
                 with self._stage(_COPYING):
                     await self.mirror.put_all(self._log.trees.current)
@@ -240,24 +276,41 @@ class Environment:
         if self._unproven:  # only now has it run a command
             known_images.note(self._unproven)
         self._state = State.FILLED
+        self._ports.attach(self.container, self._services.own_ports)
         self._log.emit(ev.SandboxStarted(self.container.image))
 
-    def _needs_set_up(self) -> bool:
-        set_up = self._spec.set_up
+    async def _needs_set_up(self, set_up: SetUp) -> bool:
+        """Says whether set-up is to run. Another image is no reason, and a user who would lose files is asked."""
         hello = self.container.hello
-        return bool(set_up and (hello.empty or hello.set_up != set_up.recipe or set_up.ignores_cache(self._log)))
+        self.owes_set_up = (
+            self.defers_set_up
+            and not hello.empty
+            and (hello.set_up != set_up.recipe or set_up.ignores_cache(self._log))
+        )
+        if self.owes_set_up:
+            return False
+        if hello.empty or set_up.ignores_cache(self._log):
+            return True
+        if former := set_up.ran_on(hello.set_up, self._log):
+            if (former.image, former.dockerfile) != (set_up.sandbox.image, set_up.sandbox.dockerfile):
+                self._log.emit(ev.Notice(_NEW_IMAGE))
+            if hello.set_up != set_up.recipe:
+                await self.container.write(SET_UP, set_up.recipe.encode())
+            return False
+        if self._log.position.step and not self._keeps_volumes:
+            self._keeps_volumes = not await self._oversight.may_empty()
+            self._log.emit(ev.Notice(_NOT_SET_UP if self._keeps_volumes else _SET_UP_AGAIN))
+        return not self._keeps_volumes
 
-    async def _set_up(self) -> None:
+    async def _set_up(self, set_up: SetUp) -> None:
         """Runs set-up. It has secrets and the network, so it gets new volumes, without the agent's unapplied work."""
         log = self._log
-        set_up = self._spec.set_up
-        assert set_up, "`_needs_set_up` has looked"
         replacing = not self.container.hello.empty
         if replacing and log.position.step:
             self._loss = Loss.VOLUMES
         if replacing or log.position.head:
             await self._stop()
-            await self._engine.remove(log.session)
+            await self._engine.remove(log.session, keep_data=not set_up.rebuild)
             await self._replace_container(read_only=False)
         with self._stage(_COPYING):
             await self.mirror.put_all(log.trees.shared)
@@ -285,12 +338,20 @@ class Environment:
         with self._stage(_STARTING):
             self._adopt(await Container.start(self._engine, self._log.session, self.container.image, options))
 
+    async def _image_spec(self) -> ImageSpec:
+        """Returns the policy's image, with a layer for each `install`, so that none has to repeat the others' work."""
+        spec = self._spec.image
+        for packages in self._log.position.packages:
+            spec = ImageSpec(await self._engine.image(spec, self._progress), packages)
+        return spec
+
     def _adopt(self, container: Container) -> None:
         self._mirror = Mirror(container, self._log, self._source, self._spec.guarded)
         self._state = State.LAUNCHED
 
     async def _stop(self) -> None:
         self._state = State.STOPPED
+        await self._services.stop()
         if egress := self._egress:
             self._egress = None
             await egress.close()

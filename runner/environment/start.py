@@ -1,4 +1,4 @@
-"""The commands of `sandbox.start`, which run each time a container starts."""
+"""What runs each time a container starts: the services, and the commands of `sandbox.start`."""
 
 import asyncio
 import time
@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from agent_box.runner.environment.services import Services
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.tools.diagnosis import what_stopped
+from agent_box.runner.util.aio import uninterrupted
 from agent_box.runner.util.text import shorten
 from agent_box.runner.workspace.tree import Change
 from agent_box.sandbox.answers import Finished
@@ -22,16 +24,24 @@ _CAPTURE = Capture(keep=4000, eager=True)
 
 
 class StartCommands:
-    """Runs the start commands in each container, and knows which changes to files are theirs."""
+    """Runs the services and the start commands in each container, and knows which changes to files are theirs."""
 
-    def __init__(self, commands: Sequence[str], secrets: Mapping[str, str], log: SessionLog) -> None:
-        self.commands = commands
+    def __init__(
+        self, commands: Sequence[str], services: Services, secrets: Mapping[str, str], log: SessionLog
+    ) -> None:
+        self._commands = commands
+        self._services = services
         self._secrets = secrets
         self._log = log
         self._container: Container | None = None  # the last that they ran in
         self._tasks: set[asyncio.Task[Finished]] = set()
         self._alone = False
         self._news: list[str] = []
+
+    @property
+    def has_work(self) -> bool:
+        """Whether there is anything to start."""
+        return bool(self._commands or self._services.all)
 
     @property
     def alone(self) -> bool:
@@ -42,12 +52,24 @@ class StartCommands:
         """Says whether the commands were started in this container."""
         return container is self._container
 
-    async def run(self, container: Container) -> None:
-        """Starts each command once the one before has ended. When the time is up, the rest go on in the background."""
+    async def run(self, container: Container, *, insist: bool) -> None:
+        """Starts the sidecars, the commands, which may migrate a database, and then the services in the sandbox."""
         self._container = container
         self._alone = True
+        try:
+            await self._services.start(container, self.report, sidecars=True, insist=insist)
+            await self._run_commands(container)
+            await self._services.start(container, self.report, sidecars=False, insist=insist)
+        except BaseException:
+            if self._services.all:  # the next turn tries again
+                self._container = None
+                await uninterrupted(self._services.stop())
+            raise
+
+    async def _run_commands(self, container: Container) -> None:
+        """Starts each command once the one before has ended. When the time is up, the rest go on in the background."""
         deadline = time.monotonic() + WAIT_SECONDS
-        for number, command in enumerate(self.commands, 1):
+        for number, command in enumerate(self._commands, 1):
             capture = replace(_CAPTURE, path=f"{OUTPUTS}/start{number}.txt")
             shown = shorten(self._log.mask(command), 200)
             self._log.show(ev.Preparing(f"$ {shown}"))
@@ -68,7 +90,7 @@ class StartCommands:
         Once they are not alone, that is only the growth of a file that is all by-product, such as a server's log,
         and that the running call or command does not name.
         """
-        if not self.commands:
+        if not self._commands and all(service.sidecar for service in self._services.all):
             return ()
         if self._alone:
             return tuple(changes)

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any, Literal
 
 from agent_box.runner.model.types import AssistantMessage, Chunk, Setting, ToolSpec, Usage
+from agent_box.runner.model.types import Image as Image
 from agent_box.runner.workspace.tree import Change
 
 FORMAT = 2
@@ -19,7 +20,8 @@ Status = Literal[
 Purpose = Literal["reply", "summary"]
 Failure = Literal["transient", "overflow", "fatal", "refusal", "cut_off", "empty", "interrupted"]
 Chunks = list[Any]  # each a list: the chunk's kind, then its fields
-Who = Literal["agent", "user", "setup", "task"]
+Who = Literal["agent", "user", "setup", "task", "shell"]
+WORKERS: tuple[Who, ...] = ("agent", "task", "shell")  # whose changes are meant for the user
 Caller = Literal["check", "task"]
 
 
@@ -37,22 +39,16 @@ class _OfCall(_OfAgent):
     call_id: str | None = None  # unique within its step; None outside a call
 
 
-@dataclass(frozen=True)
-class Image:
-    """A picture for the model, whose bytes are in the store."""
-
-    media_type: str
-    digest: str
-
-
 @dataclass(frozen=True, kw_only=True)
 class Details:
     """Facts about a result for the screen and for programs, so that none of them has to parse its text."""
 
     lines: int | None = None  # how many lines of a file were read
     output_bytes: int | None = None  # the size of a command's whole output
+    output_lines: int | None = None  # and its lines, unless it is too long to count them
     limits_hit: tuple[str, ...] = ()  # each limit that a command ran into, in words
     left_behind: tuple[str, ...] = ()  # its new files that git ignores, with a count for a folder of many
+    waited: bool = False  # whether it passed the time while a job ran
 
 
 @dataclass(frozen=True)
@@ -292,6 +288,8 @@ class CallStarted(_OfAgent):
     tool: str
     target: str
     type: Literal["call_started"] = "call_started"
+    _: KW_ONLY
+    label: str = ""  # for the screen, where the target does not say enough
 
 
 @dataclass(frozen=True)
@@ -343,6 +341,57 @@ class JobStarted(_OfCall):
 
     job: int
     type: Literal["job_started"] = "job_started"
+
+
+@dataclass(frozen=True)
+class JobFinished:
+    """A job ended before its container did."""
+
+    job: int
+    exit_code: int | None  # None if it was killed
+    type: Literal["job_finished"] = "job_finished"
+
+
+@dataclass(frozen=True)
+class PackagesAdded(_OfCall):
+    """The session's image has these system packages from here on, whatever is undone."""
+
+    packages: tuple[str, ...]
+    type: Literal["packages_added"] = "packages_added"
+
+
+@dataclass(frozen=True)
+class ServiceStarted:
+    """A service is ready."""
+
+    name: str
+    image: str | None  # None if it runs in the sandbox
+    type: Literal["service_started"] = "service_started"
+
+
+@dataclass(frozen=True)
+class PortPublished:
+    """A port of the sandbox can be reached on the runner's loopback, until the session is closed."""
+
+    port: int
+    host_port: int
+    type: Literal["port_published"] = "port_published"
+
+
+@dataclass(frozen=True)
+class Visited:
+    """The user opened a shell in the sandbox, or copied files out of it."""
+
+    how: Literal["shell", "cp"]
+    target: str  # the command, or the path
+    type: Literal["visited"] = "visited"
+
+
+@dataclass(frozen=True)
+class ShellsClosed:
+    """The user's last shell has ended, and all that they changed is in the checkpoints."""
+
+    type: Literal["shells_closed"] = "shells_closed"
 
 
 @dataclass(frozen=True)
@@ -433,6 +482,12 @@ Event = (
     | CommandStarted
     | CommandFinished
     | JobStarted
+    | JobFinished
+    | PackagesAdded
+    | ServiceStarted
+    | PortPublished
+    | Visited
+    | ShellsClosed
     | FilesChanged
     | Applied
     | Branched

@@ -8,6 +8,10 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolCall, ToolResult, UserMessage
 
 BYTES_PER_TOKEN = 4
+MAX_IMAGES = 20  # in a request; with more, providers take only smaller ones, or none
+_KEPT_IMAGES = 4  # by a compaction
+_IMAGE_BYTES = 2000 * BYTES_PER_TOKEN  # what one counts as, until the model has counted
+_IMAGE_GONE = "\n[The picture is no longer shown, to make room for later ones.]"
 _MESSAGE_OVERHEAD = 60  # bytes of role, id and braces
 
 
@@ -155,14 +159,15 @@ class History:
             case ev.FilesChanged(who="agent"):
                 self._changed |= dict.fromkeys(change.path for change in event.changes)
             case ev.Compacted():
+                images = self._images_to_keep()
                 self._messages = []
                 self._instructed = {}
                 self._message_bytes = 0
                 self._measured = (0, 0)
-                self._add(UserMessage(event.text))
+                self._add(UserMessage(event.text, images=images))
 
     def _take_message(self, event: ev.MessageAdded) -> None:
-        self._add(UserMessage(event.text))
+        self._add(UserMessage(event.text, images=event.images))
         self._facts |= event.facts
         if event.source == "user":
             self._requests.append(event.text)
@@ -189,7 +194,7 @@ class History:
             self._messages = [replace(m, native=None) if isinstance(m, AssistantMessage) else m for m in self._messages]
 
     def _finish_call(self, event: ev.CallFinished) -> None:
-        self._add(ToolResult(event.call_id, event.text, event.is_error))
+        self._add(ToolResult(event.call_id, event.text, event.is_error, images=event.images))
         if event.output:
             self._outputs[event.output] = self._running.target if self._running else ""
         self._unanswered = [call for call in self._unanswered if call.id != event.call_id]
@@ -202,6 +207,32 @@ class History:
             self._message_bytes += sum(2 * _MESSAGE_OVERHEAD + _size(call.arguments) for call in message.calls)
             if message.native:
                 self._message_bytes += _size(message.reasoning)
+        elif message.images:
+            self._message_bytes += _IMAGE_BYTES * len(message.images)
+            self._make_room_for_images()
+
+    def _make_room_for_images(self) -> None:
+        """Drops the oldest results' pictures, then the user's. Many go at once, since each time costs the cache."""
+        shown = [(place, each) for place, each in enumerate(self._messages) if not isinstance(each, AssistantMessage)]
+        count = sum(len(message.images) for _, message in shown)
+        if count <= MAX_IMAGES:
+            return
+        for place, message in sorted(shown[:-1], key=lambda pair: isinstance(pair[1], UserMessage)):
+            if message.images and count > MAX_IMAGES // 2:
+                count -= len(message.images)
+                self._message_bytes -= _IMAGE_BYTES * len(message.images)
+                self._messages[place] = replace(message, text=message.text + _IMAGE_GONE, images=())
+
+    def _images_to_keep(self) -> tuple[ev.Image, ...]:
+        """Returns the latest pictures that no summary could stand for: the user's, and those not yet looked at."""
+        images: list[ev.Image] = []
+        unseen = True
+        for message in reversed(self._messages):
+            if isinstance(message, AssistantMessage):
+                unseen = False
+            elif unseen or isinstance(message, UserMessage):
+                images[:0] = message.images
+        return tuple(images[-_KEPT_IMAGES:])
 
 
 def _server(header: ev.HeaderSet) -> tuple[object, ...]:

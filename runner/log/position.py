@@ -14,11 +14,14 @@ class Position:
 
     step: int = 0  # the highest so far. Numbers are never used twice, since managed files are named by them
     jobs: int = 0
+    finished_jobs: Mapping[int, ev.JobFinished] = field(default_factory=dict)
+    packages: tuple[tuple[str, ...], ...] = ()  # those that each `install` has added
     commands: int = 0  # checks, and tasks' commands
     run: ev.RunStarted | None = None
     turn_completed: bool = True
     in_task: bool = False  # whether a task file was started and did not complete
     command: ev.CommandStarted | None = None  # the check or task's command that is running
+    in_shell: bool = False  # whether the user's shell may have made changes that no checkpoint has
     head: ev.HeadMoved | None = None  # of the sandbox's git
     users_head: ev.HeadMoved | None = None  # where that last followed the user's, so where the agent's commits start
     past_heads: tuple[ev.HeadMoved, ...] = ()  # each earlier `users_head`, and where HEAD was when it followed the next
@@ -54,6 +57,14 @@ class Position:
                 return replace(self, command=None)
             case ev.JobStarted():
                 return replace(self, jobs=event.job)
+            case ev.JobFinished():
+                return replace(self, finished_jobs={**self.finished_jobs, event.job: event})
+            case ev.Visited(how="shell"):
+                return replace(self, in_shell=True)
+            case ev.ShellsClosed() | ev.Undone():
+                return replace(self, in_shell=False)
+            case ev.PackagesAdded():
+                return replace(self, packages=(*self.packages, event.packages))
             case ev.HeadMoved(who="user"):
                 left = [head for head in (self.users_head, self.head) if head]
                 return replace(self, head=event, users_head=event, past_heads=(*self.past_heads, *left))

@@ -199,6 +199,8 @@ class SessionLog:
                 env = {name: mask(value) for name, value in event.env.items()}
                 return replace(event, command=mask(event.command), env=env)
             case ev.CallStarted():
+                return replace(event, target=mask(event.target), label=mask(event.label))
+            case ev.Visited():
                 return replace(event, target=mask(event.target))
             case ev.TurnFinished() if event.error:
                 return replace(event, error=mask(event.error))

@@ -61,7 +61,9 @@ class Timeline:
             self._waiting = []
             self.head = event.step
             self.last = event.step
-        if isinstance(event, _LEADS_TO_A_STEP) or (isinstance(event, ev.FilesChanged) and event.who == "task"):
+        if isinstance(event, _LEADS_TO_A_STEP) or (
+            isinstance(event, ev.FilesChanged) and event.who in ("task", "shell")
+        ):
             self._waiting.append(place)
         elif isinstance(event, ev.FilesChanged | ev.HeadMoved) and event.who == "agent":
             places = self._owned[self.head] if self.head else self._waiting

@@ -245,7 +245,7 @@ class Trees:
         if isinstance(event, ev.Undone):
             self._outgrown.update(event.oversize)
             moves = find_moves(event.changes)
-        elif event.who in ("agent", "task"):
+        elif event.who in ev.WORKERS:
             self._outgrown.difference_update(event.oversize)
             moves = find_moves(event.changes) | event.moves
         else:
@@ -256,7 +256,7 @@ class Trees:
         }
 
     def _note_by_products(self, event: ev.FilesChanged | ev.Undone) -> None:
-        if isinstance(event, ev.Undone) or event.who in ("agent", "task"):
+        if isinstance(event, ev.Undone) or event.who in ev.WORKERS:
             return
         if event.who == "user":  # the user's edit was merged with the file as it would be delivered
             self._marked.update(event.conflicts)

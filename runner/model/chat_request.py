@@ -83,6 +83,9 @@ class ChatWriter(Writer):
         self._encoded.append(encode(self._message(message)))
 
     def _message(self, message: Message) -> dict[str, Any]:
+        if isinstance(message, UserMessage) and message.images:
+            pictures = [{"type": "image_url", "image_url": {"url": self._data_url(each)}} for each in message.images]
+            return {"role": "user", "content": [*pictures, {"type": "text", "text": message.text}]}
         if isinstance(message, UserMessage):
             return {"role": "user", "content": message.text}
         if isinstance(message, ToolResult):
@@ -126,6 +129,8 @@ class ChatWriter(Writer):
 
 
 def _marked(message: dict[str, Any]) -> dict[str, Any]:
+    if message["role"] == "user" and (parts := as_list(message["content"])):
+        return message | {"content": [*parts[:-1], parts[-1] | CACHE_MARKER]}
     if not as_text(message["content"]):
         return message
     return message | {"content": [{"type": "text", "text": message["content"], **CACHE_MARKER}]}

@@ -23,6 +23,7 @@ class Override:
     context_window: int | None = None
     max_output_tokens: int | None = None
     price: Prices | None = None
+    vision: bool = True
 
 
 @dataclass(frozen=True)

@@ -170,6 +170,8 @@ def _classify(peer: Peer, status: int, said: str, should_retry: str | None) -> t
         return "fatal", "restart the server with that option"
     if re.search(f"{wordings.ALTERNATION}|{wordings.NO_SYSTEM_ROLE}", said):
         return "fatal", "give the server a chat template that supports tools, or use another model"
+    if re.search(wordings.NO_VISION, said):
+        return "fatal", "use a model that can see pictures"
     if re.search(f"{wordings.BUSY}|{wordings.BAD_CALL}", said) or should_retry == "true":
         return "transient", ""
     if should_retry != "false" and (status in (408, 409, 429) or status >= 500):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from agent_box.runner.model.defaults import thinking_style
 from agent_box.runner.model.target import Target
-from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolCall, ToolResult, UserMessage
+from agent_box.runner.model.types import AssistantMessage, Image, Message, Request, ToolCall, ToolResult, UserMessage
 from agent_box.runner.model.values import as_dict, as_list, as_text, encode
 from agent_box.runner.model.writer import CACHE_MARKER, Writer, text_before_calls, wire_arguments, wire_name
 from agent_box.runner.util.errors import UsageError
@@ -28,6 +28,7 @@ class MessagesWriter(Writer):
         "eager_input_streaming": r"eager_input_streaming",
     }
     needs_cap = True
+    has_pictures_in_results = True
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -107,8 +108,8 @@ class MessagesWriter(Writer):
         if isinstance(message, AssistantMessage):
             self._add_reply(message)
         elif isinstance(message, UserMessage):
-            block = _text(message.text if message.text.strip() else "(empty)")
-            self._encoded.append(b"%b%b]}" % (_USER_START, encode(block)))
+            blocks = [*map(self._picture, message.images), _text(message.text if message.text.strip() else "(empty)")]
+            self._encoded.append(b"%b%b]}" % (_USER_START, b",".join(map(encode, blocks))))
         else:  # a reply's results share one message
             start = self._encoded.pop()[:-2] + b"," if self._after_result else _USER_START
             self._encoded.append(b"%b%b]}" % (start, encode(self._result(message))))
@@ -146,8 +147,13 @@ class MessagesWriter(Writer):
     def _result(self, result: ToolResult) -> dict[str, Any]:
         call_id = self._wire_ids.get(result.call_id, result.call_id)
         text = result.text if result.text.strip() else "(empty)"
-        block = {"type": "tool_result", "tool_use_id": call_id, "content": text}
+        content = [_text(text), *map(self._picture, result.images)] if result.images else text
+        block = {"type": "tool_result", "tool_use_id": call_id, "content": content}
         return block | {"is_error": True} if result.is_error else dict(block)
+
+    def _picture(self, image: Image) -> dict[str, Any]:
+        source = {"type": "base64", "media_type": image.media_type, "data": self._base64(image)}
+        return {"type": "image", "source": source}
 
 
 def _text(text: str) -> dict[str, Any]:

@@ -67,11 +67,12 @@ def open_model(settings: ModelSettings, environ: Mapping[str, str], config: Mode
     if config.stall_seconds:
         origins["stall_timeout"] = Setting(config.stall_seconds, "config")
     provider = _recognised(provider, way.peer.address)
-    info = _info(provider, name, settings, config.override(provider.name, name))
+    override = config.override(provider.name, name)
+    info = _info(provider, name, settings, override)
     effort, notices = first_effort(provider, name, settings.reasoning)
     origins["reasoning"] = _setting(effort, settings.reasoning)
     info = replace(info, settings={**origins, **info.settings}, notices=(*info.notices, *notices))
-    return _speaking(Target(provider, info, way, effort, config.stall_seconds))
+    return _speaking(Target(provider, info, way, effort, config.stall_seconds, override.vision))
 
 
 def _speaking(target: Target) -> HttpModel:

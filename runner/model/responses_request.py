@@ -46,7 +46,14 @@ class ResponsesWriter(Writer):
         return fields
 
     def _add(self, message: Message) -> None:
-        if isinstance(message, UserMessage):
+        if isinstance(message, UserMessage) and message.images:
+            parts = [
+                {"type": "input_image", "image_url": self._data_url(each), "detail": "auto"} for each in message.images
+            ]
+            self._encoded.append(
+                encode({"role": "user", "content": [*parts, {"type": "input_text", "text": message.text}]})
+            )
+        elif isinstance(message, UserMessage):
             self._encoded.append(encode({"role": "user", "content": message.text}))
         elif isinstance(message, ToolResult):
             call_id = self._wire_ids.get(message.call_id, message.call_id)

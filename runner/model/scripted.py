@@ -5,7 +5,7 @@ import json
 import re
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agent_box.runner.model.types import CallChunk, Chunk, Finish, ModelError, ModelInfo, Request, TextChunk
 
@@ -48,7 +48,7 @@ class ScriptedModel:
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         """Records the request, and plays the next reply."""
         # A copy, since the caller's history goes on growing.
-        request = Request(request.system, tuple(request.tools), tuple(request.messages), request.session)
+        request = replace(request, tools=tuple(request.tools), messages=tuple(request.messages))
         self.requests.append(request)
         await asyncio.sleep(0)  # as with any model, a request is a point where the turn can be cancelled
         if not self._replies:

@@ -16,3 +16,4 @@ class Target:
     access: Access
     reasoning: str | None = None
     stall_seconds: float | None = None
+    sees_pictures: bool = True  # until its server says otherwise

@@ -24,10 +24,20 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class Image:
+    """A picture for the model, whose bytes are in the session's store."""
+
+    media_type: str
+    digest: str
+
+
+@dataclass(frozen=True)
 class UserMessage:
     """A message to the model, from the user or the runner."""
 
     text: str
+    _: KW_ONLY
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,9 +59,15 @@ class ToolResult:
     call_id: str
     text: str
     is_error: bool = False
+    _: KW_ONLY
+    images: tuple[Image, ...] = ()
 
 
 Message = UserMessage | AssistantMessage | ToolResult
+
+
+def _no_store(image: Image) -> bytes:
+    raise LookupError(f"There is no store with the picture {image.digest}; give the request `read_image`.")
 
 
 @dataclass(frozen=True)
@@ -64,6 +80,7 @@ class Request:
     session: str = ""
     _: KW_ONLY
     lessons: frozenset[str] = frozenset()  # what the server has refused earlier in the session, in the model's terms
+    read_image: Callable[[Image], bytes] = field(default=_no_store, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

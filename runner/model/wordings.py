@@ -59,5 +59,10 @@ ALTERNATION = _any(
 )
 NO_SYSTEM_ROLE = r"system (role|messages?) (is |are )?not supported|developer instruction is not enabled"
 UNKNOWN_SCHEMA_KEYWORD = r"function_?declarations|unsupported (json )?schema|schema.{0,60}(not supported|unsupported)"
+NO_VISION = _any(
+    r"(image|vision)[ _-]?(inputs?|urls?|content)?.{0,30}(not supported|unsupported|only supported)",
+    r"support.{0,20}\b(image|vision|multi-?modal)|not a multi-?modal|required for image input|mmproj",
+)
+ABOUT_PICTURES = _any(NO_VISION, r"image_url|input_image|content\b.{0,60}\bstring")
 # What another request may avoid, though its status is not 400.
-MENDABLE = _any(ALTERNATION, NO_SYSTEM_ROLE, AFFORDABLE, "item with id")
+MENDABLE = _any(ALTERNATION, NO_SYSTEM_ROLE, AFFORDABLE, NO_VISION, "item with id")

@@ -1,5 +1,6 @@
 """What the dialects' request writers share: encoded history, call ids, and repairing a request that was refused."""
 
+import base64
 import json
 import re
 from abc import ABC, abstractmethod
@@ -13,7 +14,16 @@ from agent_box.runner.model.defaults import MODEST_CAP, reply_share
 from agent_box.runner.model.effort import Effort
 from agent_box.runner.model.target import Target
 from agent_box.runner.model.tool_schema import plain_schema, portable_schema
-from agent_box.runner.model.types import AssistantMessage, Message, Request, ToolCall, ToolResult, ToolSpec, UserMessage
+from agent_box.runner.model.types import (
+    AssistantMessage,
+    Image,
+    Message,
+    Request,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    UserMessage,
+)
 from agent_box.runner.model.values import as_dict, encode, well_formed
 
 ACKNOWLEDGEMENT = "Understood."
@@ -29,6 +39,9 @@ _LEAST_AFFORDABLE = 500  # tokens; a smaller cap would only buy cut-off replies
 # Besides optional parameters, these can be among the lessons.
 _SUCCESSIVE_USERS = "successive user messages"
 _SCHEMA_KEYWORDS = "rare schema keywords"
+_PICTURES = "pictures"
+
+_UNSEEN = "\n[This came with a picture, which is left out since this model can't see pictures.]"
 
 
 class Writer(ABC):
@@ -41,6 +54,7 @@ class Writer(ABC):
     # What we add unasked and can do without, each with how a complaint names it.
     optional: ClassVar[dict[str, str]] = {}
     needs_cap: ClassVar[bool] = False
+    has_pictures_in_results: ClassVar[bool] = False  # if not, a message with them follows the results
 
     def __init__(self, target: Target) -> None:
         self.cap = target.info.max_output_tokens
@@ -48,7 +62,8 @@ class Writer(ABC):
         self._cap_is_ours = target.info.settings["max_output_tokens"].origin == "default"
         self._may_raise_cap = self.cap is None
         self._effort = Effort(target.reasoning, target.info.settings["reasoning"].origin == "default")
-        self._dropped: set[str] = set()
+        self._dropped: set[str] = set() if target.sees_pictures else {_PICTURES}
+        self._read_image = Request.read_image
         self._stale: set[bytes] = set()
         self._given_tools: Sequence[ToolSpec] = ()
         self._wire_tools: list[ToolSpec] = []
@@ -62,6 +77,7 @@ class Writer(ABC):
     def body(self, request: Request) -> bytes:
         """Returns the JSON body for a request."""
         self._drop(*request.lessons)
+        self._read_image = request.read_image
         self._catch_up(request.messages)
         fields = {name: value for name, value in self._parameters(request).items() if name not in self._dropped}
         start = f',"{self.history_field}":['.encode()
@@ -79,6 +95,10 @@ class Writer(ABC):
         if re.search(wordings.UNKNOWN_SCHEMA_KEYWORD, complaint):
             self._drop(_SCHEMA_KEYWORDS)
             yield "has plainer schemas for its tools"
+        has_pictures = any(each.images for each in request.messages if not isinstance(each, AssistantMessage))
+        if has_pictures and re.search(wordings.ABOUT_PICTURES, complaint):
+            self._drop(_PICTURES)
+            yield "leaves out pictures, which this model can't see"
         yield from self._effort.repairs(complaint)
         yield from self._rewordings(complaint)
         for name, pattern in self.optional.items():
@@ -155,13 +175,40 @@ class Writer(ABC):
     def _catch_up(self, messages: Sequence[Message]) -> None:
         if list(messages[: len(self._messages)]) != self._messages:
             self._reset()
+        following: list[Image] = []
         for message in messages[len(self._messages) :]:
-            if not isinstance(message, AssistantMessage) or message.calls or message.text.strip():
-                if isinstance(message, UserMessage) and (bridge := self._bridge()):
-                    self._add(AssistantMessage(bridge))
-                self._add(message)
-                self._last = message
+            if following and not isinstance(message, ToolResult):
+                self._put_pictures(following)
+            self._put(self._as_sent(message))
+            if isinstance(message, ToolResult) and not (self.has_pictures_in_results or _PICTURES in self._dropped):
+                following += message.images
             self._messages.append(message)
+        if following:
+            self._put_pictures(following)
+
+    def _as_sent(self, message: Message) -> Message:
+        if isinstance(message, AssistantMessage) or not (message.images and _PICTURES in self._dropped):
+            return message
+        return replace(message, text=message.text + _UNSEEN, images=())
+
+    def _put(self, message: Message) -> None:
+        if isinstance(message, AssistantMessage) and not (message.calls or message.text.strip()):
+            return
+        if isinstance(message, UserMessage) and (bridge := self._bridge()):
+            self._add(AssistantMessage(bridge))
+        self._add(message)
+        self._last = message
+
+    def _put_pictures(self, images: list[Image]) -> None:
+        """Adds a message with the last results' pictures, and empties the list."""
+        self._put(UserMessage("<context>The pictures in those results, in order.</context>", images=tuple(images)))
+        images.clear()
+
+    def _base64(self, image: Image) -> str:
+        return base64.b64encode(self._read_image(image)).decode()
+
+    def _data_url(self, image: Image) -> str:
+        return f"data:{image.media_type};base64,{self._base64(image)}"
 
     def _bridge(self) -> str:
         """Returns the words to put in the model's mouth before a user's message, if the server wants any.

@@ -8,7 +8,9 @@ from agent_box.runner.util.text import plural
 from agent_box.sandbox.answers import Output
 
 MAX_RESULT_BYTES = 32_000
+_PREVIEW_BYTES = 8000  # of an output that does not fit: its file is there for more
 NO_OUTPUT = "(no output)"
+GAP = "[...]"  # between the two ends of a preview
 MAX_STDOUT_BYTES = 8 << 20  # of a task's command, whose JSON is needed whole
 MIN_RESULT_BYTES = 100  # less could not name the file that holds the rest
 _MIN_BODY_BYTES = 300  # less could not show a line and say how to go on
@@ -60,7 +62,9 @@ def render(output: Output, notes: Sequence[str], budget: int, path: str | None) 
     if fits(output, budget):
         body = output.head.decode(errors="replace").removesuffix("\n")
     else:
-        body = _preview(output, max(budget - len(ending) - 1, budget // 2), path)
+        body = _preview(
+            output, min(max(budget - len(ending) - 1, budget // 2), _PREVIEW_BYTES if path else budget), path
+        )
     room = budget - len(body.encode()) - 1
     last = ending.decode() if len(ending) <= room else _start(ending, room - 4) + "…]"
     return "\n".join(filter(None, (body, last))) or NO_OUTPUT
@@ -72,16 +76,15 @@ def _preview(output: Output, room: int, path: str | None) -> str:
     size = f"{output.size:,} bytes" + (f" in {plural(output.lines, 'line')}" if output.lines else "")
     where = f"All of it is in {path} (use read or grep)" if path else "The rest could not be saved"
     title = f"[The output is {size}. {where}. Its start and end follow.]"
-    gap = "[...]"
-    room -= len(title.encode()) + len(gap) + 3
+    room -= len(title.encode()) + len(GAP) + 3
     # Errors and summaries come last, so the end gets the larger share.
-    start = _start(output.head, room * 2 // 5)
-    end = _end(output.tail or output.head, room * 3 // 5).removesuffix("\n")
+    start = _start(output.head, room // 4)
+    end = _end(output.tail or output.head, room * 3 // 4).removesuffix("\n")
     whole_lines, _, cut_line = start.rpartition("\n")
     start = whole_lines if len(cut_line) < len(whole_lines) else start
     cut_line, _, whole_lines = end.partition("\n")
     end = whole_lines if len(cut_line) < len(whole_lines) else end
-    return "\n".join((title, start, gap, end))
+    return "\n".join((title, start, GAP, end))
 
 
 def _start(data: bytes, room: int) -> str:

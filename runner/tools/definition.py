@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from agent_box.policies.decision import Effect
 from agent_box.policies.policy import Policy
-from agent_box.runner.log.events import Details, Image
+from agent_box.runner.log.events import Details
 from agent_box.runner.model.types import ToolSpec
 from agent_box.sandbox.answers import Output
 from agent_box.sandbox.container import Capture, Container
@@ -46,6 +46,7 @@ class Context:
     secrets: Mapping[str, str] = field(default_factory=dict)  # host variables that commands see
     on_output: Callable[[bytes], None] | None = None
     policy: Policy = field(default_factory=Policy)  # for a tool that reaches more than its target
+    may_install: bool = False  # whether the model has the tool `install`
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,13 @@ class Outcome:
     notes: tuple[str, ...] = ()  # always reach the model, however the body is cut
     is_error: bool = False
     exit_code: int | None = None
-    images: tuple[Image, ...] = ()  # for the model, with the text
+    pictures: tuple[tuple[str, bytes], ...] = ()  # for the model, unchecked, each with a name for notes
     details: Details = field(default_factory=Details)  # for the screen
     interrupted: bool = False  # whether it never ran to its end
     repeatable: bool = False  # whether the body can be had again, and so needs no managed file
     notice: str | None = None  # for the user, once a run
+    printed: bool = False  # whether the body was meant for a terminal
+    saved_in: str | None = None  # a file that already holds all of the body
 
 
 class Tool(ABC, Generic[A]):
@@ -79,6 +82,14 @@ class Tool(ABC, Generic[A]):
     @abstractmethod
     async def run(self, arguments: A, target: str, context: Context) -> Outcome:
         """Carries out a call that was allowed."""
+
+    def effect_of(self, arguments: A) -> Effect:
+        """Returns what kind of thing one call does, which is mostly what all of the tool's do."""
+        return self.effect
+
+    def label(self, arguments: A, target: str) -> str:
+        """Returns what the screen shows of a call, if its target does not say enough."""
+        return ""
 
     async def preview(self, arguments: A, target: str, context: Context) -> str | None:
         """Returns the diff that a call would make, for whoever approves it."""

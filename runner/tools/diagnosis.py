@@ -9,7 +9,10 @@ from agent_box.sandbox.container import Capture
 _NOT_FOUND = re.compile(
     rb"(?:^|: )([\w.+-]{1,60}): (?:command )?not found$|^/usr/bin/env: \W*([\w.+-]{1,60})\W*: No such", re.M
 )
-
+_ROOT = "sudo"
+_NEEDS_ROOT = re.compile(
+    rb"are you root\?|/var/lib/apt/lists/.*Permission denied|superuser privileges|^sudo: |Unable to lock database", re.M
+)
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 NOT_UTF8 = "this is not all UTF-8: \ufffd stands for bytes of another encoding, so don't copy it into a file"
@@ -21,20 +24,25 @@ def missing_program(done: Finished) -> str | None:
 
 
 def not_found_in(output: Output) -> str | None:
-    """Returns the name of a program that the end of an output says is missing."""
-    found = _NOT_FOUND.search((output.tail or output.head)[-2000:])
+    """Returns the name of a program that the end of an output says is missing; `sudo` if root is."""
+    end = (output.tail or output.head)[-2000:]
+    if _NEEDS_ROOT.search(end):
+        return _ROOT
+    found = _NOT_FOUND.search(end)
     return (found[1] or found[2]).decode() if found else None
 
 
-def advise(missing: str | None) -> tuple[list[str], str | None]:
+def advise(missing: str | None, may_install: bool) -> tuple[list[str], str | None]:
     """Returns what the model is told of a missing program, and what the user is."""
     if not missing:
         return [], None
-    note = (
-        f"{missing} is not installed. If you can't install it without root, "
-        "tell the user to add its package to sandbox.packages in .agent-box/policy.yaml"
-    )
-    return [note], f"The sandbox has no {missing}; sandbox.packages, setup or image in the policy can supply it."
+    way = "use the install tool"
+    if not may_install:
+        way = "tell the user to add it to sandbox.packages in .agent-box/policy.yaml"
+    if missing == _ROOT:
+        return [f"there is no root in the sandbox. For a system package, {way}"], None
+    notice = f"The sandbox has no {missing}; sandbox.packages, setup or image in the policy can supply it."
+    return [f"{missing} is not installed. If you can't install it without root, find its package and {way}"], notice
 
 
 def undecodable(output: Output) -> list[str]:

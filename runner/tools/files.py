@@ -5,12 +5,14 @@ from typing import Annotated, Generic, Self, TypeVar
 from pydantic import AfterValidator, Field, model_validator
 
 from agent_box.runner.log.events import Details
+from agent_box.runner.model.pictures import MAX_FILE_BYTES
 from agent_box.runner.tools.definition import Arguments, Context, Outcome, Tool
 from agent_box.runner.tools.diagnosis import NOT_UTF8
 from agent_box.runner.tools.host_folder import HostFolder
 from agent_box.runner.util.text import plural
 from agent_box.sandbox.answers import Written
 from agent_box.sandbox.engine import OUTPUTS, WORKSPACE
+from agent_box.sandbox.errors import GuestError
 
 
 def _without_nul(text: str) -> str:
@@ -61,16 +63,30 @@ class Read(PathTool[ReadArguments]):
     effect = "read"
     arguments = ReadArguments
     description = (
-        "Show a text file with numbered lines. A relative path starts at /workspace. If the file doesn't fit, the "
-        "last line says how to get the rest. It also pages through saved output in /outputs."
+        "Show a text file with numbered lines, or a PNG, JPEG, GIF or WebP picture. A relative path starts at "
+        "/workspace. If the file doesn't fit, the last line says how to get the rest. It also pages through /outputs."
     )
 
     async def run(self, arguments: ReadArguments, target: str, context: Context) -> Outcome:
         offset = max(arguments.offset, 1)
         column = max(arguments.column, 1)
         page = await context.container.read(target, offset, arguments.limit, column, context.capture.keep)
+        if page.is_picture:
+            return await _picture(target, context)
         notes = () if page.utf8 else (NOT_UTF8,)
         return Outcome(page.text, notes, details=Details(lines=page.lines), repeatable=True)
+
+
+async def _picture(path: str, context: Context) -> Outcome:
+    try:
+        data = await context.container.load(path, MAX_FILE_BYTES)
+    except GuestError as error:
+        if error.code != "EFBIG":
+            raise
+        return Outcome(
+            f"{relative(path)} is a picture of over {MAX_FILE_BYTES >> 20} MiB; scale it down.", is_error=True
+        )
+    return Outcome("", pictures=((relative(path), data),))
 
 
 class WriteArguments(PathArguments):
@@ -150,4 +166,4 @@ class Edit(PathTool[EditArguments]):
         if done.replaced != 1:
             where = f"in {done.replaced:,} places, the first {where}"
         notes = () if done.utf8 else ("the file is not UTF-8: the new text is ASCII, and no other byte changed",)
-        return Outcome(f"Edited {relative(target)} {where}.", notes)
+        return Outcome(f"Edited {relative(target)} {where}.\n{done.excerpt}", notes)

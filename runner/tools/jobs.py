@@ -1,8 +1,11 @@
 """Commands that run in the background. They end with their container."""
 
 import asyncio
+import contextlib
 import time
+from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agent_box.runner.log import events as ev
@@ -22,6 +25,7 @@ class Job:
     """A command that was started in the background."""
 
     task: asyncio.Task[Finished]
+    keyboard: asyncio.Queue[bytes] | None  # if it has a terminal
     started: float = field(default_factory=time.monotonic)
 
 
@@ -36,20 +40,27 @@ class Jobs:
     def __init__(self, log: SessionLog) -> None:
         self._log = log
         self._jobs: dict[int, Job] = {}
+        self.seen_bytes: Counter[int] = Counter()  # of each job's output, which the model has been shown
 
-    async def start(self, command: str, context: "Context") -> int:
+    @property
+    def running(self) -> int:
+        """How many are running."""
+        return sum(not job.task.done() for job in self._jobs.values())
+
+    async def start(self, command: str, context: "Context", *, tty: bool = False) -> int:
         """Starts a job, and returns its number once it runs. Numbers count through the session, as replays need."""
-        if sum(not job.task.done() for job in self._jobs.values()) >= MAX_RUNNING:
+        if self.running >= MAX_RUNNING:
             raise GuestError(f"{MAX_RUNNING} jobs are running already; kill one first.")
         number = self._log.position.jobs + 1
         capture = replace(context.capture, path=output_path(number), eager=True)
         running: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        keyboard: asyncio.Queue[bytes] | None = asyncio.Queue() if tty else None
         run = context.container.run(
-            command, None, capture, env=context.secrets, on_start=lambda: running.set_result(None)
+            command, None, capture, env=context.secrets, on_start=lambda: running.set_result(None), keyboard=keyboard
         )
         task = asyncio.create_task(run)
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # told when the model asks
-        self._jobs[number] = Job(task)
+        task.add_done_callback(partial(self._ended, number))
+        self._jobs[number] = Job(task, keyboard)
         self._log.emit(ev.JobStarted(number, call_id=context.call_id))
         either: list[asyncio.Future[Any]] = [running, task]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -64,3 +75,14 @@ class Jobs:
             known = f"The jobs are 1 to {last}." if last else "Start one with bash and background=true."
             raise GuestError(f"There is no job {number}. {known}")
         return self._jobs.get(number)
+
+    def ending(self, number: int) -> ev.JobFinished | None:
+        """Returns how the log says that a job ended; None if it runs, or ended with its container."""
+        return self._log.position.finished_jobs.get(number)
+
+    def _ended(self, number: int, task: asyncio.Task[Finished]) -> None:
+        if not task.cancelled() and task.exception():
+            return
+        if self._log.writable:
+            with contextlib.suppress(OSError):  # the disk is full, which the turn's next event finds too
+                self._log.emit(ev.JobFinished(number, None if task.cancelled() else task.result().exit_code))

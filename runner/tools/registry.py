@@ -14,9 +14,10 @@ from agent_box.runner.model.types import ToolCall, ToolSpec
 from agent_box.runner.tools.definition import Tool
 from agent_box.runner.tools.files import Edit, Read, Write
 from agent_box.runner.tools.host_folder import HostFolder
+from agent_box.runner.tools.job_control import JobControl
 from agent_box.runner.tools.jobs import Jobs
 from agent_box.runner.tools.search import Glob, Grep
-from agent_box.runner.tools.shell import Bash, JobControl
+from agent_box.runner.tools.shell import Bash
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import shorten
 
@@ -26,7 +27,7 @@ class BadCall(Exception):
 
 
 def built_in(jobs: Jobs, repo: HostFolder | None = None) -> list[Tool[Any]]:
-    """Returns our own tools, in the order in which the model sees them."""
+    """Returns the tools that every engine has, in the order in which the model sees them."""
     return [Bash(jobs, repo), JobControl(jobs), Read(repo), Write(repo), Edit(repo), Grep(repo), Glob(repo)]
 
 
@@ -52,6 +53,10 @@ class Registry:
         """Returns the effect of a tool that the policy denies; None for any other name."""
         server, separator, _ = name.partition("__")
         return self._withheld.get(name) or self._withheld.get(server + separator)
+
+    def offers(self, name: str) -> bool:
+        """Says whether the model has a tool."""
+        return name in self._offered
 
     def specs(self) -> tuple[ToolSpec, ...]:
         """Describes the offered tools to the model."""

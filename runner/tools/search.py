@@ -25,6 +25,9 @@ class GrepArguments(SearchArguments):
 
     glob: Word = Field("", max_length=4096, description="Only files like this, such as *.py.")
     ignore_case: bool = False
+    context: int = Field(0, ge=0, le=1000, description="Lines to show around each match.")
+    files_only: bool = Field(False, description="List only the files' names.")
+    limit: int = Field(0, ge=0, description="The most matches or files to show.")
 
 
 class Grep(PathTool[GrepArguments]):
@@ -38,6 +41,9 @@ class Grep(PathTool[GrepArguments]):
         "files and those that git ignores. In a very long line it shows the text around each match, and the column."
     )
 
+    def label(self, arguments: GrepArguments, target: str) -> str:
+        return _label(arguments.pattern, target, arguments.glob)
+
     async def run(self, arguments: GrepArguments, target: str, context: Context) -> Outcome:
         path = relative(target)
         skip = context.policy.unsearched(path)
@@ -45,7 +51,15 @@ class Grep(PathTool[GrepArguments]):
             # The patterns are matched from /workspace, so they would miss the same files there.
             return Outcome(f"{target} holds {alias}, which is the workspace; search that by itself.", is_error=True)
         done = await context.container.grep(
-            arguments.pattern, path, arguments.glob, arguments.ignore_case, context.capture, skip=skip
+            arguments.pattern,
+            path,
+            self._repo.in_sandbox(arguments.glob),
+            arguments.ignore_case,
+            context.capture,
+            skip=skip,
+            context=arguments.context,
+            files_only=arguments.files_only,
+            limit=arguments.limit or None,
         )
         outcome = _outcome(done, context, "No matches.")
         if not done.skipped:
@@ -66,15 +80,25 @@ class Glob(PathTool[SearchArguments]):
         "(`src/**/*.{ts,tsx}`) starts at `path`. Skips files that git ignores."
     )
 
+    def label(self, arguments: SearchArguments, target: str) -> str:
+        return _label(arguments.pattern, target)
+
     async def run(self, arguments: SearchArguments, target: str, context: Context) -> Outcome:
         pattern = self._repo.in_sandbox(arguments.pattern)
         done = await context.container.glob(pattern, relative(target), context.capture)
         return _outcome(done, context, "No files match.")
 
 
+def _label(pattern: str, path: str, glob: str = "") -> str:
+    places = " ".join(each for each in (path, glob) if each not in ("", "."))
+    return f"{pattern} in {places}" if places else pattern
+
+
 def _outcome(done: Finished, context: Context, nothing: str) -> Outcome:
     notes = (*what_stopped(done, context.capture, SEARCH_SECONDS), *undecodable(done.output))
-    failed = done.exit_code not in (0, 1)  # ripgrep exits with 1 if it finds nothing
+    if done.has_more:
+        notes = (*notes, "there are more matches past `limit`")
+    failed = done.exit_code not in (0, 1) and not done.has_more  # ripgrep exits with 1 if it finds nothing
     if not (done.output.size or notes):
         return Outcome(nothing)
     return Outcome(done.output, notes, is_error=failed)

@@ -1,30 +1,34 @@
-"""The tools that run commands."""
+"""The tool that runs commands."""
 
-import asyncio
-import contextlib
-import time
-from typing import Literal
+import re
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from agent_box.runner.log.events import Details
 from agent_box.runner.tools.definition import Arguments, Context, Outcome, Tool
-from agent_box.runner.tools.diagnosis import advise, missing_program, not_found_in, undecodable, what_stopped
+from agent_box.runner.tools.diagnosis import advise, missing_program, undecodable, what_stopped
 from agent_box.runner.tools.host_folder import HostFolder
-from agent_box.runner.tools.jobs import Job, Jobs, output_path
-from agent_box.sandbox.container import Capture
-from agent_box.sandbox.watchdog import awake_timeout
+from agent_box.runner.tools.jobs import Jobs, output_path
+from agent_box.runner.tools.timeouts import Timeout, notes_on_unit
 
-MAX_TIMEOUT = 24 * 3600
-_JOB_TAIL = "tail -n 20 {path} 2>/dev/null | tail -c 4000"
+_SLEEPS = re.compile(r"(?<![\w-])sleep[ (]+[0-9.$]")
+_MORE_TIME = "if it needs longer, give a larger `timeout`; for a server or a watcher, set `background`"
 
 
 class BashArguments(Arguments):
     """The arguments of `bash`."""
 
     command: str = Field(min_length=1)
-    timeout: float = Field(120, gt=0, le=MAX_TIMEOUT, description="Seconds, after which it is killed.")
+    timeout: Timeout = Field(120, description="Seconds, after which it is killed.")
     background: bool = Field(False, description="For a server or watcher: return at once, with a job number.")
+    tty: bool = Field(False, description="With background: a terminal to type into, as for a debugger.")
+
+    @model_validator(mode="after")
+    def _only_a_job_has_a_terminal(self) -> Self:
+        if self.tty and not self.background:
+            raise ValueError("`tty` needs background=true; then type with the job tool")
+        return self
 
 
 class Bash(Tool[BashArguments]):
@@ -36,8 +40,8 @@ class Bash(Tool[BashArguments]):
     description = (
         "Run a command in a fresh bash shell in /workspace. Files last between calls; the working directory and "
         "variables don't, so chain with `cd dir && ...`. There is no terminal and stdin is closed. You get stdout and "
-        "stderr together, and the exit code if it isn't 0. Long output is saved whole under /outputs and you get its "
-        "start and end, so there is no need to pipe through head or tail."
+        "stderr together, and the exit code if it isn't 0. Long output is saved whole under /outputs, and you get its "
+        "start and end."
     )
 
     def __init__(self, jobs: Jobs, repo: HostFolder | None = None) -> None:
@@ -50,15 +54,18 @@ class Bash(Tool[BashArguments]):
     async def run(self, arguments: BashArguments, target: str, context: Context) -> Outcome:
         hints = self._repo.hints(target)
         if arguments.background:
-            number = await self._jobs.start(target, context)
+            number = await self._jobs.start(target, context, tty=arguments.tty)
             return Outcome(f"Started job {number}. Its output goes to {output_path(number)}", tuple(hints))
         timeout = arguments.timeout
+        waits = bool(self._jobs.running and _SLEEPS.search(target))
         done = await context.container.run(
             target, timeout, context.capture, env=context.secrets, on_output=context.on_output
         )
-        advice, notice = advise(missing_program(done))
+        advice, notice = advise(missing_program(done), context.may_install)
         limits_hit = tuple(what_stopped(done, context.capture, timeout))
-        notes = [*limits_hit, *advice, *hints, *undecodable(done.output)]
+        notes = [*limits_hit, *advice, *hints, *undecodable(done.output), *notes_on_unit(timeout)]
+        if done.timed_out:
+            notes.append(_MORE_TIME)
         if done.exit_code:
             notes.append(f"exit code {done.exit_code}")
         return Outcome(
@@ -66,62 +73,9 @@ class Bash(Tool[BashArguments]):
             tuple(notes),
             is_error=done.exit_code != 0,
             exit_code=done.exit_code,
-            details=Details(output_bytes=done.output.size, limits_hit=limits_hit),
+            details=Details(
+                output_bytes=done.output.size, output_lines=done.output.lines, limits_hit=limits_hit, waited=waits
+            ),
             notice=notice,
+            printed=True,
         )
-
-
-class JobArguments(Arguments):
-    """The arguments of `job`."""
-
-    id: int
-    action: Literal["status", "wait", "kill"] = "status"
-    timeout: float = Field(120, gt=0, le=MAX_TIMEOUT, description="The most seconds to wait.")
-
-
-class JobControl(Tool[JobArguments]):
-    """Checks on a job, waits for it, or kills it."""
-
-    name = "job"
-    effect = "read"
-    arguments = JobArguments
-    needs = "bash"
-    description = (
-        "Check on a background job, wait for it to end, or kill it with all that it started. Shows the end of its "
-        "output. Jobs listen on 127.0.0.1 like any program, and end with the session."
-    )
-
-    def __init__(self, jobs: Jobs) -> None:
-        self._jobs = jobs
-
-    async def target(self, arguments: JobArguments, context: Context) -> str:
-        return f"{arguments.action} {arguments.id}"
-
-    async def run(self, arguments: JobArguments, target: str, context: Context) -> Outcome:
-        job = self._jobs.find(arguments.id)
-        path = output_path(arguments.id)
-        if job and arguments.action != "status":
-            if arguments.action == "kill":
-                job.task.cancel()
-            with contextlib.suppress(TimeoutError):
-                async with awake_timeout(arguments.timeout):
-                    await asyncio.wait([job.task])
-        state, exit_code = _state(job, context.capture)
-        tail = await context.container.run(_JOB_TAIL.format(path=path), 30, context.capture)
-        advice, notice = advise(not_found_in(tail.output) if exit_code else None)
-        notes = (*advice, f"job {arguments.id} {state}; all its output is in {path}")
-        return Outcome(tail.output, notes, exit_code=exit_code, notice=notice)
-
-
-def _state(job: Job | None, capture: Capture) -> tuple[str, int | None]:
-    if job and not job.task.done():
-        return f"is running, for {time.monotonic() - job.started:.0f} s so far", None
-    if job and job.task.cancelled():
-        return "was killed", None
-    if job is None or job.task.exception():
-        return "ended when its container stopped", None
-    done = job.task.result()
-    reasons = what_stopped(done, capture, 0)
-    if done.exit_code is not None:
-        reasons.append(f"exit code {done.exit_code}")
-    return f"has ended ({'; '.join(reasons)})", done.exit_code

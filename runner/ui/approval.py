@@ -12,9 +12,15 @@ from rich.console import Console
 from rich.text import Text
 
 from agent_box.runner.enforcement.approver import Answer, Question
-from agent_box.runner.util.safe_text import on_one_line, spelt_out
+from agent_box.runner.util.safe_text import on_one_line, spelt_out, wrapped
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_TITLES = {
+    "bash": "The agent wants to run:",
+    "job": "The agent wants to send this to a job:",
+    "install": "The agent wants to install these system packages, which restarts the sandbox:",
+    "setup": "This set-up needs new volumes, so the sandbox's home folder, ignored files and /outputs would go:",
+}
 
 
 class TerminalApprover:
@@ -84,7 +90,7 @@ async def read_line(keyboard: int) -> str | None:
 
 def confirm(text: str) -> bool:
     """Asks for a yes or no, before the session starts."""
-    print(text, file=sys.stderr)
+    print(wrapped(text, sys.stderr), file=sys.stderr)
     termios.tcflush(0, termios.TCIFLUSH)
     print("Allow? y = yes, n = no: ", end="", file=sys.stderr, flush=True)
     return os.read(0, 65536).strip().lower() in (b"y", b"yes")
@@ -102,6 +108,8 @@ def _title(question: Question) -> str:
         return f"A command changed {target}. Unless you allow it, that is rolled back."
     if question.tool == "net":
         return f"The sandbox wants to connect to {target}."
+    if question.tool in _TITLES and question.diff is None:
+        return _TITLES[question.tool]
     if question.diff is not None:
         return f"The agent wants to {question.tool} {target}:"
-    return "The agent wants to run:" if question.tool == "bash" else f"The agent wants to call {question.tool}:"
+    return f"The agent wants to call {question.tool}:"

@@ -4,7 +4,7 @@ from typing import TextIO
 
 from agent_box.runner.log import events as ev
 from agent_box.runner.ui.ending import run_ending
-from agent_box.runner.ui.wording import retry_line, set_up_line, undo_target
+from agent_box.runner.ui.wording import call_target, news_line, retry_line, set_up_line, undo_target
 from agent_box.runner.util.safe_text import emit, on_one_line
 from agent_box.runner.util.text import name_list, plural, shorten
 
@@ -28,6 +28,8 @@ class PlainProgress:
                 self._line(f"  {event.line}")
             case ev.StepFailed() if event.retry_in is not None:
                 self._line(retry_line(event))
+            case ev.PortPublished():
+                self._line(news_line(event))
             case _ if self._quiet:
                 pass
             case ev.ModelReplied() if event.message.calls and event.message.text.strip():
@@ -36,19 +38,21 @@ class PlainProgress:
                 self._line("Compacting the conversation.")
             case ev.SetUpFinished():
                 self._line(set_up_line(event))
+            case ev.ServiceStarted() | ev.PackagesAdded():
+                self._line(f"  {news_line(event)}")
             case ev.CommandStarted():
                 self._row(on_one_line(f"● {event.who} {event.command[:_WIDTH]}"))
             case ev.CommandFinished():
                 lines = event.text.splitlines()
                 if event.exit_code:
                     lines.append(f"[exit code {event.exit_code}]")
-                self._result(lines)
+                self._result(lines, event.details)
             case ev.CallStarted():
-                self._row(on_one_line(f"● {event.tool} {event.target[:_WIDTH]}"))
+                self._row(on_one_line(f"● {event.tool} {call_target(event)[:_WIDTH]}"))
             case ev.Decided() if not (event.allowed or event.for_set_up):
                 self._row(on_one_line(f"✗ {event.tool} {event.target[:_WIDTH]}"))
             case ev.CallFinished():
-                self._result(event.text.splitlines())
+                self._result(event.text.splitlines(), event.details)
             case ev.Applied():
                 self._applied.update(change.path for change in event.changes)
 
@@ -61,9 +65,10 @@ class PlainProgress:
         for line in lines:
             self._line(line)
 
-    def _result(self, lines: list[str]) -> None:
+    def _result(self, lines: list[str], details: ev.Details) -> None:
         if len(lines) > _RESULT_LINES + 1:
-            lines = [f"… {plural(len(lines) - _RESULT_LINES, 'more line')}", *lines[-_RESULT_LINES:]]
+            left_out = max(len(lines), details.output_lines or 0) - _RESULT_LINES
+            lines = [f"… {plural(left_out, 'more line')}", *lines[-_RESULT_LINES:]]
         for line in lines:
             self._row(f"  │ {line.expandtabs(4)}")
 

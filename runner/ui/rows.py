@@ -36,14 +36,14 @@ def one_row(*parts: str | tuple[str, str]) -> Text:
     return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
 
 
-def output_rows(text: str, most: int, *, counted: bool = True, style: str = "dim") -> list[Text]:
+def output_rows(text: str, most: int, *, counted: bool = True, of: int | None = None, style: str = "dim") -> list[Text]:
     """Returns the last `most` rows of a program's output.
 
-    With `counted`, a row above them says how many were left out. Of a progress bar, which rewrites its line, only the
-    last state is left.
+    With `counted`, a row above them says how many were left out, also `of` those that `text` no longer has. Of a
+    progress bar, which rewrites its line, only the last state is left.
     """
     lines = text.rstrip().split("\n") if text.strip() else []
-    left_out = len(lines) - most
+    left_out = max(len(lines), of or 0) - most
     if counted and left_out > 1:  # a count of one would take the room of the line itself
         lines = [f"… {plural(left_out, 'more line')}", *lines[-most:]]
     elif not counted:

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.turns import Item, LoggedTurn, group_turns
-from agent_box.runner.ui.wording import grounds, outcome, set_up_outcome, undo_target
+from agent_box.runner.ui.wording import News, call_target, grounds, news_line, outcome, set_up_outcome, undo_target
 from agent_box.runner.util.safe_text import on_one_line, stripped
 from agent_box.runner.util.text import name_list, plural, shorten
 from agent_box.runner.workspace.tree import Change
@@ -89,7 +89,7 @@ class _Writer:
                 yield self._decision(event)
             case ev.CallStarted():
                 whole = self._unstarted.pop(event.call_id, None)
-                shown = whole if self._full and whole else f"{event.tool} {event.target}"
+                shown = whole if self._full and whole else f"{event.tool} {call_target(event)}"
                 yield self._row(f"  ● {shown}")
             case ev.CallFinished():
                 if call := self._unstarted.pop(event.call_id, None):
@@ -101,6 +101,8 @@ class _Writer:
                 yield from self._files("applied to the working tree", event.changes)
             case ev.Notice():
                 yield on_one_line(f"  note: {event.text}")
+            case _ if isinstance(event, News):
+                yield self._row(f"  note: {news_line(event)}")
 
     def _decision(self, event: ev.Decided) -> str:
         target = event.target if self._full else shorten(event.target, _WIDTH)

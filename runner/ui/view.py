@@ -18,7 +18,7 @@ from agent_box.runner.ui.ending import Lines, run_ending
 from agent_box.runner.ui.markdown import MarkdownStream
 from agent_box.runner.ui.rows import Hanging, one_row, output_rows, status_line
 from agent_box.runner.ui.screen import Screen
-from agent_box.runner.ui.wording import retry_line, set_up_line
+from agent_box.runner.ui.wording import call_target, news_line, retry_line, set_up_line
 from agent_box.runner.util.safe_text import on_one_line, stripped
 from agent_box.runner.util.text import name_list, plural, shorten
 from agent_box.runner.workspace.tree import Change
@@ -115,15 +115,22 @@ class View:
                 self.screen.add(Hanging("  ", Text(stripped(event.line).expandtabs(4), "dim")))
             case ev.SetUpFinished():
                 self.screen.add(Text(set_up_line(event), "dim"))
+            case ev.PortPublished():
+                self.screen.add(Text(news_line(event), "cyan"))
+            case ev.ServiceStarted() | ev.PackagesAdded():
+                self.screen.add(Hanging("  ", Text(on_one_line(news_line(event)), "dim")))
+            case ev.FilesChanged(who="shell") if event.changes:
+                names = name_list([change.path for change in event.changes])
+                self.screen.add(Text(on_one_line(f"Changed in your shell: {names}"), "dim"))
             case ev.Compacted():
                 self.screen.gap()
                 self.screen.add(Text("The conversation so far was replaced by a summary.", "dim"))
             case ev.Decided() if not (event.allowed or event.for_set_up):
-                self._denied = event.tool != "net"
+                self._denied = event.tool not in ("net", "setup")
                 self._heading(Text("✗ ", "red"), event.tool, event.target)
                 self.screen.add(Hanging("  ", Text(on_one_line(f"Denied: {event.reason}."), "red")))
             case ev.CallStarted():
-                self._start(event.tool, event.target)
+                self._start(event.tool, call_target(event))
             case ev.CommandStarted():
                 self._start(event.who, event.command)
             case ev.CallFinished():
@@ -165,7 +172,7 @@ class View:
         elif self._tool in ("edit", "write") and self._changes and not failed:
             pass  # the diff says it all
         elif self._tool or not self._denied:
-            rows = output_rows(text, _RESULT_ROWS)
+            rows = output_rows(text, _RESULT_ROWS, of=details.output_lines)
             if failed and rows:
                 rows[-1].stylize("not dim red", len("  │ "))
             self.screen.add(*rows)

@@ -2,6 +2,7 @@
 
 from agent_box.runner.log import events as ev
 
+News = ev.PortPublished | ev.ServiceStarted | ev.PackagesAdded | ev.Visited
 _ANSWERS = {"yes": "approved", "no": "refused by the user", "unavailable": "nobody was there to approve"}
 
 
@@ -34,6 +35,28 @@ def retry_line(failed: ev.StepFailed) -> str:
     """Announces that a failed request is tried again, and when."""
     wait = f" in {failed.retry_in:.1f} s" if failed.retry_in else ""
     return f"{failed.error} Trying again{wait}."
+
+
+def call_target(started: ev.CallStarted) -> str:
+    """Says what a call works on."""
+    return started.label or started.target
+
+
+def news_line(event: News) -> str:
+    """Announces a change in what surrounds the agent."""
+    match event:
+        case ev.PortPublished():
+            return f"The sandbox's port {event.port} is at http://127.0.0.1:{event.host_port}"
+        case ev.ServiceStarted():
+            return f"The service {event.name} is ready."
+        case ev.PackagesAdded():
+            return f"To give every session these packages, add them to sandbox.packages: {', '.join(event.packages)}"
+        case ev.Visited():
+            return (
+                f"The user ran in the sandbox: {event.target}"
+                if event.how == "shell"
+                else f"The user copied out {event.target}"
+            )
 
 
 def undo_target(undone: ev.Undone) -> str:

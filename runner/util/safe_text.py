@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import textwrap
 from typing import TextIO
 
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
@@ -27,6 +28,16 @@ def spelt_out(text: str) -> str:
 def on_one_line(text: str) -> str:
     """Spells text out, line ends included."""
     return spelt_out(text).replace("\n", "\\n")
+
+
+def wrapped(text: str, out: TextIO) -> str:
+    """Breaks long lines between words if `out` is a terminal, which would break them anywhere."""
+    try:
+        width = os.get_terminal_size(out.fileno()).columns
+    except (OSError, ValueError):
+        return text
+    wrapper = textwrap.TextWrapper(max(width, 20), break_long_words=False, break_on_hyphens=False)
+    return "\n".join(wrapper.fill(line) if 0 < width < len(line) else line for line in text.split("\n"))
 
 
 def _inert(text: str) -> str:

@@ -9,8 +9,8 @@ import socket
 import ssl
 import tarfile
 import time
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import docker
@@ -214,6 +214,36 @@ class Client:
         """Starts a container that was created."""
         with self._operation("start", container):
             self._api.start(container)
+
+    def watch_exit(self, container: str) -> Callable[[], int | None]:
+        """Returns a function that waits for a container's exit code.
+
+        Call this before `start`: a container that removes itself can't be asked once it has ended.
+        """
+        with self._operation("wait", container):
+            url = f"{self._api.base_url}/v{self._api.api_version}/containers/{container}/wait"
+            reply = self._api.post(url, params={"condition": "next-exit"}, stream=True, timeout=(TIMEOUT, None))
+
+        def wait() -> int | None:
+            with reply, suppress(OSError, ValueError, LookupError):
+                return int(reply.json()["StatusCode"])
+            return None
+
+        return wait
+
+    def execute(self, container: str, argv: Sequence[str]) -> int | None:
+        """Runs a program in a container, and returns its exit code; None if the container has ended."""
+        with self._operation("exec", container, ignore=(NOT_FOUND, CONFLICT)):
+            execution = self._api.exec_create(container, list(argv))["Id"]
+            self._api.exec_start(execution)
+            exit_code: int | None = self._api.exec_inspect(execution)["ExitCode"]
+            return exit_code
+        return None
+
+    def stop(self, container: str, seconds: int) -> None:
+        """Sends a container its image's stop signal, and kills it if it has not ended after `seconds`."""
+        with self._operation("stop", container, ignore=(NOT_FOUND, CONFLICT)):
+            self._api.stop(container, timeout=seconds)
 
     def kill(self, container: str) -> None:
         """Kills a container, and returns once it has stopped."""

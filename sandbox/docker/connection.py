@@ -18,7 +18,9 @@ STDERR_TAIL = 8 << 10
 class Demultiplexer:
     """Splits Docker's frames into standard output and the end of standard error, however the bytes are cut."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, with_errors: bool = False) -> None:
+        """With `with_errors`, standard error counts as output."""
+        self._with_errors = with_errors
         self.stdout = bytearray()
         self.stderr = b""
         self._header = b""
@@ -32,7 +34,7 @@ class Demultiplexer:
             if self._remaining:
                 part = view[: self._remaining]
                 self._remaining -= len(part)
-                if self._stream == STDOUT:
+                if self._stream == STDOUT or self._with_errors:
                     self.stdout += part
                 else:
                     self.stderr = (self.stderr + part)[-STDERR_TAIL:]
@@ -51,13 +53,15 @@ class DockerConnection:
     It works on the bare socket: when a write fails, asyncio's transports drop the unread output, which says why.
     """
 
-    def __init__(self, stream: socket.socket, kill: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self, stream: socket.socket, kill: Callable[[], Awaitable[None]], *, with_errors: bool = False
+    ) -> None:
         stream.setblocking(False)
         self._socket = stream
         self._kill = kill
         self._killed: Awaitable[None] | None = None
         self._loop = asyncio.get_running_loop()
-        self._received = Demultiplexer()
+        self._received = Demultiplexer(with_errors=with_errors)
         self._readable = asyncio.Event()
         self._paused = False
         self._ended = False

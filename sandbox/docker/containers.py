@@ -5,9 +5,10 @@ import logging
 import os
 import socket
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from agent_box.sandbox.docker import account
+from agent_box.sandbox.docker import account, sidecars
 from agent_box.sandbox.docker.client import Client, Json
 from agent_box.sandbox.docker.images import inspect
 from agent_box.sandbox.docker.refusal import Refusal
@@ -20,7 +21,9 @@ from agent_box.sandbox.engine import (
     SESSION_LABEL,
     UID,
     WORKSPACE,
+    Caps,
     ContainerSpec,
+    SidecarSpec,
     Volumes,
 )
 from agent_box.sandbox.errors import MissingPrograms, SandboxError
@@ -30,6 +33,8 @@ _logger = logging.getLogger(__name__)
 
 VOLUMES = {WORKSPACE: "workspace", OUTPUTS: "outputs", HOME: "home"}
 SHM_BYTES = 1 << 30
+# However the runner dies, PID 1 sees the end of its input.
+_LIFELINE = {"AttachStdin": True, "OpenStdin": True, "StdinOnce": True}
 
 
 class Containers:
@@ -50,8 +55,7 @@ class Containers:
         name = f"agent-box-{spec.session}-{os.urandom(4).hex()}"
         with locked(self._start_lock, shared=True), ExitStack() as undo:
             try:
-                platform = self._client.platform
-                self._create(name, spec, platform if platform and self._client.provides(image, platform) else "")
+                self._create(name, self._config(spec), image)
                 undo.callback(self._discard, name)
                 writable = [path for path in VOLUMES if not (spec.read_only and path == WORKSPACE)]
                 self._client.unpack(name, account.archive(self._tables(name, image["Id"]), writable))
@@ -63,13 +67,43 @@ class Containers:
         _logger.debug("started %s from %s, with %s and read_only=%s", name, spec.image, spec.caps, spec.read_only)
         return name, stream
 
-    def remove(self, session: str) -> None:
-        """Removes a session's containers and volumes."""
+    def start_sidecar(self, sandbox: str, beside: ContainerSpec, spec: SidecarSpec) -> sidecars.Started:
+        """Starts a sidecar and its keeper, on the loopback of the container `sandbox`."""
+        client = self._client
+        image = inspect(client, spec.image) or {}
+        name = f"{sandbox}-{spec.name}-{os.urandom(2).hex()}"
+        keeper = f"{name}-keeper"
+        with locked(self._start_lock, shared=True), ExitStack() as undo:
+            try:
+                self._create(keeper, self._keepers_config(beside), inspect(client, beside.image) or {})
+                undo.callback(self._discard, keeper)
+                lifeline = undo.enter_context(client.attach(keeper))
+                client.start(keeper)
+                self._create(name, self._sidecars_config(spec, image, beside, sandbox, keeper), image)
+                undo.callback(self._discard, name)
+                output = undo.enter_context(client.attach(name))
+                exit_code = client.watch_exit(name)
+                client.start(name)
+            except Refusal as refusal:
+                fix = "correct it in sandbox.services or the Compose file"
+                raise SandboxError(
+                    f"Docker could not start the service {spec.name} ({refusal.reason}); {fix}."
+                ) from refusal
+            undo.pop_all()
+        _logger.debug("started %s from %s", name, spec.image)
+        ports = sidecars.exposed_ports(image)
+        return sidecars.Started(
+            name=name, output=output, keeper=keeper, lifeline=lifeline, ports=ports, exit_code=exit_code
+        )
+
+    def remove(self, session: str, *, keep_data: bool = False) -> None:
+        """Removes a session's containers and volumes; with `keep_data`, not those of its sidecars."""
+        data = self._volume_name(session, sidecars.DATA_PREFIX)
         filters = {"label": [f"{key}={value}" for key, value in self._labels(session).items()]}
         for container in self._client.containers(filters):
             self._client.remove_container(container)
         for volume, owner in self._volume_owners().items():
-            if owner == session:
+            if owner == session and not (keep_data and volume.startswith(data)):
                 self._client.remove_volume(volume)
 
     def volumes(self, *, sizes: bool) -> dict[str, Volumes]:
@@ -110,17 +144,21 @@ class Containers:
         with suppress(SandboxError):
             self._client.remove_container(container)
 
-    def _create(self, name: str, spec: ContainerSpec, platform: str) -> None:
-        if self._client.is_podman:  # which drops the labels of a volume that it makes for a mount
-            for path in VOLUMES:
-                self._client.create_volume(self._mount(spec, path)["Source"], self._labels(spec.session))
+    def _create(self, name: str, config: Json, image: Json) -> None:
+        client = self._client
+        host = config["HostConfig"]
+        platform = client.platform if client.platform and client.provides(image, client.platform) else ""
+        if client.is_podman:  # which drops the labels of a volume that it makes for a mount
+            for volume in {mount["Source"] for mount in host.get("Mounts", ())}:
+                client.create_volume(volume, config["Labels"])
         try:
-            self._client.create(name, self._config(spec, spec.caps.cpus), platform)
+            client.create(name, config, platform)
         except Refusal as refusal:
             # Asking for the number of CPUs is slow, so it waits until the engine objects.
             if "range of cpus" not in refusal.reason.lower():
                 raise
-            self._client.create(name, self._config(spec, min(spec.caps.cpus, self._client.cpus())), platform)
+            host["NanoCpus"] = min(host["NanoCpus"], client.cpus() * 10**9)
+            client.create(name, config, platform)
 
     def _tables(self, container: str, image_id: str) -> dict[str, bytes]:
         """Returns the image's passwd and group files. Reading them mounts the container, so they are kept."""
@@ -137,48 +175,80 @@ class Containers:
     def _labels(self, session: str) -> dict[str, str]:
         return {SESSION_LABEL: session, HOME_LABEL: str(self._home)}
 
-    def _mount(self, spec: ContainerSpec, path: str) -> Json:
-        home = hashlib.sha256(bytes(self._home)).hexdigest()[:8]
+    def _volume_name(self, session: str, part: str) -> str:
+        return f"agent-box-{session}-{hashlib.sha256(bytes(self._home)).hexdigest()[:8]}-{part}"
+
+    def _mount(self, session: str, part: str, path: str, *, read_only: bool = False, empty: bool = True) -> Json:
+        """Describes a volume's mount. Unless `empty`, a new one starts with what the image has there."""
         return {
             "Type": "volume",
-            "Source": f"agent-box-{spec.session}-{home}-{VOLUMES[path]}",
+            "Source": self._volume_name(session, part),
             "Target": path,
-            "ReadOnly": spec.read_only and path == WORKSPACE,
-            "VolumeOptions": {"NoCopy": True, "Labels": self._labels(spec.session)},
+            "ReadOnly": read_only,
+            "VolumeOptions": {"NoCopy": empty, "Labels": self._labels(session)},
         }
 
-    def _config(self, spec: ContainerSpec, cpus: float) -> Json:
+    def _config(self, spec: ContainerSpec) -> Json:
         hostname = os.urandom(6).hex()  # the engine's own choice would come too late for /etc/hosts
-        return {
+        parts = VOLUMES | dict.fromkeys(spec.aliases, VOLUMES[WORKSPACE])
+        mounts = [
+            self._mount(spec.session, part, path, read_only=spec.read_only and part == VOLUMES[WORKSPACE])
+            for path, part in parts.items()
+        ]
+        hosts = [f"{name}:127.0.0.1" for name in (hostname, *spec.host_names)]
+        return self._confined(spec.session, spec.caps, {"ExtraHosts": hosts, "Mounts": mounts}) | {
             "Image": spec.image,
             "Hostname": hostname,
             "Entrypoint": list(spec.command),  # this also drops the image's CMD
             "User": f"{UID}:{UID}",
             "Env": [f"HOME={HOME}"],
             "WorkingDir": WORKSPACE,
-            "Labels": self._labels(spec.session),
+            **_LIFELINE,
+        }
+
+    def _keepers_config(self, beside: ContainerSpec) -> Json:
+        caps = replace(sidecars.KEEPER_CAPS, runtime=beside.caps.runtime)
+        program = {
+            "Image": beside.image,
+            "Entrypoint": sidecars.KEEPER,
+            "User": sidecars.KEEPER_USER,
+            "WorkingDir": "/",
+        }
+        return self._confined(beside.session, caps, {"ReadonlyRootfs": True}) | program | _LIFELINE
+
+    def _sidecars_config(
+        self, spec: SidecarSpec, image: Json, beside: ContainerSpec, sandbox: str, keeper: str
+    ) -> Json:
+        volumes = sidecars.data_volumes(spec, image)
+        host = {
+            "NetworkMode": f"container:{sandbox}",
+            "PidMode": f"container:{keeper}",
+            "CapAdd": sidecars.CAPABILITIES,
+            "Mounts": [self._mount(beside.session, part, path, empty=False) for path, part in volumes.items()],
+        }
+        return self._confined(beside.session, beside.caps, host) | sidecars.program(spec)
+
+    def _confined(self, session: str, caps: Caps, host: Json) -> Json:
+        """Returns what the config of each of our containers starts from, with `host` added to its HostConfig."""
+        return {
+            "Labels": self._labels(session),
             "Healthcheck": {"Test": ["NONE"]},
-            "AttachStdin": True,
             "AttachStdout": True,
             "AttachStderr": True,
-            "OpenStdin": True,
-            "StdinOnce": True,  # however the runner dies, PID 1 sees the end of its input
             "HostConfig": {
                 "AutoRemove": True,
                 "Init": False,
                 "CapDrop": ["ALL"],
                 "SecurityOpt": ["no-new-privileges"],
                 "NetworkMode": "none",
-                "ExtraHosts": [f"{hostname}:127.0.0.1"],
-                "Memory": spec.caps.memory_bytes,
-                "MemorySwap": spec.caps.memory_bytes,
-                "NanoCpus": round(cpus * 1e9),
-                "PidsLimit": spec.caps.pids,
+                "Memory": caps.memory_bytes,
+                "MemorySwap": caps.memory_bytes,
+                "NanoCpus": round(caps.cpus * 1e9),
+                "PidsLimit": caps.pids,
                 "ShmSize": SHM_BYTES,
-                "Runtime": spec.caps.runtime or "",
+                "Runtime": caps.runtime or "",
                 "LogConfig": {"Type": "none"},
-                "Mounts": [self._mount(spec, path) for path in VOLUMES]
-                + [self._mount(spec, WORKSPACE) | {"Target": alias} for alias in spec.aliases],
+                **host,
             },
         }
 

@@ -26,6 +26,14 @@ OFFLINE = re.compile(r"dial tcp|no such host|timeout|deadline exceeded|connectio
 ABSENT = re.compile(r"not found|manifest unknown|denied|unauthorized|does not exist", re.I)
 
 
+class _NotPulled(SandboxError):
+    """An image could not be pulled."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause}; {fix}")
+        self.cause = cause
+
+
 def dockerfile() -> bytes:
     """Reads the Dockerfile that adds the sandbox's programs to an image."""
     # Beside the rooms: at the top of a checkout, and in `agent_box/` once installed.
@@ -83,6 +91,13 @@ class Images:
             self._extend(tag, name, {"EXTRA_PACKAGES": packages} if packages else {})
         _logger.debug("the image to start is %s", tag)
         return tag
+
+    def for_service(self, service: str, name: str) -> str:
+        """Returns the name of a service's image, which is pulled if need be."""
+        try:
+            return self._obtain(name)
+        except _NotPulled as error:
+            raise SandboxError(f"{error.cause}; pull or build it, or give the service {service} another.") from error
 
     def _default(self, base: str) -> str:
         # Keyed by the base's name, so that once built it needs neither the base nor a registry.
@@ -173,8 +188,8 @@ class Images:
             if not self._client.image(name):
                 raise Refusal(0, "the download ended early")
         except Refusal as refusal:
-            message = _pull_failure(name, refusal.reason) + self._client.failed_helpers()
-            raise SandboxError(strip_escapes(message)) from refusal
+            cause, fix = _pull_failure(name, strip_escapes(refusal.reason))
+            raise _NotPulled(cause, f"{fix}.{strip_escapes(self._client.failed_helpers())}") from refusal
 
     def _extend(self, tag: str, base: str, extra: dict[str, str]) -> None:
         client = self._client
@@ -238,7 +253,8 @@ def _bad_name(name: str) -> SandboxError:
     return SandboxError(f"{name!r} is not a Docker image name; pass --image in the form name:tag, in lower case.")
 
 
-def _pull_failure(name: str, reason: str) -> str:
+def _pull_failure(name: str, reason: str) -> tuple[str, str]:
+    """Returns the cause, and the fix for the sandbox's own image."""
     if re.search("no match(ing manifest| for platform)", reason):
         cause = "the registry has none for this platform"
         fix = "set DOCKER_DEFAULT_PLATFORM to one that it has and the engine can emulate, or pass another with --image"
@@ -251,4 +267,4 @@ def _pull_failure(name: str, reason: str) -> str:
     else:
         cause = "could not pull it"
         fix = "try again, or pass --image with an image that `docker images` lists"
-    return f"Docker has no image {name} and {cause} (`docker pull {name}`: {reason}); {fix}."
+    return f"Docker has no image {name} and {cause} (`docker pull {name}`: {reason})", fix

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from agent_box.sandbox.engine import HOME
 from agent_box.sandbox.guest.proxy import CA_FILE, PORT
@@ -25,13 +25,14 @@ _MAX_BUNDLE_BYTES = 8 << 20
 _CERTIFICATE = re.compile(r"-----BEGIN ((?:TRUSTED )?CERTIFICATE)-----[A-Za-z0-9+/=\s]+-----END \1-----")
 
 
-def variables(environ: Mapping[str, str]) -> dict[str, str]:
+def variables(environ: Mapping[str, str], local_names: Iterable[str] = ()) -> dict[str, str]:
     """Returns the proxy and certificate variables for commands, given the host's.
 
-    None of the host's values is passed on.
+    None of the host's values is passed on. `local_names` stand for the loopback, and so bypass the proxy.
     """
     env = dict.fromkeys(_PROXIES, f"http://127.0.0.1:{PORT}")
-    env |= {"NO_PROXY": _LOOPBACK, "no_proxy": _LOOPBACK, "NODE_USE_ENV_PROXY": "1"}
+    direct = ",".join([_LOOPBACK, *local_names])
+    env |= {"NO_PROXY": direct, "no_proxy": direct, "NODE_USE_ENV_PROXY": "1"}
     if _certificates(environ, _BUNDLES):
         env |= dict.fromkeys((*_BUNDLES, _NODE_EXTRA, *_OWN_BUNDLES), CA_FILE)
     elif _certificates(environ, (_NODE_EXTRA,)):  # an addition, which must not replace the other programs' roots
@@ -39,9 +40,14 @@ def variables(environ: Mapping[str, str]) -> dict[str, str]:
     return env
 
 
-def with_java_options(env: Mapping[str, str]) -> dict[str, str]:
+def with_java_options(env: Mapping[str, str], local_names: Sequence[str] = ()) -> dict[str, str]:
     """Returns `env` with the options that lead Java to the proxy and the home folder, whose variables it ignores."""
-    return {**env, **{name: f"{ours} {env.get(name, f'${name}')}" for name, ours in _JAVA_OPTIONS.items()}}
+    options = dict(_JAVA_OPTIONS)
+    if local_names:
+        options["JAVA_TOOL_OPTIONS"] += (
+            f" -Dhttp.nonProxyHosts={'|'.join(['localhost', '127.*', '[::1]', *local_names])}"
+        )
+    return {**env, **{name: f"{ours} {env.get(name, f'${name}')}" for name, ours in options.items()}}
 
 
 def certificates(environ: Mapping[str, str]) -> str:

@@ -7,11 +7,11 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from agent_box.sandbox.docker.threads import in_thread
 from agent_box.sandbox.egress.addresses import RUNNER, Target, ip_literal, is_fake_ip, why_forbidden
 from agent_box.sandbox.egress.judge import Forbidden, PrivateAddress, Unreachable
 from agent_box.sandbox.egress.upstream import Upstream, upstream_for
 from agent_box.sandbox.guest.proxy import CHUNK
+from agent_box.sandbox.threads import in_thread
 
 FAKE_IP_VARIABLE = "AGENT_BOX_FAKE_IP_DNS"
 _CONNECT_SECONDS = 30

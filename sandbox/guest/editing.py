@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import codecs
+import io
 import itertools
 import os
 import re
-from typing import Any, Iterable
+from typing import Any, Callable, Iterable
 
 from .form import in_form_of, is_utf8, require_same_encoding
+from .lookalikes import explain_lookalikes
 from .reading import missing, open_regular
 from .saving import save
 from .streams import Refused, Stream
 
 MAX_EDIT_BYTES = 64 << 20
 _CONTEXT = 3
+_EXCERPT_CONTEXT = 2
+_EXCERPT_END = 8  # lines at each end of a long excerpt
+_SHOWN_BYTES = 300  # of a line
 _LINE = re.compile(r".*\n|.+")
 _LINE_END = re.compile(rb"\r?\n")
 
@@ -23,7 +29,7 @@ def resolve(_: Stream, path: str) -> dict[str, Any]:
     return {"path": os.path.realpath(os.path.expanduser(path))}
 
 
-def write(stream: Stream, path: str, preview: bool) -> dict[str, Any]:
+def write(on_change: Callable[[str], None], stream: Stream, path: str, preview: bool) -> dict[str, Any]:
     """Writes the stream's data to a file, which keeps its form. With `preview`, it only sends the diff back."""
     given = b"".join(stream)
     existed = os.path.exists(path)
@@ -33,10 +39,13 @@ def write(stream: Stream, path: str, preview: bool) -> dict[str, Any]:
     else:
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         _save(stream, path, content)
+        on_change(path)
     return {"existed": existed, "size": len(content), **form}
 
 
-def edit(stream: Stream, path: str, old: str, new: str, replace_all: bool, preview: bool) -> dict[str, Any]:
+def edit(
+    on_change: Callable[[str], None], stream: Stream, path: str, old: str, new: str, replace_all: bool, preview: bool
+) -> dict[str, Any]:
     """Replaces text in a file. With `preview`, it only sends the diff back."""
     if not os.path.lexists(path):
         raise missing(path)
@@ -47,7 +56,19 @@ def edit(stream: Stream, path: str, old: str, new: str, replace_all: bool, previ
         stream.send(diff(before, after))
     else:
         _save(stream, path, after)
-    return {"replaced": count, "line": line, "utf8": utf8}
+        on_change(path)
+    return {"replaced": count, "line": line, "utf8": utf8, "excerpt": excerpt(after, line, new)}
+
+
+def excerpt(content: bytes, line: int, new: str) -> str:
+    """Returns the numbered lines that `new` has become from `line` on, with their neighbours."""
+    first = max(line - _EXCERPT_CONTEXT, 1)
+    last = line + new[:-1].count("\n") + _EXCERPT_CONTEXT
+    lines = itertools.islice(enumerate(io.BytesIO(content), 1), first - 1, last)
+    rows = [f"{number:6}\t" + text[:_SHOWN_BYTES].rstrip(b"\r\n").decode(errors="replace") for number, text in lines]
+    if len(rows) > 2 * _EXCERPT_END + 1:
+        rows[_EXCERPT_END:-_EXCERPT_END] = ["[...]"]
+    return "\n".join(rows)
 
 
 def replace(content: bytes, old: bytes, new: bytes, replace_all: bool) -> tuple[bytes, int, int]:
@@ -104,15 +125,19 @@ def _explain_many(count: int, lines: list[int]) -> str:
 def _explain_miss(content: bytes, old: bytes) -> str:
     import difflib
 
+    message = "old_string was not found, so nothing was changed."
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return f"{message} The file is UTF-16, in which nothing can match; convert it with iconv, and back afterwards."
     lines = [line.rstrip("\r") for line in content.decode(errors="replace").split("\n")]
     wanted = old.decode().strip("\r\n").split("\n")
     # The longest line is the most telling one, and comparing one line keeps this quick in a large file.
     anchor = max(range(len(wanted)), key=lambda i: len(wanted[i].strip()))
     bare = [line.strip()[:200] for line in lines[:50_000]]
     near = difflib.get_close_matches(wanted[anchor].strip()[:200], set(bare), 1, 0.4)
-    message = "old_string was not found, so nothing was changed."
     if not is_utf8(content):
         message += " The file is not UTF-8, so only ASCII can match, and nothing at all in UTF-16."
+    elif lookalikes := explain_lookalikes("\n".join(lines[:50_000]), old.decode()):
+        return f"{message} {lookalikes}"
     if not near:
         return f"{message} Nothing in the file is like it: read the file again."
     words = {line.strip() for line in wanted}

@@ -8,7 +8,7 @@ import os
 import sys
 from typing import BinaryIO, Iterable, Iterator, Sequence
 
-from .listing import BadGlob, Listing
+from .listing import Listing
 from .regex import Invalid, Regex, fold, translate
 
 _BLOCK = 64 << 10  # as ripgrep reads, which decides what it has shown of a file by the time that it meets a NUL
@@ -16,70 +16,68 @@ _SOUGHT_NEEDLES = 30  # with more, looking for each costs as much as the match t
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Searches or lists the path that is the last argument. Returns 0 if it found any, 1 if none, and 2 on errors."""
-    *options, _, path = arguments
-    pairs = [option.partition("=")[::2] for option in options]
-    given = dict(pairs)
-    try:
-        listing = Listing([value for name, value in pairs if name == "--glob"])
-        regex = None if "--files" in given else translate(given["--regexp"], "--ignore-case" in given)
-    except Invalid as error:
-        print(f"regex parse error:\n    {given['--regexp']}\nerror: {error}")
-        return 2
-    except BadGlob as error:
-        print(error)
-        return 2
-    named = not os.path.isdir(path)
-    matcher = regex and _Matcher(regex, int(given["--max-columns"]), named, "--text" in given)
-    found = failed = False
+    """Lists the folder, or searches the files, after `--`. Returns 0 if it found any, 1 if none, and 2 on errors."""
+    divide = arguments.index("--")
+    given = dict(option.partition("=")[::2] for option in arguments[:divide])
+    paths = arguments[divide + 1 :]
     with open(sys.stdout.fileno(), "wb", closefd=False) as output:
-        for file in [path] if named else listing.files(path):
+        if "--files" in given:
+            listing = Listing(obeys="--no-ignore" not in given)
+            output.writelines(os.fsencode(file) + b"\0" for file in listing.files(paths[0]))
+            return 2 if listing.incomplete else 0
+        try:
+            regex = translate(given["--regexp"], "--ignore-case" in given)
+        except Invalid as error:
+            output.write(os.fsencode(f"regex parse error:\n    {given['--regexp']}\nerror: {error}\n"))
+            return 2
+        matcher = _Matcher(regex, int(given["--max-columns"]), as_text="--text" in given, crlf="--crlf" in given)
+        most = int(given["--max-count"]) if "--max-count" in given else None
+        found = failed = False
+        for path in paths:
             try:
-                for row in matcher.rows(os.fsencode(file)) if matcher else [os.fsencode(file) + b"\0"]:
+                for row in itertools.islice(matcher.rows(os.fsencode(path)), most):
                     output.write(row)
                     found = True
             except OSError:
                 failed = True
-            if matcher:
-                output.flush()  # a search that runs out of time keeps what it has found
-    return 2 if failed or listing.incomplete else int(not found)
+            output.flush()  # a search that runs out of time keeps what it has found
+    return 2 if failed else int(not found)
 
 
 class _Matcher:
-    """Finds a pattern in files. In one that is `named`, and not met on a walk, a NUL does not end the search."""
+    """Finds a pattern in files. With `crlf`, a line ends before its CR."""
 
-    def __init__(self, regex: Regex, long_line: int, named: bool, as_text: bool) -> None:
+    def __init__(self, regex: Regex, long_line: int, as_text: bool, crlf: bool) -> None:
         self._pattern = regex.pattern
         self._needles = regex.needles if len(regex.needles) <= _SOUGHT_NEEDLES else []
         self._folded = regex.folded
         self._long_line = long_line
-        self._named = named
         self._as_text = as_text
+        self._crlf = crlf
 
     def rows(self, path: bytes) -> Iterator[bytes]:
         """Yields the output for one file."""
-        matched = False
         first_line, offset, binary_at = 1, 0, -1
         with open(path, "rb", buffering=0) as file:
             for block, rest in _blocks(file):
-                if not self._as_text and (b"\0" in block or b"\0" in rest):
+                if not self._as_text and binary_at < 0 and (b"\0" in block or b"\0" in rest):
                     at = offset + (block + rest).index(b"\0")
-                    if not self._named:
-                        if matched:
-                            yield _remark(path, b"WARNING: stopped searching binary file after match", at)
-                        return
-                    if at < _BLOCK and binary_at < 0:
-                        binary_at = at
+                    binary_at = at if at < _BLOCK else -1
                 for index, start, line in self._lines(block):
                     if binary_at < 0 and not self._as_text and "\0" in line:
                         binary_at = block.index(b"\0", start) + offset
                     if binary_at >= 0:
-                        yield _remark(path, b"binary file matches", binary_at)
+                        yield b'%s: binary file matches (found "\\0" byte around offset %d)\n' % (path, binary_at)
                         return
-                    matched = True
                     yield from self._show(path, first_line + index, offset + start, line, block.endswith(b"\n"))
                 first_line += block.count(b"\n")
                 offset += len(block)
+
+    def _end_of(self, line: str) -> int:
+        return len(line) - 1 if self._crlf and line.endswith("\r") else len(line)
+
+    def _search(self, line: str) -> object:
+        return self._pattern.search(line, 0, self._end_of(line))
 
     def _lines(self, block: bytes) -> Iterator[tuple[int, int, str]]:
         """Yields each line of a block that matches, after its index and the offset of its start."""
@@ -88,7 +86,8 @@ class _Matcher:
             if not lines[-1]:
                 lines.pop()
             done = start = 0
-            for index in itertools.compress(itertools.count(), map(self._pattern.search, lines)):
+            search = self._search if self._crlf else self._pattern.search
+            for index in itertools.compress(itertools.count(), map(search, lines)):
                 start += len(_bytes("".join(lines[done:index]))) + index - done
                 done = index
                 yield index, start, lines[index]
@@ -97,7 +96,7 @@ class _Matcher:
         for start in self._starts(block):
             end = block.find(b"\n", start)
             line = _text(block[start:end] if end >= 0 else block[start:])
-            if self._pattern.search(line):
+            if self._search(line):
                 index += block.count(b"\n", done, start)
                 done = start
                 yield index, start, line
@@ -121,7 +120,7 @@ class _Matcher:
         is_long = len(data) + ended > self._long_line
         column = done = 0
         end = -1
-        for match in self._pattern.finditer(line):
+        for match in self._pattern.finditer(line, 0, self._end_of(line)):
             if match.end() == end:  # to ripgrep, nothing empty follows a match
                 continue
             column += len(_bytes(line[done : match.start()]))
@@ -162,10 +161,6 @@ def _blocks(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
 
 def _line_starts(text: bytes) -> Iterator[int]:
     return itertools.accumulate((len(line) + 1 for line in text.split(b"\n")), initial=0)
-
-
-def _remark(path: bytes, words: bytes, offset: int) -> bytes:
-    return b'%s: %s (found "\\0" byte around offset %d)\n' % (path, words, offset)
 
 
 def _text(data: bytes) -> str:

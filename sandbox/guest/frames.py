@@ -16,6 +16,11 @@ MAX_FRAME = 1 << 20  # the most that the host takes from the guest at once
 WINDOW = 2 << 20  # unread DATA on one stream, in one direction, past which its sender waits
 
 SEARCH_SECONDS = 120  # the time limit of grep and glob
+BYTECODE = "/home/agent/.cache/pycache"  # Python's cache, for the image's files as for the project's
+
+# The first byte of each DATA frame of a terminal, a shell or a copy. The host sends the first two.
+INPUT, RESIZE, OUTPUT, ERRORS, ENTRY = b"i", b"r", b"o", b"e", b"n"
+SIZE = struct.Struct(">HH")  # rows, columns
 
 # Files travel as pieces, many to a DATA frame. A large file is several pieces in a row.
 PIECE = struct.Struct(">B?HI")  # kind, last, length of the path, length of the content

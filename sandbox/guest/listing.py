@@ -8,36 +8,17 @@ from typing import Iterator, Sequence
 
 from .ignore import Rules
 
-MAX_ALTERNATIVES = 200
 _IGNORE_FILES = (".rgignore", ".ignore", ".gitignore", ".git/info/exclude")  # each kind outranks all of the next
 
 
-class BadGlob(Exception):
-    """A glob that can't be used."""
-
-
-def alternatives(pattern: str) -> list[str]:
-    """Expands `*.{js,ts}`, which gitignore patterns lack. The pattern as written comes first."""
-    patterns = [pattern]
-    for one in patterns:
-        braces = re.search(r"\{([^{}]*,[^{}]*)\}", one)
-        if braces:
-            patterns += [one[: braces.start()] + choice + one[braces.end() :] for choice in braces[1].split(",")]
-        if len(patterns) > MAX_ALTERNATIVES:
-            raise BadGlob(f"The pattern has over {MAX_ALTERNATIVES} alternatives. Use a wildcard instead.")
-    return patterns
-
-
 class Listing:
-    """A walk under the ignore files, and under `globs`, which outrank them. Links are not followed."""
+    """A walk, under the ignore files if it `obeys` them. Links and `.git` are passed over."""
 
-    def __init__(self, globs: Sequence[str]) -> None:
-        self._here = os.getcwd().rstrip("/") + "/"
-        self._globs = Rules({"": "\n".join(one for glob in globs for one in _expanded(glob))})
-        self._only_named = any(not glob.startswith("!") for glob in globs)
+    def __init__(self, obeys: bool) -> None:
+        self._obeys = obeys
         self._kinds: dict[str, Rules] = {}
         users = _read(_users_ignore_file())
-        self._lowest = [Rules({"": users, self._here.strip("/"): users})] if users else []
+        self._lowest = [Rules({"": users, os.getcwd().strip("/"): users})] if users else []
         self._ranked = self._lowest
         self.incomplete = False  # whether a folder could not be read
 
@@ -52,10 +33,10 @@ class Listing:
         while pending:
             for entry, path in pending[-1]:
                 if entry.is_dir(follow_symlinks=False):
-                    if self._wanted(entry.path, path, True):
+                    if self._wanted(path, True):
                         pending.append(self._entries(entry.path, path))
                         break
-                elif entry.is_file(follow_symlinks=False) and self._wanted(entry.path, path, False):
+                elif entry.is_file(follow_symlinks=False) and self._wanted(path, False):
                     yield entry.path
             else:
                 pending.pop()
@@ -76,24 +57,14 @@ class Listing:
                 self._kinds.setdefault(name, Rules({})).add(folder[1:], text)
                 self._ranked = [self._kinds[kind] for kind in _IGNORE_FILES if kind in self._kinds] + self._lowest
 
-    def _wanted(self, spelt: str, real: str, is_dir: bool) -> bool:
-        start = "./" if spelt.startswith("./") else self._here
-        named = self._globs.verdict(spelt[len(start) :] if spelt.startswith(start) else spelt.lstrip("/"), is_dir)
-        if named is not None:
-            return named
-        if self._only_named and not is_dir:
+    def _wanted(self, real: str, is_dir: bool) -> bool:
+        if real.endswith("/.git"):
             return False
-        for rules in self._ranked:
+        for rules in self._ranked if self._obeys else ():
             ignored = rules.verdict(real[1:], is_dir)
             if ignored is not None:
                 return not ignored
         return True
-
-
-def _expanded(glob: str) -> list[str]:
-    if re.search(r"\[[^\]]*$|\{[^}]*$", re.sub(r"\\.|\[[^\]]+\]", "", glob)):
-        raise BadGlob(f"error parsing glob '{glob}': unclosed bracket or brace")
-    return alternatives(re.sub(r"(?<!\\)\{([^{},]*)\}", r"\1", glob))
 
 
 def _users_ignore_file() -> str:

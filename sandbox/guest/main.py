@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import gc
 import importlib
 import os
 import signal
-from typing import Any, BinaryIO, Callable, Mapping
+from typing import Any, BinaryIO, Callable, Mapping, Sequence
 
 from . import proxy
+from .bytecode import Bytecode, FreshBytecode
 from .commands import Commands
 from .head import head, read_small
 from .processes import OomScore, Processes
@@ -19,6 +21,7 @@ from .scan import ROOT, make_listable
 from .streams import Operation, Server, Stream, Workers
 from .tracker import Tracker
 from .variables import Variables
+from .watch import Watch
 
 _PR_SET_DUMPABLE = 4
 
@@ -29,36 +32,54 @@ def main(source: BinaryIO) -> None:
     sink = _shield()
     gc.set_threshold(100_000)  # the index is many small objects that stay
     programs = {name: which(name) for name in ("bash", "git", "rg")}
-    workers = Workers(spare=6)
+    workers = Workers(spare=8)
     processes = Processes(workers, score)
-    commands = Commands(processes, programs["bash"])
+    commands = Commands(processes, workers, programs["bash"])
     offer_python(commands.env)
-    tracker = Tracker()
+    workspaces = [ROOT]
+    bytecode = Bytecode(workspaces)
+    watch = Watch(bytecode.forget, bytecode.forget_folder)
+    workers.run(watch.follow)
+    fresh_bytecode = FreshBytecode()
+    workers.run(fresh_bytecode.follow)
+    tracker = Tracker(watch, bytecode.forget)
     variables = Variables(commands.env)
 
     def hello(
-        _: Stream, env: Mapping[str, str], home_files: Mapping[str, str], markers: Mapping[str, str], has_set_up: bool
+        _: Stream,
+        env: Mapping[str, str],
+        home_files: Mapping[str, str],
+        markers: Mapping[str, str],
+        has_set_up: bool,
+        aliases: Sequence[str],
     ) -> dict[str, Any]:
+        workspaces.extend(aliases)
         variables.take(env, has_set_up)
         os.environ["HOME"] = commands.env["HOME"]
         for name, content in home_files.items():
             path = os.path.join(commands.env["HOME"], name)
-            if not os.path.lexists(path):
+            with contextlib.suppress(FileExistsError, NotADirectoryError, PermissionError):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
                 with open(path, "x") as file:
                     file.write(content)
         make_listable("", os.lstat(ROOT).st_mode)
         missing = [name for name in ("bash", "git") if not programs[name]]
         return {"missing": missing, "empty": not os.listdir("."), **{key: read_small(markers[key]) for key in markers}}
 
+    def run(stream: Stream, **arguments: Any) -> dict[str, Any]:
+        watch.catch_up()  # so that no stale bytecode is left
+        fresh_bytecode.catch_up()
+        return {**commands.run(stream, **arguments), **tracker.unchanged()}
+
     operations: dict[str, Operation] = {
         "hello": hello,
-        "run": lambda *args, **arguments: {**commands.run(*args, **arguments), **tracker.unchanged()},
+        "run": run,
         "read": _lazy("reading", lambda module: module.read),
         "resolve": _lazy("editing", lambda module: module.resolve),
-        "write": _lazy("editing", lambda module: module.write),
-        "edit": _lazy("editing", lambda module: module.edit),
-        "grep": _lazy("search", lambda module: module.Search(commands, programs["rg"]).grep),
-        "glob": _lazy("search", lambda module: module.Search(commands, programs["rg"]).glob),
+        "write": _lazy("editing", lambda module: functools.partial(module.write, bytecode.forget)),
+        "edit": _lazy("editing", lambda module: functools.partial(module.edit, bytecode.forget)),
+        "grep": _lazy("search", lambda module: module.Search(commands, programs, workspaces).grep),
+        "glob": _lazy("search", lambda module: module.Search(commands, programs, workspaces).glob),
         "execute": _lazy("plain", lambda module: functools.partial(module.execute, commands, programs["bash"])),
         "load": _lazy("plain", lambda module: module.load),
         "save": _lazy("plain", lambda module: module.save),
@@ -74,6 +95,14 @@ def main(source: BinaryIO) -> None:
         "unpack": _lazy("products", lambda module: module.Products(tracker.paths).unpack),
         "piped": _lazy("piped", lambda module: module.Piped(processes, workers, programs["bash"], commands.env).run),
         "proxy": proxy.serve,
+        "record": _lazy("logs", lambda module: module.record),
+        "read_since": _lazy("logs", lambda module: module.read_since),
+        "await_text": _lazy("logs", lambda module: functools.partial(module.await_text, commands)),
+        "await_port": _lazy("ports", lambda module: module.await_port),
+        "watch_ports": _lazy("ports", lambda module: module.watch),
+        "connect": _lazy("ports", lambda module: functools.partial(module.connect, workers)),
+        "attach": _lazy("visiting", lambda module: functools.partial(module.attach, commands, workers)),
+        "copy_out": _lazy("visiting", lambda module: module.copy_out),
     }
     Server(source, sink, workers, operations).serve()
     os._exit(0)  # PID 1 takes every other process with it

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import os
 import select
@@ -61,7 +62,7 @@ class Process:
         self.exit_code: int | None = None
         self.timed_out = False
         self._pipes = dict(pipes)  # those that are still open
-        self._roomy = all(fcntl.fcntl(pipe, _F_GETPIPE_SZ) >= _PIPE_BYTES for pipe in pipes)
+        self._roomy = all(not os.isatty(pipe) and fcntl.fcntl(pipe, _F_GETPIPE_SZ) >= _PIPE_BYTES for pipe in pipes)
         self._woken, self._wake = os.pipe()
         self._waking = threading.Lock()
         self._poll = select.epoll()  # unlike `poll`, it lists pipes in the order in which they got data
@@ -118,7 +119,7 @@ class Process:
                 os.close(pipe)
 
     def _read(self, pipe: int) -> bytes:
-        data = os.read(pipe, _PIPE_BYTES)
+        data = _read_some(pipe)
         tap = self._pipes[pipe]
         if not data:
             self._poll.unregister(pipe)
@@ -139,8 +140,17 @@ def _pipe(sources: contextlib.ExitStack, sinks: contextlib.ExitStack) -> tuple[i
     return source, sink
 
 
+def _read_some(pipe: int) -> bytes:
+    try:
+        return os.read(pipe, _PIPE_BYTES)
+    except OSError as error:
+        if error.errno != errno.EIO:  # which is how a terminal ends
+            raise
+        return b""
+
+
 def _discard(pipe: int) -> None:
-    while os.read(pipe, _PIPE_BYTES):
+    while _read_some(pipe):
         pass
     os.close(pipe)
 
@@ -164,19 +174,26 @@ class Processes:
         env: Mapping[str, str],
         fds: Mapping[int, int] | None = None,
         on_stdout: Tap | None = None,
+        master: int | None = None,
     ) -> Process:
         """Starts a child. Its standard output and error share a pipe, unless `on_stdout` wants the first apart.
 
-        `fds` gives descriptors of ours to stand in for the child's standard streams, by their numbers.
+        `fds` gives descriptors of ours to stand in for the child's standard streams, by their numbers. If they
+        are a terminal's, the output is read from its `master`.
         """
         elders = _pids()
         with contextlib.ExitStack() as sinks, contextlib.ExitStack() as undo:
             errors, errors_sink = _pipe(undo, sinks)
             output, output_sink = _pipe(undo, sinks) if on_stdout else (errors, errors_sink)
             streams = {0: self._nothing, 1: output_sink, 2: errors_sink, **(fds or {})}
+            pipes = {errors: None, output: on_stdout}
+            if master is not None:
+                screen = os.dup(master)
+                undo.callback(os.close, screen)
+                pipes[screen] = None
             with self._lock, self._score.raised():
                 self._count += 1
-                process = Process(str(self._count), elders, {errors: None, output: on_stdout})
+                process = Process(str(self._count), elders, pipes)
                 undo.pop_all()  # the pipes are the process's now
                 undo.callback(process.close)
                 process.pid = self._spawner.spawn(argv, {**env, MARKER: process.marker}, streams)

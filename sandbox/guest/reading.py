@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import stat
 from typing import Any, BinaryIO
 
 from .streams import Refused, Stream, printable
 
+PICTURE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 _CHUNK = 1 << 20
 _LEAST_ROOM = 64  # a page must get on, however small the budget
 _NOTE_BYTES = 200  # kept free for the line that says how to go on
@@ -51,8 +53,11 @@ def read(stream: Stream, path: str, offset: int, limit: int, column: int, budget
         raise missing(path)
     with open_regular(path) as file:
         size = os.fstat(file.fileno()).st_size
+        start_of_file = file.read(8000)
+        if PICTURE.match(start_of_file):
+            return {"text": "", "is_picture": True}
         # A command's output stays readable even with a stray NUL in it.
-        if b"\0" in file.read(8000) and not os.path.realpath(path).startswith("/outputs/"):
+        if b"\0" in start_of_file and not os.path.realpath(path).startswith("/outputs/"):
             raise Refused(
                 f"{path} is a binary file of {size:,} bytes, or text in an encoding with NUL bytes, such as UTF-16. "
                 "Look at it with a command such as `od -c` or iconv."

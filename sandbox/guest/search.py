@@ -1,36 +1,44 @@
-"""Finds text and files with the image's ripgrep, or with `finder` where it has none."""
+"""Finds text and files with the image's ripgrep, or with `finder` where it has none.
+
+The files are chosen first and then named to it, since a glob of its own would outrank the ignore rules.
+"""
 
 from __future__ import annotations
 
-import functools
 import os
 import re
+import time
 import unicodedata
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from .capture import Capture
 from .commands import Commands
 from .frames import SEARCH_SECONDS
+from .globs import Glob
 from .ignore import Rules
-from .listing import BadGlob, alternatives
+from .matches import LONG_LINE, Matches, plain
 from .programs import own_program
 from .reading import missing, require_regular
 from .scan import ROOT
-from .streams import Refused, Stream
+from .streams import Stream
 
-_LONG_LINE = 500
-_AROUND = 120
 _MAX_SKIPPED = 1000  # that are named
-_COMMON = ["--no-config", "--hidden", "--no-require-git", "--no-messages", "--null", "--sort=path"]
-_MATCH = re.compile(rb"([^\0]*)\0(\d+):(\d+):(\d+):(.*)", re.DOTALL)  # path, line, column, byte in the file, text
+_BATCH_BYTES = 400_000  # of names for one run, with a pointer to each; Linux takes 2 MB by default
+_COMMON = ["--no-config", "--no-messages", "--null"]
+_LIST = ["--files", "--hidden", "--no-require-git", "--glob=!.git"]
+# It adds what ripgrep's walk passes over: links, and tracked files under an ignore rule.
+_LIST_BY_GIT = ["-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
 
 
 class Search:
-    """The grep and glob operations."""
+    """One grep or glob. `workspaces` are all the paths at which the workspace is mounted."""
 
-    def __init__(self, commands: Commands, ripgrep: str) -> None:
+    def __init__(self, commands: Commands, programs: Mapping[str, str], workspaces: Sequence[str]) -> None:
         self._commands = commands
-        self._ripgrep = ripgrep
+        self._programs = programs
+        self._workspaces = workspaces
+        self._deadline = time.monotonic() + SEARCH_SECONDS
+        self._outcome: dict[str, Any] = {}  # of the last program
 
     def grep(
         self,
@@ -41,102 +49,146 @@ class Search:
         ignore_case: bool,
         capture: dict[str, Any],
         skip: Sequence[str] = (),
+        context: int = 0,
+        files_only: bool = False,
+        limit: int | None = None,
     ) -> dict[str, Any]:
         """Lists the lines that match a regex, but for those in files that the gitignore patterns of `skip` cover."""
-        output = Capture(**capture)
-        is_skipped = _covered_by(skip)
-        skipped: list[str] = []
-        last_line = (b"", b"")
-        shown_to = 0
-
-        def show(row: bytes) -> None:
-            nonlocal last_line, shown_to
-            # ripgrep's remark on a binary file follows its name after a colon.
-            if skip and is_skipped(row.partition(b"\0" if b"\0" in row else b": ")[0]):
-                return None
-            match = _MATCH.fullmatch(row)
-            if not match:
-                return output.add(row.replace(b"\0", b": ") + b"\n")
-            file, line, column, byte, text = match.groups()
-            again = (file, line) == last_line
-            last_line = (file, line)
-            if not text.startswith(b"[Omitted long line"):
-                if not again:
-                    output.add(b"%s:%s:%s\n" % (_plain(file), line, text.rstrip(b"\r")))
-            elif not again or int(byte) >= shown_to:
-                shown_to = int(byte) + _AROUND
-                excerpt = _excerpt(file, int(byte), int(column))
-                output.add(b"%s:%s:[column %s of a long line] %s\n" % (_plain(file), line, column, excerpt))
-
-        def note(file: bytes) -> None:
-            if len(skipped) < _MAX_SKIPPED and is_skipped(file):
-                skipped.append(_plain(file).decode(errors="replace"))
-
-        only = [f"--glob={glob}"] if glob else []
-        if skip:  # listed apart, since naming only those with a match would give their content away
-            self._run(stream, ["--files", *only], path, b"\0", note, Capture(**capture))
-        flags = [*only, "--vimgrep", "--byte-offset", f"--max-columns={_LONG_LINE}", f"--regexp={pattern}"]
+        path = os.path.expanduser(path)
+        chosen = self._chosen(stream, path, glob or "", may_exclude=True)
+        skipped = list(filter(self._covered_by(skip), chosen)) if skip else []
+        left_out = set(skipped)
+        files = [file for file in chosen if file not in left_out and os.path.isfile(file)]
+        flags = ["--vimgrep", "--byte-offset", "--threads=1", f"--max-columns={LONG_LINE}", f"--regexp={pattern}"]
         if ignore_case:
             flags.append("--ignore-case")
+        if files_only:
+            flags.append("--max-count=1")
         if path.startswith("/outputs"):
             flags.append("--text")
-        return {**self._run(stream, flags, path, b"\n", show, output), "skipped": skipped}
+        if "$" in pattern and not re.search(r"(?i)\r|\\r|\\x\{?0*d", pattern):  # who spells out a CR means it
+            flags.append("--crlf")
+        output = Capture(**capture)
+        matches = Matches(output, context, files_only, limit, one_file=not os.path.isdir(path))
+
+        def take(row: bytes) -> bool:
+            matches.take(row)
+            return not (output.stopped or matches.has_more)
+
+        for batch in _batches(files or [os.devnull]):  # even with no file, a bad pattern is named
+            if self._outcome.get("timed_out"):
+                break
+            self._search(stream, [*flags, "--", *batch], b"\n", take)
+            if output.stopped or matches.has_more or (self._outcome["exit_code"] == 2 and not files):
+                break
+        matches.finish()
+        names = [plain(os.fsencode(file)).decode(errors="replace") for file in skipped[:_MAX_SKIPPED]]
+        return {**self._outcome, "output": output.finish(), "skipped": names, "has_more": matches.has_more}
 
     def glob(self, stream: Stream, pattern: str, path: str, capture: dict[str, Any]) -> dict[str, Any]:
         """Lists the files that match a pattern."""
         output = Capture(**capture)
-        if pattern.startswith("/"):
-            path = os.path.dirname(re.split(r"[*?\[{]", pattern)[0])
-            pattern = "/" + pattern[len(path) :].lstrip("/")
-        elif pattern.startswith("./"):
-            pattern = pattern[1:]
-        wanted = Rules({"": "\n".join(re.sub(r"^[#!]", r"\\\g<0>", one) for one in _alternatives(pattern))})
-        path = os.path.expanduser(path)
+        for file in self._chosen(stream, os.path.expanduser(path), pattern, may_exclude=False):
+            output.add(plain(os.fsencode(file)) + b"\n")
+        return {"exit_code": 0, "timed_out": False, **self._outcome, "output": output.finish()}
 
-        def show(file: bytes) -> None:
-            below = os.fsdecode(file)[len(path) :].lstrip("/") or os.path.basename(path)
-            if wanted.covers(below) if pattern.endswith("/") else wanted.matches(below, False):
-                output.add(_plain(file) + b"\n")
+    def _chosen(self, stream: Stream, path: str, pattern: str, may_exclude: bool) -> list[str]:
+        """Returns the files at or below `path` that match the pattern, if there is one."""
+        excludes = may_exclude and pattern.startswith("!")
+        glob = Glob(pattern[1:] if excludes else pattern, path)
+        found = {file for start in ([path] if excludes else glob.starts) for file in self._files(stream, start)}
+        files = sorted(found, key=lambda file: os.fsencode(file).split(b"/"))
+        return [file for file in files if glob.matches(file) != excludes] if pattern else files
 
-        return self._run(stream, ["--files"], path, b"\0", show, output)
-
-    def _run(
-        self, stream: Stream, flags: list[str], path: str, end: bytes, show: Callable[[bytes], None], output: Capture
-    ) -> dict[str, Any]:
-        path = os.path.expanduser(path)
+    def _files(self, stream: Stream, path: str) -> set[str]:
         if not os.path.exists(path):
             raise missing(path)
         if not os.path.isdir(path):
             require_regular(path, os.stat(path).st_mode)
+            return {path}
+        found: set[str] = set()
+
+        def add(row: bytes) -> bool:
+            found.add(os.fsdecode(row))
+            return True
+
+        def add_if_there(row: bytes) -> bool:
+            file = os.path.join(path, os.fsdecode(row))
+            if file not in found and (os.path.islink(file) or os.path.isfile(file)):
+                found.add(file)
+            return True
+
+        self._search(stream, [*_LIST, "--", path], b"\0", add)
+        if self._in_workspace(path) is not None:
+            self._run(stream, [self._programs["git"], "-C", path, *_LIST_BY_GIT], b"\0", add_if_there, quiet=True)
+        if not found and self._is_ignored(stream, path):  # and yet it was asked for by name
+            self._search(stream, [*_LIST, "--no-ignore", "--", path], b"\0", add)
+        return found
+
+    def _is_ignored(self, stream: Stream, folder: str) -> bool:
+        """Whether a rule covers the folder or all in it, as in a `.venv`. Outside the workspace, git can't tell."""
+        if (inside := self._in_workspace(folder)) is None:
+            return True
+        ask = [self._programs["git"], "-C", ROOT, "check-ignore", "--quiet", "--no-index", f"./{inside}/any"]
+        return bool(inside) and self._run(stream, ask, b"\n", lambda _: True, quiet=True)["exit_code"] != 1
+
+    def _search(self, stream: Stream, arguments: list[str], end: bytes, take: Callable[[bytes], bool]) -> None:
+        if self._programs["rg"]:
+            self._outcome = self._run(stream, [self._programs["rg"], *_COMMON, *arguments], end, take)
+            return
+        # In a process of its own, since nothing can interrupt a thread that is matching a pattern.
+        with own_program("finder", ["ignore", "listing", "regex"]) as (argv, code):
+            self._outcome = self._run(stream, [*argv, *_COMMON, *arguments], end, take, code=code)
+
+    def _run(
+        self,
+        stream: Stream,
+        argv: Sequence[str],
+        end: bytes,
+        take: Callable[[bytes], bool],
+        code: int | None = None,
+        quiet: bool = False,
+    ) -> dict[str, Any]:
+        """Runs a program, and gives `take` each row until it returns False."""
         rest = b""
+        wanted = True
 
-        def take(data: bytes) -> bool:
-            nonlocal rest
+        def split(data: bytes) -> bool:
+            nonlocal rest, wanted
             *rows, rest = (rest + data).split(end)
-            for row in rows:
-                show(row)
-            return not output.stopped
+            wanted = wanted and all(map(take, rows))
+            return wanted
 
-        arguments = [*_COMMON, *flags, "--glob=!.git", "--", path]
-        if self._ripgrep:
-            outcome = self._commands.supervise(stream, [self._ripgrep, *arguments], SEARCH_SECONDS, take)
-        else:  # in a process of its own, since nothing can interrupt a thread that is matching a pattern
-            with own_program("finder", ["ignore", "listing", "regex"]) as (argv, code):
-                outcome = self._commands.supervise(stream, [*argv, *arguments], SEARCH_SECONDS, take, fds={0: code})
-        output.add(rest)
-        return {**outcome, "output": output.finish()}
+        with open(os.devnull, "wb") as nowhere:
+            fds = {} if code is None else {0: code}
+            if quiet:
+                fds[2] = nowhere.fileno()
+            seconds = max(self._deadline - time.monotonic(), 0.001)
+            return self._commands.supervise(stream, argv, seconds, split, fds=fds)
+
+    def _covered_by(self, patterns: Sequence[str]) -> Callable[[str], bool]:
+        """Makes the test of whether a file leads into the workspace and under one of the patterns, in any spelling."""
+        rules = Rules({"": _fold("\n".join(patterns))})
+        return lambda file: rules.covers(_fold(self._in_workspace(file) or ""))
+
+    def _in_workspace(self, path: str) -> str | None:
+        """Returns where a path leads, from the top of the workspace. None if that is outside it."""
+        real = os.path.realpath(os.path.join(ROOT, path))
+        top = next((each for each in self._workspaces if f"{real}/".startswith(f"{each}/")), None)
+        return real[len(top) + 1 :] if top else None
 
 
-def _covered_by(patterns: Sequence[str]) -> Callable[[bytes], bool]:
-    """Makes the test of whether a file lies in the workspace and under one of the patterns, in any spelling."""
-    rules = Rules({"": _fold("\n".join(patterns))})
-
-    @functools.lru_cache(maxsize=1)  # a file's matches come in a row
-    def covered(file: bytes) -> bool:
-        path = os.path.normpath(os.path.join(ROOT, os.fsdecode(file)))
-        return path.startswith(ROOT + "/") and rules.covers(_fold(path[len(ROOT) + 1 :]))
-
-    return covered
+def _batches(files: Sequence[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for file in files:
+        if size > _BATCH_BYTES:
+            yield batch
+            batch = []
+            size = 0
+        batch.append(file)
+        size += len(os.fsencode(file)) + 9
+    yield batch
 
 
 def _fold(text: str) -> str:
@@ -145,21 +197,3 @@ def _fold(text: str) -> str:
         return text.lower()
     visible = "".join(character for character in text if unicodedata.category(character) != "Cf")
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", visible).casefold())
-
-
-def _plain(path: bytes) -> bytes:
-    return path[2:] if path.startswith(b"./") else path
-
-
-def _excerpt(path: bytes, byte: int, column: int) -> bytes:
-    lead = min(_AROUND, column - 1)
-    with open(path, "rb") as file:
-        file.seek(byte - lead)
-        return file.read(lead + 2 * _AROUND).split(b"\n")[0].decode(errors="ignore").encode()
-
-
-def _alternatives(pattern: str) -> list[str]:
-    try:
-        return alternatives(pattern)
-    except BadGlob as error:
-        raise Refused(str(error)) from None

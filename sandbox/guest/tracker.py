@@ -10,7 +10,7 @@ import itertools
 import os
 import stat
 import threading
-from typing import Any, BinaryIO, Container, Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO, Callable, Container, Iterable, Iterator, Mapping, Sequence
 
 from . import frames
 from .head import head
@@ -31,12 +31,14 @@ _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EISDI
 class Tracker:
     """Keeps the index in step with the workspace and the host."""
 
-    def __init__(self) -> None:
+    def __init__(self, watch: Watch, on_change: Callable[[str], None]) -> None:
+        """`on_change` hears of each file that was replaced or found changed, which the watch may have missed."""
+        self._on_change = on_change
         self._lock = threading.Lock()
         self._index = Index()
         self._ignored = Index()  # the ignored files that the host has heard of
         self._products: set[str] = set()
-        self._watch = Watch()
+        self._watch = watch
         self._scanner = Scanner(self._index, self._watch, Rules({}), Rules({}))
         self._limits: Mapping[str, int] = {}
         self._watching = False
@@ -96,6 +98,8 @@ class Tracker:
             was_empty = not os.listdir(".")
             pieces = (piece for payload in stream for piece in frames.unpack_pieces(payload))
             for path, kind, content, last in pieces:
+                if not was_empty:
+                    self._on_change(path)
                 if kind == "deleted":
                     placer.delete(path)
                     if tracked:
@@ -251,6 +255,7 @@ class Tracker:
         sent = _Digest()
         self._reported.append(path)
         self._written.add(path)
+        self._on_change(path)
         yield path, kind, sent.of(_content(file, status.st_size))
         self._index.put(path, sent.known(kind, sure))
 

@@ -9,7 +9,7 @@ from typing import Mapping, Sequence
 from .scan import ROOT
 from .streams import Stream
 
-_REFERENCE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+_REFERENCE = re.compile(r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}")
 # The variables by which images send downloads outside the home folder. For each: its place under home, the folder of
 # programs in that, and whatever in the image's own folder would be missed.
 _CACHES: dict[str, tuple[str, str | None, tuple[str, ...]]] = {

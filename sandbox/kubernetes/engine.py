@@ -4,11 +4,20 @@ import asyncio
 import contextlib
 import logging
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from agent_box.sandbox.engine import SESSION_LABEL, Caps, Connection, ContainerSpec, ImageSpec, Progress, Volumes
+from agent_box.sandbox.engine import (
+    SESSION_LABEL,
+    Connection,
+    ContainerSpec,
+    ImageSpec,
+    Progress,
+    Sidecar,
+    SidecarSpec,
+    Volumes,
+)
 from agent_box.sandbox.errors import MissingPrograms, SandboxDied, SandboxError
 from agent_box.sandbox.kubernetes import inside, isolation, manifests, status
 from agent_box.sandbox.kubernetes.cluster import Cluster
@@ -16,11 +25,13 @@ from agent_box.sandbox.kubernetes.connection import ExecConnection
 from agent_box.sandbox.kubernetes.jobs import Jobs, new_name
 from agent_box.sandbox.kubernetes.kubectl import Json, Kubectl, Refusal
 from agent_box.sandbox.kubernetes.manifests import READER, RELAY, WRITERS, Owner
+from agent_box.sandbox.kubernetes.sidecars import PodSidecar
 
 _logger = logging.getLogger(__name__)
 
 _BRING = "push an image with bash, git and Python 3.8+ to a registry that the cluster can read"
 _CONNECT_SECONDS = 60
+_RESTART_SECONDS = 45  # which covers the kubelet's first three pauses
 
 
 @dataclass
@@ -29,7 +40,7 @@ class _Pod:
 
     job: str
     name: str
-    made_for: tuple[str, Caps, tuple[str, ...]]
+    made_for: ContainerSpec  # but for `read_only`
     unused: list[str] = field(default_factory=lambda: [*WRITERS, READER])
     connections: list[ExecConnection] = field(default_factory=list)
 
@@ -80,7 +91,7 @@ class KubernetesEngine:
 
     async def start(self, spec: ContainerSpec) -> Connection:
         pod = self._pods.get(spec.session)
-        if pod and pod.made_for == (spec.image, spec.caps, spec.aliases) and (container := pod.take(spec.read_only)):
+        if pod and pod.made_for == replace(spec, read_only=False) and (container := pod.take(spec.read_only)):
             found = await self._jobs.pod(pod.job)
             if found and {container, RELAY} <= status.running(found):
                 with contextlib.suppress(SandboxDied):
@@ -90,7 +101,20 @@ class KubernetesEngine:
         self._pods[spec.session] = pod
         return await self._connect(pod, pod.take(spec.read_only) or WRITERS[0], spec)
 
-    async def remove(self, session: str) -> None:
+    async def start_sidecar(self, session: str, spec: SidecarSpec, progress: Progress) -> Sidecar:
+        """Takes up a sidecar that started with the pod. If it has ended, the kubelet starts it again by itself."""
+        pod = self._pods[session]
+        container = manifests.sidecar_name(spec.name)
+        for _ in range(_RESTART_SECONDS):
+            found = await self._jobs.pod(pod.job)
+            if not found or status.ending(found) or container in status.running(found):
+                break
+            await asyncio.sleep(1)
+        logs = await self._kubectl.spawn("logs", "--follow", pod.name, f"--container={container}")
+        return PodSidecar(self._kubectl, pod.name, container, logs)
+
+    async def remove(self, session: str, *, keep_data: bool = False) -> None:
+        """The sidecars' data goes too, since it is on the same volume."""
         await self._end(session)
         claimed = (self._state / session).exists()
         kinds, how = ("jobs,persistentvolumeclaims", "--wait") if claimed else ("jobs", "--wait=false")
@@ -136,7 +160,7 @@ class KubernetesEngine:
             await self._jobs.discard(name)
             raise
         self._image_ids[spec.image] = _image_id(pod)
-        return _Pod(name, pod["metadata"]["name"], (spec.image, spec.caps, spec.aliases))
+        return _Pod(name, pod["metadata"]["name"], replace(spec, read_only=False))
 
     async def _claim(self, session: str) -> None:
         """Waits until no earlier pod holds the session's volume, and makes it if it is missing."""

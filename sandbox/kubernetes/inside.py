@@ -23,11 +23,13 @@ IDLE_SECONDS = 30
 PORT = 8080
 
 
-def prepare(passwd: str, group: str) -> None:
+def prepare(passwd: str, group: str, *more_folders: str) -> None:
     """Makes folders that the user owns, which a volume's root is not, and the accounts with that user added."""
     for folder in ("workspace", "outputs", "home"):
         os.makedirs(f"{DATA}/{folder}", exist_ok=True)
         os.chmod(f"{DATA}/{folder}", 0o755)
+    for folder in more_folders:  # whose modes are the services' own business
+        os.makedirs(f"{DATA}/{folder}", exist_ok=True)
     for table, entry in (("passwd", passwd), ("group", group)):
         name, _, number = entry.encode().split(b":")[:3]
         rows = []

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from dataclasses import dataclass
 from importlib import resources
 
@@ -17,6 +18,7 @@ from agent_box.sandbox.engine import (
     WORKSPACE,
     Caps,
     ContainerSpec,
+    SidecarSpec,
 )
 from agent_box.sandbox.kubernetes.cluster import Cluster
 from agent_box.sandbox.kubernetes.inside import DATA, DOOR, DOORS
@@ -31,9 +33,11 @@ RELAY = "relay"
 WITNESS = "witness"
 PREPARE = "prepare"
 CONTAINERS = (PREPARE, RELAY, *WRITERS, READER, WITNESS)  # a webhook may add others
+SERVICE = "service-"  # starts the name of a sidecar
 FINISHED_SECONDS = 10  # for which a pod that ended can still say why
 _PROGRAM = "AGENT_BOX_PROGRAM"
 _SMALL = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "500m", "memory": "128Mi"}}
+_UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _ACCOUNT = (ACCOUNT_ENTRIES["passwd"], ACCOUNT_ENTRIES["group"])
 
 
@@ -80,12 +84,14 @@ def session_job(name: str, owner: Owner, spec: ContainerSpec, cluster: Cluster) 
     waiting = ("wait", cluster.start_timeout + 90)  # a witness may have to start first
     doors = [_mount(f"door-{each}", f"{DOORS}/{each}") for each in (*sandboxes, RELAY)]
     relay = _helper(RELAY, spec, cluster, *waiting) | {"volumeMounts": [*doors, _mount(f"door-{RELAY}", DOOR)]}
-    prepare = _helper(PREPARE, spec, cluster, "prepare", *_ACCOUNT) | {"volumeMounts": [_mount("data", DATA)]}
+    services = [_sidecar(each, spec, cluster) for each in spec.sidecars]
+    data = [mount["subPath"] for each in services for mount in each["volumeMounts"]]
+    prepare = _helper(PREPARE, spec, cluster, "prepare", *_ACCOUNT, *data) | {"volumeMounts": [_mount("data", DATA)]}
     claimed = {"persistentVolumeClaim": {"claimName": owner.claim_name(spec.session)}}
     room = {"sizeLimit": str(cluster.ephemeral_storage)} if cluster.ephemeral_storage else {}
     shared_memory = {"medium": "Memory", "sizeLimit": "1Gi"}
-    pod = {
-        "initContainers": [prepare],
+    pod: Json = {
+        "initContainers": [prepare, *services],
         "containers": [
             relay,
             *(_container(each, spec, cluster, *waiting) | _sandbox(each, spec, cluster) for each in sandboxes),
@@ -96,9 +102,17 @@ def session_job(name: str, owner: Owner, spec: ContainerSpec, cluster: Cluster) 
             *({"name": f"shm-{each}", "emptyDir": shared_memory} for each in sandboxes),
         ],
     }
+    if spec.host_names:
+        pod["hostAliases"] = [{"ip": "127.0.0.1", "hostnames": [_dns_name(each) for each in spec.host_names]}]
     metadata = owner.metadata(name, spec.session)
     metadata["labels"][SANDBOX_LABEL] = "true"
     return _job(metadata, pod, spec, cluster, cluster.deadline)
+
+
+def sidecar_name(service: str) -> str:
+    """Returns the name of a service's container. Two that differ only in what a name can't hold still get two."""
+    plain = re.sub(r"[^a-z0-9]+", "-", service.lower()).strip("-")[:40]
+    return f"{SERVICE}{plain}" + ("" if plain == service else f"-{_digest(service)[:6]}")
 
 
 def witness_job(name: str, owner: Owner, spec: ContainerSpec, cluster: Cluster) -> Json:
@@ -186,10 +200,9 @@ def _container(name: str, spec: ContainerSpec, cluster: Cluster, function: str, 
         "name": name,
         "image": spec.image,
         "imagePullPolicy": cluster.image_pull_policy,
-        # The kubelet fills in $(NAME), and halves $$.
-        "command": [word.replace("$", "$$") for word in _python(_source(), function, *arguments)],
+        "command": [_literal(word) for word in _python(_source(), function, *arguments)],
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "securityContext": _UNPRIVILEGED,
     }
 
 
@@ -215,6 +228,36 @@ def _sandbox(name: str, spec: ContainerSpec, cluster: Cluster) -> Json:
             _mount(f"shm-{name}", "/dev/shm"),
         ],
     }
+
+
+def _sidecar(sidecar: SidecarSpec, spec: ContainerSpec, cluster: Cluster) -> Json:
+    """Returns a service's container. As an init container that restarts, it does not keep the pod alive."""
+    name = sidecar_name(sidecar.name)
+    words = {"command": sidecar.entrypoint, "args": sidecar.command}
+    as_user = sidecar.user.partition(":")[0] if sidecar.user else ""
+    user = {"runAsUser": int(as_user)} if as_user.isdigit() and int(as_user) else {}  # root is not to be had
+    return {
+        "name": name,
+        "image": sidecar.image,
+        "imagePullPolicy": cluster.image_pull_policy,
+        "restartPolicy": "Always",
+        **{key: [_literal(word) for word in value] for key, value in words.items() if value},
+        **({"workingDir": sidecar.folder} if sidecar.folder else {}),
+        "env": [{"name": key, "value": _literal(value)} for key, value in sidecar.env],
+        "resources": {"requests": _SMALL["requests"], "limits": _amounts(spec.caps, cluster, 1)},
+        "volumeMounts": [_mount("data", path, subPath=f"{name}/{_digest(path)}") for path in sidecar.data],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {**_UNPRIVILEGED, **user},
+    }
+
+
+def _literal(text: str) -> str:
+    """Escapes text for the kubelet, which fills in $(NAME), and halves $$."""
+    return text.replace("$", "$$")
+
+
+def _dns_name(name: str) -> str:
+    return name.lower().replace("_", "-")
 
 
 def _amounts(caps: Caps, cluster: Cluster, share: float) -> Json:

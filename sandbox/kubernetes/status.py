@@ -4,7 +4,7 @@ import re
 
 from agent_box.sandbox.errors import MissingPrograms, SandboxError
 from agent_box.sandbox.kubernetes.kubectl import WEBHOOK_DOWN, Json
-from agent_box.sandbox.kubernetes.manifests import CONTAINERS
+from agent_box.sandbox.kubernetes.manifests import CONTAINERS, SERVICE
 
 _NO_IMAGE = re.compile(
     r"ErrImageNeverPull|InvalidImageName"
@@ -48,12 +48,20 @@ def death(pod: Json | None, container: str) -> str | None:
     return "it ran out of memory" if starved else ending(pod)
 
 
+def last_exit_code(pod: Json, container: str) -> int | None:
+    """Returns how a container last ended, if the pod tells."""
+    return next((_last_ending(each).get("exitCode") for each in _containers(pod) if each["name"] == container), None)
+
+
 def failure(pod: Json, image: str) -> SandboxError | None:
     """Returns why a new pod will never start. Waiting may cure anything else, since the kubelet pulls again."""
     for container in _containers(pod):
         state = container.get("state", {})
         waiting = state.get("waiting", {})
         ended = state.get("terminated", {})
+        if container["name"].startswith(SERVICE) and (problem := _services_problem(container)):
+            name = container["name"].removeprefix(SERVICE)
+            return SandboxError(f"The service {name} {problem}; correct it in sandbox.services or the Compose file.")
         if container["name"] not in CONTAINERS:
             continue
         if _NO_IMAGE.match(_reason_and_message(waiting)):
@@ -97,6 +105,19 @@ def lateness(pod: Json | None, events: list[Json], seconds: float) -> SandboxErr
     reasons = [*waiting[:1], *warnings, *pulls]
     reason = _reason_and_message(reasons[-1]) if reasons else "the cluster gives no reason"
     return SandboxError(f"The pod did not start in {seconds:g} seconds ({reason}); mend that, or {longer}.")
+
+
+def _services_problem(container: Json) -> str | None:
+    waiting = _reason_and_message(container.get("state", {}).get("waiting", {}))
+    if _NO_IMAGE.match(waiting):
+        return f"has an image that the cluster can't pull ({waiting})"
+    if ended := _last_ending(container):
+        return f"exited with code {ended.get('exitCode')} before it was ready ({_reason_and_message(ended)})"
+    return None
+
+
+def _last_ending(container: Json) -> Json:
+    return dict(container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated", {}))
 
 
 def _containers(pod: Json) -> list[Json]:

@@ -125,7 +125,7 @@ def test_another_encoding_is_never_mixed_with_utf8(encoding):
     before = "a=§\n".encode(encoding)
     with pytest.raises(Refused, match="not UTF-8"):
         in_form_of(before, "a=\ufffd\n".encode())
-    with pytest.raises(Refused, match="not UTF-8"):
+    with pytest.raises(Refused, match=r"not UTF-8|is UTF-16"):
         replace(before, "§".encode(), b"x", False)
 
 
@@ -156,10 +156,10 @@ def test_a_file_that_does_not_fit_is_left_as_it_was(tmp_path, how, links):
     stream.deliver(DATA, b"q" * 9000)
     stream.deliver(END, b"")
     change = {
-        "write": lambda: editing.write(stream, str(path), False),
-        "edit": lambda: editing.edit(stream, str(path), "head", "q" * 9000, False, False),
+        "write": lambda: editing.write(print, stream, str(path), False),
+        "edit": lambda: editing.edit(print, stream, str(path), "head", "q" * 9000, False, False),
         "save": lambda: saving.save(str(path), stream),
-        "new": lambda: editing.write(stream, str(tmp_path / "new"), False),
+        "new": lambda: editing.write(print, stream, str(tmp_path / "new"), False),
     }[how]
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     with pytest.raises(OSError, match=f"too large: '{tmp_path}/(a|new)'"):
@@ -180,5 +180,5 @@ def test_a_cancelled_change_leaves_the_file_as_it_was(tmp_path):
     with pytest.raises(Cancelled):
         saving.save(str(path), stream)
     with pytest.raises(Cancelled):
-        editing.edit(stream, str(path), "old", "new", False, False)
+        editing.edit(print, stream, str(path), "old", "new", False, False)
     assert path.read_bytes() == b"old" and os.listdir(tmp_path) == ["a"]

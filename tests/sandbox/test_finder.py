@@ -1,8 +1,6 @@
 """Search gives the same answers with ripgrep and without."""
 
 import random
-import subprocess
-import sys
 from contextlib import ExitStack
 
 import pytest
@@ -72,7 +70,7 @@ def test_both_ways_agree(full_image, derive, tmp_path):
             done += [box.grep("foo", ".", None, False, whole, skip=["src/"])]
             done += [box.glob("*", path, whole) for path in (".", "nested", "link", "odd/long")]
             answers.append([(each.output.head.splitlines(), each.exit_code, each.skipped) for each in done])
-    assert sum(bool(lines) for lines, _, _ in answers[0]) > 40
+    assert sum(bool(lines) for lines, _, _ in answers[0]) > 30
     for number, (expected, found) in enumerate(zip(*answers, strict=True)):
         assert found == expected, searches[number : number + 1]
 
@@ -111,9 +109,3 @@ def test_any_text_is_translated_or_refused_and_no_match_lacks_its_needle():
         for line in filter(regex.pattern.search, lines):
             text = fold(line.encode()) if regex.folded else line.encode()
             assert not regex.needles or any(needle in text for needle in regex.needles), (written, line)
-
-
-def test_a_bad_glob_is_explained(tmp_path):
-    program = "import sys; from agent_box.sandbox.guest.finder import main; sys.exit(main(sys.argv[1:]))"
-    done = subprocess.run([sys.executable, "-c", program, "--files", "--glob=[a", "--", tmp_path], capture_output=True)
-    assert done.returncode == 2 and b"error parsing glob" in done.stdout

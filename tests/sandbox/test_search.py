@@ -58,3 +58,37 @@ def test_bad_input_is_explained(box):
 def test_glob_forms(box, pattern, path, found):
     box.sh("mkdir -p src/deep out; touch a.py src/{b.py,d.ts,deep/c.py} out/f.py '#e'; echo out > .gitignore")
     assert box.glob(pattern, path, Capture()).output.head.decode().split() == found.split()
+
+
+@pytest.mark.parametrize(
+    ("glob", "path", "found"),
+    [
+        (None, ".", "app/[id]/page.ts lib/kept.rb shop/src/cart.cs"),
+        ("**/*", ".", "app/[id]/page.ts lib/kept.rb shop/src/cart.cs"),
+        ("src/*.cs", "shop", "shop/src/cart.cs"),
+        ("shop/src/*.cs", "shop", "shop/src/cart.cs"),
+        ("./shop/**", ".", "shop/src/cart.cs"),
+        ("app/[id]/*.ts", ".", "app/[id]/page.ts"),
+        ("{node_modules,app}/**/*.js", ".", "node_modules/dep/x.js"),
+        ("../*/kept.rb", "shop", "lib/kept.rb"),
+        (None, "old", ""),
+        (None, "linked", "linked/src/cart.cs"),
+        (None, "node_modules", "node_modules/dep/x.js"),
+    ],
+)
+def test_grep_finds_what_is_there_and_does_not_wander(box, glob, path, found):
+    box.sh(
+        "git init -q; mkdir -p 'app/[id]' lib shop/src node_modules/dep; ln -s shop linked; "
+        "printf 'needle;\\r\\n' | tee 'app/[id]/page.ts' lib/kept.rb lib/new.rb "
+        "shop/src/cart.cs node_modules/dep/x.js; "
+        "git add lib/kept.rb; printf 'lib/\\nnode_modules/\\n' > .gitignore; mkdir old; cp -r node_modules old"
+    )
+    done = box.grep("needle;$", path, glob, False, Capture(), files_only=True)
+    assert sorted(done.output.head.decode().split()) == found.split()
+
+
+def test_grep_shows_context_and_stops_at_its_limit(box):
+    box.sh("seq 30 > n")
+    done = box.grep("5$", ".", None, False, Capture(), context=1, limit=2)
+    assert done.output.head.decode().split() == ["n-4-4", "n:5:5", "n-6-6", "--", "n-14-14", "n:15:15", "n-16-16"]
+    assert done.has_more and not box.grep("5$", ".", None, False, Capture(), limit=3).has_more

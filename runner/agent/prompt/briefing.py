@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 
 from agent_box.policies.decision import Mode
@@ -23,7 +23,6 @@ from agent_box.sandbox.engine import WORKSPACE
 _COMMAND_CHARACTERS = 2000
 _BARE_WORD = re.compile(r"""[^\s;&|<>()'"=:]+""")
 _SHELL_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\\.|[^\s;&|<>()'"=:\\])+""")
-_BRANCH = "The user's git branch"
 _CHANGED = "The repository's instructions have changed"
 
 
@@ -57,22 +56,22 @@ class Briefing:
                 log.emit(ev.Notice(f"The system prompt and tools alone take {size}; check --context-window."))
         return header
 
-    def start_turn(self, model: ModelInfo, tools: tuple[ToolSpec, ...], mode: Mode, branch: str | None) -> None:
-        """Sets the header, and states the date, the mode, the user's branch and any change of the instructions."""
+    def start_turn(
+        self, model: ModelInfo, tools: tuple[ToolSpec, ...], mode: Mode, branch: str | None, more: Mapping[str, str]
+    ) -> None:
+        """Sets the header, and states the date, the mode, the user's branch, `more` and any new instructions."""
         known = self._log.history.facts
         header = self.set_header(model, tools)
         instructions = self._instructions(model)
-        facts = {"Date": _today(), "Mode": MODES[mode]}
-        if branch or _BRANCH in known:
-            facts[_BRANCH] = branch or "none"
+        facts = {"Date": _today(), "Mode": MODES[mode], "The user's git branch": branch or "", **more}
         if header.instructions in header.system and (instructions != header.instructions or _CHANGED in known):
             facts[_CHANGED] = instructions or "there are none now"
         state_facts(self._log, facts)
 
-    def before_step(self) -> None:
-        """States a new date, and brings the instructions of the folders that the last step worked in."""
+    def before_step(self, more: Mapping[str, str]) -> None:
+        """States a new date, what is new in `more`, and the instructions of the folders that the last step used."""
         log = self._log
-        state_facts(log, {"Date": _today()})
+        state_facts(log, {"Date": _today(), **more})
         paths = [change.path for change in log.trees.step_changes]
         paths += [path for call in log.history.step_calls for path in _paths_in(call)]
         room = self._room // 2

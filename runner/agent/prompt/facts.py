@@ -16,8 +16,10 @@ MODES: dict[Mode, str] = {
 
 
 def state_facts(log: SessionLog, facts: Mapping[str, str]) -> None:
-    """Tells the model those of `facts` that it does not know yet."""
-    if new := {name: value for name, value in facts.items() if log.history.facts.get(name) != value}:
+    """Tells the model those of `facts` that it does not know yet. An empty one is stated only if it once held."""
+    known = log.history.facts
+    stated = {name: value or "none" for name, value in facts.items() if value or name in known}
+    if new := {name: value for name, value in stated.items() if known.get(name) != value}:
         log.emit(ev.MessageAdded(in_context(listing(new)), "context", new))
 
 

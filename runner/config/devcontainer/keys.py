@@ -21,7 +21,6 @@ _COMMANDS = ("onCreateCommand", "updateContentCommand", "postCreateCommand")
 _PLACEHOLDER = r"\$\{(\w+)(?::([^:{}]*)(?::([^{}]*))?)?\}"
 _MAX_EXPANDED = 1 << 20
 _VARIABLE = r"(?a)[A-Za-z_]\w*"
-_NO_COMPOSE = "Compose is not supported; run `agent-box init`, or set sandbox.image in the policy"
 _AS_WRITTEN = {  # the devcontainer's keys behind a policy's, for messages
     "dockerfile": "build.dockerfile",
     "build_context": "build.context",
@@ -101,8 +100,6 @@ class _Translator:
         if not isinstance(keys, dict):
             raise PolicyError(f'{self._name}: this is not an object; write one such as {{"image": "node:22"}}.')
         top = dict(keys)
-        if self._take(top, "dockerComposeFile"):
-            raise self._error("dockerComposeFile", _NO_COMPOSE)
         build = self._object(self._take(top, "build"), "build")
         sandbox = self._image(top, build)
         features = {}

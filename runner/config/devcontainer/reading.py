@@ -12,6 +12,7 @@ from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer
 from agent_box.policies.rules import literal_glob
 from agent_box.policies.spelling import quoted
+from agent_box.runner.config.devcontainer.composed import without_compose
 from agent_box.runner.config.devcontainer.dockerfile import base_images
 from agent_box.runner.config.devcontainer.fitting import Sources, fit_sandbox, installs_dependencies
 from agent_box.runner.config.devcontainer.keys import Repo, Translation, checked, translate
@@ -46,7 +47,9 @@ def read_devcontainer(path: Path, files: RepoFiles, *, image: str | None = None,
     """
     name = files.name(path)
     repo = Repo(files.folder.name, lambda inside: bool(files.entries(files.folder / inside)))
-    file, _, found = _translated(path, files, repo)
+    file, keys = _parsed(path, files)
+    composed = without_compose(keys, path, files)
+    found = _translated(composed.keys, path, files, repo)
     written = Layer("project", name, sandbox=found.sandbox)
     setup = found.sandbox.get("setup", [])
     dockerfile = named_dockerfile(written, files)
@@ -59,11 +62,12 @@ def read_devcontainer(path: Path, files: RepoFiles, *, image: str | None = None,
     fitting = fit_sandbox(found, sources, base, may_swap=not (image or dockerfile), may_add=may_add)
     # By itself, the cache finds only the scripts that are named from the workspace's top.
     inputs = _patterns({each for command in setup for each in scripts[command]}, files)
-    sandbox = checked(fitting.sandbox | {"cache_inputs": inputs}, name)
-    pinned = {path: file} | dockerfile | {each: script for named in scripts.values() for each, script in named.items()}
+    sandbox = checked(fitting.sandbox | {"cache_inputs": inputs, "services": composed.others.services}, name)
+    pinned = {path: file} | composed.files | dockerfile
+    pinned |= {each: script for named in scripts.values() for each, script in named.items()}
     return Reading(
         Layer("project", name, sandbox=sandbox, pins=_pins(pinned, files)),
-        _notes(name, found, fitting.notes),
+        (*_notes(name, found, fitting.notes), *composed.others.notes),
         tuple(fitting.doubts),
         installs=installs_dependencies(found, sources),
     )
@@ -72,26 +76,30 @@ def read_devcontainer(path: Path, files: RepoFiles, *, image: str | None = None,
 def read_basics(path: Path, files: RepoFiles) -> Reading:
     """Reads a file as the first release did: only its image, variables and set-up commands, as they are written."""
     name = files.name(path)
-    file, keys, found = _translated(path, files, None)
+    file, keys = _parsed(path, files)
+    found = _translated(keys, path, files, None)
     named = named_files(Layer("project", name, sandbox=found.sandbox), files)
     layer = Layer("project", name, sandbox=found.sandbox, pins=_pins({path: file} | named, files))
     return Reading(layer, _notes(name, found), has_more=bool(re.search(_BEYOND_BASIC, repr(keys))))
 
 
-def _translated(path: Path, files: RepoFiles, repo: Repo | None) -> tuple[File, Any, Translation]:
-    """Returns the file, its parsed keys and their translation."""
+def _parsed(path: Path, files: RepoFiles) -> tuple[File, Any]:
     name = files.name(path)
     _logger.debug("reading %s", name)
     try:
         file = files.read(path)
     except Unreadable as error:
         raise PolicyError(f"{name} {error}; make it a file in the repo.") from None
-    keys = read_jsonc(file.data, name, unread=_FOR_EDITORS)
+    return file, read_jsonc(file.data, name, unread=_FOR_EDITORS)
+
+
+def _translated(keys: Any, path: Path, files: RepoFiles, repo: Repo | None) -> Translation:
+    name = files.name(path)
     found = translate(keys, name, os.path.relpath(path.parent, files.folder), repo)
     context = found.sandbox.get("build_context", ".")
     if not Path(os.path.normpath(files.folder / context)).is_relative_to(files.top):
         raise PolicyError(f"{name}: the context {quoted(context)} is outside the repo; name a folder in it.")
-    return file, keys, found
+    return found
 
 
 def _base(layer: Layer, dockerfile: str) -> str:

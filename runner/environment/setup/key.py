@@ -30,7 +30,7 @@ MANIFESTS = (
 
 
 def recipe(sandbox: SandboxSettings) -> str:
-    """Returns a digest of set-up's commands and image. A workspace that was set up by another is made again."""
+    """Returns a digest of set-up's commands and image. A workspace that was set up has it as its marker."""
     return _digest([sandbox.setup, sandbox.image, sandbox.dockerfile, sandbox.packages]) if sandbox.setup else ""
 
 

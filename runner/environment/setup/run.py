@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from agent_box.policies.layers import combine
 from agent_box.policies.settings import SandboxSettings
 from agent_box.runner.environment import transfer
 from agent_box.runner.environment.setup import profile
@@ -16,6 +17,7 @@ from agent_box.runner.environment.setup.cache import CacheEntry
 from agent_box.runner.environment.setup.exposure import exposed_paths, renewed_products
 from agent_box.runner.environment.setup.key import cache_key, recipe
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.policy import recorded_layers
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.tools.diagnosis import missing_program, what_stopped
 from agent_box.runner.util.masking import MIN_MASKED
@@ -57,6 +59,14 @@ class SetUp:
     def recipe(self) -> str:
         """The digest of this set-up, which a workspace's marker holds once it has been set up."""
         return recipe(self.sandbox)
+
+    def ran_on(self, marker: str, log: SessionLog) -> SandboxSettings | None:
+        """Returns the session's settings under which these very commands made the workspace that has `marker`."""
+        if marker == self.recipe:
+            return self.sandbox
+        runs = (event for event in log.events() if isinstance(event, ev.RunStarted))
+        earlier = (combine(recorded_layers(run)).sandbox for run in runs)
+        return next((each for each in earlier if (each.setup, recipe(each)) == (self.sandbox.setup, marker)), None)
 
     def ignores_cache(self, log: SessionLog) -> bool:
         """Whether set-up must run afresh: a rebuild is still to come, or the last one saw a file that is now denied."""

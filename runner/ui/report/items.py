@@ -11,7 +11,8 @@ from agent_box.runner.model.types import ToolCall
 from agent_box.runner.ui.report.diffs import Diffs
 from agent_box.runner.ui.report.markup import Html, Quoter, dollars, duration, fold, in_and_out, join, tag
 from agent_box.runner.ui.report.outline import marks_of, usage_of
-from agent_box.runner.ui.wording import grounds, outcome, set_up_outcome, undo_target
+from agent_box.runner.ui.report.pictures import Pictures
+from agent_box.runner.ui.wording import News, call_target, grounds, news_line, outcome, set_up_outcome, undo_target
 from agent_box.runner.util.text import name_list, plural
 from agent_box.runner.workspace.tree import Change
 
@@ -22,6 +23,7 @@ _WHO = {
     "user": "The user changed",
     "setup": "Set-up or a check changed",
     "task": "The task changed",
+    "shell": "The user's shell changed",
 }
 _LINES = {"+": "span.added", "-": "span.removed", "@": "span.hunk", "…": "span.hunk"}
 
@@ -29,9 +31,10 @@ _LINES = {"+": "span.added", "-": "span.removed", "@": "span.hunk", "…": "span
 class Rows:
     """Renders the timeline's items, and lists of changed files, as HTML."""
 
-    def __init__(self, quote: Quoter, diffs: Diffs, *, unfolded: bool) -> None:
+    def __init__(self, quote: Quoter, diffs: Diffs, pictures: Pictures, *, unfolded: bool) -> None:
         self._quote = quote
         self._diffs = diffs
+        self._pictures = pictures
         self._unfolded = unfolded
 
     def item(self, item: Item, anchor: str) -> Html:
@@ -40,7 +43,7 @@ class Rows:
         marks = marks_of(item)
         if isinstance(first, ev.MessageAdded) and first.source == "user":
             prompt = tag("div.prose", self._quote.output(first.text))
-            return tag("div.item.prompt", prompt, id=anchor, data_marks=" ".join(marks))
+            return tag("div.item.prompt", prompt, *self._pictures.of(first), id=anchor, data_marks=" ".join(marks))
         heading = (
             tag("span.number", "" if item.step is None else str(item.step)),
             tag("span.title", self.title(item)),
@@ -76,6 +79,8 @@ class Rows:
                 return self._quote.line(f"{first.tool}({first.target})")
             case ev.Notice():
                 return self._quote.line(f"Note: {first.text}")
+            case _ if isinstance(first, News):
+                return self._quote.line(news_line(first))
         return first.type.replace("_", " ").capitalize()
 
     def files(self, changes: Sequence[Change], most: int = FILES_IN_A_STEP, *, unfolded: bool = True) -> Html:
@@ -96,7 +101,7 @@ class Rows:
         if not message.calls:
             return self._quote.line(" ".join(message.text.split())) or "An empty reply"
         call = message.calls[0]
-        started = (each.target for each in item.every(ev.CallStarted) if each.call_id == call.id)
+        started = (call_target(each) for each in item.every(ev.CallStarted) if each.call_id == call.id)
         target = next(started, None) or next(iter(_arguments(call).values()), "")
         more = f" and {len(message.calls) - 1:,} more" if len(message.calls) > 1 else ""
         return join([tag("b", self._quote.line(call.name)), " ", tag("code", self._quote.line(target)), more])
@@ -139,12 +144,15 @@ class Rows:
             case ev.CallFinished():
                 name = "pre.bad" if event.is_error or event.exit_code else "pre"
                 yield tag(name, quote.output(event.text)) if event.text else tag("p.dim.small", "No output")
+                yield from self._pictures.of(event)
             case ev.CommandFinished():
                 if event.text:
                     yield tag("pre" if event.exit_code == 0 else "pre.bad", quote.output(event.text))
                 yield tag("p.small", "Stopped" if event.exit_code is None else f"Exit code {event.exit_code}")
             case ev.FilesChanged() | ev.Undone():
                 yield self.files(event.changes)
+            case ev.PackagesAdded():
+                yield tag("p.dim.small", quote.line(news_line(event)))
             case ev.Applied():
                 yield tag("p", quote.exact(name_list([change.path for change in event.changes], FILES_IN_A_STEP)))
             case ev.Notice():

@@ -12,7 +12,7 @@ MARKS = ("denied", "failed", "retried", "compacted", "changed", "undone", "check
 _HIDDEN = (
     ev.SessionStarted, ev.RunStarted, ev.WorkspaceOpened, ev.GitSet, ev.HeadMoved, ev.IgnoreRulesSet,
     ev.ForcedFilesSet, ev.SideWorkSet, ev.GuidanceAboveSet,
-    ev.SandboxStarted, ev.HeaderSet, ev.JobStarted, ev.TurnFinished,
+    ev.SandboxStarted, ev.HeaderSet, ev.JobStarted, ev.JobFinished, ev.ShellsClosed, ev.TurnFinished,
 )  # fmt: skip
 
 

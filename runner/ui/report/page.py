@@ -17,6 +17,7 @@ from agent_box.runner.ui.report.diffs import Diffs
 from agent_box.runner.ui.report.items import FILES_IN_A_STEP, Rows
 from agent_box.runner.ui.report.markup import Html, Quoter, date, dollars, duration, fold, in_and_out, tag
 from agent_box.runner.ui.report.outline import outline, total, usage_of
+from agent_box.runner.ui.report.pictures import Pictures
 from agent_box.runner.util.text import plural
 from agent_box.runner.workspace.tree import Change
 
@@ -39,12 +40,13 @@ def render(stored: Stored, environ: Mapping[str, str], max_bytes: int = MAX_BYTE
         changes = agents_changes(store, stored.events)
         stepwise = (e.changes[:FILES_IN_A_STEP] for e in stored.events if isinstance(e, ev.FilesChanged | ev.Undone))
         diffs = Diffs(store, chain(changes[:_FILES], *stepwise), leaks)
+        pictures = Pictures(store, stored.events, max_bytes // 2)
     turns = outline(stored)
     allowance = _MOST_ALLOWANCE
     rows = _MOST_ROWS
     while True:
         page = bytearray()
-        for piece in _Page(stored, turns, changes, diffs, Quoter(leaks, allowance), rows).pieces():
+        for piece in _Page(stored, turns, changes, diffs, pictures, Quoter(leaks, allowance), rows).pieces():
             page += piece.encode()
             if len(page) > max_bytes and rows:
                 break
@@ -60,7 +62,14 @@ class _Page:
     """One attempt at the page, with a given allowance for texts and number of rows."""
 
     def __init__(
-        self, stored: Stored, turns: list[LoggedTurn], changes: Sequence[Change], diffs: Diffs, quote: Quoter, rows: int
+        self,
+        stored: Stored,
+        turns: list[LoggedTurn],
+        changes: Sequence[Change],
+        diffs: Diffs,
+        pictures: Pictures,
+        quote: Quoter,
+        rows: int,
     ) -> None:
         self._stored = stored
         self._turns = turns
@@ -68,7 +77,7 @@ class _Page:
         self._quote = quote
         items = [item for turn in turns for item in turn.items]
         self._items = items
-        self._rows = Rows(quote, diffs, unfolded=len(items) <= _UNFOLDED_ROWS)
+        self._rows = Rows(quote, diffs, pictures, unfolded=len(items) <= _UNFOLDED_ROWS)
         self._anchors = {
             id(item): f"row-{place}" if item.step is None else f"step-{item.step}"
             for place, item in enumerate(items)
@@ -78,7 +87,7 @@ class _Page:
     def pieces(self) -> Iterator[str]:
         """Yields the page's HTML in order, so that the caller can stop once it is too large."""
         style, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
-        policy = f"default-src 'none'; style-src {_source(style)}; script-src {_source(script)}"
+        policy = f"default-src 'none'; img-src data:; style-src {_source(style)}; script-src {_source(script)}"
         yield '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         yield f"""<meta http-equiv="Content-Security-Policy" content="{policy}; base-uri 'none'; form-action 'none'">"""
         yield '<meta name="viewport" content="width=device-width, initial-scale=1">'

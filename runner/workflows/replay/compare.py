@@ -8,7 +8,8 @@ from itertools import islice
 from agent_box.runner.enforcement.left_behind import note_for_model
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.turns import Group
-from agent_box.runner.tools.bounds import NO_OUTPUT
+from agent_box.runner.tools.bounds import GAP, NO_OUTPUT
+from agent_box.runner.tools.printed import clean
 from agent_box.runner.util.text import name_list, shorten
 from agent_box.runner.workspace.patch import patch
 from agent_box.runner.workspace.store import Store
@@ -44,8 +45,8 @@ def decisions(recorded: Group, real: Group) -> Difference | None:
     return None
 
 
-def results(recorded: Group, real: Group, *, strict: bool) -> Difference | None:
-    """Compares how a call ended and, if `strict`, what the model was told."""
+def results(recorded: Group, real: Group, *, strict: bool, reworded: bool = False) -> Difference | None:
+    """Compares how a call ended and, if `strict`, what the model was told. See `_differ` for `reworded`."""
     then = recorded.one(ev.CallFinished)
     now = real.one(ev.CallFinished)
     assert then and now, "only finished calls are compared"
@@ -53,12 +54,15 @@ def results(recorded: Group, real: Group, *, strict: bool) -> Difference | None:
     name = _name(started.tool, started.target) if started else "A call"
     if (then.exit_code, then.is_error) != (now.exit_code, now.is_error):
         return _of_texts(f"{name} {_ending(then)} in the recording, but now {_ending(now)}.", then.text, now.text)
-    if strict and _without_left_behind(then) != _without_left_behind(now):
+    tool = started.tool if started else ""
+    if strict and _differ(_without_left_behind(then), _without_left_behind(now), tool if reworded else None):
         return _of_texts(f"{name} gives other output.", then.text, now.text)
+    if strict and then.images and then.images != now.images:
+        return Difference(f"{name} gives another picture.")
     return None
 
 
-def commands(recorded: Group, real: Group, *, strict: bool) -> Difference | None:
+def commands(recorded: Group, real: Group, *, strict: bool, reworded: bool = False) -> Difference | None:
     """Compares how a check or a task's command ended and, if `strict`, its output."""
     started = recorded.one(ev.CommandStarted)
     then = recorded.one(ev.CommandFinished)
@@ -70,7 +74,7 @@ def commands(recorded: Group, real: Group, *, strict: bool) -> Difference | None
         return _of_texts(what, then.text, now.text)
     # Two streams that were read apart may have been put together in another order.
     reordered = started.stdout and sorted(then.text) == sorted(now.text)
-    if strict and then.text != now.text and not reordered:
+    if strict and _differ(then.text, now.text, "bash" if reworded else None) and not reordered:
         return _of_texts(f"{name} gives other output.", then.text, now.text)
     return None
 
@@ -82,6 +86,25 @@ def files(store: Store, changes: Sequence[Change]) -> Difference | None:
     small = [c for c in changes if all(entry.size <= _SHOWN_FILE_BYTES for entry in (c.before, c.after) if entry)]
     lines = patch(store, small[:5], binary=False).decode(errors="replace").splitlines()
     return Difference(f"These files differ from the recording: {name_list([c.path for c in changes])}.", lines)
+
+
+def _differ(then: str, now: str, reworded_tool: str | None) -> bool:
+    """Says whether two results differ. From a recording whose tools worded theirs otherwise, only the gist counts."""
+    if reworded_tool is None:
+        return then != now
+    return _gist(then, reworded_tool) != _gist(now, reworded_tool)
+
+
+def _gist(text: str, tool: str) -> list[str]:
+    """Returns the lines of a result that every release gives alike."""
+    lines = clean(text.encode(errors="replace"))[0].decode(errors="replace").split("\n")
+    if tool == "job":  # which once showed the end of the output, and now shows what is new
+        return []
+    if tool == "edit" or GAP in lines:  # the summary, without the excerpt
+        return lines[:1]
+    while lines and lines[-1].startswith("[") and lines[-1].endswith("]"):  # our own notes
+        lines.pop()
+    return lines
 
 
 def _without_left_behind(result: ev.CallFinished) -> str:

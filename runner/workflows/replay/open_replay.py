@@ -37,6 +37,10 @@ def open_replay(
     parts: Parts | None = None,
 ) -> tuple[Session, Player]:
     """Opens a new session to replay a stored one, or a bundle. The caller closes it."""
+    if settings.attach or settings.publish:
+        raise UsageError(
+            "A replay takes its messages from the recording, and opens no port; leave out --attach and --publish."
+        )
     home = Home.find()
     finish_interrupted(home)
     with contextlib.ExitStack() as files:

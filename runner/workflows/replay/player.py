@@ -98,9 +98,7 @@ class Player:
         for are_inputs, places in groupby(range(len(items)), lambda place: isinstance(items[place].events[0], Input)):
             if are_inputs:
                 inputs = [event for place in places if isinstance(event := items[place].events[0], Input)]
-                await playback.copy_inputs(
-                    [fitted(event, playback.policy, playback.files, self._store, self._source) for event in inputs]
-                )
+                await self._copy_inputs(inputs, playback)
                 continue
             for place in places:
                 match first := items[place].events[0]:
@@ -111,11 +109,20 @@ class Player:
                         if _ends_the_loop(items, place):
                             await self._check_last_scan(items[place], playback)
 
+    async def _copy_inputs(self, inputs: Sequence[Input], playback: Playback) -> None:
+        if inputs:
+            self._compare_files(playback)  # as the calls so far have left them
+            await playback.copy_inputs(
+                [fitted(event, playback.policy, playback.files, self._store, self._source) for event in inputs]
+            )
+
     async def _play_step(self, started: ev.StepStarted, step: Item, playback: Playback) -> None:
         self._steps_window = started.window
         chunks, outcome = recording.repeated_outcome(started.step, step.outcome)
         await playback.copy_step(started, chunks, outcome)
+        visits = recording.shell_changes(step)
         if not isinstance(outcome, ev.ModelReplied):
+            await self._copy_inputs(visits[None], playback)
             return
         by_call = step.by_call()
         # A background process may want a host while the model thinks, and in a replay it thinks for no time.
@@ -124,6 +131,7 @@ class Player:
         for number, call in enumerate(outcome.message.calls, 1):
             recorded = Group([*meanwhile, *by_call.get(call.id, Group()).events])
             meanwhile = []
+            await self._copy_inputs(visits[call.id], playback)
             result = recorded.one(ev.CallFinished)
             if result is None:  # the runner was killed, and never resumed
                 playback.answer_open_calls()
@@ -134,6 +142,7 @@ class Player:
             else:
                 await self._repeat_call(call, number, room.next(), recorded, playback)
             room.spend(result.text)
+        await self._copy_inputs(visits[None], playback)
         self._compare_files(playback)
 
     async def _repeat_call(self, call: ToolCall, number: int, room: int, recorded: Group, playback: Playback) -> None:
@@ -141,7 +150,8 @@ class Player:
         # A live model must find exactly the history that the recorded one had.
         told = recorded.one(ev.CallFinished) if self._live_from else None
         real = await playback.repeat_call(call, number, room, told)
-        _raise_if(compare.decisions(recorded, real) or compare.results(recorded, real, strict=self._strict))
+        _raise_if(compare.decisions(recorded, real))
+        _raise_if(compare.results(recorded, real, strict=self._strict, reworded=playback.has_other_tools))
         self._expect(recorded.changes, real.changes, playback)
 
     async def _play_command(self, started: ev.CommandStarted, recorded: Item, playback: Playback) -> None:
@@ -150,7 +160,10 @@ class Player:
             return
         self._answers.expect(recorded.every(ev.Decided))
         real = await playback.repeat_command(started, ResultRoom(self._window(), calls=1).next())
-        _raise_if(compare.decisions(recorded, real) or compare.commands(recorded, real, strict=self._strict))
+        _raise_if(
+            compare.decisions(recorded, real)
+            or compare.commands(recorded, real, strict=self._strict, reworded=playback.has_other_tools)
+        )
         self._expect(recorded.changes, real.changes, playback)
         self._compare_files(playback)
 

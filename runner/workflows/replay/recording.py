@@ -1,5 +1,6 @@
 """The parts of a log that a replay walks through."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -40,6 +41,17 @@ def recorded_turns(events: Sequence[ev.Event]) -> list[LoggedTurn]:
 def played_items(turn: LoggedTurn) -> list[Item]:
     """Returns a turn's inputs, steps and commands."""
     return [item for item in turn.items if isinstance(item.events[0], _PLAYED)]
+
+
+def shell_changes(step: Item) -> defaultdict[str | None, list[ev.FilesChanged]]:
+    """Returns what the user's shell changed within a step, by the id of the call that came next, if one did."""
+    before: defaultdict[str | None, list[ev.FilesChanged]] = defaultdict(list)
+    for event in step.events:
+        if isinstance(event, ev.FilesChanged) and event.who == "shell":
+            before[None].append(event)
+        elif isinstance(event, ev.CallStarted | ev.CallFinished):
+            before[event.call_id] += before.pop(None, [])
+    return before
 
 
 def is_answer(step: Item) -> bool:

@@ -115,6 +115,7 @@ def _as_one_layer(run: ev.RunStarted, path: Path, request: PolicyRequest) -> Lay
         sandbox=sandbox,
         limits=limits,
         mcp=whole.mcp,
+        after_edit=whole.after_edit,
     )
 
 
@@ -125,6 +126,7 @@ def _beyond(layer: Layer, granted: Layer) -> Layer:
         layer,
         rules=tuple(rule for rule in layer.rules if (rule.verdict, rule.text) not in rules),
         sandbox={key: value for key, value in layer.sandbox.items() if granted.sandbox.get(key) != value},
+        after_edit=tuple(hook for hook in layer.after_edit if hook not in granted.after_edit),
     )
 
 

@@ -90,6 +90,6 @@ def test_markers_are_never_delivered_and_undo_goes_back_past_them(core):
     core.write({"README.md": "user\n"})
     for _ in range(2):
         again = core.resume("last", changes="apply").expect("conflict")
-        assert "conflict markers there: README.md" in again.server.requests[0].messages[-2]["content"]
+        assert "conflict markers there: README.md" in again.server.requests[0].text.rpartition("Done.")[2]
     core.undo("last", to=0)
     assert core.resume("last", bash("cat README.md")).expect("completed").server.results == ["user"]

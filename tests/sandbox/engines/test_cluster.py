@@ -112,3 +112,23 @@ def test_a_volume_claim_lasts_until_the_session_is_removed(cluster):
     assert cluster.objects("persistentvolumeclaims")
     cluster.cli("rm", run.session).expect(0)
     until_nothing_is_left(cluster)
+
+
+def test_a_service_is_a_container_of_the_pod_and_visitors_get_in(cluster):
+    serve = "echo start >> /data/starts; exec python3 -u -m http.server 8123 --directory /"
+    db = {"image": variable("IMAGE"), "command": ["sh", "-c", serve], "ready": 8123}
+    seen = []
+
+    def visit():
+        seen.append(cluster.cli("shell", "last", "--", "cat", "/outputs/service-db.txt").expect(0).stdout)
+
+    script = (
+        bash("curl -s db:8123/data/starts; curl -sI db:8123/workspace/README.md | head -1"),
+        after(visit, say("Hm.")),
+    )
+    run = cluster.run(*script, flags=cluster.policy(sandbox={"setup": ["true"], "services": {"db": db}})).expect(0)
+    assert run.server.results[0].startswith("start\nHTTP/1.0 404") and "GET /data/starts" in seen[0]
+    assert "install" not in run.server.requests[0].tools
+    failing = cluster.policy(sandbox={"services": {"db": db | {"command": ["sh", "-c", "echo no-$((6*7)); exit 3"]}}})
+    assert "no-42" in cluster.run(flags=failing).expect(7).result["error"]
+    until_nothing_is_left(cluster)

@@ -4,13 +4,14 @@ import asyncio
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
 from agent_box.policies.documents import read_document, validate
 from agent_box.policies.errors import PolicyError
 from agent_box.runner.config.schemas import KubernetesKeys, UserFile
-from agent_box.sandbox.engine import Build, Caps, ContainerSpec, ImageSpec
+from agent_box.sandbox.engine import Build, Caps, ContainerSpec, ImageSpec, SidecarSpec
 from agent_box.sandbox.errors import MissingPrograms, SandboxError
 from agent_box.sandbox.kubernetes import isolation, jobs, manifests, status
 from agent_box.sandbox.kubernetes.cluster import Cluster
@@ -200,3 +201,14 @@ def test_docker_loads_nothing_of_kubernetes(tmp_path):
         "print([name for name in sys.modules if 'kubernetes' in name])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[]\n"
+
+
+def test_a_sidecar_gets_only_its_own_data_and_stays_restricted():
+    sidecar = SidecarSpec(name="My_DB", image="db:1", command=("run", "$(HOME)"), user="0", data=("/data",))
+    spec = replace(SPEC, sidecars=(sidecar,), host_names=("My_DB",))
+    made = manifests.session_job("job", OWNER, spec, Cluster())["spec"]["template"]["spec"]
+    _, service = made["initContainers"]
+    assert re.fullmatch(r"service-my-db-\w{6}", service["name"]) and service["args"] == ["run", "$$(HOME)"]
+    assert [mount["subPath"].partition("/")[0] for mount in service["volumeMounts"]] == [service["name"]]
+    assert service["securityContext"] == {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    assert made["hostAliases"] == [{"ip": "127.0.0.1", "hostnames": ["my-db"]}]

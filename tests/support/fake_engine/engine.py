@@ -48,7 +48,7 @@ class FakeEngine:
         self.started += 1
         return connection
 
-    async def remove(self, session):
+    async def remove(self, session, *, keep_data=False):
         self._require_reachable()
         for owner, connection in self._containers:
             if owner == session:

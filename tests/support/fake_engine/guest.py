@@ -29,9 +29,14 @@ class Guest:
         tracking = (tracker.track, tracker.put, tracker.changes, tracker.head, tracker.pack, tracker.unpack)
         self.operations = {operation.__name__: operation for operation in (*own, *tracking)}
         self.operations |= {"note_products": tracker.note_products, "execute": _execute}
-        self.operations |= {"export": _nothing, "find_strays": _no_paths}
+        self.operations |= {
+            "export": _nothing,
+            "find_strays": _no_paths,
+            "watch_ports": _never,
+            "read_since": self.read_since,
+        }
 
-    async def hello(self, _, env, home_files, markers, has_set_up):
+    async def hello(self, _, env, home_files, markers, has_set_up, aliases):
         self._env = env
         found = {key: self._disk.read(path).decode() if self._disk.get(path) else "" for key, path in markers.items()}
         return {"missing": [], "empty": not self._disk.names(WORKSPACE), **found}
@@ -90,6 +95,11 @@ class Guest:
             await stream.send(content)
         return {}
 
+    async def read_since(self, _, path, offset, keep):
+        new = _Capture(self._disk, path, keep, cap=1 << 30, eager=False)
+        new.data = self._load(path)[offset:]
+        return new.summary()
+
     async def write(self, stream, path, preview):
         given = b"".join(await stream.receive())
         existed = bool(self._disk.get(path))
@@ -110,7 +120,7 @@ class Guest:
             await stream.send(editing.diff(before, after))
         else:
             self._disk.write(path, after)
-        return {"replaced": count, "line": line, "utf8": utf8}
+        return {"replaced": count, "line": line, "utf8": utf8, "excerpt": editing.excerpt(after, line, new)}
 
     def _load(self, path):
         node = self._disk.get(path)
@@ -123,6 +133,10 @@ class Guest:
 
 async def _nothing(_, values):
     return {}
+
+
+async def _never(stream):
+    await stream.receive()
 
 
 async def _no_paths(_, since):

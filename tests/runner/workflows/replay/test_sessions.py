@@ -65,7 +65,7 @@ def test_what_a_resume_lost_is_lost_in_the_replay_too(core):
         await session.compact()
         await session.turn("Go on.")
 
-    session = core.run(bash("mkdir /tmp/x"), bash("true", background=True)).session
+    session = core.run(bash("mkdir /tmp/x"), bash("sleep 600", background=True)).session
     script = say("A summary."), bash("mkdir /tmp/x"), call("job", id=1)
     run = core.converse(compact_then_go_on, *script, session=session).expect("completed")
     assert "ended when its container stopped" in run.server.results[-1]

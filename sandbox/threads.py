@@ -24,5 +24,5 @@ def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=run, name="docker", daemon=True).start()
+    threading.Thread(target=run, daemon=True).start()
     return asyncio.wrap_future(outcome)

@@ -1,0 +1,24 @@
+"""What the model is told of the settings that it works under."""
+
+from agent_box.runner.api.resolve import ResolvedSettings
+from agent_box.runner.util.text import name_list, shorten
+
+_COMMITS = {
+    "apply": "stay in the sandbox: the user gets only the changes to files",
+    "keep": "stay in the sandbox: the user will review the changes to files, and take those",
+    "branch": "reach the user on a branch if they are on your current one, and one more is made of what is left",
+}
+
+
+def surroundings(resolved: ResolvedSettings, check: str | None) -> dict[str, str]:
+    """Returns facts by name. An empty one does not apply."""
+    policy = resolved.policy
+    hosts = dict.fromkeys(rule.pattern for rule in policy.rules if (rule.kind, rule.verdict) == ("net", "allow"))
+    hooks = (f"`{shorten(hook, 200)}`" for hook in policy.after_edit)
+    return {
+        "Hosts that you can reach unasked": name_list(hosts, 40) or "none",
+        "Your commits": "" if policy.mode == "read-only" else _COMMITS[resolved.settings.changes or "apply"],
+        "The check that must pass when you end your turn": shorten(check or "", 1000),
+        "Services": "".join(f"\n- {each.name}: {each.summary()}" for each in resolved.environment.services),
+        "Hooks that run on the files that you change": ", ".join(hooks),
+    }

@@ -1,0 +1,1 @@
+"""Compose files, read for the services that they describe."""
