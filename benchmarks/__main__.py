@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from benchmarks import batch, output, proxy, runs, steps, transfer
+from benchmarks import batch, output, ports, proxy, runs, steps, transfer
 from benchmarks.bench import FULL, QUICK, Bench, open_bench
 from benchmarks.processes import BenchmarkError
 from benchmarks.table import Row, hardware, markdown
@@ -21,6 +21,7 @@ MEASURES: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "first-result": transfer.first_result,
     "long-run": steps.long_run,
     "proxy": proxy.download,
+    "ports": ports.published,
     "batch": batch.throughput,
     "help": runs.help_page,
 }
