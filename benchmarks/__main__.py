@@ -15,6 +15,7 @@ MEASURES: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "step": steps.unchanged,
     "edit": steps.edited,
     "scale": steps.scaled,
+    "live": steps.live,
     "one-call": runs.one_call,
     "fifty-steps": runs.fifty_steps,
     "output": output.flood,

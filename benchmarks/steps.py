@@ -1,6 +1,7 @@
 """What one step costs: by what it does, by the repo's size, and by its place in a long session."""
 
 import json
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
@@ -41,6 +42,14 @@ def scaled(bench: Bench) -> Iterator[Row]:
     medium, large = _ours(bench, few), _ours(bench, many)
     for kind, title in _KINDS.items():
         yield against(f"{title}, {many:,} files", median(large[kind]), median(medium[kind]), f"at {few:,}", 1.5)
+
+
+def live(bench: Bench) -> Iterator[Row]:
+    for files in (bench.sizes.medium_repo, bench.sizes.large_repo):
+        ordinary, landing = _ours(bench, files), _ours(bench, files, "live")
+        for kind in ("tool", "shell"):
+            title = f"{_KINDS[kind]}, {files:,} files, `--changes live`"
+            yield against(title, median(landing[kind]), median(ordinary[kind]), "with `keep`", 2)
 
 
 def long_run(bench: Bench) -> Iterator[Row]:
@@ -96,13 +105,16 @@ def _add(samples: Samples, script: dict[str, list[Call]], run: agents.Run) -> No
         samples[kind] += [next(costs) for _ in calls]
 
 
-def _ours(bench: Bench, files: int) -> Samples:
-    key = f"steps at {files}"
+def _ours(bench: Bench, files: int, changes: str = "keep") -> Samples:
+    key = f"steps at {files}, {changes}"
     if key not in bench.shared:
         samples: Samples = defaultdict(list)
         script = _script(bench.sizes.samples)
         for _ in bench.rounds(1):
-            run = agents.box(bench, cache.repo(files), _with_opening(script), "--changes", "keep")
+            repo = cache.repo(files)
+            if changes == "live":  # which would spoil the shared sample
+                repo = shutil.copytree(repo, bench.folder() / "repo", symlinks=True)
+            run = agents.box(bench, repo, _with_opening(script), "--changes", changes)
             checkpoints = len(run.events("files_changed"))
             require(checkpoints == 2 * bench.sizes.samples, f"Only {checkpoints} of the edits were checkpointed.")
             _add(samples, script, run)

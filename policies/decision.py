@@ -5,6 +5,10 @@ from typing import Literal
 
 Mode = Literal["read-only", "ask", "edit", "auto"]
 MODES: tuple[Mode, ...] = ("read-only", "ask", "edit", "auto")  # from the tightest to the freest
+Approve = Literal["commands", "effects"]  # what the user is asked about, where no rule covers a command
+Grant = Literal[
+    "edit", "effects"
+]  # what an answer can allow for the rest of a session: that mode, or that way to approve
 Verdict = Literal["allow", "ask", "deny"]
 STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
 Effect = Literal["read", "edit", "command", "input", "install", "mcp", "other"]  # what kind of thing a call does

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from agent_box.policies.aliases import nested
-from agent_box.policies.decision import MODES, Mode, Rule, RuleKind, Verdict
+from agent_box.policies.decision import MODES, Approve, Mode, Rule, RuleKind, Verdict
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.policy import Policy
 from agent_box.policies.ports import port_clash
@@ -40,6 +40,7 @@ class Layer:
     limits: dict[str, int | float] = field(default_factory=dict)
     mcp: dict[str, McpServer] = field(default_factory=dict)
     after_edit: tuple[str, ...] = ()
+    approve: Approve | None = None
     examples: tuple[Example, ...] = ()
     max_mode: Mode | None = None
     models: tuple[str, ...] = ()
@@ -81,6 +82,8 @@ def combine(layers: Sequence[Layer]) -> Policy:
         limits=Limits(**values["limits"]),
         mcp=whole.mcp,
         after_edit=whole.after_edit,
+        approve=_approve(whole, layers),
+        max_mode=MODES[_ceiling(layers)[0]],
         audit_log=next(iter(audit_logs(layers)), None),
     )
 
@@ -103,6 +106,7 @@ def stack(lower: Layer, upper: Layer) -> Layer:
     return replace(
         upper,
         mode=upper.mode or lower.mode,
+        approve=upper.approve or lower.approve,
         rules=tuple(dict.fromkeys(lower.rules + upper.rules)),
         sandbox=_stack_sandbox(lower.sandbox, upper.sandbox),
         limits=lower.limits | upper.limits,
@@ -177,13 +181,28 @@ def _overruled(whole: Layer, organisations: Sequence[Layer]) -> Iterator[tuple[s
             yield section, key, held, origin
 
 
-def _mode(layers: Sequence[Layer]) -> Mode:
-    chooser = next((layer for layer in reversed(in_order(layers)) if layer.mode), DEFAULT)
-    mode = chooser.mode or "ask"
+def _ceiling(layers: Sequence[Layer]) -> tuple[int, str]:
+    """Returns the place in `MODES` of the freest mode that the organisation allows, and where it says so."""
     ceilings = [
         (MODES.index(each.max_mode), each.origin("max_mode")) for each in _organisations(layers) if each.max_mode
     ]
-    rank, origin = min(ceilings, default=(len(MODES), ""))
+    return min(ceilings, default=(len(MODES) - 1, ""))
+
+
+def _approve(whole: Layer, layers: Sequence[Layer]) -> Approve:
+    rank, origin = _ceiling(layers)
+    if whole.approve == "effects" and MODES[rank] != "auto" and whole.mode != "read-only":
+        raise PolicyError(
+            f"{whole.origin('approve')}: approving effects runs commands unasked, like auto mode, and the "
+            f"organisation's max_mode is {MODES[rank]} ({origin}); use --approve commands."
+        )
+    return whole.approve or "commands"
+
+
+def _mode(layers: Sequence[Layer]) -> Mode:
+    chooser = next((layer for layer in reversed(in_order(layers)) if layer.mode), DEFAULT)
+    mode = chooser.mode or "ask"
+    rank, origin = _ceiling(layers)
     if MODES.index(mode) <= rank:
         return mode
     if chooser.kind in ("preset", "organisation"):

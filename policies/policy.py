@@ -9,7 +9,18 @@ from functools import cached_property
 
 from agent_box.policies import hosts
 from agent_box.policies.aliases import from_workspace
-from agent_box.policies.decision import Decision, Effect, Mode, Rule, RuleKind, Verdict, strictest
+from agent_box.policies.decision import (
+    MODES,
+    Approve,
+    Decision,
+    Effect,
+    Grant,
+    Mode,
+    Rule,
+    RuleKind,
+    Verdict,
+    strictest,
+)
 from agent_box.policies.paths import PathRules, PathSet
 from agent_box.policies.rules import literal_glob
 from agent_box.policies.settings import Limits, McpServer, SandboxSettings
@@ -71,6 +82,20 @@ class Policy:
     mcp: dict[str, McpServer] = field(default_factory=dict)
     audit_log: str | None = None
     after_edit: tuple[str, ...] = ()  # hooks
+    approve: Approve = "commands"
+    max_mode: Mode = "auto"  # the organisation's ceiling
+
+    def with_grant(self, grant: Grant) -> "Policy | None":
+        """Returns a copy with what an answer would allow for the session; None if it can't be, or already is."""
+        if grant == "edit":
+            return replace(self, mode="edit") if self.mode == "ask" and self.max_mode in MODES[2:] else None
+        may_skip = self.mode in ("ask", "edit") and self.approve == "commands" and self.max_mode == "auto"
+        return replace(self, approve="effects") if may_skip else None
+
+    @cached_property
+    def by_commands(self) -> "Policy":
+        """The same policy, if commands were approved and not their effects."""
+        return replace(self, approve="commands")
 
     def with_rules(self, rules: Iterable[Rule]) -> "Policy":
         """Returns a copy that also has `rules`."""
@@ -105,12 +130,14 @@ class Policy:
         whole = self.decide_tool(tool, effect)
         part: Decision | None = None
         if effect == "command":
-            part = self.commands.decide(target, self._default("commands"))
+            part = self.commands.decide(target, self._command_default())
         elif effect == "input":
             part = self._decide_input(target)
         elif effect == "install":
             part = self._decide_packages(target.split(), whole)
-        elif effect == "edit" and _configures_programs(target) and not whole.rule:
+        elif effect == "edit" and target.startswith("/tmp/") and whole.verdict == "ask" and not whole.rule:
+            part = Decision("allow", "the default for the sandbox's /tmp")
+        elif effect == "edit" and _configures_programs(target) and not whole.rule and not target.startswith("/tmp/"):
             part = strictest(self.decide_change(target), self._default("commands"))
         elif effect == "edit":
             always = () if whole.rule else _path_rule(target)
@@ -136,6 +163,17 @@ class Policy:
         if ruled or self._self_running.find(path, link=link) is None:
             return ruled
         return replace(self._default("files that run on the host by themselves"), always=_path_rule(path))
+
+    @property
+    def asks_about_effects(self) -> bool:
+        """Whether commands run unasked, and their changes need a yes."""
+        return (self.approve, self.mode) == ("effects", "ask")
+
+    def decide_effect(self, path: str) -> Decision | None:
+        """Decides on a change that no rule covers, by a command that nobody approved. None unless that is asked."""
+        if not self.asks_about_effects:
+            return None
+        return Decision("ask", "--approve effects in ask mode", always=_path_rule(path))
 
     def decide_host(self, host: str, port: int) -> Decision:
         """Decides on a network connection."""
@@ -200,7 +238,7 @@ class Policy:
 
         In case the job is a shell, the deny and ask rules on commands bind it too.
         """
-        default = self._default("commands")
+        default = self._command_default()
         as_command = self.commands.decide(text, default)
         guarded = as_command if as_command.rule and as_command.verdict != "allow" else None
         return replace(strictest(guarded, self.commands.decide("_", default)) or default, always=())
@@ -222,6 +260,14 @@ class Policy:
         inside = posixpath.normpath(posixpath.join(target, "\x01\x01"))  # a name that only a wildcard matches
         places = (inside,) if target in ("", ".") else (inside, target)
         return [rule for rule, paths in self._asking_reads if any(paths.find(each) is not None for each in places)]
+
+    def _command_default(self) -> Decision:
+        default = self._default("commands")
+        return (
+            Decision("allow", "--approve effects")
+            if self.approve == "effects" and default.verdict == "ask"
+            else default
+        )
 
     def _default(self, subject: str) -> Decision:
         return Decision(_DEFAULTS[subject][self.mode], f"the default for {subject} in {self.mode} mode")

@@ -35,7 +35,7 @@ def layer_of(document: Document, keys: PolicyFile, kind: LayerKind) -> Layer:
     """Makes a layer of the file's own keys, without what it extends."""
     sandbox = keys.sandbox.model_dump(exclude_defaults=True) if keys.sandbox else {}
     limits = keys.limits.model_dump(exclude_defaults=True) if keys.limits else {}
-    places = [(key,) for key in ("mode", "max_mode", "models") if getattr(keys, key, None)]
+    places = [(key,) for key in ("mode", "approve", "max_mode", "models") if getattr(keys, key, None)]
     inner = [*(("sandbox", key) for key in sandbox), *(("limits", key) for key in limits)]
     examples = []
     for n, example in enumerate(keys.examples):
@@ -45,6 +45,7 @@ def layer_of(document: Document, keys: PolicyFile, kind: LayerKind) -> Layer:
         kind,
         document.name,
         mode=keys.mode,
+        approve=keys.approve,
         rules=(
             *read_rules(document, "allow", keys.allow),
             *read_rules(document, "ask", keys.ask),

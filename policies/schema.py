@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from agent_box.policies.aliases import check_alias
-from agent_box.policies.decision import Mode, Verdict
+from agent_box.policies.decision import Approve, Mode, Verdict
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.hosts import check_pattern
 from agent_box.policies.ports import check_port
@@ -254,6 +254,7 @@ class PolicyFile(Keys):
     version: Version | None = _key("The format's version.")
     extends: Text | None = _key("A preset (default, ci, review), or a file relative to this one.")
     mode: Mode | None = _key("What the agent may do where no rule matches.")
+    approve: Approve | None = _key("With effects, commands run unasked, and in ask mode their changes need a yes.")
     allow: list[AllowRule] = _key("Rules for what needs no approval, such as bash(pytest *).", [])
     ask: list[AskRule] = _key("Rules for what always needs approval. Ask beats allow.", [])
     deny: list[DenyRule] = _key("Rules for what is refused. Deny beats ask and allow.", [])

@@ -34,6 +34,8 @@ def widened_keys(widened: Iterable[Widening]) -> str:
 def _widened(layer: Layer, below: Layer) -> Iterator[tuple[str, Any]]:
     if layer.mode and MODES.index(layer.mode) > MODES.index(below.mode or "ask"):
         yield "mode", layer.mode
+    if layer.approve == "effects" and below.approve != "effects":
+        yield "approve", layer.approve
     if allowed := [rule.text for rule in layer.rules if rule.verdict == "allow"]:
         yield "allow", allowed
     caps = asdict(SandboxSettings()) | below.sandbox

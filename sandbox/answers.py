@@ -44,6 +44,7 @@ class Finished(NamedTuple):
     out_of_processes: bool = False
     killed_strays: bool = False  # what earlier commands left running was killed, to make room for this one
     skipped: Sequence[str] = ()  # the files that a search passed over, whether or not they hold a match
+    had_company: bool = False  # whether other processes were running as it began
     has_more: bool = False  # whether a search stopped at its limit
 
 

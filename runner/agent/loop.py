@@ -21,10 +21,12 @@ async def run_turn(
     run_call: RunCall,
     spent: Callable[[], ev.TurnFinished | None],
     brief: Callable[[], None],
+    has_mail: Callable[[], bool] = lambda: False,
 ) -> ev.TurnFinished:
     """Asks the model and runs its calls until it answers without any, or something stops it.
 
     Before each step, `spent` says whether a limit ends the turn, and `brief` tells the model what has changed.
+    While `has_mail` says that a message of the user's waits for that, an answer does not end the turn.
     """
     watch = progress.Progress()
     steps.start_turn()
@@ -37,6 +39,8 @@ async def run_turn(
         if reply is None:
             continue
         if not reply.calls:
+            if has_mail():
+                continue
             return ev.COMPLETED
         room = ResultRoom(steps.window, len(reply.calls))
         results = []

@@ -75,6 +75,7 @@ class AuditTrail:
                     answer=event.answer,
                     allowed=event.allowed,
                     rule=event.rule,
+                    **({"granted": event.granted} if event.granted else {}),
                 )
             case ev.Visited():
                 self._write(event.how, target=_without_content(event.target), **self._who)

@@ -34,6 +34,7 @@ class Invocation:
         self.unapproved = Unapproved(log, hooks.approver)
         self.ports = Ports(log)
         self.attachments = list(first.attachments)  # for the next message of the user's
+        self.queued: list[str] = []  # the user's messages for the next request
         self._hooks = hooks
         self._save_rules = partial(save_rules, home, first.source) if parts.saves_rules else _forget
         self._wrap_model = parts.wrap_model

@@ -5,10 +5,11 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from typing import Any, Self
 
-from agent_box.policies.decision import Mode
+from agent_box.policies.decision import MODES, Approve, Mode
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer, audit_logs, flatten
 from agent_box.policies.policy import Policy
@@ -33,6 +34,7 @@ from agent_box.runner.tools.host_folder import HostFolder
 from agent_box.runner.tools.mcp.options import Options as McpOptions
 from agent_box.runner.tools.mcp.options import options_for
 from agent_box.runner.util import masking
+from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
 from agent_box.sandbox.engine import ImageSpec
@@ -68,6 +70,7 @@ class ResolvedSettings:
     notices: tuple[str, ...]
     follows: bool = False  # whether the project's layers are the repo's own, and so move with it
     attachments: tuple[Attachment, ...] = ()
+    ends_grants: bool = False  # whether putting these in force takes back the user's answers for the session
 
     @property
     def policy(self) -> Policy:
@@ -86,13 +89,15 @@ class ResolvedSettings:
         passed = (*self.policy.sandbox.pass_env, *self.policy.sandbox.setup_env)
         return keys | {name: os.environ[name] for name in passed if name in os.environ}
 
-    def switched(self, *, mode: Mode | None, model: str | None) -> Self:
-        """Returns these settings with another mode, or another model (PROVIDER/NAME).
+    def switched(self, *, mode: Mode | None, model: str | None, approve: Approve | None = None) -> Self:
+        """Returns these settings with another mode, way to approve, or model (PROVIDER/NAME).
 
         The organisation's policy and the user's config are read again. The image and the project's policy stay.
         """
-        settings = replace(self.settings, mode=mode or self.settings.mode)
-        loaded = load_policy(PolicyRequest(self.source, mode=mode), self.loaded.home, recorded=self.loaded.layers)
+        settings = replace(self.settings, mode=mode or self.settings.mode, approve=approve or self.settings.approve)
+        loaded = load_policy(
+            PolicyRequest(self.source, mode=mode, approve=approve), self.loaded.home, recorded=self.loaded.layers
+        )
         loaded = replace(loaded, inputs=self.loaded.inputs, waiting=self.loaded.waiting)
         models = self.models
         if model:
@@ -100,7 +105,10 @@ class ResolvedSettings:
             models = choose_models(settings, loaded, addresses=models.addresses)
         else:
             models.check(loaded)
-        return replace(self._under(loaded, self.environment.image), settings=settings, models=models)
+        ends_grants = bool(mode) or approve == "commands"
+        return replace(
+            self._under(loaded, self.environment.image), settings=settings, models=models, ends_grants=ends_grants
+        )
 
     def followed(self) -> Self:
         """Returns these settings as the repo's policy and git hooks now have them; itself if nothing has changed.
@@ -125,6 +133,7 @@ class ResolvedSettings:
         settings["model"] = asdict(self._recorded_model())
         settings["sections"] = [asdict(section) for section in self.sections]
         settings[_FOLLOWS] = self.follows
+        settings[ev.ENDS_GRANTS] = self.ends_grants
         if self.models.addresses:
             settings[_ADDRESSES] = dict(self.models.addresses)
         layers = [layer.to_json() for layer in self.loaded.layers]
@@ -136,6 +145,7 @@ class ResolvedSettings:
         return replace(
             self,
             loaded=loaded,
+            ends_grants=_is_tighter(loaded.policy.mode, self.policy.mode),
             environment=_environment(loaded, image, self.settings.rebuild),
             mcp=options_for(loaded.policy),
             notices=(*loaded.news, *(notice for notice in _standing_notices(loaded) if notice not in given)),
@@ -195,7 +205,7 @@ class RecordedSettings:
             run.repo,
             flatten(layers).mode or run.mode,
             [layer.to_json() for layer in layers],
-            run.settings | {_FOLLOWS: follows},
+            run.settings | {_FOLLOWS: follows, ev.ENDS_GRANTS: _is_tighter(flatten(layers).mode or run.mode, run.mode)},
             switched=True,
         )
         return loaded, event
@@ -221,6 +231,8 @@ def resolve_settings(
     settings = _over(settings, kept)
     if settings.branch and settings.changes is None:
         settings = replace(settings, changes="branch")
+    if settings.changes == "live" and settings.check:
+        raise UsageError("--changes live lands each change before --check could judge it; leave one of them out.")
     layers = recorded_layers(recorded) if recorded else None
     follows = not settings.policy_files and settings.policy_ref is None and _follows(recorded, layers or [])
     replaying = bool(replaying_in)
@@ -229,6 +241,10 @@ def resolve_settings(
     settings = replace(settings, engine=settings.engine or loaded.config.engine)
     sections = _sections(settings) or tuple(Section(**section) for section in kept.get("sections", ()))
     models = choose_models(settings, loaded, model, kept.get(_ADDRESSES))
+    is_tighter = bool(recorded and _is_tighter(loaded.policy.mode, recorded.mode))
+    ends_grants = bool(
+        kept.get(ev.ENDS_GRANTS) if replaying else settings.mode or settings.approve == "commands" or is_tighter
+    )
     return ResolvedSettings(
         settings=settings,
         source=source,
@@ -242,6 +258,7 @@ def resolve_settings(
         mcp=options_for(loaded.policy),
         notices=(*loaded.news, *_standing_notices(loaded), *models.notices),
         follows=follows,
+        ends_grants=ends_grants,
         attachments=tuple(read_attachments(settings.attach)),
     )
 
@@ -268,6 +285,7 @@ def policy_request(settings: Settings, source: Source) -> PolicyRequest:
         files=[Path(path) for path in settings.policy_files],
         ref=settings.policy_ref,
         mode=settings.mode,
+        approve=settings.approve,
         allow=settings.allow,
         deny=settings.deny,
         setup=settings.setup,
@@ -281,6 +299,10 @@ def policy_request(settings: Settings, source: Source) -> PolicyRequest:
 def organisations_audit_logs(repo: Path) -> Sequence[str]:
     """Returns the audit logs that today's organisation names, whatever a session recorded."""
     return audit_logs(organisation_layers(Source(repo, None)))
+
+
+def _is_tighter(mode: str, former: str) -> bool:
+    return any((mode, former) == pair for pair in combinations(map(str, MODES), 2))
 
 
 def _follows(run: ev.RunStarted | None, layers: Sequence[Layer]) -> bool:

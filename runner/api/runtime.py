@@ -11,6 +11,7 @@ from agent_box.runner.agent.prompt.attachments import add_prompt
 from agent_box.runner.agent.prompt.briefing import Briefing
 from agent_box.runner.agent.steps import Steps
 from agent_box.runner.api.invocation import Invocation
+from agent_box.runner.api.live import live_calls
 from agent_box.runner.api.resolve import ResolvedSettings
 from agent_box.runner.api.surroundings import surroundings
 from agent_box.runner.enforcement.newly_guarded import settle_newly_guarded
@@ -21,6 +22,7 @@ from agent_box.runner.log.repair import answer_open_calls
 from agent_box.runner.log.undelivered import undelivered
 from agent_box.runner.sync import intake
 from agent_box.runner.util.aio import in_background
+from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import name_list
 from agent_box.sandbox.errors import GuestError, SandboxError
 
@@ -58,6 +60,7 @@ class Runtime:
         self._log = invocation.log
         self._servers = servers
         self._offers_servers = False
+        self._news: list[str] = []  # for the model, once the step's results are in
         self._owes_word_of_restart = not environment and bool(self._log.position.step)
         invocation.approvals.enforce(resolved.policy)
 
@@ -187,14 +190,23 @@ class Runtime:
         await self.start_servers()
         info = resolved.models.main.info
         self.briefing.start_turn(
-            info, self.tools.specs(), resolved.policy.mode, resolved.source.branch(), surroundings(resolved, check)
+            info,
+            self.tools.specs(),
+            self.invocation.approvals.policy.mode,
+            resolved.source.branch(),
+            surroundings(resolved, check),
         )
         if self._owes_word_of_restart:
             self._owes_word_of_restart = False
             tell(self._log, _RESUMED)
         if prompt is not None:
             self.add_prompt(prompt)
-        return await self.loop(self.gate.call, briefed=True)
+        if resolved.settings.changes != "live" or resolved.policy.mode == "read-only":
+            return await self.loop(self.gate.call, briefed=True)
+        if check:
+            raise UsageError("--changes live lands each change before a check could judge it; use --changes apply.")
+        with live_calls(self.invocation, resolved.source, self.environment, self.gate, self._news) as run_call:
+            return await self.loop(run_call, briefed=True)
 
     def add_prompt(self, prompt: str) -> None:
         """Logs a message of the user's, with the attachments that wait for one."""
@@ -204,7 +216,14 @@ class Runtime:
     async def loop(self, run_call: RunCall, *, briefed: bool) -> ev.TurnFinished:
         """Runs the agent's loop on the history as it stands, within the budget, and ends with a checkpoint."""
         brief = self._brief if briefed else lambda: None
-        end = await run_turn(self._log, self.steps, run_call=run_call, spent=self._spent, brief=brief)
+        end = await run_turn(
+            self._log,
+            self.steps,
+            run_call=run_call,
+            spent=self._spent,
+            brief=brief,
+            has_mail=lambda: briefed and bool(self.invocation.queued),
+        )
         await self.gate.checkpoint(scan=True)  # a watch can miss a change
         return end
 
@@ -272,8 +291,11 @@ class Runtime:
 
     def _brief(self) -> None:
         self.briefing.before_step({"Ports": self.invocation.ports.summary()})
-        if news := self.environment.start_commands.take_news():
+        if news := [*self.environment.start_commands.take_news(), *self._news]:
             tell(self._log, "\n".join(news))
+            self._news.clear()
+        while self.invocation.queued:
+            add_prompt(self._log, self.invocation.queued.pop(0), (), steered=True)
 
     def _spent(self) -> ev.TurnFinished | None:
         return self.invocation.budget.spent(self.resolved.policy.limits)

@@ -10,11 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from agent_box.policies.decision import Mode
+from agent_box.policies.decision import Approve, Mode
 from agent_box.policies.policy import Policy
 from agent_box.policies.ports import host_ports
 from agent_box.runner.agent.budget import OutOfTime
 from agent_box.runner.agent.prompt.attachments import mentioned_pictures, read_attachments
+from agent_box.runner.agent.prompt.own_commands import OwnCommand, find_commands
 from agent_box.runner.api.announce import announce, announce_offline
 from agent_box.runner.api.audit import AuditTrail
 from agent_box.runner.api.invocation import Invocation
@@ -41,7 +42,7 @@ from agent_box.runner.log.repair import answer_open_calls
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.trees import agents_changes
 from agent_box.runner.sync import delivery, intake
-from agent_box.runner.util.aio import in_background
+from agent_box.runner.util.aio import in_background, uninterrupted
 from agent_box.runner.util.errors import Conflict, UsageError, explain_os_error
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.patch import patch
@@ -167,7 +168,9 @@ class Session:
 
     def status(self) -> SessionStatus:
         """Returns the mode, the model, the size of the context and what has been spent."""
-        return status_of(self._log, self._resolved(), window=self._online().steps.window, busy=self._task is not None)
+        return status_of(
+            self._online().invocation, self._resolved(), window=self._online().steps.window, busy=self._task is not None
+        )
 
     def result(self) -> ev.Result:
         """Returns the result of all turns since the session was opened. The status is the last one's."""
@@ -195,6 +198,10 @@ class Session:
     def paths(self) -> set[str]:
         """Returns the files that the agent has, or will have at the next turn."""
         return intake.visible_paths(self._log, self._settings.source, self._settings.policy)
+
+    def own_commands(self) -> dict[str, OwnCommand]:
+        """Returns the project's slash commands and skills, as they now stand in the working tree."""
+        return find_commands(self._settings.source, self._settings.policy.hides)
 
     def pictures_on_host(self, message: str) -> list[Path]:
         """Returns the pictures that a message mentions, that are not the agent's files, and that no rule hides.
@@ -257,11 +264,57 @@ class Session:
         self.accept_visits()
         return await self._logged_as_turn(ev.TurnStarted(title, task), lambda runtime: work(Turn(runtime)))
 
+    async def read_only_turn(self, prompt: str, *, attach: Sequence[Path | str] = ()) -> ev.Result:
+        """Answers one message in read-only mode. Afterwards the settings are the very ones of before."""
+        self._require_idle()
+        former = replace(self._resolved(), notices=(), ends_grants=False)
+        try:
+            await self.switch_to(replace(former.switched(mode="read-only", model=None), ends_grants=False))
+            return await self.turn(prompt, attach=attach)
+        except asyncio.CancelledError:
+            self._end = _INTERRUPTED
+            raise
+        finally:
+            await uninterrupted(self.switch_to(former))
+
+    async def run_command(self, command: str) -> ev.Result:
+        """Runs a command of the user's in the sandbox. The model sees it with its next request."""
+        return await self.perform(f"!{command}", lambda turn: turn.run_for_user(command))
+
+    async def commit_to_branch(self, name: str | None = None) -> ev.Result:
+        """Puts the agent's commits and other changes on a branch, as `--changes branch` would have."""
+        return await self.perform("/branch", lambda turn: turn.commit_to(name))
+
+    async def prepare(self) -> None:
+        """Builds and sets the sandbox up now, if the policy asks for anything that takes time."""
+        with self._exclusive():
+            runtime = self._online()
+            if runtime.resolved.environment.takes_time:
+                await runtime.prepare()
+                await runtime.environment.ready()
+
     async def play_back(self, title: str, work: Callable[[Playback], Awaitable[ev.TurnFinished]]) -> ev.Result:
         """Runs a replay's `work` as one turn."""
         return await self._logged_as_turn(ev.TurnStarted(title), lambda runtime: work(Playback(runtime)))
 
     # At any time.
+
+    def steer(self, message: str) -> None:
+        """Queues a message, which joins the history before the next request: this turn's, if it makes another."""
+        self._require_open()
+        if not message.strip():
+            raise UsageError("The message is empty; give some text.")
+        self._online().invocation.queued.append(message)
+
+    @property
+    def queued(self) -> tuple[str, ...]:
+        """The messages from `steer` that the model has yet to get."""
+        return tuple(self._online().invocation.queued)
+
+    def take_back(self) -> str | None:
+        """Removes the last of `queued`, and returns it."""
+        queued = self._online().invocation.queued
+        return queued.pop() if queued else None
 
     async def publish(self, port: int | str) -> str:
         """Opens a port of the sandbox, as PORT or HOSTPORT:PORT, until the session is closed. Returns its address."""
@@ -286,10 +339,12 @@ class Session:
 
     # Between turns.
 
-    async def switch(self, *, mode: Mode | None = None, model: str | None = None) -> None:
-        """Changes the mode, or the model (PROVIDER/NAME), for the turns to come. Budgets and answers carry over."""
+    async def switch(
+        self, *, mode: Mode | None = None, model: str | None = None, approve: Approve | None = None
+    ) -> None:
+        """Changes the mode, the model (PROVIDER/NAME) or what is approved. Budgets and answers carry over."""
         self._require_idle()
-        await self.switch_to(self._resolved().switched(mode=mode, model=model))
+        await self.switch_to(self._resolved().switched(mode=mode, model=model, approve=approve))
 
     async def switch_to(self, resolved: ResolvedSettings, *, as_resume: bool = False) -> None:
         """Replaces the settings whole. With `as_resume`, the container, the jobs and the user's answers go too."""
@@ -301,15 +356,17 @@ class Session:
             self._put_in_force(resolved, switched=not as_resume)
             self._runtime = runtime.successor(resolved, as_resume=as_resume)
 
-    def apply(self) -> ev.Applied | None:
-        """Merges kept changes into the working tree, and returns the event if there were any.
+    def apply(self, paths: Sequence[str] = ()) -> ev.Applied | None:
+        """Merges kept changes, or those at `paths`, into the working tree, and returns the event if there were any.
 
         Raises `Conflict`, and changes nothing, if it can't. Changes that need a yes and have not had one stay kept.
         """
         self._require_idle()
+        if isinstance(paths, str):
+            raise UsageError("`paths` takes a list; put the value in brackets.")
         policy = self._unapproved.withhold(self._policy_for_apply())
         left_behind.name_to_user(self._log, self._log.trees.withheld())
-        return delivery.apply(self._log, self._settings.source, self._home, policy.forbids)
+        return delivery.apply(self._log, self._settings.source, self._home, policy.forbids, paths)
 
     async def approve_pending(self) -> None:
         """Asks the approver about the changes that `apply` would leave out for lack of a yes."""
@@ -343,6 +400,8 @@ class Session:
                 await self._runtime.salvage()
             with contextlib.suppress(OSError):
                 self._left_pending = self.pending()
+                for message in self.queued:
+                    self._log.emit(ev.Notice(f"Not sent, since the turn had ended: {message}"))
         self._closed = True
         try:
             if self._expiry:

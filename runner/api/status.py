@@ -1,9 +1,10 @@
 """A session's state at a glance."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent_box.policies.decision import Mode
+from agent_box.policies.decision import Approve, Mode
 from agent_box.runner.log.events import Tokens
 
 
@@ -14,7 +15,11 @@ class SessionStatus:
     session: str
     repo: Path
     mode: Mode
+    approve: Approve
+    changes: str  # where they go, as `--changes` names it
     model: str | None  # PROVIDER/NAME; None where none is needed, as in a replay
+    ports: Mapping[int, str]  # the address of each published one
+    services: tuple[str, ...]
     busy: bool  # whether a turn, an undo or a switch is under way
     step: int  # the number of the latest step; 0 before the first
     context_tokens: int  # the size of the next request

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from agent_box.runner.api.invocation import Invocation
 from agent_box.runner.api.resolve import ResolvedSettings
 from agent_box.runner.api.status import SessionStatus
 from agent_box.runner.log import events as ev
@@ -9,12 +10,18 @@ from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.workspace.tree import Change
 
 
-def status_of(log: SessionLog, resolved: ResolvedSettings, *, window: int, busy: bool) -> SessionStatus:
+def status_of(invocation: Invocation, resolved: ResolvedSettings, *, window: int, busy: bool) -> SessionStatus:
     """Returns the status of a session under these settings."""
+    log = invocation.log
+    policy = invocation.approvals.policy
     return SessionStatus(
         session=log.session,
         repo=resolved.repo,
-        mode=resolved.policy.mode,
+        mode=policy.mode,
+        approve=policy.approve,
+        changes=resolved.settings.changes or "apply",
+        ports=invocation.ports.urls(),
+        services=tuple(policy.sandbox.services),
         model=resolved.models.name,
         busy=busy,
         step=log.position.step,

@@ -5,6 +5,7 @@ from agent_box.runner.util.text import name_list, shorten
 
 _COMMITS = {
     "apply": "stay in the sandbox: the user gets only the changes to files",
+    "live": "stay in the sandbox: the user gets the changes to files at once, and may be editing too",
     "keep": "stay in the sandbox: the user will review the changes to files, and take those",
     "branch": "reach the user on a branch if they are on your current one, and one more is made of what is left",
 }

@@ -31,6 +31,7 @@ _CHECK_FAILED = (
     "The task is not done until this check passes, and it {how}. Fix the cause; don't weaken the check.\n"
     "The check:\n{command}\nIts output:\n{output}"
 )
+_USER_RAN = "The user ran this in the sandbox, and it {how}:\n{command}\nIts output:\n{output}"
 _NOT_UTF8 = (
     "This Python does not spell file names in UTF-8, so rules and deletions can miss names that are not ASCII; "
     "start it with PYTHONUTF8=1."
@@ -154,6 +155,27 @@ class Turn:
             stdout=await self._load(started.stdout) if started.stdout else None,
         )
 
+    async def run_for_user(self, command: str) -> ev.TurnFinished:
+        """Runs a command that the user typed, and tells the model of it. Its changes go where the agent's would."""
+        async with self.working():
+            had_kept_changes = bool(self._log.trees.pending())  # which this must not deliver by the way
+            done = await self._runtime.gate.command(self._command("user", command, None), self._room())
+            tell(self._log, _USER_RAN.format(command=fenced(command), how=_ending(done), output=fenced(done.text)))
+        return ev.COMPLETED if had_kept_changes or not self._log.trees.pending() else await self.deliver()
+
+    async def commit_to(self, branch: str | None) -> ev.TurnFinished:
+        """Puts the agent's commits, and then its other changes, on a branch, whatever the settings say."""
+        from agent_box.runner.sync.branch.deliver import check_branch, to_branch
+
+        source = self._runtime.resolved.source
+        name = branch or self._branch()
+        check_branch(self._log, source, name)
+        async with self.working():
+            policy = await self._runtime.policy_for_delivery()
+            await self._runtime.environment.recover()
+            await to_branch(self._runtime.environment.container, self._log, source, policy, name)
+        return ev.COMPLETED
+
     async def verify(self, check: Check | None) -> ev.TurnFinished:
         """Runs a check on work that the agent calls done, and gives it each failure while attempts are left."""
         if check is None:
@@ -207,11 +229,11 @@ class Turn:
 
             await to_branch(container, self._log, resolved.source, policy, self._branch())
         else:
-            delivery.apply(self._log, resolved.source, self._runtime.invocation.home, policy.forbids)
             if (head := self._log.position.head) and head.who == "agent":
                 from agent_box.runner.sync.branch.deliver import mention_commits
 
                 await mention_commits(container, self._log)
+            delivery.apply(self._log, resolved.source, self._runtime.invocation.home, policy.forbids)
 
     def _mention_kept(self) -> None:
         if self._log.trees.pending() and (paths := undelivered(self._log.store, self._log.events())):

@@ -15,7 +15,7 @@ from agent_box.runner.log.stored import in_use, session_ids
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 
-_HEAD_LINES = 16  # the first turn starts within these
+_HEAD_LINES = 64  # the first turn starts within these
 _BLOCK_BYTES = 4096
 
 

@@ -27,7 +27,7 @@ _FILES_PER_SESSION = 16
 
 def run_batch(path: Path, jobs: int, restart: bool, flags: RunFlags) -> int:
     """Runs a batch file, prints each result, and returns the exit code."""
-    if flags.changes is Changes.APPLY or flags.branch:
+    if flags.changes in (Changes.APPLY, Changes.LIVE) or flags.branch:
         raise UsageError(
             "Entries may share a repo, so their changes are kept; use --changes keep or branch, with no name."
         )

@@ -1,25 +1,27 @@
-"""`diff`, `apply` and `undo`. None of them needs an engine or a model."""
+"""`diff`, `apply` and `undo`. None needs a model, and only an apply to a branch needs an engine."""
 
 import asyncio
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from agent_box.runner.api.parts import Hooks
 from agent_box.runner.api.recovery import finish_interrupted
 from agent_box.runner.api.session import Session
 from agent_box.runner.cli.driver import terminal_approver
+from agent_box.runner.config.settings import Settings
 from agent_box.runner.enforcement.approver import Approver
 from agent_box.runner.log import events as ev
+from agent_box.runner.model.supplied import NoModel
 from agent_box.runner.ui.diff import print_patch
-from agent_box.runner.ui.plain import describe_undo
-from agent_box.runner.util.errors import UsageError
+from agent_box.runner.ui.plain import describe_apply, describe_branch, describe_undo
+from agent_box.runner.util.errors import Conflict, UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import emit, on_one_line
-from agent_box.runner.util.text import name_list, plural
 from agent_box.runner.workspace.source import Source
+from agent_box.sandbox.errors import SandboxError
 
 
 def run_diff(name: str, *, pending: bool) -> None:
@@ -28,15 +30,34 @@ def run_diff(name: str, *, pending: bool) -> None:
         print_patch(lambda binary: session.diff(pending=pending, binary=binary))
 
 
-def run_apply(name: str, repo: Path | None) -> None:
-    """Applies a session's kept changes, and says which."""
+def run_apply(name: str, repo: Path | None, paths: Sequence[str] = (), branch: str | None = None) -> None:
+    """Applies a session's kept changes, or those at `paths`, and says which. With `branch`, it commits them there."""
+    if branch and paths:
+        raise UsageError("A branch gets all of the agent's work; leave out --branch or the paths.")
     approver = terminal_approver(stdin_used=False)
     with _to_change(name, repo, "Apply", approver) as session:
-        if approver:
-            asyncio.run(session.approve_pending())
-        applied = session.apply()
-    paths = sorted(change.path for change in applied.changes) if applied else []
-    emit(f"Applied {plural(len(paths), 'file')}: {name_list(paths, 10)}" if paths else "Nothing to apply.", sys.stderr)
+        if not branch:
+            if approver:
+                asyncio.run(session.approve_pending())
+            return emit(describe_apply(session.apply([_in_repo(path, session) for path in paths])), sys.stderr)
+    hooks = Hooks(model=NoModel(), approver=approver, subscribers=[_show_notices])
+    with_sandbox = Session.resume(session.id, Settings(repo=repo), hooks)  # which holds the commits
+    return emit(describe_branch(asyncio.run(_commit(with_sandbox, branch))), sys.stderr)
+
+
+async def _commit(session: Session, branch: str) -> ev.Result:
+    async with session:
+        result = await session.commit_to_branch(branch)
+    if result.error:
+        raise Conflict(result.error) if result.status == "conflict" else SandboxError(result.error)
+    return result
+
+
+def _in_repo(written: str, session: Session) -> str:
+    """Returns a path from the repo's top. As in git it starts at the current folder, unless only the top has it."""
+    here = os.path.relpath(os.path.join(os.path.realpath("."), written), session.repo)
+    is_kept = any(f"{change.path}/".startswith(f"{here}/") for change in session.pending())
+    return here if is_kept or here == "." else written
 
 
 def run_undo(name: str, to: int | None, repo: Path | None) -> None:

@@ -1,5 +1,7 @@
 """Declares the commands and their flags. Each imports its work only when it runs, so that `--help` is quick."""
 
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -12,18 +14,22 @@ from agent_box.runner.cli import flags as f
 app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    no_args_is_help=True,
+    invoke_without_command=True,
     epilog=f.examples(
         "agent-box demo                         # needs no key",
-        "agent-box run                          # a conversation",
+        "agent-box                              # a conversation",
         'agent-box run "fix the failing test"   # one task',
         "agent-box undo last                    # take its changes back",
         "agent-box run --help                   # flags and more examples",
     ),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-policy_app = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Check a policy, or explain a decision.")
+policy_app = typer.Typer(
+    rich_markup_mode=None, no_args_is_help=True, help="Show or check a policy, or explain a decision."
+)
 app.add_typer(policy_app, name="policy")
+config_app = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Read or change your own config.")
+app.add_typer(config_app, name="config")
 
 
 def command(*examples: str, group: typer.Typer = app) -> Callable[[Callable[..., None]], object]:
@@ -40,6 +46,7 @@ def _version(wanted: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
@@ -53,6 +60,14 @@ def _root(
         from agent_box.runner.cli.changes import finish_interrupted_applies
 
         finish_interrupted_applies(home)
+    if context.invoked_subcommand:
+        return
+    if not (os.isatty(0) and sys.stderr.isatty()):
+        typer.echo(context.get_help(), err=True)
+        raise typer.Exit(2)
+    from agent_box.runner.cli.running import run_prompt
+
+    raise typer.Exit(run_prompt(None, f.RunFlags()))
 
 
 @command(
@@ -76,15 +91,23 @@ def run(
 @command("agent-box resume last", 'agent-box resume last "now add a test" --mode auto')
 @f.with_run_flags
 def resume(
-    session: f.Id,
+    session: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[ID]",
+            help="A session's id, a prefix of one, or `last`. At a terminal, leave it out to pick one.",
+            autocompletion=f.complete_session,
+        ),
+    ] = None,
     prompt: Annotated[list[str] | None, typer.Argument(help="The next message, or - for standard input.")] = None,
     *,
     flags: f.RunFlags,
 ) -> None:
     """Go on with a session, under its recorded settings unless a flag overrides them."""
-    from agent_box.runner.cli.running import run_prompt
+    from agent_box.runner.cli.running import choose_session, run_prompt
 
-    raise typer.Exit(run_prompt(" ".join(prompt) if prompt else None, flags, session))
+    if session := session or choose_session(flags):
+        raise typer.Exit(run_prompt(" ".join(prompt) if prompt else None, flags, session))
 
 
 @command("agent-box replay last --strict", "agent-box replay last --policy new.yaml --live-from 4")
@@ -215,12 +238,19 @@ def diff(
     run_diff(session, pending=pending)
 
 
-@command()
-def apply(session: f.Id, repo: f.AnyRepo = None) -> None:
+@command("agent-box apply last", "agent-box apply last src README.md", "agent-box apply last --branch fix")
+def apply(
+    session: f.Id,
+    paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH...]", help="Only these files or folders.")] = None,
+    repo: f.AnyRepo = None,
+    branch: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Put the agent's commits on this branch instead.")
+    ] = None,
+) -> None:
     """Merge a session's kept changes into the working tree."""
     from agent_box.runner.cli.changes import run_apply
 
-    run_apply(session, repo)
+    run_apply(session, repo, paths or (), branch)
 
 
 @command()
@@ -317,6 +347,23 @@ def check(
     raise typer.Exit(run_check(inspect(repo, files, ref, mode, allow, deny)))
 
 
+@policy_app.command("show")
+@f.with_verbose
+def show_policy(
+    repo: f.Repo = Path(),
+    files: f.PolicyFiles = None,
+    ref: f.PolicyRef = None,
+    mode: f.DecidingMode = None,
+    allow: f.Allow = None,
+    deny: f.Deny = None,
+) -> None:
+    """Print the merged policy, each value with its source."""
+    from agent_box.runner.cli.config import run_show
+    from agent_box.runner.cli.policy import inspect
+
+    run_show(inspect(repo, files, ref, mode, allow, deny))
+
+
 @command(group=policy_app)
 def explain(
     call: Annotated[str, typer.Argument(help="Such as 'bash(git push)', 'edit(a.py)', 'net(example.com)' or glob.")],
@@ -331,3 +378,32 @@ def explain(
     from agent_box.runner.cli.policy import inspect, run_explain
 
     run_explain(call, inspect(repo, files, ref, mode, allow, deny))
+
+
+Key = Annotated[str, typer.Argument(help="Such as model or sandbox.memory.")]
+
+
+@config_app.command("get")
+@f.with_verbose
+def get_config(key: Key) -> None:
+    """Print a key's value. Exits 1 if it is not set."""
+    from agent_box.runner.cli.config import run_get
+
+    raise typer.Exit(run_get(key))
+
+
+@config_app.command("set", epilog=f.examples("agent-box config set model anthropic/claude-sonnet-4-5"))
+@f.with_verbose
+def set_config(key: Key, value: Annotated[str, typer.Argument(help="Text, a number, or a list in brackets.")]) -> None:
+    """Set a key. The rest of the file stays as you wrote it."""
+    from agent_box.runner.cli.config import run_set
+
+    run_set(key, value)
+
+
+@command(group=config_app)
+def path() -> None:
+    """Print where the file is, whether or not it exists."""
+    from agent_box.runner.config.user import config_path
+
+    print(config_path())

@@ -5,7 +5,7 @@ import contextlib
 import signal
 import termios
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from dataclasses import astuple, replace
 from typing import Any, TypeVar
 
@@ -16,54 +16,78 @@ from agent_box.policies.errors import PolicyError
 from agent_box.runner.api.session import Session
 from agent_box.runner.archive.removal import unapplied
 from agent_box.runner.cli.driver import CliDriver, on_signals, status_parts
+from agent_box.runner.cli.picking import pick_session
 from agent_box.runner.cli.slash import Commands
+from agent_box.runner.config.settings import Settings
+from agent_box.runner.enforcement.approver import Question
 from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import AssistantMessage, UserMessage
 from agent_box.runner.ui.completion import PromptCompleter
 from agent_box.runner.ui.ending import spending, turn_ending
 from agent_box.runner.ui.prompt import Prompt
-from agent_box.runner.ui.rows import said
+from agent_box.runner.ui.recall import recall
+from agent_box.runner.ui.typing_line import TypingLine
 from agent_box.runner.util.errors import Conflict, UsageError, explain_os_error
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
-from agent_box.runner.util.text import name_list, plural, shorten
+from agent_box.runner.util.text import name_list, plural
 from agent_box.sandbox.errors import SandboxError
 
 T = TypeVar("T")
 _PATIENCE = 2  # seconds in which more Ctrl-Cs count as the same one
-_RECALLED_CHARACTERS = 1200
+_PLAN = (
+    "Investigate, and then write a plan for this task: the steps, the files, and what is risky or unclear. "
+    "Do not carry it out yet.\n\n{task}"
+)
 
 
-async def converse(session: Session, driver: CliDriver, *, fresh: bool) -> int:
-    """Holds a conversation, closes the session and returns the exit code. A `fresh` one left unused is removed."""
-    conversation = _Conversation(session, driver)
-    with on_signals(conversation.stop, outlives_sigint=True):
-        try:
-            conversation.greet(fresh)
-            await conversation.run()
-        finally:
-            unused = fresh and not (session.history.requests or session.status().step)
-            await session.close(remove=unused)
-    if not unused:
-        conversation.part()
-    return 128 + conversation.ended_by if conversation.ended_by else 0
+async def converse(session: Session, driver: CliDriver, settings: Settings, *, fresh: bool) -> int:
+    """Holds a conversation, closes the session and returns the exit code. A `fresh` one left unused is removed.
+
+    `settings` are for any session that the user goes on to.
+    """
+    line = TypingLine(session, lambda: None)
+    while True:
+        conversation = _Conversation(session, driver, settings, line)
+        with on_signals(conversation.stop, outlives_sigint=True):
+            try:
+                conversation.greet(fresh)
+                await conversation.run()
+            finally:
+                unused = fresh and not (session.history.messages or session.status().step or session.pending())
+                await session.close(remove=unused)
+        if conversation.following is None:
+            conversation.name_unsent()
+        if not unused:
+            conversation.part()
+        if conversation.following is None:
+            return 128 + conversation.ended_by if conversation.ended_by else 0
+        session, fresh = conversation.following
 
 
 class _Conversation:
     """Reads messages and slash commands, and has the session answer each."""
 
-    def __init__(self, session: Session, driver: CliDriver) -> None:
+    def __init__(self, session: Session, driver: CliDriver, settings: Settings, line: TypingLine) -> None:
         assert driver.view, "a conversation is only started at a terminal"
         self._session = session
         self._driver = driver
+        self._settings = settings
         self._view = driver.view
         self._commands = Commands(session, self._view)
+        self._line = line
+        line.go_on_with(session, self._interrupt)
+        self._prompt = Prompt(self._view, Home.find().make() / "history", session.mask, self._line.pastes)
         self._task: asyncio.Future[Any] | None = None
         self._stopped_at: float | None = None  # when that task was told to stop
+        self._went_well = True  # if not, what was typed meanwhile may no longer fit, and is not sent unseen
+        self._leaving = False
         self.ended_by = 0  # a signal's number
+        self.following: tuple[Session, bool] | None = None  # the session to go on to, and whether it is new
 
     def greet(self, fresh: bool) -> None:
         folder = on_one_line(str(self._session.repo))
+        self._view.screen.gap()
         self._view.screen.print(
             Text.assemble(("agent-box", "bold"), (f" {__version__} in ", "dim"), folder),
             Text("Say what to do. @ names a file, /help lists the commands, Ctrl-D leaves.", "dim"),
@@ -72,22 +96,30 @@ class _Conversation:
             self._recall()
 
     async def run(self) -> None:
-        prompt = Prompt(self._view.screen, Home.find().make() / "history", self._session.mask)
-        offered = {name: (command.summary, command.choices) for name, command in self._commands.table.items()}
         self._session.accept_visits()
-        while not self.ended_by:
+        with self._reporting():
+            await self._work(self._session.prepare())
+        while not (self.ended_by or self._leaving):
             try:
-                message = await self._stoppable(
-                    prompt.read(PromptCompleter(offered, self._session.paths), status_parts(self._session))
-                )
+                message = await self._next_message()
             except _Stopped:
                 self._view.screen.print("")
                 continue
             except (OSError, termios.error):  # the terminal has gone
                 self.ended_by = signal.SIGHUP
                 return
-            if self.ended_by or message is None or (message and not await self._answer(message)):
+            if self.ended_by or message is None:
                 return
+            if message:
+                with self._reporting():
+                    await self._answer(message)
+
+    def name_unsent(self) -> None:
+        """Names the commands that still wait, and what is half typed."""
+        unsent = [*self._line.commands, *filter(None, [self._line.take_draft()])]
+        self._line.commands.clear()
+        if unsent:
+            self._view.tell([(f"Not sent: {each}", "yellow") for each in unsent])
 
     def part(self) -> None:
         session = self._session
@@ -120,35 +152,107 @@ class _Conversation:
         result: T = self._task.result()
         return result
 
-    async def _answer(self, message: str) -> bool:
-        """Returns whether the conversation goes on."""
+    def _interrupt(self) -> None:
+        if self._stopped_at is None:
+            self.stop(signal.SIGINT)
+
+    async def _next_message(self) -> str | None:
+        """Returns what was queued while the session worked, or else reads a message."""
+        await self._stoppable(self._view.answered())
+        line = self._line
+        waiting = line.take_queued()
+        if self._went_well and (waiting or line.commands):
+            message = "\n\n".join(waiting) or line.commands.pop(0)
+            self._view.screen.gap()
+            self._prompt.remember(message)
+            return message
+        if line.commands:
+            self._view.tell([(f"Not run: {each}", "yellow") for each in line.commands])
+            line.commands.clear()
+        draft = "\n".join(filter(None, [*map(line.pastes.folded, waiting), line.take_draft()]))
+        completer = PromptCompleter(self._commands.offered(), self._session.paths)
+        return await self._stoppable(self._prompt.read(completer, status_parts(self._session), draft))
+
+    async def _work(self, work: Awaitable[T]) -> T:
+        """Awaits something that the user can interrupt, and type during."""
+        with self._driver.showing(self._session, self._line):
+            if self._view.keyboard:
+                self._view.keyboard.deliver(self._prompt.typed_ahead)
+                self._prompt.typed_ahead = []
+            return await self._stoppable(work)
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """Shows whatever goes wrong in the block, so that the conversation can go on."""
+        self._went_well = True
         try:
-            if not (parsed := self._commands.parse(message)):
-                await self._turn(message)
-                return True
-            command, argument = parsed
-            if not command.perform:
-                return False
-            with self._driver.showing(self._session):
-                await self._stoppable(command.perform(argument))
+            yield
+            return
         except _Stopped:
             self._view.tell([("Interrupted.", "yellow")])
         except (UsageError, PolicyError, Conflict, SandboxError) as error:
             self._view.tell([(str(error), "red")])
         except OSError as error:
             self._view.tell([(explain_os_error(error), "red")])
-        return True
+        self._went_well = False
 
-    async def _turn(self, message: str) -> None:
+    async def _answer(self, message: str) -> None:
+        session = self._session
+        if message.startswith("!"):
+            if not message[1:].strip():
+                raise UsageError("Type a command after the !, as in !ls.")
+            await self._turn(session.run_command(message[1:].strip()))
+            return
+        match self._commands.parse(message):
+            case str(text):
+                await self._turn(session.turn(text, attach=session.pictures_on_host(message)))
+            case ("/plan", task):
+                await self._plan(task)
+            case ("/exit", _):
+                self._leaving = True
+            case ("/new", _):
+                self._go_on_to(Session.create(replace(self._settings, repo=session.repo), self._driver.hooks), True)
+            case ("/resume", search):
+                if chosen := await self._stoppable(pick_session(session.repo, search)):
+                    self._go_on_to(
+                        Session.resume(chosen, replace(self._settings, repo=None), self._driver.hooks), False
+                    )
+            case (name, argument):
+                perform = self._commands.table[name].perform
+                assert perform, "the others are taken above"
+                await self._work(perform(argument))
+
+    def _go_on_to(self, session: Session, fresh: bool) -> None:
+        self.following = session, fresh
+        self._leaving = True
+
+    async def _plan(self, task: str) -> None:
+        session = self._session
+        if not task:
+            raise UsageError("/plan takes the task, as in /plan add a cache.")
+        former = session.status().mode
+        await self._turn(session.read_only_turn(_PLAN.format(task=task), attach=session.pictures_on_host(task)))
+        if not (self._went_well and self._driver.approver and former != "read-only"):
+            return
+        answer = await self._work(self._driver.approver.approve(Question("plan", "")))
+        if answer and answer.allowed:
+            await self._turn(session.turn("Carry out that plan."))
+        elif answer and answer.reason:
+            await self._plan(answer.reason)
+        else:
+            self._view.tell([(f"Nothing was changed. The mode is {former} again.", "")])
+
+    async def _turn(self, work: Awaitable[object]) -> None:
         session = self._session
         view = self._view
         before = session.result()
         view.applied.clear()
-        with contextlib.suppress(_Stopped), self._driver.showing(session):
-            await self._stoppable(session.turn(message, attach=session.pictures_on_host(message)))
+        with contextlib.suppress(_Stopped):
+            await self._work(work)
         kept = {change.path for change in session.pending()}
         turn = replace(_since(before, session.result()), changed_files=tuple(sorted(view.applied | kept)))
         view.tell(turn_ending(turn, view.applied - kept))
+        self._went_well = turn.status == "completed"
 
     def _recall(self) -> None:
         """Shows where a resumed conversation stood."""
@@ -158,14 +262,15 @@ class _Conversation:
         view.tell(
             [(f"Resuming session {session.id}, after {plural(len(history.requests), 'message')} of yours.", "dim")]
         )
-        if history.requests:
-            view.screen.gap()
-            view.screen.add(said(history.requests[-1], most=4))
-            last = next(reversed(history.messages), None)
-            if isinstance(last, AssistantMessage) and not last.calls:
-                view.reply(shorten(last.text, _RECALLED_CHARACTERS))
-            elif history.can_shrink or last == UserMessage(history.requests[-1]):
-                view.tell([("That turn was cut short. Say what to do instead, or to go on.", "yellow")])
+        recall(view, history)
+        spoken = (
+            each
+            for each in reversed(history.messages)
+            if not isinstance(each, UserMessage) or each.text in history.requests
+        )
+        last = next(spoken, None)
+        if last and (not isinstance(last, AssistantMessage) or last.calls):
+            view.tell([("That turn was cut short. Say what to do instead, or to go on.", "yellow")])
         if kept := [change.path for change in session.pending()]:
             view.tell([(f"Not in the working tree: {name_list(kept, 10)}. See /diff and /apply.", "yellow")])
 

@@ -24,6 +24,7 @@ from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.safe_text import emit
 
 if TYPE_CHECKING:
+    from agent_box.runner.ui.typing_line import TypingLine
     from agent_box.runner.ui.view import View
 
 EXIT_CODES: dict[ev.Status, int] = {
@@ -39,7 +40,7 @@ class CliDriver:
         self._output = output
         self.view = _view(approver) if output is Format.TEXT and sys.stderr.isatty() else None
         self._progress = self.view or PlainProgress(sys.stderr, quiet=output is not Format.TEXT)
-        approver = approver and (self.view or approver)
+        approver = self.approver = approver and (self.view or approver)
         confirm = self._confirm if os.isatty(0) and sys.stderr.isatty() else None
         self._early: list[int] = []  # signals that came between the session's first event and its turn
         subscribers: list[Subscriber] = [] if confirm else [self._hold_signals]
@@ -56,8 +57,12 @@ class CliDriver:
         result: Callable[[], ev.Result] | None = None,
         fresh: bool = True,
         remove: bool = False,
+        steerable: bool = False,
     ) -> int:
-        """Does `work`, closes the session and returns the exit code. A `fresh` one that is refused is removed."""
+        """Does `work`, closes the session and returns the exit code. A `fresh` one that is refused is removed.
+
+        If it is `steerable`, the user can type messages meanwhile.
+        """
         task = asyncio.create_task(work())
         received: list[int] = []
 
@@ -67,12 +72,15 @@ class CliDriver:
             received.append(number)
             task.cancel()
 
+        line = self.typing_line(session, lambda: None if received else stop(signal.SIGINT)) if steerable else None
         with on_signals(stop):
             for number in self._early:
                 asyncio.get_running_loop().call_soon(stop, number)  # after the turn's start, which logs the prompt
             try:
-                with contextlib.suppress(asyncio.CancelledError), self.showing(session):
+                with contextlib.suppress(asyncio.CancelledError), self.showing(session, line):
                     await task
+                if line and self.view and (unsent := [*line.commands, *filter(None, [line.take_draft()])]):
+                    self.view.tell([(f"Not sent, since this run has ended: {each}", "yellow") for each in unsent])
                 ending = (result or session.result)()
             except (UsageError, PolicyError):
                 remove = remove or (fresh and not session.status().step)
@@ -84,17 +92,25 @@ class CliDriver:
             return 128 + received[0]
         return EXIT_CODES[ending.status]
 
-    def showing(self, session: Session) -> contextlib.AbstractContextManager[None]:
+    def typing_line(self, session: Session, interrupt: Callable[[], None]) -> "TypingLine | None":
+        """Returns a line on which to type while the session works, if there is a terminal."""
+        if self.view is None:
+            return None
+        from agent_box.runner.ui.typing_line import TypingLine
+
+        return TypingLine(session, interrupt)
+
+    def showing(self, session: Session, line: "TypingLine | None" = None) -> contextlib.AbstractContextManager[None]:
         """Keeps the screen moving while the session works."""
         if self.view is None:
             return contextlib.nullcontext()
-        return self.view.working(session.content, lambda: status_parts(session))
+        return self.view.working(session.content, lambda: status_parts(session), line)
 
     def quit(self, signal_number: int) -> None:
         """Exits at once. That is safe at any moment, since the container ends with our end of its stream."""
         try:
             if self.view:
-                self.view.screen.draw()
+                self.view.let_go()
         finally:
             os._exit(128 + signal_number)
 
@@ -128,8 +144,9 @@ def status_parts(session: Session) -> tuple[str, ...]:
     """Returns the parts of the status line."""
     status = session.status()
     used = f"{status.context_tokens / status.context_window:.0%} of context"
+    mode = f"{status.mode} mode" + ", effects" * (status.approve == "effects" and status.mode in ("ask", "edit"))
     cost = None if status.cost_usd is None else dollars(status.cost_usd)
-    return tuple(filter(None, (f"{status.mode} mode", status.model, used, cost)))
+    return tuple(filter(None, (mode, status.model, used, cost)))
 
 
 @contextlib.contextmanager
@@ -153,10 +170,11 @@ def on_signals(handle: Callable[[int], None], *, outlives_sigint: bool = False) 
 
 
 def _view(approver: Approver | None) -> "View":
+    from agent_box.runner.ui.approval import TerminalApprover
     from agent_box.runner.ui.screen import Screen
     from agent_box.runner.ui.view import View
 
-    return View(Screen(sys.stderr), approver)
+    return View(Screen(sys.stderr), approver, approver.keyboard if isinstance(approver, TerminalApprover) else None)
 
 
 def terminal_approver(*, stdin_used: bool) -> Approver | None:
@@ -164,8 +182,9 @@ def terminal_approver(*, stdin_used: bool) -> Approver | None:
     if not sys.stderr.isatty() or not (stdin_used or os.isatty(0)):
         return None
     from agent_box.runner.ui.approval import TerminalApprover
+    from agent_box.runner.ui.keyboard import Keyboard
 
     try:
-        return TerminalApprover(0 if os.isatty(0) else os.open("/dev/tty", os.O_RDONLY))
+        return TerminalApprover(Keyboard(0 if os.isatty(0) else os.open("/dev/tty", os.O_RDONLY)))
     except OSError:
         return None

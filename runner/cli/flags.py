@@ -25,6 +25,14 @@ class Changes(StrEnum):
     APPLY = "apply"
     KEEP = "keep"
     BRANCH = "branch"
+    LIVE = "live"
+
+
+class Approve(StrEnum):
+    """The values of `--approve`."""
+
+    COMMANDS = "commands"
+    EFFECTS = "effects"
 
 
 class EngineName(StrEnum):
@@ -106,11 +114,18 @@ class RunFlags(NamedTuple):
 
     repo: AnyRepo = None
     mode: Annotated[Mode | None, Option(help="What the agent may do without asking. Default: ask.")] = None
+    approve: Annotated[
+        Approve | None,
+        Option(help="With effects, commands run unasked and you approve their diffs. Default: commands."),
+    ] = None
     model: ModelName = None
     base_url: BaseUrl = None
     image: Image = None
     engine: Engine = None
-    changes: Annotated[Changes | None, Option(help="Where changes go. Default: apply, to the working tree.")] = None
+    changes: Annotated[
+        Changes | None,
+        Option(help="Where changes go. Default: apply, to the working tree at the turn's end; live, at once."),
+    ] = None
     branch: Annotated[str | None, Option(metavar="NAME", help="For --changes branch. Default: agent-box/ID.")] = None
     base: Annotated[
         list[str] | None, Option(metavar="REF", help="A git ref to bring into the sandbox. Repeatable.")

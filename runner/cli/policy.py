@@ -21,6 +21,7 @@ from agent_box.runner.config.devcontainer.finding import HOW_TO_CHOOSE, in_subfo
 from agent_box.runner.config.devcontainer.layer import Placement, trust_devcontainer
 from agent_box.runner.config.devcontainer.review import review_devcontainer
 from agent_box.runner.config.files import RepoFiles
+from agent_box.runner.config.importing.settings import import_settings
 from agent_box.runner.config.policy import (
     LoadedPolicy,
     PolicyRequest,
@@ -42,7 +43,7 @@ from agent_box.runner.workspace.store import Store
 
 
 def run_init(repo: Path, image: str | None = None, engine: str | None = None) -> None:
-    """Writes a starter policy for the project, and trusts it unless it takes services from a Compose file."""
+    """Writes a starter policy for the project, and trusts it unless what it imports widens."""
     source = Source.locate(repo)
     home = Home.find()
     if os.path.lexists(source.folder / POLICY_PATH):
@@ -59,7 +60,9 @@ def run_init(repo: Path, image: str | None = None, engine: str | None = None) ->
         if "services" in devcontainer.layer.sandbox:
             compose, found = None, Translation()
     lines = [*proposal.lines(), *([f"compose: {compose}"] if compose else [])]
-    above = write_starter(source, home, lines, trust=not compose)  # the images and commands are not ours
+    imported = import_settings(RepoFiles(source))
+    widens = bool(compose or imported.widening)  # with what is not ours, and may be a stranger's
+    above = write_starter(source, home, lines, imported, trust=not widens)
     if proposal.tools:
         _say(f"Found {', '.join(proposal.tools)}. The sandbox gets:")
         for line in proposal.lines():
@@ -68,7 +71,12 @@ def run_init(repo: Path, image: str | None = None, engine: str | None = None) ->
         _say(f"Found {compose}. These services run beside the sandbox:")
         for name, service in found.services.items():
             _say(f"  {name}: {service['image']}")
-    for note in (*proposal.notes, *found.notes):
+    if imported.files:
+        converted = f"{plural(len(imported.rules), 'rule')} and {plural(len(imported.mcp), 'server')}"
+        _say(f"Converted {converted} from {', '.join(imported.files)}." + " These widen:" * bool(imported.widening))
+        for line in imported.widening:
+            _say(f"  {line}")
+    for note in (*proposal.notes, *found.notes, *(f"Not converted: {each}" for each in imported.left_out)):
         _note(note)
     if devcontainer and proposal.image:
         _note("The devcontainer is not used while the policy names an image.")
@@ -76,8 +84,9 @@ def run_init(repo: Path, image: str | None = None, engine: str | None = None) ->
         _say(f"Wrote {POLICY_PATH}.")
         _note(f"{above.summary()}; read it, then run `{trust_command(source)}`.")
         return
-    if compose:
-        _say(f"Wrote {POLICY_PATH}. It is not trusted yet: read {compose}, then run `{trust_command(source)}`.")
+    if widens:
+        unread = f"it and {compose}" if compose else "it"
+        _say(f"Wrote {POLICY_PATH}. It is not trusted yet: read {unread}, then run `{trust_command(source)}`.")
         return
     _say(f"Wrote and trusted {POLICY_PATH}. After you edit it, run `agent-box policy check` and `agent-box trust`.")
 

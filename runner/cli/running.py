@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from agent_box.runner.api.session import Session
@@ -36,9 +37,18 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
     if conversing:
         from agent_box.runner.cli.conversation import converse
 
-        return asyncio.run(converse(session, driver, fresh=not resume))
+        return asyncio.run(converse(session, driver, replace(settings, attach=()), fresh=not resume))
     with naming_unread_input():
-        return asyncio.run(driver.drive(session, lambda: session.turn(text), fresh=not resume))
+        return asyncio.run(driver.drive(session, lambda: session.turn(text), fresh=not resume, steerable=True))
+
+
+def choose_session(flags: RunFlags) -> str | None:
+    """Has the user pick one of the repo's sessions, and returns its id if they do."""
+    if not (os.isatty(0) and sys.stderr.isatty()):
+        raise UsageError("Without a terminal, resume needs a session's id, or `last`; `agent-box sessions` lists them.")
+    from agent_box.runner.cli.picking import pick_session
+
+    return asyncio.run(pick_session(flags.repo or Path()))
 
 
 def run_task(path: Path, inputs: Sequence[str], flags: RunFlags) -> int:
@@ -70,6 +80,7 @@ def settings_from(flags: RunFlags) -> Settings:
     return Settings(
         repo=flags.repo,
         mode=flags.mode.value if flags.mode else None,
+        approve=flags.approve.value if flags.approve else None,
         model=ModelSettings(
             flags.model, flags.base_url, flags.context_window, flags.max_output_tokens, flags.reasoning
         ),

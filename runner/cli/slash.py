@@ -1,21 +1,27 @@
 """The commands of a conversation."""
 
+import asyncio
 import difflib
 import re
-from collections.abc import Awaitable, Callable
+import shlex
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from rich.text import Text
 
 from agent_box.policies.decision import MODES
+from agent_box.runner.agent.prompt.own_commands import OwnCommand
 from agent_box.runner.api.session import Session
+from agent_box.runner.cli.model_names import doubt_about, known_models
 from agent_box.runner.ui.changes import show_changes
 from agent_box.runner.ui.ending import spending
-from agent_box.runner.ui.plain import describe_undo
+from agent_box.runner.ui.plain import describe_apply, describe_branch, describe_undo
 from agent_box.runner.ui.rows import Hanging
+from agent_box.runner.ui.typing_line import COMMAND
 from agent_box.runner.ui.view import View
 from agent_box.runner.util.errors import OptionError, UsageError
-from agent_box.runner.util.text import name_list, plural, shorten
+from agent_box.runner.util.safe_text import on_one_line
+from agent_box.runner.util.text import name_list, shorten
 
 _MODES = {
     "read-only": "reads and runs commands, but can change nothing",
@@ -24,22 +30,28 @@ _MODES = {
     "auto": "edits and runs commands freely, inside the sandbox",
 }
 _KEYS = {
+    "!COMMAND": "Run it in the sandbox; the agent sees it next time",
     "@path": "Name a file, or attach a picture; Tab completes it",
     "Ctrl-J, Alt-Enter": "New line; so is \\ then Enter",
     "Up, Down, Ctrl-R": "Earlier messages, and search in them",
-    "Ctrl-C": "Interrupt the agent, or clear the line",
+    "Typing while it works": "Enter queues a message; Up takes it back",
+    "Esc, Ctrl-C": "Interrupt the agent",
     "Ctrl-D": "Leave",
+}
+_WAYS = {
+    "commands": "a command is shown before it runs",
+    "effects": "commands run unasked; in ask mode, you approve their changes",
 }
 
 
 @dataclass(frozen=True)
 class Command:
-    """One slash command."""
+    """One slash command. Without `perform`, it is the conversation's own business, such as leaving."""
 
     summary: str
-    perform: Callable[[str], Awaitable[None]] | None  # None leaves the conversation
+    perform: Callable[[str], Awaitable[None]] | None = None
     argument: str = ""
-    choices: tuple[str, ...] = ()
+    choices: Callable[[], Sequence[str]] = tuple
 
 
 class Commands:
@@ -48,36 +60,78 @@ class Commands:
     def __init__(self, session: Session, view: View) -> None:
         self._session = session
         self._view = view
+        self._doubted = ""  # the model that the user was last warned of
         self.table = {
             "/help": Command("Show the commands and keys", self._help),
+            "/status": Command("Show the session, its settings and what it has used", self._status),
+            "/plan": Command("Plan read-only, then ask whether to go ahead", None, "TASK"),
             "/diff": Command("Show all that the agent has changed", self._diff),
-            "/apply": Command("Put kept changes in the working tree", self._apply),
+            "/apply": Command("Put kept changes in the working tree", self._apply, "[PATH…]", self._kept),
+            "/branch": Command("Put the agent's commits on a branch", self._branch, "[NAME]"),
             "/undo": Command("Take back the last turn, or go to a step's end", self._undo, "[STEP]"),
-            "/mode": Command("Show or set what the agent may do unasked", self._mode, "[MODE]", MODES),
-            "/model": Command("Show or change the model", self._model, "[PROVIDER/NAME]"),
+            "/mode": Command("Show or set what the agent may do unasked", self._mode, "[MODE]", lambda: MODES),
+            "/approve": Command("Approve commands, or their effects", self._approve, "[WHAT]", lambda: [*_WAYS]),
+            "/model": Command("Show or change the model", self._model, "[PROVIDER/NAME]", known_models),
             "/publish": Command("Open a port of the sandbox on this machine", self._publish, "[HOSTPORT:]PORT"),
             "/compact": Command("Replace the conversation by a summary", self._compact),
             "/cost": Command("Show tokens, cost and context used", self._cost),
-            "/exit": Command("Leave; the session can be resumed", None),
+            "/new": Command("Start a new session"),
+            "/resume": Command("Go on with another of this repo's sessions", None, "[SEARCH]"),
+            "/exit": Command("Leave; the session can be resumed"),
         }
 
-    def parse(self, message: str) -> tuple[Command, str] | None:
-        """Returns the command and its argument; None for a message, such as one that starts with /etc/hosts."""
-        if not (found := re.fullmatch(r"(/[\w?]*)(?:\s+(.*))?", message, re.DOTALL)):
-            return None
+    def offered(self) -> dict[str, tuple[str, Callable[[], Sequence[str]]]]:
+        """Returns each command's summary and what gives its arguments, the project's own included."""
+        ours = {name: (command.summary, command.choices) for name, command in self.table.items()}
+        return ours | {name: (command.summary, tuple) for name, command in self._projects().items()}
+
+    def parse(self, message: str) -> tuple[str, str] | str:
+        """Returns one of our commands with its argument, or else the message to send.
+
+        That is the text of a project's command, or the message itself, as for one that starts with /etc/hosts.
+        """
+        if not (found := COMMAND.fullmatch(message)):
+            return message
         typed = found[1].lower()
         argument = found[2] or ""
         name = {"/quit": "/exit", "/?": "/help", "/": "/help"}.get(typed, typed)
         if name not in self.table:
-            near = difflib.get_close_matches(name, self.table, 1)
+            projects = self._projects()
+            if name in projects:
+                return projects[name].message(argument)
+            near = difflib.get_close_matches(name, [*self.table, *projects], 1)
             fix = f"did you mean {near[0]}?" if near else "/help lists them. To send it, put a word before it."
             raise UsageError(f"There is no command {shorten(typed, 40)}; {fix}")
         if argument and not self.table[name].argument:
             raise UsageError(f"{name} takes no argument; type it alone.")
-        return self.table[name], argument
+        return name, argument
+
+    def _projects(self) -> dict[str, OwnCommand]:
+        named = {f"/{name}": command for name, command in self._session.own_commands().items()}
+        return {name: command for name, command in named.items() if name not in self.table}
+
+    def _kept(self) -> list[str]:
+        return [change.path for change in self._session.pending() if change.path.isprintable()]
+
+    async def _status(self, _: str) -> None:
+        status = self._session.status()
+        rows = {
+            "Session": f"{status.session}, at step {status.step}",
+            "Repo": str(status.repo),
+            "Mode": status.mode + f": the agent {_MODES[status.mode]}" * (status.approve == "commands"),
+            "Approve": f"{status.approve}: {_WAYS[status.approve]}" if status.mode in ("ask", "edit") else "",
+            "Model": status.model or "",
+            "Changes": status.changes,
+            "Kept": name_list(self._kept(), 10),
+            "Services": ", ".join(status.services),
+            "Ports": ", ".join(f"{port} at {url}" for port, url in status.ports.items()),
+        }
+        self._list({name: text for name, text in (rows | self._spending()).items() if text}, 10)
 
     async def _help(self, _: str) -> None:
         self._list({f"{name} {command.argument}": command.summary for name, command in self.table.items()}, 26)
+        if projects := self._projects():
+            self._list({name: command.summary for name, command in projects.items()}, 26)
         self._list(_KEYS, 26)
 
     async def _diff(self, _: str) -> None:
@@ -90,11 +144,27 @@ class Commands:
         if pending := [change.path for change in self._session.pending()]:
             self._say(f"Not in the working tree yet: {name_list(pending, 10)}. /apply puts them there.")
 
-    async def _apply(self, _: str) -> None:
+    async def _apply(self, written: str) -> None:
+        try:
+            paths = [written] if written in self._kept() else [path.removeprefix("@") for path in shlex.split(written)]
+        except ValueError:
+            raise UsageError("A quote is never closed; close it.") from None
         await self._session.approve_pending()
-        applied = self._session.apply()
-        paths = sorted(change.path for change in applied.changes) if applied else []
-        self._say(f"Applied {plural(len(paths), 'file')}: {name_list(paths, 10)}" if paths else "Nothing to apply.")
+        self._say(describe_apply(self._session.apply(paths)))
+
+    async def _branch(self, name: str) -> None:
+        result = await self._session.commit_to_branch(name or None)
+        if result.error:
+            raise UsageError(result.error)
+        self._say(describe_branch(result))
+
+    async def _approve(self, what: str) -> None:
+        if what:
+            if what.lower() not in _WAYS:
+                raise UsageError("/approve takes commands or effects.")
+            await self._session.switch(approve="effects" if what.lower() == "effects" else "commands")
+        now = self._session.status().approve
+        self._say(f"You approve {now}: {_WAYS[now]}.")
 
     async def _undo(self, step: str) -> None:
         if step and not re.fullmatch(r"[0-9]{1,9}", step):
@@ -119,6 +189,9 @@ class Commands:
     async def _model(self, name: str) -> None:
         if not name:
             return self._say(f"The model is {self._session.status().model}. /model PROVIDER/NAME changes it.")
+        if name != self._doubted and (doubt := await asyncio.to_thread(doubt_about, name)):
+            self._doubted = name
+            raise UsageError(f"{doubt} To use it all the same, give the command again.")
         try:
             await self._session.switch(model=name)
         except OptionError as error:
@@ -137,20 +210,24 @@ class Commands:
         self._say(f"The context went from about {before:,} tokens to {self._session.status().context_tokens:,}.")
 
     async def _cost(self, _: str) -> None:
+        self._list(self._spending(), 10)
+
+    def _spending(self) -> dict[str, str]:
         result = self._session.result()
         status = self._session.status()
         unpriced = "; this model has no known price" if result.steps and result.cost_usd is None else ""
         share = status.context_tokens / status.context_window
-        rows = {
+        return {
             "This run": spending(result) + unpriced,
             "Cached": f"{result.usage.cached_input_tokens:,} of the tokens in",
             "Context": f"about {status.context_tokens:,} of {status.context_window:,} tokens ({share:.0%})",
         }
-        self._list(rows, 10)
 
     def _say(self, text: str) -> None:
         self._view.tell([(text, "")])
 
     def _list(self, rows: dict[str, str], width: int) -> None:
         self._view.screen.gap()
-        self._view.screen.add(*(Hanging(Text(f"  {name:{width}}", "cyan"), Text(text)) for name, text in rows.items()))
+        self._view.screen.add(
+            *(Hanging(Text(f"  {name:{width - 1}} ", "cyan"), Text(on_one_line(text))) for name, text in rows.items())
+        )

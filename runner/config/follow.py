@@ -101,6 +101,9 @@ def _tightened(old: Layer, new: Layer, base: Layer) -> Layer:
     held = replace(
         old,
         mode=old.mode if freedom[1] > freedom[0] else new.mode,
+        approve=old.approve
+        if new.approve == "effects" or (old.approve == "commands" and not new.approve)
+        else new.approve,
         rules=_tightened_rules(old.rules, new.rules),
         sandbox=_make_up(old, new) | caps | {key: items for key, items in grants.items() if items},
         limits=_lowest(old.limits, new.limits, asdict(Limits()) | base.limits),

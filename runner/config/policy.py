@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agent_box.policies import models
-from agent_box.policies.decision import Mode
+from agent_box.policies.decision import Approve, Mode
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import DEFAULT, Layer, LayerKind, audit_logs, combine, flatten, in_order, overruled
 from agent_box.policies.policy import Policy
@@ -21,6 +21,7 @@ from agent_box.runner.config.devcontainer.finding import names_an_image
 from agent_box.runner.config.devcontainer.layer import Devcontainer, Placement, trusted_devcontainer
 from agent_box.runner.config.files import File, HostFiles, Missing, RefFiles, RepoFiles, Unreadable
 from agent_box.runner.config.follow import differences, follow
+from agent_box.runner.config.importing.denials import foreign_deny_notices
 from agent_box.runner.config.inputs import Inputs, NotedFiles
 from agent_box.runner.config.project import POLICY_PATH, pin_name, project_layers, protected, with_services
 from agent_box.runner.config.saved import saved_layer
@@ -57,6 +58,7 @@ class PolicyRequest:
     deny: Sequence[str] = ()
     setup: Sequence[str] = ()
     image: str | None = None
+    approve: Approve | None = None
     ports: Sequence[str] = ()
     limits: Mapping[str, float] = field(default_factory=dict)  # by the names in `Limits`
     engine: str | None = None  # by default, that of the user's config
@@ -224,6 +226,8 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     policy = combine(layers)
     notes = [*devcontainer.notices, *(note for layer in layers for note in layer.notes)]
     notices = (*overruled(layers), *map(on_one_line, notes))
+    if not request.replaying and request.ref is None:
+        notices += tuple(foreign_deny_notices(source, files, policy))
     if policy.rules:
         from agent_box.runner.config.rule_warnings import rule_warnings
 
@@ -349,7 +353,7 @@ def _flags(request: PolicyRequest) -> list[Layer]:
         raise PolicyError(f"--publish: {error}") from None
     sandbox = {key: value for key, value in sandbox.items() if value}
     limits: dict[str, float] = {}
-    origins = {"mode": "--mode"} if request.mode else {}
+    origins = {key: f"--{key}" for key in ("mode", "approve") if getattr(request, key)}
     for key, value in request.limits.items():
         flag = _LIMIT_FLAGS.get(key, key)
         origins[f"limits.{key}"] = flag
@@ -357,10 +361,17 @@ def _flags(request: PolicyRequest) -> list[Layer]:
         most = 10**9 if isinstance(limits[key], float) else 10**15
         if not 0 < limits[key] <= most:
             raise PolicyError(f"{flag}: {value} is out of range; give a number above 0, or leave the flag out.")
-    if not (request.mode or rules or sandbox or limits):
+    if not (request.mode or request.approve or rules or sandbox or limits):
         return []
     layer = Layer(
-        "flags", "the flags", mode=request.mode, rules=tuple(rules), sandbox=sandbox, limits=limits, origins=origins
+        "flags",
+        "the flags",
+        mode=request.mode,
+        approve=request.approve,
+        rules=tuple(rules),
+        sandbox=sandbox,
+        limits=limits,
+        origins=origins,
     )
     return [layer]
 

@@ -34,7 +34,7 @@ def project_layers(source: Source, files: RepoFiles) -> list[Layer]:
             from agent_box.runner.config.chain import read_chain
 
             chain = read_chain(file, "project", files)
-            layer = with_services(_moved_down(chain.layer, source.folder.relative_to(folder)), files)
+            layer = with_services(moved_down(chain.layer, source.folder.relative_to(folder)), files)
             named = {folder / POLICY_PATH: file} | {each.path: each for each in chain.files[1:]}
             named |= named_files(layer, files)
             pins = {pin_name(path, files): digest(each.data) for path, each in named.items()}
@@ -85,7 +85,7 @@ def _find(folder: Path, files: RepoFiles) -> File | None:
     return None
 
 
-def _moved_down(layer: Layer, way: Path) -> Layer:
+def moved_down(layer: Layer, way: Path) -> Layer:
     """Returns the layer of a folder above the workspace, with its paths as seen from the workspace."""
     if not way.parts:
         return layer

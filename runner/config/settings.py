@@ -6,11 +6,16 @@ from numbers import Number
 from pathlib import Path
 from typing import Literal
 
-from agent_box.policies.decision import MODES, Mode
+from agent_box.policies.decision import MODES, Approve, Mode
 from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.util.errors import UsageError
 
-_CHOICES = {"mode": MODES, "changes": ("apply", "keep", "branch"), "engine": ("docker", "kubernetes")}
+_CHOICES = {
+    "mode": MODES,
+    "approve": ("commands", "effects"),
+    "changes": ("apply", "keep", "branch", "live"),
+    "engine": ("docker", "kubernetes"),
+}
 _LISTS = ("base", "setup", "policy_files", "allow", "deny", "instructions", "system_prompts", "publish", "attach")
 _TEXTS = ("image", "branch", "check", "policy_ref", "summary_model")
 _COUNTS = {"attempts": 1, "max_retries": 0}  # each with its least value
@@ -29,7 +34,7 @@ class Settings:
     model: ModelSettings = field(default_factory=ModelSettings)
     image: str | None = None
     engine: Literal["docker", "kubernetes"] | None = None
-    changes: Literal["apply", "keep", "branch"] | None = None
+    changes: Literal["apply", "keep", "branch", "live"] | None = None
     branch: str | None = None
     base: Sequence[str] | None = None  # git refs to bring into the sandbox
     check: str | None = None
@@ -49,6 +54,7 @@ class Settings:
     instructions: Sequence[Path | str] = ()
     system_prompts: Sequence[Path | str] = ()
     fail_on_denial: bool | None = None
+    approve: Approve | None = None
     publish: Sequence[int | str] = ()  # each as PORT or HOSTPORT:PORT
     attach: Sequence[Path | str] = ()  # pictures and text files, for the first message
 

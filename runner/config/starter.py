@@ -1,11 +1,15 @@
 """The policy that `init` writes."""
 
+import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from agent_box.policies.decision import STRICTEST_FIRST
 from agent_box.policies.spelling import quoted
 from agent_box.runner.config.files import RepoFiles
+from agent_box.runner.config.importing.settings import Imported
 from agent_box.runner.config.policy import PolicyRequest, Untrusted, inspect_policy, user_config
 from agent_box.runner.config.project import POLICY_PATH, project_layers
 from agent_box.runner.config.toolchain.proposal import Proposal, propose
@@ -20,17 +24,17 @@ STARTER = """\
 version: 1
 
 # What happens where no rule matches: read-only, ask (the default), edit or auto.
-# mode: edit
+MODE
 
 # Deny beats ask, and ask beats allow. A last * matches any further words. Paths are as in .gitignore.
-allow:
+allow:ALLOW
   # - bash(pytest *)
   # - edit(docs/**)
   # - net(*.example.com)
-ask:
+ask:ASK
   # - bash(git commit *)
 deny:
-  - bash(git push *)
+  - bash(git push *)DENY
   # - edit(migrations/**)  # rolled back, whichever program made the change
   # - read(secrets/**)     # never enters the sandbox, nor its git history
 
@@ -38,7 +42,7 @@ sandbox:
 SANDBOX
   # memory: 4g
 
-limits:
+MCPlimits:
   # steps: 200
 
 # `agent-box policy check` verifies these.
@@ -77,18 +81,39 @@ def _check_image(name: str | None) -> None:
         raise UsageError(f"{quoted(str(name))} is not an image's name; give one such as node:22.") from None
 
 
-def write_starter(source: Source, home: Home, sandbox: Sequence[str], *, trust: bool = True) -> Untrusted | None:
+def write_starter(
+    source: Source, home: Home, sandbox: Sequence[str], imported: Imported | None = None, *, trust: bool = True
+) -> Untrusted | None:
     """Writes the starter policy, with `sandbox` as the lines of that section, and trusts it if told to.
 
     If a folder above has an untrusted policy, nothing is trusted and that one is returned.
     """
     above = inspect_policy(PolicyRequest(source, mode="read-only"), home).untrusted
     lines = sandbox or ("# image: node:22", "# setup: [npm ci]")
-    _write(source, STARTER.replace("SANDBOX", "\n".join(f"  {line}" for line in lines)))
+    _write(source, _filled(lines, imported or Imported()))
     if trust and not above:
         layers = project_layers(source, RepoFiles(source))
         record_trust(home, source, "policy", pins_of(layers))
     return above
+
+
+def _filled(sandbox: Sequence[str], imported: Imported) -> str:
+    servers = "".join(f"  {json.dumps(name)}: {_flow(server)}\n" for name, server in imported.mcp.items())
+    parts = {
+        "SANDBOX": "\n".join(f"  {line}" for line in sandbox),
+        "MODE": f"mode: {imported.mode}" if imported.mode else "# mode: edit",
+        "MCP": f"mcp:\n{servers}\n" if servers else "",
+    }
+    for verdict in STRICTEST_FIRST:
+        texts = (rule.text for rule in imported.rules if rule.verdict == verdict)
+        new = (text for text in texts if (verdict, text) != ("deny", "bash(git push *)"))
+        parts[verdict.upper()] = "".join(f"\n  - {_flow(text)}" for text in new)
+    return re.sub("|".join(parts), lambda mark: parts[mark[0]], STARTER)
+
+
+def _flow(value: object) -> str:
+    """Writes a value on one line of YAML."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="replace").decode()
 
 
 def _write(source: Source, text: str) -> None:

@@ -4,8 +4,9 @@ import asyncio
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 
-from agent_box.policies.decision import Decision, Rule
+from agent_box.policies.decision import Decision, Grant, Rule
 from agent_box.policies.policy import Policy
 from agent_box.policies.rules import parse_rule
 from agent_box.runner.enforcement.approver import Approver, Question
@@ -25,12 +26,18 @@ class Approvals:
         self._approver = approver
         self._save = save
         self._granted: list[Rule] = []  # by "always" answers
+        self._with_grants: dict[tuple[Grant, ...], Policy] = {}
         self._asking = asyncio.Lock()  # a background process may want a host while a call is being asked about
 
     @property
     def policy(self) -> Policy:
-        """The policy in force."""
-        return self._policy
+        """The policy in force, with what the log says was granted for the session."""
+        grants = self._log.position.grants
+        if grants not in self._with_grants:
+            self._with_grants[grants] = reduce(
+                lambda policy, each: policy.with_grant(each) or policy, grants, self._policy
+            )
+        return self._with_grants[grants]
 
     @property
     def can_ask(self) -> bool:
@@ -38,8 +45,9 @@ class Approvals:
         return self._approver is not None
 
     def enforce(self, policy: Policy) -> None:
-        """Replaces the policy. The user's "always" answers still hold."""
+        """Replaces the policy. The user's answers still hold."""
         self._policy = policy.with_rules(self._granted)
+        self._with_grants.clear()
 
     async def settle(self, decision: Decision, question: Question) -> ev.Decided:
         """Logs a decision, after putting `question` to the user if its verdict is to ask."""
@@ -74,11 +82,14 @@ class Approvals:
         if not answer.allowed:
             reason = f"the user said no: {answer.reason}" if answer.reason else "the user said no"
             return replace(decided, answer="no", reason=reason, comment=answer.reason)
+        if answer.session and question.session:
+            return replace(decided, answer="yes", granted=question.session)
         if not (answer.always and question.always):
             return replace(decided, answer="yes")
         rules = [parse_rule(text, "allow", "your saved approvals", [question.tool]) for text in question.always]
         self._granted += rules
         self._policy = self._policy.with_rules(rules)
+        self._with_grants.clear()
         self._save(question.always)
         return replace(decided, answer="yes", saved=question.always)
 

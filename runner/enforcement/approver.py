@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Protocol
 
+from agent_box.policies.decision import Grant
+
 
 @dataclass(frozen=True)
 class Question:
@@ -17,15 +19,17 @@ class Question:
     _: KW_ONLY
     call_id: str | None = None  # as in the call's events; None if a background process raised it between calls
     agent: str | None = None  # the subagent's id; None for the session's own agent
+    session: Grant | None = None  # what a yes for the session would allow; None if it is not on offer
 
 
 @dataclass(frozen=True)
 class Answer:
-    """A yes or a no. With `always`, a yes also saves the question's rules."""
+    """A yes or a no. With `always`, a yes also saves the question's rules; with `session`, it grants that."""
 
     allowed: bool
     reason: str = ""  # for the model, after a no
     always: bool = False
+    session: bool = False
 
 
 class Approver(Protocol):

@@ -1,10 +1,10 @@
 """Makes a checkpoint of what the policy lets stand, and rolls back the rest, whichever program did it."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from agent_box.policies.decision import Decision
+from agent_box.policies.decision import Decision, Grant
 from agent_box.runner.enforcement.approvals import Approvals
 from agent_box.runner.enforcement.approver import Question
 from agent_box.runner.enforcement.call import Call
@@ -22,6 +22,7 @@ from agent_box.runner.workspace.paths import parents
 from agent_box.runner.workspace.tree import Change, Entry, reverse
 
 _UNSTORED = Entry("file", "", 0)  # stands for content that was too large to fetch
+_STALE = Decision("deny", "it would drop lines that the user has just written; read the file again first")
 _NAMED_PATHS = 20
 _MOST_RULES = 10  # offered by one "always"
 _MOST_ROUNDS = 8  # of one checkpoint. A `.gitignore` may uncover files, and among them another `.gitignore`.
@@ -91,7 +92,7 @@ class ChangeGuard:
         tree = self._log.trees.current
         oversize = [Change(path, tree.get(path), _UNSTORED) for path in report.oversize]
         refused: list[Change] = []
-        for decision, changes in self._contested([*report.changes, *oversize], call.approved_paths):
+        for decision, changes in self._contested([*report.changes, *oversize], call, who):
             if decision.verdict == "ask" and who == "shell":
                 continue  # an apply asks
             if decision.verdict == "ask" and self._came_with_their_ignore_rule(changes):
@@ -115,12 +116,24 @@ class ChangeGuard:
         rules = replace(rules, files={**rules.files, **files})
         return all(rules.covers(change.path) for change in changes)
 
-    def _contested(self, changes: Sequence[Change], approved: Collection[str]) -> list[tuple[Decision, list[Change]]]:
+    def _contested(self, changes: Sequence[Change], call: Call, who: ev.Who) -> list[tuple[Decision, list[Change]]]:
         """Groups the changes that are denied or need a yes by their reason, so that one question covers many."""
         groups: dict[Decision, list[tuple[Decision, Change]]] = {}
+        policy = self._approvals.policy
+        approved = call.approved_paths
+        unvouched: set[str] = set()
+        if policy.asks_about_effects and who == "agent" and not call.vouched:
+            by_products = self._environment.start_commands.claim(
+                [each for each in changes if each.after is not _UNSTORED]
+            )
+            unvouched = {change.path for change in changes} - {change.path for change in by_products}
         for change in changes:
             link = bool(change.after and change.after.kind == "link")
-            decision = self._approvals.policy.decide_change(change.path, link=link)
+            decision = policy.decide_change(change.path, link=link)
+            if call.id and who == "agent" and self._drops_fresh_edit(change):
+                decision = _STALE
+            elif not decision and change.path in unvouched:
+                decision = policy.decide_effect(change.path)
             if decision and decision.verdict != "allow" and not (decision.verdict == "ask" and change.path in approved):
                 groups.setdefault(replace(decision, always=()), []).append((decision, change))
         contested = []
@@ -129,6 +142,17 @@ class ChangeGuard:
             offered = rules if len(members) <= _MOST_RULES else ()
             contested.append((replace(shared, always=offered), [change for _, change in members]))
         return contested
+
+    def _drops_fresh_edit(self, change: Change) -> bool:
+        """Whether a change loses a line that the user wrote while the model was choosing to make it."""
+        edit = self._log.trees.step_edits.get(change.path)
+        if not (edit and edit.after) or change.after is _UNSTORED:
+            return False
+        before, users, agents = (
+            set(self._log.store.get(entry.digest).splitlines()) if entry else set()
+            for entry in (edit.before, edit.after, change.after)
+        )
+        return not users - before <= agents
 
     async def _lets_stand(self, call: Call, decision: Decision, changes: list[Change], may_ask: bool) -> bool:
         paths = [change.path for change in changes]
@@ -142,10 +166,17 @@ class ChangeGuard:
         elif decision.verdict == "ask" and self._approvals.can_ask:
             text = await asyncio.to_thread(patch, self._log.store, changes, binary=False)
             diff = text.decode(errors="replace").removesuffix("\n")
-        question = Question("edit", name_list(paths, _NAMED_PATHS), diff=diff, done=True, call_id=call.id)
+        policy = self._approvals.policy
+        is_effect = not decision.rule and not policy.decide_change(paths[0])
+        session: Grant | None = "edit" if is_effect and policy.with_grant("edit") else None
+        question = Question(
+            "edit", name_list(paths, _NAMED_PATHS), diff=diff, done=True, call_id=call.id, session=session
+        )
         decided = await self._approvals.settle(decision, question)
         if not decided.allowed:
             call.notes.append(f"the change to {name_list(paths, 3)} was denied and rolled back: {decided.reason}")
+        elif is_effect:  # so that a hook's touch does not ask again
+            call.approved_paths.update(paths)
         return decided.allowed
 
     async def _settle(self, call: Call, refused: list[Change], who: ev.Who) -> None:

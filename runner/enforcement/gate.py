@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agent_box.policies.decision import Decision, Effect
+from agent_box.policies.decision import Decision, Effect, Grant
 from agent_box.runner.enforcement import left_behind, results
 from agent_box.runner.enforcement.approvals import Approvals
 from agent_box.runner.enforcement.approver import Question
@@ -57,7 +57,7 @@ class _Prepared:
 
 
 class Gate:
-    """The only way to run anything in a session's container: the model's calls, checks, and tasks' commands."""
+    """The only way to run anything in a session's container: the model's calls, checks, and other commands."""
 
     def __init__(
         self,
@@ -82,11 +82,15 @@ class Gate:
         capture = self._capture(f"{OUTPUTS}/step{self._log.position.step}-{number}.txt", room)
         await self.start_up()
         with self._running(request.id) as call:
+            if self._approvals.policy.asks_about_effects:  # or a job's writes could pass for an allowed command's
+                await self._settle_shells()
+                await self._changes.checkpoint(call)
             prepared = await self._prepare(call, request, capture)
             await self._settle_shells()  # only now, since the user may have looked round while being asked
             if isinstance(prepared, Outcome):
                 return await self._finalise(call, request, prepared, capture, room, "read")
             outcome = await self._execute(request, prepared, capture)
+            call.vouched = outcome.ran_alone and self._is_vouched(prepared)
             result = await self._finalise(call, request, outcome, capture, room, prepared.effect)
         if prepared.effect == "install":
             await self.start_up()  # so that the user finds the services back, even if this was the last call
@@ -107,7 +111,7 @@ class Gate:
                 if started.who == "check" and self._environment.filled:
                     with contextlib.suppress(SandboxDied):
                         await uninterrupted(self._discard_check(call))
-            if started.who == "task":
+            if started.who != "check":
                 await self._changes.checkpoint(call, who="task", scan=True)
             text, _ = await self._render(call, outcome, capture, room)
             finished = ev.CommandFinished(
@@ -200,10 +204,24 @@ class Gate:
         diff = None
         if decision.verdict == "ask" and self._approvals.can_ask:
             diff = await tool.preview(arguments, target, context)
-        question = Question(tool.name, shown, diff=diff, call_id=request.id)
+        session = self._grant_for(tool.name, effect, shown) if decision.verdict == "ask" else None
+        question = Question(tool.name, shown, diff=diff, call_id=request.id, session=session)
         return _Prepared(
             tool=tool, arguments=arguments, effect=effect, target=target, decision=decision, question=question
         )
+
+    def _grant_for(self, tool: str, effect: Effect, target: str) -> Grant | None:
+        """Returns what would spare this question and those like it, if the user may allow that for the session."""
+        grant: Grant = "edit" if effect == "edit" else "effects"
+        freer = self._approvals.policy.with_grant(grant)
+        return grant if freer and freer.decide(tool, effect, target).verdict == "allow" else None
+
+    def _is_vouched(self, prepared: _Prepared) -> bool:
+        """Whether a command that ran had the user's yes, or needed none even if commands were approved."""
+        policy = self._approvals.policy
+        if policy.approve != "effects" or prepared.decision.verdict == "ask":
+            return True
+        return policy.by_commands.decide(prepared.tool.name, prepared.effect, prepared.target).verdict == "allow"
 
     async def _execute(self, request: ToolCall, prepared: _Prepared, capture: Capture) -> Outcome:
         """Runs an allowed call, once: after a death it may have done any part of its work."""

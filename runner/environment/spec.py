@@ -25,6 +25,11 @@ class EnvironmentSpec:
     start: tuple[str, ...] = ()  # commands
     services: tuple[Service, ...] = ()
 
+    @property
+    def takes_time(self) -> bool:
+        """Whether there may be more to do than to start a container."""
+        return bool(self.set_up or self.services or self.image.build or self.image.packages)
+
 
 def services_in(sandbox: SandboxSettings) -> tuple[Service, ...]:
     """Returns the services that a policy asks for."""

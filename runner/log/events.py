@@ -6,11 +6,13 @@ The classes are public and their positional fields are released, so a new field 
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any, Literal
 
+from agent_box.policies.decision import Grant
 from agent_box.runner.model.types import AssistantMessage, Chunk, Setting, ToolSpec, Usage
 from agent_box.runner.model.types import Image as Image
 from agent_box.runner.workspace.tree import Change
 
 FORMAT = 2
+ENDS_GRANTS = "ends_grants"  # among a run's settings: the answers for the session no longer hold
 TITLE_CHARACTERS = 200
 
 Status = Literal[
@@ -22,7 +24,7 @@ Failure = Literal["transient", "overflow", "fatal", "refusal", "cut_off", "empty
 Chunks = list[Any]  # each a list: the chunk's kind, then its fields
 Who = Literal["agent", "user", "setup", "task", "shell"]
 WORKERS: tuple[Who, ...] = ("agent", "task", "shell")  # whose changes are meant for the user
-Caller = Literal["check", "task"]
+Caller = Literal["check", "task", "user"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,6 +184,7 @@ class MessageAdded(_OfAgent):
     _: KW_ONLY
     images: tuple[Image, ...] = ()
     instructions_of: str | None = None  # the folder whose instructions it brings
+    steered: bool = False  # whether the user sent it while the agent was at work
 
 
 @dataclass(frozen=True)
@@ -271,6 +274,7 @@ class Decided(_OfCall):
     type: Literal["decided"] = "decided"
     _: KW_ONLY
     comment: str = ""  # the user's own words with a no
+    granted: Grant | None = None  # what a yes has allowed for the rest of the session
     for_set_up: bool = False  # whether set-up asked, which reports all its refusals at once
 
     @property
@@ -415,6 +419,8 @@ class Applied:
     changes: tuple[Change, ...]  # the sandbox's changes that were delivered
     writes: tuple[Change, ...]  # what that did to the working tree, after merging
     type: Literal["applied"] = "applied"
+    _: KW_ONLY
+    call_id: str | None = None  # with --changes live, the call after which they landed
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from agent_box.policies.decision import Grant
 from agent_box.runner.log import events as ev
 
 NO_SIDE_WORK = ev.SideWorkSet((), 0)
@@ -18,6 +19,7 @@ class Position:
     packages: tuple[tuple[str, ...], ...] = ()  # those that each `install` has added
     commands: int = 0  # checks, and tasks' commands
     run: ev.RunStarted | None = None
+    grants: tuple[Grant, ...] = ()  # by the user's answers for the session
     turn_completed: bool = True
     in_task: bool = False  # whether a task file was started and did not complete
     command: ev.CommandStarted | None = None  # the check or task's command that is running
@@ -43,7 +45,9 @@ class Position:
         """Returns the position one event later."""
         match event:
             case ev.RunStarted():
-                return replace(self, run=event)
+                return replace(self, run=event, grants=() if event.settings.get(ev.ENDS_GRANTS) else self.grants)
+            case ev.Decided() if event.granted:
+                return replace(self, grants=(*self.grants, event.granted))
             case ev.TurnStarted():
                 return replace(self, in_task=event.task, command=None)
             case ev.TurnFinished():

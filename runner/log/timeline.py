@@ -29,6 +29,7 @@ class Timeline:
         self._always: list[int] = []  # of those that no undo takes back, such as the user's edits
         self._waiting: list[int] = []  # of those since the last step, which belong to the next
         self._applied: set[int] = set()  # of the changes that are in the working tree
+        self._users_turn = False  # whether the latest turn was a command that the user typed
         for place, event in enumerate(self._events):
             self._take(place, event)
 
@@ -55,6 +56,11 @@ class Timeline:
         return self._changes(here - there), self._changes((here - there) & self._applied), self._changes(there - here)
 
     def _take(self, place: int, event: ev.Event) -> None:
+        if isinstance(event, ev.TurnStarted) and self._users_turn:  # their own work, which no other turn's undo takes
+            self._always += self._waiting
+            self._waiting = []
+        if isinstance(event, ev.TurnStarted | ev.CommandStarted):
+            self._users_turn = isinstance(event, ev.CommandStarted) and event.who == "user"
         if isinstance(event, ev.StepStarted):
             self._parents[event.step] = self.head
             self._owned[event.step] = self._waiting

@@ -1,7 +1,7 @@
 """The checkpoints, derived from the log and the store."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Self
 
@@ -36,6 +36,7 @@ class Trees:
         self._current: Tree = {}
         self._shared: Tree = {}
         self._step_changes: list[Change] = []
+        self._step_edits: dict[str, Change] = {}
         self._marked: set[str] = set()
         self._set_up = False
         self._exports: Mapping[str, Sequence[str]] = {}
@@ -100,6 +101,11 @@ class Trees:
         return self._step_changes
 
     @property
+    def step_edits(self) -> Mapping[str, Change]:
+        """The user's edits since the latest step started, which its reply knew nothing of."""
+        return self._step_edits
+
+    @property
     def set_up(self) -> bool:
         """Whether what set-up changes has been logged."""
         return self._set_up
@@ -136,6 +142,7 @@ class Trees:
                 self._forced = frozenset(event.paths)
             case ev.StepStarted():
                 self._step_changes = []
+                self._step_edits = {}
                 self._removed = set()
                 self._ignored_at_work = self._ignored
             case ev.FilesChanged() | ev.Undone():
@@ -149,9 +156,15 @@ class Trees:
                 made = (write.path for write in event.writes if not write.before)
                 self._delivered |= dict.fromkeys(made, (self._ignored, len(self._users_rules)))
 
-    def pending(self) -> list[Change]:
-        """Returns the agent's changes that have not reached the working tree."""
-        return differences(self.shared, self.deliverable())
+    def pending(self, paths: Collection[str] | None = None) -> list[Change]:
+        """Returns the agent's changes that have not reached the working tree, among `paths` or all."""
+        if paths is None:
+            return differences(self.shared, self.deliverable())
+        tree = self.without_by_products(paths)
+        changes = (
+            Change(path, self._shared.get(path), tree.get(path)) for path in sorted({*paths} - {*self.withheld(paths)})
+        )
+        return [change for change in changes if change.before != change.after]
 
     def unresolved(self) -> list[str]:
         """Returns the files that still hold the markers of a merge with the user's edits."""
@@ -260,6 +273,7 @@ class Trees:
             return
         if event.who == "user":  # the user's edit was merged with the file as it would be delivered
             self._marked.update(event.conflicts)
+            self._step_edits |= {change.path: change for change in event.shared}
             for change in event.shared:
                 self._by_products.pop(change.path, None)
             return

@@ -39,6 +39,15 @@ def look_up(seller: str, name: str) -> Listing:
     return _listing(numbers)
 
 
+def listed_names(seller: str) -> list[str]:
+    """Returns the models that a seller is known to have. Newer ones may be missing."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    with suppress(LookupError):
+        return [model.id for model in get_snapshot().find_provider(None, seller, None).models]
+    return []
+
+
 def _cache_file(seller: str, name: str) -> Path:
     from importlib.metadata import version
 

@@ -51,7 +51,7 @@ def open_model(settings: ModelSettings, environ: Mapping[str, str], config: Mode
     """
     providers = config.all_providers()
     named = (settings.model or environ.get("AGENT_BOX_MODEL", "")).strip()
-    provider, name = _parse_model(named or _model_by_key(environ, providers), providers)
+    provider, name = parse_model(named or _model_by_key(environ, providers), providers)
     _check_counts(settings)
     way = access(provider, settings.base_url, environ)
     built_in = any(each.name == provider.name and each.base_url == provider.base_url for each in PROVIDERS)
@@ -160,7 +160,8 @@ def _model_by_key(environ: Mapping[str, str], providers: Sequence[Provider]) -> 
     )
 
 
-def _parse_model(model: str, providers: Sequence[Provider]) -> tuple[Provider, str]:
+def parse_model(model: str, providers: Sequence[Provider]) -> tuple[Provider, str]:
+    """Splits PROVIDER/NAME. Raises `OptionError` unless the provider is among these."""
     prefix, slash, name = model.partition("/")
     by_name = {provider.name: provider for provider in providers}
     provider = by_name.get(prefix.lower())

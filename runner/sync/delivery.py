@@ -1,9 +1,9 @@
 """Carries changes from the checkpoints to the working tree: apply and undo. No container is involved."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import posixpath
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -22,40 +22,91 @@ from agent_box.runner.workspace import durable
 from agent_box.runner.workspace.apply import Plan, Provenance, plan_apply
 from agent_box.runner.workspace.journal import commit_plan, recover
 from agent_box.runner.workspace.merge import give_way, merge_changes
+from agent_box.runner.workspace.moves import other_halves
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import CHUNK_BYTES, Store
 from agent_box.runner.workspace.tree import Change, Entry, Tree, advance, differences, reverse
 
 
-def apply(log: SessionLog, source: Source, home: Home, denied: Callable[[str], bool]) -> ev.Applied | None:
-    """Merges the agent's changes into the working tree, whole or not at all. Returns the event, if there were any."""
-    trees = log.trees
-    pending = trees.pending()
+def apply(
+    log: SessionLog, source: Source, home: Home, denied: Callable[[str], bool], paths: Sequence[str] = ()
+) -> ev.Applied | None:
+    """Merges the agent's changes into the working tree, whole or not at all. Returns the event, if there were any.
+
+    With `paths`, only the changes to those files and folders are meant, each move with its other half.
+    """
+    pending = _chosen(log.trees, paths) if paths else log.trees.pending()
     if not pending:
         return None
     session = log.session
-    require_resolved(log)
-    provenance = Provenance(is_agents=trees.is_agents, was_ignored=trees.was_ignored, moves=trees.moves())
-    plan = plan_apply(source, log.store, pending, denied=denied, provenance=provenance)
+    require_resolved(log, {change.path for change in pending} if paths else None)
+    plan = _plan(log, source, pending, denied)
     _require_room(plan, "applied", f"agent-box apply {session}")
     if plan.conflicts:
+        others = f" To take the other files now: agent-box apply {session} PATH…" * (len(pending) > len(plan.conflicts))
         raise Conflict(
             f"You and the agent changed the same lines of {name_list(plan.conflicts)}, so nothing was applied; "
-            f'let the agent merge them with: agent-box resume {session} "Resolve the conflicts."'
+            f'let the agent merge them with: agent-box resume {session} "Resolve the conflicts."{others}'
         )
+    return _carry_out(log, source, home, plan, pending)
+
+
+def apply_around_conflicts(
+    log: SessionLog, source: Source, home: Home, denied: Callable[[str], bool], changes: Sequence[Change], call_id: str
+) -> list[str]:
+    """Merges those of a call's changes that are in no conflict, and returns the paths of the rest."""
+    held: set[str] = set()
+    while (plan := _plan(log, source, changes, denied)).conflicts:
+        held.update(plan.conflicts, other_halves(log.trees.moves(), plan.conflicts))
+        rest = [change for change in changes if change.path not in held]
+        if len(rest) == len(changes):  # under another spelling
+            return [change.path for change in changes]
+        changes = rest
+    _carry_out(log, source, home, plan, changes, call_id)
+    return sorted(held)
+
+
+def land(log: SessionLog, source: Source, home: Home, changes: Sequence[Change], call_id: str) -> None:
+    """Writes a call's changes that are known to need no merge. Like an editor, it does not wait for the drive."""
+    if changes:
+        _commit(log, source, home, ev.Applied(tuple(changes), tuple(changes), call_id=call_id), synced=False)
+
+
+def _chosen(trees: Trees, paths: Sequence[str]) -> list[Change]:
+    pending = trees.pending()
+    chosen: set[str] = set()
+    for path in paths:
+        start = "" if posixpath.normpath(path) == "." else f"{posixpath.normpath(path)}/"
+        if not (found := [change.path for change in pending if f"{change.path}/".startswith(start)]):
+            kept = name_list([change.path for change in pending], 10) or "none"
+            raise UsageError(f"No kept change is at {path!r}, so nothing was applied. The kept ones are: {kept}")
+        chosen.update(found)
+    chosen |= {half for move in trees.moves().items() if not chosen.isdisjoint(move) for half in move}
+    return [change for change in pending if change.path in chosen]
+
+
+def _plan(log: SessionLog, source: Source, changes: Sequence[Change], denied: Callable[[str], bool]) -> Plan:
+    trees = log.trees
+    provenance = Provenance(is_agents=trees.is_agents, was_ignored=trees.was_ignored, moves=trees.moves())
+    return plan_apply(source, log.store, changes, denied=denied, provenance=provenance)
+
+
+def _carry_out(
+    log: SessionLog, source: Source, home: Home, plan: Plan, changes: Sequence[Change], call_id: str | None = None
+) -> ev.Applied | None:
     report_skipped(log, plan.skipped, "applied")
-    delivered = tuple(change for change in pending if change.path not in plan.skipped)
+    delivered = tuple(change for change in changes if change.path not in plan.skipped)
     if not delivered:
         return None
-    applied = ev.Applied(delivered, tuple(plan.writes))
+    applied = ev.Applied(delivered, tuple(plan.writes), call_id=call_id)
     _commit(log, source, home, applied)
     name_reverts(log, source, delivered)
     return applied
 
 
-def require_resolved(log: SessionLog) -> None:
+def require_resolved(log: SessionLog, among: Container[str] | None = None) -> None:
     """Raises `Conflict` if a file still holds the markers of a merge with the user's edits."""
-    if marked := log.trees.unresolved():
+    if marked := [path for path in log.trees.unresolved() if among is None or path in among]:
         raise Conflict(
             f"The agent left conflict markers in {name_list(marked)}, so nothing was delivered; "
             f'ask again with: agent-box resume {log.session} "Resolve the conflicts."'
@@ -139,16 +190,18 @@ def _log_once(path: Path, note: Mapping[str, Any]) -> ev.Event:
     return event
 
 
-def _commit(log: SessionLog, source: Source, home: Home, event: ev.Applied | ev.Undone) -> None:
+def _commit(log: SessionLog, source: Source, home: Home, event: ev.Applied | ev.Undone, *, synced: bool = True) -> None:
     """Writes to the working tree and logs that, under a journal from which either can be finished."""
     journal = home.journal(log.session)
-    log.sync()  # a recovery adds the event to the log as it is now
+    if synced:
+        log.sync()  # a recovery adds the event to the log as it is now
     try:
-        commit_plan(source, log.store, event.writes, journal, _note(log, source, event))
+        commit_plan(source, log.store, event.writes, journal, _note(log, source, event), synced=synced)
     except UsageError as error:
         raise Conflict(str(error)) from None
     log.emit(event)
-    log.sync()
+    if synced:
+        log.sync()
     journal.unlink(missing_ok=True)
 
 
@@ -165,12 +218,21 @@ def _as_delivered(
     applied: Sequence[ev.FilesChanged], events: Sequence[ev.Event], trees: Trees
 ) -> list[ev.FilesChanged]:
     """Returns checkpoints without their changes to files that every apply since has left out."""
-    since = dropwhile(lambda event: not applied or event is not applied[0], events)
-    paths = {change.path for event in since if isinstance(event, ev.Applied) for change in event.changes}
-    # No apply names a file that was made and removed before it, but going back to a step between must bring it.
-    ends = {change.path: change.after for event in applied for change in event.changes if change.path not in paths}
-    paths.update(path for path, end in ends.items() if end == trees.shared.get(path) and not trees.ignored.covers(path))
-    return [replace(event, changes=tuple(c for c in event.changes if c.path in paths)) for event in applied]
+    named: set[str] = set()
+    landed: dict[int, set[str]] = {}  # for each checkpoint, its paths that a later apply has named
+    wanted = set(map(id, applied))
+    for event in reversed(events):
+        if isinstance(event, ev.Applied):
+            named.update(change.path for change in event.changes)
+        elif isinstance(event, ev.FilesChanged) and id(event) in wanted:
+            landed[id(event)] = named.intersection(change.path for change in event.changes)
+    # No apply names a file whose changes cancelled out before it, but going back to a step between must bring them.
+    ends = {c.path: c.after for event in applied for c in event.changes if c.path not in landed[id(event)]}
+    even = {path for path, end in ends.items() if end == trees.shared.get(path) and not trees.ignored.covers(path)}
+    return [
+        replace(event, changes=tuple(c for c in event.changes if c.path in landed[id(event)] or c.path in even))
+        for event in applied
+    ]
 
 
 def _note(log: SessionLog, source: Source, event: ev.Event) -> dict[str, Any]:

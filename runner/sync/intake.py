@@ -94,7 +94,9 @@ def take_in(log: SessionLog, found: Found, policy: Policy) -> list[Change]:
     files = found.files
     changes: list[Change] = []
     if trees.opened:
-        changes = _merge_edits(log, files.tree, policy)
+        changes, news = _merge_edits(log, files.tree, policy)
+        if news:
+            tell(log, news)
         _name_what_stays_out(log, found)
     else:
         log.emit(ev.WorkspaceOpened(log.store.put_tree(files.tree)))
@@ -104,14 +106,26 @@ def take_in(log: SessionLog, found: Found, policy: Policy) -> list[Change]:
             names = name_list(files.withheld)
             log.emit(ev.Notice(f"Kept out of the sandbox, as untracked files that look like secrets: {names}"))
     if marked := trees.unresolved():
-        advice = "The user's changes conflict with yours in these files; resolve the conflict markers there"
-        tell(log, f"{advice}: {name_list(marked, _NAMED_FILES)}")
+        tell(log, _advice_on(marked))
     rules = ev.IgnoreRulesSet(log.store.put(json.dumps(files.ignore, sort_keys=True).encode()), files.ignore_case)
     if rules != trees.ignored.logged:
         log.emit(rules)
     _take_in_guidance(log, found)
     git_intake.take_in(log, found.git, policy)
     return changes
+
+
+async def take_in_edits(log: SessionLog, source: Source, policy: Policy) -> tuple[list[Change], list[str]]:
+    """Logs the user's edits in the middle of a step. Returns the sandbox's changes, and what the model is to hear."""
+    files, _ = await in_thread(_read_files, log, source, policy)
+    changes, news = _merge_edits(log, files.tree, policy)
+    marked = {change.path for change in changes}.intersection(log.trees.unresolved())
+    return changes, list(filter(None, [news, _advice_on(sorted(marked)) if marked else ""]))
+
+
+def _advice_on(marked: list[str]) -> str:
+    advice = "The user's changes conflict with yours in these files; resolve the conflict markers there"
+    return f"{advice}: {name_list(marked, _NAMED_FILES)}"
 
 
 def _take_in_guidance(log: SessionLog, found: Found) -> None:
@@ -137,7 +151,8 @@ def _name_what_stays_out(log: SessionLog, found: Found) -> None:
         log.notify_once(f"Kept out of the sandbox, {why}: {name_list(once_ignored)}. {remedy}")
 
 
-def _merge_edits(log: SessionLog, working_tree: Tree, policy: Policy) -> list[Change]:
+def _merge_edits(log: SessionLog, working_tree: Tree, policy: Policy) -> tuple[list[Change], str]:
+    """Logs the edits. Returns how they change the sandbox's files, and what to tell the model."""
     trees = log.trees
     edits = differences(trees.shared, working_tree)
     result = dict(trees.without_by_products(change.path for change in edits))
@@ -153,11 +168,9 @@ def _merge_edits(log: SessionLog, working_tree: Tree, policy: Policy) -> list[Ch
     if edits or changes:
         step = log.position.step
         log.emit(ev.FilesChanged(step, "user", tuple(changes), shared=tuple(edits), conflicts=tuple(marked)))
-    if news := _describe([change.path for change in changes if not policy.hides(change.path)], overruled):
-        tell(log, news)
     if overruled:
         log.emit(ev.Notice(f"These could not be merged, so your version replaced the agent's: {name_list(overruled)}"))
-    return changes
+    return changes, _describe([change.path for change in changes if not policy.hides(change.path)], overruled)
 
 
 def _describe(changed: list[str], overruled: list[str]) -> str:

@@ -62,6 +62,7 @@ class Outcome:
     interrupted: bool = False  # whether it never ran to its end
     repeatable: bool = False  # whether the body can be had again, and so needs no managed file
     notice: str | None = None  # for the user, once a run
+    ran_alone: bool = False  # whether it was a command, and nothing else was running as it began
     printed: bool = False  # whether the body was meant for a terminal
     saved_in: str | None = None  # a file that already holds all of the body
 

@@ -78,4 +78,5 @@ class Bash(Tool[BashArguments]):
             ),
             notice=notice,
             printed=True,
+            ran_alone=not done.had_company,
         )

@@ -65,11 +65,11 @@ class Activity:
         """Returns the last rows of the running command's output."""
         return output_rows(self._tail, _TAIL_ROWS, counted=False)
 
-    def spinner(self) -> Text:
+    def spinner(self, hint: str = "Ctrl-C to interrupt") -> Text:
         """Returns the row with the spinner, the activity and the time so far."""
         elapsed = time.monotonic() - self._since
         minutes, seconds = divmod(int(elapsed), 60)
         clock = f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
         frame = _FRAMES[int(elapsed * 10) % len(_FRAMES)]
         doing = self._detail if self._detail and self._doing in _VAGUE else self._doing
-        return one_row((f"{frame} {doing}", "cyan"), (f" · {clock} · Ctrl-C to interrupt", "dim"))
+        return one_row((f"{frame} {doing}", "cyan"), (f" · {clock} · {hint}", "dim"))

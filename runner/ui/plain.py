@@ -79,6 +79,17 @@ class PlainProgress:
         emit(text, self._out)
 
 
+def describe_apply(applied: ev.Applied | None) -> str:
+    """Says which files an apply delivered."""
+    paths = sorted(change.path for change in applied.changes) if applied else []
+    return f"Applied {plural(len(paths), 'file')}: {name_list(paths, 10)}" if paths else "Nothing to apply."
+
+
+def describe_branch(result: ev.Result) -> str:
+    """Says where the agent's commits went."""
+    return f"The branch {result.branch} has the agent's work." if result.branch else "There is nothing to commit."
+
+
 def describe_undo(undone: ev.Undone) -> str:
     """Says where an undo went back to, and what it restored."""
     lines = [f"The session is back at {undo_target(undone)}."]

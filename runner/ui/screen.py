@@ -3,7 +3,7 @@
 import contextlib
 import os
 import termios
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TextIO
 
 from rich.color import ColorSystem
@@ -41,6 +41,7 @@ class Screen:
         self._live: list[str] = []
         self._after_gap = True
         self._lent = False
+        self.above_editor: Callable[[Callable[[], None]], object] | None = None  # writes while the prompt is shown
         self._modes: list[Any] | None = None  # the keyboard's own, while its echo is off
 
     def rows(self, content: RenderableType) -> list[str]:
@@ -91,6 +92,13 @@ class Screen:
         self._waiting = []
         self._live = live
         self._set_echo(not live)
+        if self.above_editor:
+            self.above_editor(lambda: self.write(text))
+        else:
+            self.write(text)
+
+    def write(self, text: str) -> None:
+        """Writes text of our own as it is."""
         with contextlib.suppress(OSError):  # the terminal has hung up, and the session must still be closed
             self._out.write(text)
             self._out.flush()

@@ -13,11 +13,14 @@ from agent_box.runner.enforcement.approver import Answer, Approver, Question
 from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import ReasoningChunk, TextChunk
 from agent_box.runner.ui.activity import Activity
+from agent_box.runner.ui.approval import PAUSE_SECONDS, StillTyping
 from agent_box.runner.ui.changes import Content, show_changes
 from agent_box.runner.ui.ending import Lines, run_ending
+from agent_box.runner.ui.keyboard import Keyboard
 from agent_box.runner.ui.markdown import MarkdownStream
-from agent_box.runner.ui.rows import Hanging, one_row, output_rows, status_line
+from agent_box.runner.ui.rows import Hanging, one_row, output_rows, said, status_line
 from agent_box.runner.ui.screen import Screen
+from agent_box.runner.ui.typing_line import TypingLine
 from agent_box.runner.ui.wording import call_target, news_line, retry_line, set_up_line
 from agent_box.runner.util.safe_text import on_one_line, stripped
 from agent_box.runner.util.text import name_list, plural, shorten
@@ -25,6 +28,8 @@ from agent_box.runner.workspace.tree import Change
 
 _FRAME_SECONDS = 0.08
 _RESULT_ROWS = 5
+_USERS_ROWS = 200  # of the output of a command that the user typed
+_USER = "you ran"
 _REASONING = "dim italic"
 _TARGET_CHARACTERS = 220
 
@@ -32,8 +37,14 @@ _TARGET_CHARACTERS = 220
 class View:
     """Shows events on a terminal. It is a subscriber, and an approver that clears the live rows for the real one."""
 
-    def __init__(self, screen: Screen, approver: Approver | None = None) -> None:
+    def __init__(self, screen: Screen, approver: Approver | None = None, keyboard: Keyboard | None = None) -> None:
         self.screen = screen
+        self.keyboard = keyboard
+        # Takes the terminal from the prompt, while there is one.
+        self.from_editor: Callable[[], contextlib.AbstractAsyncContextManager[None]] = contextlib.nullcontext
+        self._line: TypingLine | None = None  # while at work
+        self._question = asyncio.Lock()
+        self._asking = False  # whether a question waits for a pause in the typing
         self._approver = approver
         self.applied: set[str] = set()  # in the latest turn
         self._content: Content | None = None  # while at work
@@ -60,26 +71,56 @@ class View:
             return None
         if question.diff is not None:
             self._previewed.add(question.target)
-        with self.screen.lent():
-            return await self._approver.approve(question)
+        while True:
+            if self.keyboard:
+                self._asking = True
+                try:
+                    await self.keyboard.pause(PAUSE_SECONDS)
+                finally:
+                    self._asking = False
+            if self.keyboard and self._line:
+                self.keyboard.has_draft = self._line.has_draft
+            async with self._question, self.from_editor():
+                with contextlib.suppress(StillTyping), self.screen.lent():
+                    return await self._approver.approve(question)
+
+    async def answered(self) -> None:
+        """Returns once no question has the terminal. A job's may outlast the turn."""
+        async with self._question:
+            pass
 
     @contextlib.contextmanager
-    def working(self, content: Content, status: Callable[[], Sequence[str]]) -> Iterator[None]:
-        """Keeps a spinner and the status line moving while the block runs."""
+    def working(
+        self, content: Content, status: Callable[[], Sequence[str]], line: TypingLine | None = None
+    ) -> Iterator[None]:
+        """Keeps a spinner and the status line moving while the block runs, and gives the keys to `line`."""
         self._content = content
         self._status = status
         self._activity = Activity()
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTSTP, self._suspend)
         animation = loop.create_task(self._animate())
-        try:
-            yield
-        finally:
-            animation.cancel()
-            loop.remove_signal_handler(signal.SIGTSTP)
-            self._end_words()
-            self._content = None
-            self.screen.draw()
+        # Before a pager, the keyboard is another program's.
+        self._line = line if self.keyboard and self.screen.animated and os.isatty(1) else None
+        with self.keyboard.listening(self._line) if self.keyboard and self._line else contextlib.nullcontext():
+            self._mark_pastes(on=True)
+            try:
+                yield
+            finally:
+                animation.cancel()
+                loop.remove_signal_handler(signal.SIGTSTP)
+                self._end_words()
+                self._content = None
+                self.screen.draw()
+                self._mark_pastes(on=False)
+                self._line = None
+
+    def let_go(self) -> None:
+        """Gives the shell its terminal back as it was, before the process stops or exits."""
+        self.screen.draw()
+        self._mark_pastes(on=False)
+        if self.keyboard:
+            self.keyboard.release()
 
     def summary(self, result: ev.Result) -> None:
         """Shows what a run came to."""
@@ -109,6 +150,9 @@ class View:
                 if event.retry_in is not None:
                     self.screen.gap()
                     self._note(retry_line(event))
+            case ev.MessageAdded(steered=True):
+                self.screen.gap()
+                self.screen.add(said(event.text))
             case ev.Notice():
                 self._note(event.text)
             case ev.Preparing(transient=False):
@@ -132,7 +176,7 @@ class View:
             case ev.CallStarted():
                 self._start(event.tool, call_target(event))
             case ev.CommandStarted():
-                self._start(event.who, event.command)
+                self._start(_USER if event.who == "user" else event.who, event.command)
             case ev.CallFinished():
                 self._finish(event.text, event.is_error, event.details)
             case ev.CommandFinished():
@@ -172,7 +216,7 @@ class View:
         elif self._tool in ("edit", "write") and self._changes and not failed:
             pass  # the diff says it all
         elif self._tool or not self._denied:
-            rows = output_rows(text, _RESULT_ROWS, of=details.output_lines)
+            rows = output_rows(text, _USERS_ROWS if self._tool == _USER else _RESULT_ROWS, of=details.output_lines)
             if failed and rows:
                 rows[-1].stylize("not dim red", len("  │ "))
             self.screen.add(*rows)
@@ -212,7 +256,10 @@ class View:
                 screen.gap()
                 live += screen.rows(preview)
         status = one_row("  ", (status_line(self._status(), screen.console.width - 3), "dim"))
-        screen.draw([*live, "", *screen.rows(self._activity.spinner()), *screen.rows(status)])
+        hint = "Esc to interrupt, or type a message" if self._line else "Ctrl-C to interrupt"
+        spinner = self._activity.spinner("a question waits for a pause in your typing" if self._asking else hint)
+        below = [spinner, *(self._line.rows() if self._line else ()), status]
+        screen.draw([*live, "", *(row for each in below for row in screen.rows(each))])
 
     async def _animate(self) -> None:
         while True:
@@ -221,5 +268,13 @@ class View:
 
     def _suspend(self) -> None:
         """Stops the process on Ctrl-Z, after giving the shell its cursor and echo back."""
-        self.screen.draw()
+        self.let_go()
         os.kill(os.getpid(), signal.SIGSTOP)
+        if self.keyboard and self.keyboard.is_ours:
+            self.keyboard.hold()
+            self._mark_pastes(on=True)
+
+    def _mark_pastes(self, *, on: bool) -> None:
+        """Has the terminal mark pastes, so that a line end in one sends nothing and a letter answers nothing."""
+        if self._line and self.keyboard and self.keyboard.is_ours:
+            self.screen.write("\x1b[?2004h" if on else "\x1b[?2004l")

@@ -3,6 +3,7 @@
 from agent_box.runner.log import events as ev
 
 News = ev.PortPublished | ev.ServiceStarted | ev.PackagesAdded | ev.Visited
+GRANTS = {"edit": "edit mode", "effects": "--approve effects"}
 _ANSWERS = {"yes": "approved", "no": "refused by the user", "unavailable": "nobody was there to approve"}
 
 
@@ -17,7 +18,8 @@ def grounds(decided: ev.Decided) -> str:
     """Says why a decision was made, with the rule behind it and any that an "always" saved."""
     rule = f" [{decided.rule}]" if decided.rule and decided.rule not in decided.reason else ""
     saved = f"; from now on: {', '.join(decided.saved)}" if decided.saved else ""
-    return decided.reason + rule + saved
+    granted = f"; from now on: {GRANTS[decided.granted]}" if decided.granted else ""
+    return decided.reason + rule + saved + granted
 
 
 def set_up_line(finished: ev.SetUpFinished) -> str:

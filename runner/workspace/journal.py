@@ -54,8 +54,10 @@ class _Record:
     note: dict[str, Any]
 
 
-def commit_plan(source: Source, store: Store, writes: Sequence[Change], journal: Path, note: dict[str, Any]) -> None:
-    """Writes changes to the working tree, all or none.
+def commit_plan(
+    source: Source, store: Store, writes: Sequence[Change], journal: Path, note: dict[str, Any], *, synced: bool = True
+) -> None:
+    """Writes changes to the working tree, all or none. Unless `synced`, that holds for a crash but not a power cut.
 
     On success the journal stays, for the caller to remove once the apply is logged. A rollback removes it.
     """
@@ -66,11 +68,14 @@ def commit_plan(source: Source, store: Store, writes: Sequence[Change], journal:
     try:
         disk = Disk(source.folder)
         record = _describe(disk, store, writes, note)
-        store.sync(entry for write in record.writes for entry in (write.before, write.after) if entry)
-        _save(journal, record)
+        if synced:
+            store.sync(entry for write in record.writes for entry in (write.before, write.after) if entry)
+        else:
+            store.flush()
+        _save(journal, record, synced)
     except OSError as error:
         raise _not_applied(error) from None
-    run = _Transaction(disk, store, record, journal)
+    run = _Transaction(disk, store, record, journal, synced=synced)
     try:
         run.forward(record.writes)
     except OSError as error:
@@ -102,7 +107,10 @@ def recover(journal: Path) -> dict[str, Any] | None:
 class _Transaction:
     """Carries out one journal's writes, or takes them back."""
 
-    def __init__(self, disk: Disk, store: Store, record: _Record, journal: Path, phase: bytes = _STAGING) -> None:
+    def __init__(
+        self, disk: Disk, store: Store, record: _Record, journal: Path, phase: bytes = _STAGING, *, synced: bool = True
+    ) -> None:
+        self._synced = synced
         self._disk = disk
         self._store = store
         self._record = record
@@ -263,15 +271,17 @@ class _Transaction:
         with self._journal.open("r+b") as file:
             file.write(phase)
             file.flush()
-            durable.barrier(file.fileno())
+            if self._synced:
+                durable.barrier(file.fileno())
 
     def _sync_folders(self) -> None:
         self._sync(list(folders_of(self._numbers)))
 
     def _sync(self, paths: Sequence[str]) -> None:
         """Writes these paths and the top folder to the drive."""
-        durable.sync_together(self._sync_one, paths)
-        durable.sync_path(self._disk.root, durable.barrier)
+        if self._synced:
+            durable.sync_together(self._sync_one, paths)
+            durable.sync_path(self._disk.root, durable.barrier)
 
     def _sync_one(self, path: str) -> None:
         with _naming(path), suppress(PermissionError):  # A mode may forbid reading it.
@@ -322,7 +332,7 @@ def _draft(journal: Path) -> Path:
     return journal.with_name(journal.name + ".new")
 
 
-def _save(journal: Path, record: _Record) -> None:
+def _save(journal: Path, record: _Record, synced: bool) -> None:
     fields = vars(record) | {"writes": [(write.path, write.before, write.after) for write in record.writes]}
     draft = _draft(journal)
     try:
@@ -330,10 +340,12 @@ def _save(journal: Path, record: _Record) -> None:
             file.write(_STAGING.decode())
             json.dump(fields, file)  # piece by piece, since it may be tens of megabytes
             file.flush()
-            durable.sync(file.fileno())
+            if synced:
+                durable.sync(file.fileno())
         draft.replace(journal)
-        durable.sync_path(journal.parent.parent)  # The folder of journals may be new.
-        durable.sync_path(journal.parent, durable.barrier)
+        if synced:
+            durable.sync_path(journal.parent.parent)  # The folder of journals may be new.
+            durable.sync_path(journal.parent, durable.barrier)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -144,7 +144,8 @@ class Commands:
         after = self._count()
         hit = {name: after[name] > before[name] for name in after}
         timed_out = process.timed_out and exit_code is None
-        return {"exit_code": exit_code, "timed_out": timed_out, "killed_strays": killed_strays, **hit}
+        ending = {"exit_code": exit_code, "timed_out": timed_out, "killed_strays": killed_strays}
+        return {**ending, "had_company": bool(process.elders - {os.getpid()}), **hit}
 
     def _start(self, start: Callable[[], Process]) -> tuple[Process, bool]:
         """Starts a program, and says whether what earlier ones left behind, such as a fork bomb, was killed first."""

@@ -9,7 +9,7 @@ import pytest
 from tests.e2e.helpers import until
 from tests.support.model_server import bash, call, say, stalled
 
-READY = r"\x1b\[\?2004h"  # the prompt turns bracketed paste on
+READY = r"\x1b\[\?2004h[^\n]*?─"  # the prompt turns bracketed paste on, and draws its rule
 
 
 def talk(project, *answers, mode="auto", **options):

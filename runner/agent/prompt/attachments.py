@@ -39,7 +39,7 @@ def mentioned_pictures(prompt: str) -> list[str]:
     return list(dict.fromkeys(path for path in written if path.lower().endswith(ENDINGS)))
 
 
-def add_prompt(log: SessionLog, prompt: str, attachments: Sequence[Attachment]) -> None:
+def add_prompt(log: SessionLog, prompt: str, attachments: Sequence[Attachment], *, steered: bool = False) -> None:
     """Logs a user's message with its attachments, and with the workspace's pictures that it mentions."""
     parts = [prompt]
     images = []
@@ -49,7 +49,7 @@ def add_prompt(log: SessionLog, prompt: str, attachments: Sequence[Attachment]) 
         else:
             parts.append(f"[{each.name} is attached: {each.content.summary}]")
             images.append(ev.Image(each.content.media_type, log.store.put(each.content.data)))
-    log.emit(ev.MessageAdded("\n\n".join(filter(None, parts)), "user", images=tuple(images)))
+    log.emit(ev.MessageAdded("\n\n".join(filter(None, parts)), "user", images=tuple(images), steered=steered))
 
 
 def _in_workspace(log: SessionLog, prompt: str, given: Sequence[Attachment]) -> Iterator[Attachment]:

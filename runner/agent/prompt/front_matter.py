@@ -26,6 +26,12 @@ def front_matter(text: str) -> dict[str, str]:
     return {key: " ".join(_text(value).split()) for key, value in _entries(found[1]).items()}
 
 
+def without_front_matter(text: str) -> str:
+    """Returns what follows the front matter."""
+    found = _FRONT_MATTER.match(text)
+    return text[found.end() :] if found else text
+
+
 def _entries(block: str) -> dict[str, str]:
     """Splits the block into its top-level keys, each with all that is written up to the next."""
     entries: dict[str, list[str]] = {}

@@ -53,11 +53,12 @@ def check_branch(log: SessionLog, source: Source, name: str) -> None:
 
 
 async def mention_commits(container: Container, log: SessionLog) -> None:
-    """Tells the user that the agent's commits arrived only as files. The sandbox reports their number."""
+    """Tells the user that the agent's commits are about to arrive only as files. The sandbox reports their number."""
     with contextlib.suppress(*_UNREAD):
         if commits := await GuestCommits(container, log).count():
-            made = f"The agent made {plural(commits, 'commit')}, which arrived only as changes to files"
-            log.emit(ev.Notice(f"{made}; --changes branch keeps commits."))
+            made = f"The agent made {plural(commits, 'commit')}, which will arrive only as changes to files"
+            offer = f"To have them on a branch too, type /branch, or run `agent-box apply {log.session} --branch NAME`"
+            log.notify_once(f"{made}. {offer}; --changes branch always keeps commits.")
 
 
 async def to_branch(container: Container, log: SessionLog, source: Source, policy: Policy, name: str) -> None:

@@ -8,7 +8,7 @@ from agent_box.runner.log.stored import Stored
 from agent_box.runner.log.turns import Item, LoggedTurn, StepOutcome, call_id_of, group_turns
 from agent_box.runner.model.types import Usage
 
-MARKS = ("denied", "failed", "retried", "compacted", "changed", "undone", "check", "task")  # the gravest first
+MARKS = ("denied", "failed", "retried", "compacted", "changed", "undone", "check", "task", "user")  # the gravest first
 _HIDDEN = (
     ev.SessionStarted, ev.RunStarted, ev.WorkspaceOpened, ev.GitSet, ev.HeadMoved, ev.IgnoreRulesSet,
     ev.ForcedFilesSet, ev.SideWorkSet, ev.GuidanceAboveSet,

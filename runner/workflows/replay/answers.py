@@ -29,4 +29,4 @@ class RecordedAnswers:
             return Answer(True)
         if decided is None or decided.answer not in ("yes", "no"):
             return None
-        return Answer(decided.allowed, decided.comment, always=bool(decided.saved))
+        return Answer(decided.allowed, decided.comment, always=bool(decided.saved), session=bool(decided.granted))

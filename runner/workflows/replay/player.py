@@ -120,9 +120,9 @@ class Player:
         self._steps_window = started.window
         chunks, outcome = recording.repeated_outcome(started.step, step.outcome)
         await playback.copy_step(started, chunks, outcome)
-        visits = recording.shell_changes(step)
+        edits = recording.users_changes(step)
         if not isinstance(outcome, ev.ModelReplied):
-            await self._copy_inputs(visits[None], playback)
+            await self._copy_inputs(edits[None], playback)
             return
         by_call = step.by_call()
         # A background process may want a host while the model thinks, and in a replay it thinks for no time.
@@ -131,7 +131,7 @@ class Player:
         for number, call in enumerate(outcome.message.calls, 1):
             recorded = Group([*meanwhile, *by_call.get(call.id, Group()).events])
             meanwhile = []
-            await self._copy_inputs(visits[call.id], playback)
+            await self._copy_inputs(edits[call.id], playback)
             result = recorded.one(ev.CallFinished)
             if result is None:  # the runner was killed, and never resumed
                 playback.answer_open_calls()
@@ -142,7 +142,7 @@ class Player:
             else:
                 await self._repeat_call(call, number, room.next(), recorded, playback)
             room.spend(result.text)
-        await self._copy_inputs(visits[None], playback)
+        await self._copy_inputs(edits[None], playback)
         self._compare_files(playback)
 
     async def _repeat_call(self, call: ToolCall, number: int, room: int, recorded: Group, playback: Playback) -> None:

@@ -43,11 +43,11 @@ def played_items(turn: LoggedTurn) -> list[Item]:
     return [item for item in turn.items if isinstance(item.events[0], _PLAYED)]
 
 
-def shell_changes(step: Item) -> defaultdict[str | None, list[ev.FilesChanged]]:
-    """Returns what the user's shell changed within a step, by the id of the call that came next, if one did."""
+def users_changes(step: Item) -> defaultdict[str | None, list[ev.FilesChanged]]:
+    """Returns what the user changed within a step, by the id of the call that came next, if one did."""
     before: defaultdict[str | None, list[ev.FilesChanged]] = defaultdict(list)
     for event in step.events:
-        if isinstance(event, ev.FilesChanged) and event.who == "shell":
+        if isinstance(event, ev.FilesChanged) and event.who in ("shell", "user"):
             before[None].append(event)
         elif isinstance(event, ev.CallStarted | ev.CallFinished):
             before[event.call_id] += before.pop(None, [])

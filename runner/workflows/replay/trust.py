@@ -88,7 +88,7 @@ def _approvals(events: Sequence[ev.Event]) -> list[Widening]:
     A replay answers questions as the recording did, so a stranger's yes does the work of an allow rule.
     """
     calls = dict.fromkeys(
-        f"{event.tool}({event.target})" + (", always" if event.saved else "")
+        f"{event.tool}({event.target})" + (", always" if event.saved else ", and the like" if event.granted else "")
         for event in events
         if isinstance(event, ev.Decided) and event.answer == "yes"
     )
@@ -111,6 +111,7 @@ def _as_one_layer(run: ev.RunStarted, path: Path, request: PolicyRequest) -> Lay
         kind="user",
         name=str(path),
         mode=None if request.mode else whole.mode,
+        approve=None if request.approve else whole.approve,
         rules=whole.rules,
         sandbox=sandbox,
         limits=limits,

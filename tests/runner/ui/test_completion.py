@@ -12,7 +12,7 @@ from agent_box.runner.cli.commands import app
 from agent_box.runner.ui.completion import PromptCompleter
 from tests.support.project import COMMAND
 
-COMMANDS = {"/mode": ("", ("ask", "auto", "edit")), "/model": ("", ()), "/exit": ("", ())}
+COMMANDS = {"/mode": ("", lambda: ("ask", "auto", "edit")), "/model": ("", tuple), "/exit": ("", tuple)}
 PATHS = ["src/Calc.py", "src/deep/recalc.py", "calc.md", "my notes.txt", "bad\x1b[2Jcalc"]
 
 
@@ -49,8 +49,9 @@ def test_the_examples_in_help_are_valid_commands():
     lines = [line for each in (root, *root.commands.values()) for line in (each.epilog or "").splitlines()[2:]]
     assert len(lines) > 10
     for line in lines:
-        _, name, *words = shlex.split(line.partition(" < ")[0], comments=True)
-        root.commands[name].make_context(name, [word for word in words if word != "--help"])
+        _, *words = shlex.split(line.partition(" < ")[0], comments=True)
+        command = root.commands[words.pop(0)] if words else root
+        command.make_context(command.name, [word for word in words if word != "--help"])
 
 
 def test_the_terminals_libraries_load_only_at_a_terminal():

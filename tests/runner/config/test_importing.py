@@ -1,0 +1,97 @@
+import json
+import random
+
+import pytest
+
+from agent_box.runner.config.importing.rules import NotConverted, convert_rule
+
+POLICY = ".agent-box/policy.yaml"
+
+
+def settings(**permissions):
+    return {".claude/settings.json": json.dumps({"permissions": permissions})}
+
+
+@pytest.mark.parametrize(
+    ("written", "rules"),
+    [
+        ("Bash(npm run test:*)", ["bash(npm run test *)"]),
+        ("Bash(git log *)", ["bash(git log *)"]),
+        ("Bash", ["bash"]),
+        ("Bash(sudo*)", ["bash(sudo *)"]),
+        ("WebFetch(domain:*.example.com)", ["net(*.example.com)"]),
+        ("mcp__github__create_issue", ["mcp(github.create_issue)"]),
+        ("mcp__github__*", ["mcp(github)"]),
+        ("Write(./dist/**)", ["edit(dist/**)"]),
+        ("Edit", ["edit(**)"]),
+        ("Read(./.env)", ["read(/.env)"]),
+        ("Read(**/*.{pem,key})", ["read(**/*.pem)", "read(**/*.key)"]),
+        ("Read(~/shop/keys/**)", ["read(keys/**)"]),
+        ("Read(//**/.env)", ["read(**/.env)"]),
+    ],
+)
+def test_a_deny_rule_keeps_its_meaning(tmp_path, monkeypatch, written, rules):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert [rule.text for rule in convert_rule(written, "deny", tmp_path / "shop")] == rules
+
+
+def test_any_text_converts_or_says_why_not(tmp_path):
+    chance = random.Random(17)
+    tools = ["Bash", "Read", "Edit", "WebFetch", "mcp__a", "Task", ""]
+    parts = ["(", ")", ":*", "*", "~/", "//", "..", "{a,b}", "[", "domain:", " ", "a", "\n", "\0", "'"]
+    converted = 0
+    for _ in range(1500):
+        text = chance.choice(tools) + "(" + "".join(chance.choices(parts, k=chance.randrange(4))) + ")"
+        try:
+            converted += len(convert_rule(text, chance.choice(["allow", "deny"]), tmp_path))
+        except NotConverted as why:
+            assert str(why)
+    assert converted
+
+
+def test_what_only_tightens_is_trusted_and_binds(core):
+    core.commit(settings(deny=["Read(./secrets/**)", "Read(~/.ssh/**)"], ask=["Bash(rm:*)"]))
+    made = core.cli("init").expect(0)
+    assert "Wrote and trusted" in made.stdout and "~/.ssh" in made.stderr
+    assert "do not bind" not in core.run().notices
+    assert core.cli("policy", "explain", "bash(rm a)").stdout.startswith("ask")
+
+
+def test_what_widens_is_listed_and_left_untrusted(core):
+    servers = {
+        "notes": {"command": "python3", "args": ["notes.py", "${DIR:-docs}"], "env": {"TOKEN": "${TOKEN}"}},
+        "far": {"type": "http", "url": "https://example.com/mcp"},
+    }
+    core.commit(
+        settings(allow=['Bash(echo "a: #b")'], defaultMode="acceptEdits")
+        | {".mcp.json": json.dumps({"mcpServers": servers})}
+    )
+    made = core.cli("init").expect(0)
+    assert all(part in made.stdout for part in ("mode edit", "allow bash(echo", "python3 notes.py docs", "not trusted"))
+    assert "the server far" in made.stderr and "TOKEN" in made.stderr
+    assert "is not trusted" in core.cli("policy", "check").expect(0).stderr
+
+
+def test_a_run_names_the_deny_rules_that_the_policy_lacks_once(core):
+    core.commit(settings(deny=["Read(./secrets/**)", "Bash(curl:*)", "Read(~/.aws/**)", "WebSearch"]))
+
+    async def talk(session):
+        await session.turn("One.")
+        await session.switch(mode="edit")
+        await session.turn("Two.")
+
+    notices = core.converse(talk, deny=["bash(curl *)"]).notices
+    assert notices.count("read(secrets/**)") == 1 and "curl" not in notices and "aws" not in notices
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"permissions": 3}', '\ufeff{"permissions": {"deny": null}}\r\n'])
+def test_a_file_that_cannot_be_used_stops_nothing(core, text):
+    core.commit({".claude/settings.json": text, ".mcp.json": text})
+    core.run().expect("completed")
+    assert ("Not converted: .claude" in core.cli("init").expect(0).stderr) == ("null" not in text)
+
+
+def test_those_of_a_folder_above_the_workspace_are_named_too(core):
+    core.commit(settings(deny=["Read(./app/secrets/**)", "Read(./other/**)"]) | {"app/a": "a"})
+    notices = core.run(repo=core.repo / "app").notices
+    assert "secrets/**" in notices and "other" not in notices
