@@ -102,7 +102,7 @@ def test_rules_bounds_and_masking_apply(project):
     ).expect(0)
     echo, parts, failed, refused, renamed, big, written, *denied = run.server.results
     assert json.loads(echo) == {"a": None, "b": [1]} and renamed == "files.read"
-    assert parts == '[image (image/png, 3 bytes), not shown]\n{"token": "is [masked:TOKEN]"}'
+    assert parts.startswith('{"token": "is [masked:TOKEN]"}\n[picture 1 is damaged')
     assert failed == "The tool reported an error:\nfail" and refused.endswith("error: no thanks")
     assert len(big) <= 32_000 and "/outputs/step2-1.txt" in big
     assert "rolled back" in written and not project.has("locked") and not project.has("started")

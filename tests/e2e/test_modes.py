@@ -42,7 +42,7 @@ def test_approval_shows_the_whole_command_or_the_diff_and_obeys_the_answer(proje
     script = bash(f"echo {' '.join(words)}\ntouch yes"), EDIT, bash("touch no # \x1b[2K\r[red]x"), bash("touch eof")
     run = plain_terminal(project, *script)
     assert {*words, "touch", "yes"} <= set(answer(run, "").split())
-    answer(run, "y")
+    run.child.send("y")  # Enter alone was no answer
     diff = answer(run, "Y")
     assert "README.md" in diff and "-# A scratch project" in diff and "+# A real project" in diff
     assert r"touch no # \x1b[2K\r[red]x" in answer(run, "n use make")
@@ -70,7 +70,8 @@ def test_the_diff_of_a_new_file_removes_nothing(project):
     assert [row for row in rows if row.startswith(("+", "-"))] == ["+one", "+two"]
 
 
-def test_a_long_diff_is_shown_whole(project):
+def test_a_long_diff_is_folded_and_then_shown_whole(project):
     content = "".join(f"line{number}\n" for number in range(6000))
     run = plain_terminal(project, call("write", path="big", content=content))
+    assert "5,961 more lines" in answer(run, "v")
     assert answer(run, "n").count("+line") == 6000

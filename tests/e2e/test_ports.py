@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.e2e.helpers import sentence
-from tests.e2e.test_terminal import enter, talk
+from tests.e2e.test_terminal import talk
 from tests.support.model_server import after, bash, call, say
 
 ECHO = """python3 -c '
@@ -67,7 +67,8 @@ def test_the_user_hears_of_a_server_and_publishes_it(project):
     run = talk(project, bash("python3 -m http.server 8123", background=True), LISTENING, say("Up."), say("Yes."))
     run.child.send("serve\r")
     run.child.expect("/publish 8123")
-    assert f"http://127.0.0.1:{port}" in enter(run, f"/publish {port}:8123")
+    run.child.send(f"/publish {port}:8123\r")
+    run.child.expect_exact(f"http://127.0.0.1:{port}")
     assert httpx.get(f"http://127.0.0.1:{port}/README.md", trust_env=False).text == "# A scratch project\n"
     run.child.send("can I see it?\r")
     run.child.expect("Yes")

@@ -85,8 +85,8 @@ def test_a_failed_set_up_and_a_missing_program_name_the_key(project):
     assert not run.server.requests and not list((project.home / "setups").glob("*.products"))
     job = bash("noserver", background=True), call("job", id=1, action="wait")
     run = project.run(bash("nosuchtool x"), bash("nosuchtool y"), *job).expect(0)
-    assert "sandbox.packages" in run.server.results[-1] and "no noserver" in run.stderr
-    assert "sandbox.packages" in run.server.results[0] and run.stderr.count("no nosuchtool") == 1
+    assert "install tool" in run.server.results[-1] and "no noserver; sandbox.packages" in run.stderr
+    assert "install tool" in run.server.results[0] and run.stderr.count("no nosuchtool") == 1
 
 
 def test_jobs(project):
