@@ -153,6 +153,7 @@ def test_outside_text_issues_no_command_and_stays_text(job):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_cancelled_run_keeps_its_bundle_and_report(job, project, number):
     job.start(bash("echo made > early.txt"), stalled(say("Hm")), prompt="Go.", mode="auto")
     assert job.server.stalling.wait(PATIENCE)
@@ -186,6 +187,7 @@ def test_bad_inputs_are_named(job, inputs, cause):
     assert cause in ran.outputs["error"] and cause in ran.summary and cause in ran.log
 
 
+@pytest.mark.slow
 def test_a_task_comes_from_the_base_and_gets_its_inputs_whole(job, project):
     task = 'inputs: {a: {type: string}, n: {type: integer}}\nsteps:\n  - run: printf %s "$INPUT_A/$INPUT_N" > got\n'
     project.commit({"task.yaml": task})

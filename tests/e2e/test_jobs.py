@@ -13,6 +13,7 @@ def waiting(until, job=1):
     return call("job", id=job, action="wait", until=until, timeout=60)
 
 
+@pytest.mark.slow
 def test_pdb_is_driven_to_a_breakpoint(project):
     project.commit({"m.py": "def double(n):\n    return n * 2\n\n\nprint(double(21))\n"})
     prompt = r"\(Pdb\) $"
@@ -58,6 +59,7 @@ def test_waiting_is_no_loop_but_looking_is(project):
     project.run(job, *[bash("ls")] * 7).expect(5, "loop")
 
 
+@pytest.mark.slow
 def test_a_hook_may_fix_files_within_the_rules_and_starts_no_other(project):
     hooks = ['echo "$@" >> ~/seen; sed -i s/teh/the/ "$@"; touch locked', "echo bad-$((6*7)); exit 2"]
     flags = project.policy(deny=["edit(locked)"], hooks={"after_edit": hooks})
@@ -79,6 +81,7 @@ def test_bytecode_is_never_stale_within_a_command_nor_after_an_undo(project):
 
 
 @pytest.mark.parametrize("folder", ["/tmp/new", "~/new"])
+@pytest.mark.slow
 def test_nor_is_it_stale_outside_the_workspace(project, folder):
     steps = [
         bash(f"mkdir -p {folder}; cd {folder}; echo x = {n} > m.py; python3 -c 'import m; print(m.x)'") for n in "123"

@@ -2,6 +2,8 @@
 
 import itertools
 
+import pytest
+
 from tests.support.model_server import OVERFLOW, bash, error, say
 
 
@@ -15,6 +17,7 @@ def test_a_run_outlasts_a_rate_limit_and_an_overflow_and_is_stopped_in_a_loop(pr
     assert "same results" in last.text and not project.has("f")
 
 
+@pytest.mark.slow
 def test_the_flags_of_a_long_run_reach_it(project):
     flags = ["--max-retries", 0, "--summary-model", "openai-compatible/cheap"]
     run = project.run(bash("seq 5000"), OVERFLOW, then=error(503, "busy"), flags=flags).expect(6, "model_error")

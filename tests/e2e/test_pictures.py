@@ -1,9 +1,12 @@
 import base64
 
+import pytest
+
 from tests.runner.model.test_pictures import picture
 from tests.support.model_server import bash, call
 
 
+@pytest.mark.slow
 def test_pictures_last_through_a_change_of_provider_a_bundle_and_the_report(project):
     read, attached = picture(8, 8), picture(9, 9, "JPEG")
     project.commit({"logo.png": read, "torn.png": read[:40]})

@@ -81,6 +81,7 @@ def test_leaving_at_once_leaves_no_session(project):
 
 
 @pytest.mark.parametrize("busy", [False, True])
+@pytest.mark.slow
 def test_sigterm_gives_the_terminal_back(project, busy):
     run = talk(project, stalled(say("Thinking aloud")))
     if busy:
@@ -101,6 +102,7 @@ def test_a_closed_terminal_leaves_a_whole_log(project, hang_ups):
     assert project.log(session.name)[-1]["status"] == "interrupted" and project.containers() == []
 
 
+@pytest.mark.slow
 def test_a_dumb_terminal_gets_no_escapes(project):
     project.env["TERM"] = "dumb"
     run = project.terminal(bash(r"printf '\033[2Jout'; touch a"), say("All \x1b[1mdone."), prompt=None, mode="auto")
@@ -111,6 +113,7 @@ def test_a_dumb_terminal_gets_no_escapes(project):
     assert "\x1b" not in run.expect(0).stdout and "one\ntwo" in run.server.requests[0].text
 
 
+@pytest.mark.slow
 def test_the_picture_is_of_a_real_run(project):
     script, picture = Path(__file__).parents[2] / "scripts/picture", project.folder / "demo.svg"
     subprocess.run([sys.executable, script, picture], env=project.env, check=True)

@@ -74,6 +74,7 @@ def test_at_a_terminal_it_is_a_terminal(project):
         run.expect(4)
 
 
+@pytest.mark.slow
 def test_a_copy_holds_nothing_that_leads_outside(project):
     made = (
         "mkdir -p /tmp/x ~/out/sub/.git; cd ~/out; echo a > a; ln -s ../a sub/near; ln -s /etc/passwd far; "

@@ -84,6 +84,7 @@ async def test_a_dead_container_is_unavailable(image, tmp_path, monkeypatch):
     assert not leftovers(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_example_runs_with_its_files_and_set_up(image, tmp_path):
     """In a process of its own, where only the entry point can have told Inspect of the provider."""
     env = os.environ | dict.fromkeys(("AGENT_BOX_HOME", "INSPECT_LOG_DIR", "XDG_DATA_HOME"), str(tmp_path))

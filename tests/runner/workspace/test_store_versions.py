@@ -64,6 +64,7 @@ def put_versions(store, versions):
 @pytest.mark.parametrize("size", [40_000, 1_500_000])
 @pytest.mark.parametrize("make", [noise, log_lines])
 @pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.slow
 def test_the_store_grows_with_what_was_written(tmp_path, edit, make, size):
     draw = random.Random(1)
     versions = [make(draw, size)]

@@ -28,6 +28,7 @@ def refusal(core, bundle, **settings):
 
 
 @pytest.mark.parametrize("key", WIDENINGS)
+@pytest.mark.slow
 def test_what_a_bundle_widens_needs_trust(core, key):
     core.run(bash("touch x"), policy_files=[core.policy_file(**WIDENINGS[key])]).expect("completed")
     bundle = exported(core)
