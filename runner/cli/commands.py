@@ -32,10 +32,12 @@ config_app = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Read
 app.add_typer(config_app, name="config")
 
 
-def command(*examples: str, group: typer.Typer = app) -> Callable[[Callable[..., None]], object]:
+def command(
+    *examples: str, group: typer.Typer = app, name: str | None = None
+) -> Callable[[Callable[..., None]], object]:
     """Returns a decorator that adds a command, with `--verbose` and with examples at the end of its help."""
     epilog = f.examples(*examples) if examples else None
-    return lambda function: group.command(epilog=epilog)(f.with_verbose(function))
+    return lambda function: group.command(name, epilog=epilog)(f.with_verbose(function))
 
 
 def _version(wanted: bool) -> None:
@@ -347,8 +349,7 @@ def check(
     raise typer.Exit(run_check(inspect(repo, files, ref, mode, allow, deny)))
 
 
-@policy_app.command("show")
-@f.with_verbose
+@command(group=policy_app, name="show")
 def show_policy(
     repo: f.Repo = Path(),
     files: f.PolicyFiles = None,
@@ -383,8 +384,7 @@ def explain(
 Key = Annotated[str, typer.Argument(help="Such as model or sandbox.memory.")]
 
 
-@config_app.command("get")
-@f.with_verbose
+@command(group=config_app, name="get")
 def get_config(key: Key) -> None:
     """Print a key's value. Exits 1 if it is not set."""
     from agent_box.runner.cli.config import run_get
@@ -392,8 +392,7 @@ def get_config(key: Key) -> None:
     raise typer.Exit(run_get(key))
 
 
-@config_app.command("set", epilog=f.examples("agent-box config set model anthropic/claude-sonnet-4-5"))
-@f.with_verbose
+@command("agent-box config set model anthropic/claude-sonnet-4-5", group=config_app, name="set")
 def set_config(key: Key, value: Annotated[str, typer.Argument(help="Text, a number, or a list in brackets.")]) -> None:
     """Set a key. The rest of the file stays as you wrote it."""
     from agent_box.runner.cli.config import run_set
