@@ -66,7 +66,8 @@ def test_at_a_terminal_it_is_a_terminal(project):
     project.run().expect(0)
     with closing(TerminalRun(None, ["shell", "last"], project.repo, project.env)) as run:
         run.child.expect(r"\$ ")
-        run.child.send("stty size; sleep 600\r")
+        # One job prints and sleeps: an interactive shell drops a Ctrl-C that comes between two jobs.
+        run.child.send("sh -c 'stty size; exec sleep 600'\r")
         run.child.expect("50 200")
         run.child.sendintr()
         run.child.expect(r"\$ ")
