@@ -558,6 +558,14 @@ class Divergence:
 
 
 @dataclass(frozen=True)
+class Candidate:
+    """One of the sessions of `--best-of`, and how it ended."""
+
+    session: str
+    status: Status
+
+
+@dataclass(frozen=True)
 class Result:
     """The outcome of a session's turns since it was opened."""
 
@@ -575,12 +583,15 @@ class Result:
     check: int | None = None  # its last exit code
     replayed: bool = False
     divergence: Divergence | None = None
+    candidates: tuple[Candidate, ...] = field(default=(), kw_only=True)  # with --best-of, this session among them
 
     def as_json(self) -> dict[str, Any]:
         """Returns the object that `--output json` prints, without the fields that don't apply."""
         fields = asdict(self)
         if not fields.pop("replayed"):
             del fields["divergence"]
+        if not self.candidates:
+            del fields["candidates"]
         return {
             name: value
             for name, value in fields.items()
