@@ -4,31 +4,31 @@ import asyncio
 import contextlib
 import os
 import shutil
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from agent_box.policies.decision import Approve, Mode
-from agent_box.policies.policy import Policy
 from agent_box.policies.ports import host_ports
-from agent_box.runner.agent.budget import OutOfTime
 from agent_box.runner.agent.prompt.attachments import mentioned_pictures, read_attachments
 from agent_box.runner.agent.prompt.own_commands import OwnCommand, find_commands
-from agent_box.runner.api.announce import announce, announce_offline
 from agent_box.runner.api.audit import AuditTrail
+from agent_box.runner.api.busy import BusyGuard
+from agent_box.runner.api.in_force import InForce
 from agent_box.runner.api.invocation import Invocation
 from agent_box.runner.api.open_log import new_log, stored_log
 from agent_box.runner.api.parts import Hooks, Parts
 from agent_box.runner.api.playback import Playback
 from agent_box.runner.api.recovery import finish_interrupted
-from agent_box.runner.api.resolve import RecordedSettings, ResolvedSettings, organisations_audit_logs, resolve_settings
+from agent_box.runner.api.resolve import RecordedSettings, ResolvedSettings, resolve_settings
 from agent_box.runner.api.resuming import last_image, require_unfinished_turn
 from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.api.status import SessionStatus
 from agent_box.runner.api.summary import result_of, status_of
 from agent_box.runner.api.turn import Turn
+from agent_box.runner.api.turn_keeper import TurnKeeper, Work
 from agent_box.runner.api.visitors import Visitors
 from agent_box.runner.api.visits import Visits
 from agent_box.runner.archive.collect import collect
@@ -38,18 +38,14 @@ from agent_box.runner.enforcement import left_behind
 from agent_box.runner.enforcement.unapproved import Unapproved
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.history import History
-from agent_box.runner.log.repair import answer_open_calls
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.log.trees import agents_changes
 from agent_box.runner.sync import delivery, intake
 from agent_box.runner.util.aio import in_background, uninterrupted
-from agent_box.runner.util.errors import Conflict, UsageError, explain_os_error
+from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.patch import patch
 from agent_box.runner.workspace.tree import Change, Entry
-from agent_box.sandbox.errors import SandboxError
-
-_INTERRUPTED = ev.TurnFinished("interrupted", "The run was interrupted.")
 
 
 class Session:
@@ -74,28 +70,24 @@ class Session:
         """Takes over `files`, which holds the log open. With `RecordedSettings`, it has no model and no engine."""
         self._home = home
         self._log = record
-        self._settings = plan
         self._unapproved = Unapproved(record, hooks.approver)
-        self._runtime: Runtime | None = None
-        self._audit = files.enter_context(contextlib.closing(AuditTrail(record.session)))
-        self._closed = False
-        self._task: asyncio.Task[Any] | None = None  # the one whose turn, undo or switch is under way
+        audit = files.enter_context(contextlib.closing(AuditTrail(record.session)))
+        self._in_force = InForce(record, audit, plan)
+        self._guard = BusyGuard(record)
+        self._turns = TurnKeeper(record)
         self._expiry: asyncio.Task[None] | None = None
         self._left_pending: list[Change] | None = None  # at the close, since finding them needs the store
-        self._end = ev.COMPLETED  # of the last turn
-        self._visitors = Visitors(self._online, lambda: self._task is not None, self._exclusive)
+        self._visitors = Visitors(self._online, self._guard.is_busy, self._guard.exclusive)
         self._visits = Visits(home, record, self._visitors.admit)
-        files.enter_context(record.subscribed(self._audit))
+        files.enter_context(record.subscribed(audit))
         for subscriber in hooks.subscribers:
             files.enter_context(record.subscribed(subscriber))
         if isinstance(plan, ResolvedSettings):
             parts = parts or Parts()
             if parts.shared_budget:
                 files.enter_context(record.subscribed(parts.shared_budget.count))
-            self._audit.open(plan.loaded.audit_logs, plan.repo)
-            self._runtime = Runtime(Invocation(home, record, plan, hooks, parts), plan)
-            record.show(record.started)
-            announce(record, self._audit, plan, switched=False)
+            audit.open(plan.loaded.audit_logs, plan.repo)
+            self._in_force.go_online(Invocation(home, record, plan, hooks, parts), plan)
         self._files = files.pop_all()
 
     @classmethod
@@ -159,7 +151,7 @@ class Session:
     @property
     def repo(self) -> Path:
         """The working tree's folder."""
-        return self._settings.repo
+        return self._in_force.settings.repo
 
     @property
     def history(self) -> History:
@@ -168,13 +160,13 @@ class Session:
 
     def status(self) -> SessionStatus:
         """Returns the mode, the model, the size of the context and what has been spent."""
-        return status_of(
-            self._online().invocation, self._resolved(), window=self._online().steps.window, busy=self._task is not None
-        )
+        runtime = self._online()
+        resolved = self._in_force.resolved()
+        return status_of(runtime.invocation, resolved, window=runtime.steps.window, busy=self._guard.is_busy())
 
     def result(self) -> ev.Result:
         """Returns the result of all turns since the session was opened. The status is the last one's."""
-        return result_of(self._log, self._end, self.pending())
+        return result_of(self._log, self._turns.end, self.pending())
 
     def changes(self) -> list[Change]:
         """Returns all that the agent has changed in this session, applied or not."""
@@ -197,11 +189,12 @@ class Session:
 
     def paths(self) -> set[str]:
         """Returns the files that the agent has, or will have at the next turn."""
-        return intake.visible_paths(self._log, self._settings.source, self._settings.policy)
+        settings = self._in_force.settings
+        return intake.visible_paths(self._log, settings.source, settings.policy)
 
     def own_commands(self) -> dict[str, OwnCommand]:
         """Returns the project's slash commands and skills, as they now stand in the working tree."""
-        return find_commands(self._settings.source, self._settings.policy.hides)
+        return find_commands(self._in_force.settings.source, self._in_force.settings.policy.hides)
 
     def pictures_on_host(self, message: str) -> list[Path]:
         """Returns the pictures that a message mentions, that are not the agent's files, and that no rule hides.
@@ -211,7 +204,7 @@ class Session:
         paths = [self.repo / os.path.expanduser(written) for written in mentioned_pictures(message)]
         visible = self.paths() if paths else set()
         names = {path: os.path.relpath(path, self.repo) for path in paths if os.path.isfile(path)}
-        hides = self._settings.policy.hides
+        hides = self._in_force.settings.policy.hides
         return [path for path, name in names.items() if name.startswith("../") or not (name in visible or hides(name))]
 
     def mask(self, text: str) -> str:
@@ -223,7 +216,7 @@ class Session:
     async def turn(self, prompt: str | None, *, attach: Sequence[Path | str] = ()) -> ev.Result:
         """Answers one message, with any files attached. With none, goes on with a turn that was cut short."""
         await self._visitors.make_way()
-        self._require_idle()
+        self._guard.require_idle()
         waiting = self._online().invocation.attachments
         if prompt is None and (attach or waiting):
             raise UsageError("An attachment goes with a message; give a prompt.")
@@ -260,20 +253,19 @@ class Session:
     ) -> ev.Result:
         """Runs a workflow's `work` as one turn. With `task`, a resume needs a prompt if it is cut short."""
         await self._visitors.make_way()
-        await self._follow_policy()
+        with self._guard.exclusive(), self._turns.leading_up():
+            await self._in_force.follow_policy()
         self.accept_visits()
         return await self._logged_as_turn(ev.TurnStarted(title, task), lambda runtime: work(Turn(runtime)))
 
     async def read_only_turn(self, prompt: str, *, attach: Sequence[Path | str] = ()) -> ev.Result:
         """Answers one message in read-only mode. Afterwards the settings are the very ones of before."""
-        self._require_idle()
-        former = replace(self._resolved(), notices=(), ends_grants=False)
+        self._guard.require_idle()
+        former = replace(self._in_force.resolved(), notices=(), ends_grants=False)
         try:
-            await self.switch_to(replace(former.switched(mode="read-only", model=None), ends_grants=False))
-            return await self.turn(prompt, attach=attach)
-        except asyncio.CancelledError:
-            self._end = _INTERRUPTED
-            raise
+            with self._turns.leading_up():
+                await self.switch_to(replace(former.switched(mode="read-only", model=None), ends_grants=False))
+                return await self.turn(prompt, attach=attach)
         finally:
             await uninterrupted(self.switch_to(former))
 
@@ -287,7 +279,7 @@ class Session:
 
     async def prepare(self) -> None:
         """Builds and sets the sandbox up now, if the policy asks for anything that takes time."""
-        with self._exclusive():
+        with self._guard.exclusive():
             runtime = self._online()
             if runtime.resolved.environment.takes_time:
                 await runtime.prepare()
@@ -301,7 +293,7 @@ class Session:
 
     def steer(self, message: str) -> None:
         """Queues a message, which joins the history before the next request: this turn's, if it makes another."""
-        self._require_open()
+        self._guard.require_open()
         if not message.strip():
             raise UsageError("The message is empty; give some text.")
         self._online().invocation.queued.append(message)
@@ -318,7 +310,7 @@ class Session:
 
     async def publish(self, port: int | str) -> str:
         """Opens a port of the sandbox, as PORT or HOSTPORT:PORT, until the session is closed. Returns its address."""
-        self._require_open()
+        self._guard.require_open()
         ports = self._online().invocation.ports
         try:
             ((inside, outside),) = host_ports([str(port)]).items()
@@ -329,7 +321,7 @@ class Session:
 
     def accept_visits(self) -> None:
         """Serves `agent-box shell` and `cp` from now on. The first turn does so by itself."""
-        self._require_open()
+        self._guard.require_open()
         self._visits.open()
 
     @property
@@ -343,43 +335,38 @@ class Session:
         self, *, mode: Mode | None = None, model: str | None = None, approve: Approve | None = None
     ) -> None:
         """Changes the mode, the model (PROVIDER/NAME) or what is approved. Budgets and answers carry over."""
-        self._require_idle()
-        await self.switch_to(self._resolved().switched(mode=mode, model=model, approve=approve))
+        self._guard.require_idle()
+        await self.switch_to(self._in_force.resolved().switched(mode=mode, model=model, approve=approve))
 
     async def switch_to(self, resolved: ResolvedSettings, *, as_resume: bool = False) -> None:
         """Replaces the settings whole. With `as_resume`, the container, the jobs and the user's answers go too."""
-        with self._exclusive():
-            runtime = self._online()
-            self._audit.open(resolved.loaded.audit_logs, resolved.repo)
-            await runtime.make_way_for(resolved, as_resume=as_resume)
-            # With no await from here on, so that both logs say what is in force, whatever interrupts this.
-            self._put_in_force(resolved, switched=not as_resume)
-            self._runtime = runtime.successor(resolved, as_resume=as_resume)
+        with self._guard.exclusive():
+            await self._in_force.switch_to(resolved, as_resume=as_resume)
 
     def apply(self, paths: Sequence[str] = ()) -> ev.Applied | None:
         """Merges kept changes, or those at `paths`, into the working tree, and returns the event if there were any.
 
         Raises `Conflict`, and changes nothing, if it can't. Changes that need a yes and have not had one stay kept.
         """
-        self._require_idle()
+        self._guard.require_idle()
         if isinstance(paths, str):
             raise UsageError("`paths` takes a list; put the value in brackets.")
-        policy = self._unapproved.withhold(self._policy_for_apply())
+        policy = self._unapproved.withhold(self._in_force.policy_for_apply())
         left_behind.name_to_user(self._log, self._log.trees.withheld())
-        return delivery.apply(self._log, self._settings.source, self._home, policy.forbids, paths)
+        return delivery.apply(self._log, self._in_force.settings.source, self._home, policy.forbids, paths)
 
     async def approve_pending(self) -> None:
         """Asks the approver about the changes that `apply` would leave out for lack of a yes."""
-        with self._exclusive():
-            await self._unapproved.ask(self._policy_for_apply())
+        with self._guard.exclusive():
+            await self._unapproved.ask(self._in_force.policy_for_apply())
 
     async def undo(self, to: int | None = None) -> ev.Undone:
         """Goes back to the end of a step, or to before the last turn. Raises `Conflict` if edits are in the way."""
-        with self._exclusive():
-            self._audit_offline_work()
-            if runtime := self._runtime:
+        with self._guard.exclusive():
+            self._in_force.audit_offline_work()
+            if runtime := self._in_force.runtime:
                 await runtime.checkpoint_if_running()
-            undone = delivery.undo(self._log, lambda: self._settings.source, self._home, to)
+            undone = delivery.undo(self._log, lambda: self._in_force.settings.source, self._home, to)
             if runtime:
                 await runtime.catch_up_with(undone)
             return undone
@@ -392,22 +379,21 @@ class Session:
         if remove:
             self._online()  # offline, it has no engine to remove the volumes with
         await self._visits.aclose()
-        if task := self._task:  # as when a loop over `events` was left early
-            task.cancel()
-            await asyncio.wait([task])
-        if self._runtime and not self._closed:
-            if self._runtime.invocation.calls.has_visitor:
-                await self._runtime.salvage()
+        await self._guard.interrupt()  # as when a loop over `events` was left early
+        runtime = self._in_force.runtime
+        if runtime and not self._guard.closed:
+            if runtime.invocation.calls.has_visitor:
+                await runtime.salvage()
             with contextlib.suppress(OSError):
                 self._left_pending = self.pending()
                 for message in self.queued:
                     self._log.emit(ev.Notice(f"Not sent, since the turn had ended: {message}"))
-        self._closed = True
+        self._guard.closed = True
         try:
             if self._expiry:
                 self._expiry.cancel()
-            if self._runtime:
-                await self._runtime.aclose(keep_volumes=volumes and self._log.trees.opened and not remove)
+            if runtime:
+                await runtime.aclose(keep_volumes=volumes and self._log.trees.opened and not remove)
             if remove and self._home.session(self.id).exists():
                 shutil.rmtree(self._home.session(self.id))
         finally:
@@ -416,103 +402,12 @@ class Session:
         if remove:
             collect(self._home, [self._log.store.folder.name])
 
-    async def _logged_as_turn(
-        self, started: ev.TurnStarted, work: Callable[[Runtime], Awaitable[ev.TurnFinished]]
-    ) -> ev.Result:
-        """Logs `work` as a turn, however it ends. If it is cancelled, `result` says `interrupted`."""
-        with self._exclusive():
+    async def _logged_as_turn(self, started: ev.TurnStarted, work: Work) -> ev.Result:
+        with self._guard.exclusive():
             runtime = self._online()
             self._expiry = self._expiry or asyncio.create_task(expire_volumes(self._home, runtime.invocation.engine))
-            try:
-                self._log.emit(started)
-                end = await work(runtime)
-            except Conflict as error:
-                end = ev.TurnFinished("conflict", str(error))
-            except SandboxError as error:
-                end = ev.TurnFinished("sandbox_error", str(error))
-            except OSError as error:
-                end = ev.TurnFinished("sandbox_error", f"{explain_os_error(error)} Then resume session {self.id}.")
-                await runtime.close_container()  # what it reported last may not have been stored
-            except OutOfTime as error:
-                await runtime.salvage()
-                end = ev.TurnFinished("limit", str(error))
-            except asyncio.CancelledError:
-                await runtime.salvage()
-                self._finish(runtime, _INTERRUPTED)
-                raise
-        self._finish(runtime, end)
+            await self._turns.run(runtime, started, work)
         return self.result()
 
-    def _finish(self, runtime: Runtime, end: ev.TurnFinished) -> None:
-        self._end = end
-        with contextlib.suppress(OSError):  # the disk is full; the log reads as a killed runner's, which resume repairs
-            if runtime.environment.filled or not self._log.history.running:  # or a resume can find out what it did
-                answer_open_calls(self._log)
-            self._log.emit(end)
-
-    async def _follow_policy(self) -> None:
-        """Switches to the repo's policy as it now stands. One that is broken raises, and changes nothing."""
-        self._require_idle()
-        before = self._online()
-        resolved = self._resolved().followed()
-        if resolved is before.resolved:
-            return
-        was_running = before.environment.filled
-        try:
-            await self.switch_to(resolved)
-        except asyncio.CancelledError:
-            self._end = _INTERRUPTED
-            raise
-        if was_running and not self._online().environment.filled:
-            self._online().tell_of_restart()
-
-    def _policy_for_apply(self) -> Policy:
-        """Follows the repo's policy without touching the container, which the next turn switches over."""
-        if isinstance(self._settings, RecordedSettings):
-            self._audit_offline_work()
-            return announce_offline(self._log, self._audit, self._settings)
-        resolved = self._settings.followed()
-        if resolved is not self._settings:
-            self._audit.open(resolved.loaded.audit_logs, resolved.repo)
-            self._put_in_force(resolved, switched=True)
-            self._online().invocation.approvals.enforce(resolved.policy)  # for what runs in the background
-        return resolved.policy
-
-    def _put_in_force(self, resolved: ResolvedSettings, *, switched: bool) -> None:
-        if resolved is not self._settings:
-            announce(self._log, self._audit, resolved, switched=switched)
-            self._settings = resolved
-
-    def _audit_offline_work(self) -> None:
-        """Opens the audit logs before a write to the working tree, if no run has."""
-        if self._runtime is None:
-            self._audit.open(organisations_audit_logs(self.repo), self.repo)
-
     def _online(self) -> Runtime:
-        if self._runtime is None:
-            raise UsageError(f"Session {self.id} was opened only for diff, apply and undo; resume it to go on.")
-        return self._runtime
-
-    def _resolved(self) -> ResolvedSettings:
-        """Returns the settings in force. After an apply, they can be newer than the runtime's."""
-        return self._settings if isinstance(self._settings, ResolvedSettings) else self._online().resolved
-
-    @contextlib.contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        self._require_idle()
-        self._task = asyncio.current_task()
-        try:
-            yield
-        finally:
-            self._task = None
-
-    def _require_open(self) -> None:
-        if self._closed or not self._log.writable:
-            raise UsageError(f"Session {self.id} is closed, or open only for reading; resume it to go on.")
-
-    def _require_idle(self) -> None:
-        self._require_open()
-        if self._task:
-            raise UsageError(
-                f"Session {self.id} is in the middle of a turn, an undo or a switch; wait for it, or cancel it."
-            )
+        return self._in_force.online()
