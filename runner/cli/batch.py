@@ -1,28 +1,24 @@
 """`batch`: from a file and flags to results and an exit code."""
 
 import asyncio
-import contextlib
 import os
-import resource
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from agent_box.runner.api.resolve import check_settings
 from agent_box.runner.cli.batch_progress import BatchProgress
-from agent_box.runner.cli.driver import on_signals
+from agent_box.runner.cli.driver import until_signal
 from agent_box.runner.cli.flags import Changes, Format, RunFlags
 from agent_box.runner.cli.running import settings_from
 from agent_box.runner.ui.jsonl import write_json
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import emit
-from agent_box.runner.workflows.batch.file import Entry, read_batch
+from agent_box.runner.workflows.batch.file import read_batch
 from agent_box.runner.workflows.batch.ledger import open_ledger
 from agent_box.runner.workflows.batch.runner import Batch
-
-_FILES_PER_SESSION = 16
+from agent_box.runner.workflows.capacity import allow_open_files
 
 
 def run_batch(path: Path, jobs: int, restart: bool, flags: RunFlags) -> int:
@@ -37,7 +33,7 @@ def run_batch(path: Path, jobs: int, restart: bool, flags: RunFlags) -> int:
     settings = settings_from(flags)
     home = Home.find()
     check_settings(settings, home)
-    _allow_open_files(256 + jobs * _FILES_PER_SESSION)
+    allow_open_files(jobs, "--jobs")
     progress = BatchProgress(len(entries))
     results = []
 
@@ -51,7 +47,7 @@ def run_batch(path: Path, jobs: int, restart: bool, flags: RunFlags) -> int:
     with open_ledger(home, path, restart=restart) as ledger:
         batch = Batch(settings, ledger, report)
         with progress.shown(batch):
-            signal = asyncio.run(_run(batch, entries, jobs))
+            signal = asyncio.run(until_signal(batch.run(entries, jobs), _quit))
     if flags.output is Format.JSON:
         write_json(results, sys.stdout)
     completed = progress.statuses["completed"] == len(entries)
@@ -60,28 +56,5 @@ def run_batch(path: Path, jobs: int, restart: bool, flags: RunFlags) -> int:
     return 128 + signal if signal else int(not completed)
 
 
-async def _run(batch: Batch, entries: list[Entry], jobs: int) -> int | None:
-    """Runs the batch, and returns the signal that stopped it, if one did."""
-    # Sessions wait in threads for the engine, or for an image that another is building.
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(3 * jobs + 4))
-    task = asyncio.create_task(batch.run(entries, jobs))
-    received: list[int] = []
-
-    def stop(number: int) -> None:
-        if received:
-            os._exit(128 + number)  # every container ends with our end of its stream
-        received.append(number)
-        task.cancel()
-
-    with on_signals(stop), contextlib.suppress(asyncio.CancelledError):
-        await task
-    return received[0] if received else None
-
-
-def _allow_open_files(wanted: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        try:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-        except (ValueError, OSError):
-            raise UsageError(f"So many jobs need {wanted:,} open files; lower --jobs, or raise `ulimit -n`.") from None
+def _quit(signal_number: int) -> None:
+    os._exit(128 + signal_number)  # every container ends with our end of its stream

@@ -17,7 +17,7 @@ from agent_box.runner.enforcement.approver import Approver
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import Subscriber
 from agent_box.runner.model.types import Model
-from agent_box.runner.ui.ending import dollars
+from agent_box.runner.ui.ending import Lines, dollars
 from agent_box.runner.ui.jsonl import JsonLines, write_json
 from agent_box.runner.ui.plain import PlainProgress
 from agent_box.runner.util.errors import UsageError
@@ -39,14 +39,14 @@ class CliDriver:
     def __init__(self, output: Format, *, model: Model | None = None, approver: Approver | None = None) -> None:
         self._output = output
         self.view = _view(approver) if output is Format.TEXT and sys.stderr.isatty() else None
-        self._progress = self.view or PlainProgress(sys.stderr, quiet=output is not Format.TEXT)
+        self.progress = self.view or PlainProgress(sys.stderr, quiet=output is not Format.TEXT)
         approver = self.approver = approver and (self.view or approver)
         confirm = self._confirm if os.isatty(0) and sys.stderr.isatty() else None
         self._early: list[int] = []  # signals that came between the session's first event and its turn
         subscribers: list[Subscriber] = [] if confirm else [self._hold_signals]
         if output is Format.JSONL:
             subscribers.append(JsonLines(sys.stdout))
-        subscribers.append(self._progress)
+        subscribers.append(self.progress)
         self.hooks = Hooks(model=model, approver=approver, subscribers=subscribers, confirm=confirm)
 
     async def drive(
@@ -87,10 +87,8 @@ class CliDriver:
                 raise
             finally:
                 await session.close(remove=remove)
-            self._report(ending)
-        if ending.status == "interrupted" and received:
-            return 128 + received[0]
-        return EXIT_CODES[ending.status]
+            self.report(ending)
+        return exit_code(ending, received[0] if received else None)
 
     def typing_line(self, session: Session, interrupt: Callable[[], None]) -> "TypingLine | None":
         """Returns a line on which to type while the session works, if there is a terminal."""
@@ -114,6 +112,23 @@ class CliDriver:
         finally:
             os._exit(128 + signal_number)
 
+    def report(self, result: ev.Result) -> None:
+        """Prints a result in the chosen format, and the lines that end a run."""
+        if self._output is Format.JSON:
+            write_json(result.as_json(), sys.stdout)
+        elif self._output is Format.JSONL:
+            write_json({"type": "result", **result.as_json()}, sys.stdout)
+        elif result.text and not (self.view and sys.stdout.isatty()):
+            emit(result.text, sys.stdout)
+        self.progress.summary(result)
+
+    def tell(self, lines: Lines) -> None:
+        """Shows lines of our own after a gap, with their styles if there is a terminal."""
+        if self.view:
+            self.view.tell(lines)
+        else:
+            emit("".join(f"\n{text}" for text, _ in lines), sys.stderr)
+
     def _hold_signals(self, event: ev.Event | ev.Live) -> None:
         """Holds signals back from the first event on, since a program that knows of a session is owed a result."""
         if isinstance(event, ev.SessionStarted) and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
@@ -130,14 +145,10 @@ class CliDriver:
         with self.view.screen.lent() if self.view else contextlib.nullcontext():
             return confirm(text)
 
-    def _report(self, result: ev.Result) -> None:
-        if self._output is Format.JSON:
-            write_json(result.as_json(), sys.stdout)
-        elif self._output is Format.JSONL:
-            write_json({"type": "result", **result.as_json()}, sys.stdout)
-        elif result.text and not (self.view and sys.stdout.isatty()):
-            emit(result.text, sys.stdout)
-        self._progress.summary(result)
+
+def exit_code(result: ev.Result, signal_number: int | None) -> int:
+    """Returns the exit code for a result, given the signal that came meanwhile, if any did."""
+    return 128 + signal_number if signal_number and result.status == "interrupted" else EXIT_CODES[result.status]
 
 
 def status_parts(session: Session) -> tuple[str, ...]:
@@ -167,6 +178,22 @@ def on_signals(handle: Callable[[int], None], *, outlives_sigint: bool = False) 
     finally:
         for number in numbers:
             loop.remove_signal_handler(number)
+
+
+async def until_signal(work: Coroutine[Any, Any, object], quit_now: Callable[[int], object]) -> int | None:
+    """Does `work`, and returns the signal that cancelled it, if one did. A second signal goes to `quit_now`."""
+    task = asyncio.create_task(work)
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        if received:
+            quit_now(number)
+        received.append(number)
+        task.cancel()
+
+    with on_signals(stop), contextlib.suppress(asyncio.CancelledError):
+        await task
+    return received[0] if received else None
 
 
 def _view(approver: Approver | None) -> "View":

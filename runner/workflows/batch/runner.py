@@ -18,7 +18,8 @@ from agent_box.runner.util.aio import uninterrupted
 from agent_box.runner.util.errors import UsageError, explain_os_error
 from agent_box.runner.workflows.batch.file import Entry
 from agent_box.runner.workflows.batch.ledger import Ledger
-from agent_box.runner.workflows.batch.pace import Pace, Paced
+from agent_box.runner.workflows.capacity import allow_threads
+from agent_box.runner.workflows.pace import Pace, Paced
 
 # After these the session is gone on with. After any other failure the agent has had its chance, so it starts afresh.
 _CUT_SHORT = (None, "interrupted", "limit", "model_error", "sandbox_error")
@@ -54,6 +55,7 @@ class Batch:
 
     async def run(self, entries: Sequence[Entry], jobs: int) -> None:
         """Runs the entries, `jobs` at a time, and reports each result as it comes, also that of one interrupted."""
+        allow_threads(jobs)
         waiting = iter(entries)
 
         async def work() -> None:

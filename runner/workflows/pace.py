@@ -1,4 +1,4 @@
-"""One back-off for a whole batch: when the provider asks one session to wait, they all do."""
+"""One back-off for sessions that run side by side: when the provider asks one to wait, they all do."""
 
 import asyncio
 import contextlib
