@@ -19,6 +19,8 @@ inputs:
     description: A command that must pass in the sandbox for the run to complete.
   attempts:
     description: Turns in all, while the check fails.
+  best-of:
+    description: Run so many sessions, and deliver the smallest change that passes the check.
   changes:
     description: apply (the default), keep or branch.
   branch:
@@ -69,7 +71,7 @@ outputs:
     description: That branch's commit.
     value: ${{ steps.publish.outputs.commit }}
   cost-usd:
-    description: The cost, if the model's price is known.
+    description: The cost, of all candidates with `best-of`, if the model's price is known.
     value: ${{ steps.publish.outputs.cost-usd }}
   result-file:
     description: The path of the whole result, as JSON.
@@ -105,6 +107,7 @@ runs:
         ACTION_MODE: ${{ inputs.mode }}
         ACTION_CHECK: ${{ inputs.check }}
         ACTION_ATTEMPTS: ${{ inputs.attempts }}
+        ACTION_BEST_OF: ${{ inputs.best-of }}
         ACTION_CHANGES: ${{ inputs.changes }}
         ACTION_BRANCH: ${{ inputs.branch }}
         ACTION_IMAGE: ${{ inputs.image }}

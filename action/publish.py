@@ -46,16 +46,12 @@ def summary(result: dict[str, Any], problems: Sequence[str]) -> Iterator[str]:
     Outside text appears only inside fences, where it is neither markup, a link nor a mention.
     """
     yield f"## agent-box: {result['status'].replace('_', ' ')}"
-    if usage := result.get("usage"):
-        facts = {
-            "Session": result["session"],
-            "Steps": f"{result['steps']:,}",
-            "Tokens in": f"{usage['input_tokens']:,}",
-            "Tokens out": f"{usage['output_tokens']:,}",
-            "Cost": "unknown" if result["cost_usd"] is None else f"${result['cost_usd']:.4f}",
-            "Check": {None: "none", 0: "passed"}.get(result.get("check"), "failed"),
-        }
-        yield "\n".join(f"| {' | '.join(row)} |" for row in (facts, ["---"] * len(facts), facts.values()))
+    if result.get("usage"):
+        check = {None: "none", 0: "passed"}.get(result.get("check"), "failed")
+        yield table([spending(result) | {"Check": check}])
+    if candidates := result.get("candidates"):
+        yield "### Candidates"
+        yield table([spending(each) | {"Status": each["status"].replace("_", " ")} for each in candidates])
     sections = {
         "Error": shorten(result.get("error") or "", 4000),
         "Reply": shorten(result.get("text") or "", TEXT_CHARACTERS),
@@ -67,6 +63,23 @@ def summary(result: dict[str, Any], problems: Sequence[str]) -> Iterator[str]:
         "Not kept": "\n".join(problems),
     }
     yield from (f"### {heading}\n\n{fenced(text)}" for heading, text in sections.items() if text.strip())
+
+
+def spending(result: dict[str, Any]) -> dict[str, str]:
+    """Returns what a session or a candidate used, as the cells of a table's row."""
+    return {
+        "Session": result["session"],
+        "Steps": f"{result['steps']:,}",
+        "Tokens in": f"{result['usage']['input_tokens']:,}",
+        "Tokens out": f"{result['usage']['output_tokens']:,}",
+        "Cost": "unknown" if result["cost_usd"] is None else f"${result['cost_usd']:.4f}",
+    }
+
+
+def table(rows: Sequence[dict[str, str]]) -> str:
+    """Writes a table in Markdown, with the rows' keys as its headings."""
+    lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def listed(lines: Sequence[str]) -> str:
@@ -91,8 +104,10 @@ def outputs(result: dict[str, Any]) -> dict[str, object]:
     files = list(result.get("changed_files", []))
     while len(json.dumps(files)) > LIST_BYTES:
         del files[len(files) * 9 // 10 :]
-    plain = ("status", "exit_code", "session", "branch", "commit", "cost_usd")
+    plain = ("status", "exit_code", "session", "branch", "commit")
+    costs = [each["cost_usd"] for each in result.get("candidates", [result]) if each.get("cost_usd") is not None]
     return {name.replace("_", "-"): result.get(name) for name in plain} | {
+        "cost-usd": sum(costs) if costs else None,
         "text": shorten(result.get("text") or "", TEXT_CHARACTERS),
         "error": shorten(result.get("error") or "", TEXT_CHARACTERS),
         "changed": json.dumps(bool(result.get("changed_files"))),

@@ -17,11 +17,12 @@ from pathlib import Path
 from typing import Any
 
 from agent_box.runner.log.file import parse_event
+from agent_box.runner.ui.labelled import labelled
 from agent_box.runner.ui.plain import PlainProgress
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.safe_text import emit
 
-FLAGS = ("model", "base-url", "mode", "check", "attempts", "changes", "branch", "image")
+FLAGS = ("model", "base-url", "mode", "check", "attempts", "best-of", "changes", "branch", "image")
 FETCH_SECONDS = 600
 
 
@@ -121,7 +122,8 @@ def run(words: list[str], outcome: Path) -> int:
     """Runs `agent-box`, prints its progress, keeps `outcome` up to date, and returns its exit code."""
     command = [str(Path(sys.executable).with_name("agent-box")), *words]
     env = {name: value for name, value in os.environ.items() if name != "ACTION_GITHUB_TOKEN"}
-    progress = PlainProgress(sys.stdout)
+    racing = any(word.startswith("--best-of") for word in words)
+    progress: dict[str, PlainProgress] = {}  # by session
     known: dict[str, Any] = {}
     with tempfile.TemporaryFile() as prompt, tempfile.TemporaryFile() as errors:
         prompt.write(os.fsencode(given("prompt")))
@@ -139,7 +141,10 @@ def run(words: list[str], outcome: Path) -> int:
             if not known:
                 known = {"session": event["session"]}
                 save(outcome, known)
-            progress(parse_event(event))
+            if event["session"] not in progress:
+                out = labelled(sys.stdout, len(progress) + 1) if racing else sys.stdout
+                progress[event["session"]] = PlainProgress(out)
+            progress[event["session"]](parse_event(event))
         code = child.wait()
         errors.seek(0)
         said = errors.read().decode(errors="replace").strip()

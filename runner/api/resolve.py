@@ -226,6 +226,7 @@ def resolve_settings(
     Raises `UsageError` or `PolicyError` for settings that can't work. `last_image` gives the image that the session
     has run on, for when its Dockerfile has changed and is not trusted.
     """
+    _require_one_session(settings)
     source = replaying_in or Source.locate(settings.repo or ".")
     kept = recorded.settings if recorded else {}
     settings = _over(settings, kept)
@@ -265,6 +266,7 @@ def resolve_settings(
 
 def check_settings(settings: Settings, home: Home) -> None:
     """Raises for what would fail in any repo, so that a batch says it once."""
+    _require_one_session(settings)
     request = replace(policy_request(settings, Source(Path.cwd(), None)), ref=None)
     loaded = load_policy(request, home, recorded=own_layers(request.source))
     _sections(settings)
@@ -299,6 +301,11 @@ def policy_request(settings: Settings, source: Source) -> PolicyRequest:
 def organisations_audit_logs(repo: Path) -> Sequence[str]:
     """Returns the audit logs that today's organisation names, whatever a session recorded."""
     return audit_logs(organisation_layers(Source(repo, None)))
+
+
+def _require_one_session(settings: Settings) -> None:
+    if settings.best_of is not None:
+        raise UsageError("--best-of starts new sessions on one prompt, which only `run` does; leave it out here.")
 
 
 def _is_tighter(mode: str, former: str) -> bool:

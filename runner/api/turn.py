@@ -16,8 +16,11 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
 from agent_box.runner.log.undelivered import undelivered
 from agent_box.runner.sync import delivery
+from agent_box.runner.sync.shared_start import SharedStart
 from agent_box.runner.sync.side_work import name_side_work
+from agent_box.runner.sync.size import Size, size_of
 from agent_box.runner.tools.bounds import MAX_STDOUT_BYTES, ResultRoom
+from agent_box.runner.util.aio import in_thread
 from agent_box.runner.util.errors import Conflict, UsageError
 from agent_box.runner.util.text import name_list, shorten
 from agent_box.runner.workspace.git import GitError
@@ -78,18 +81,22 @@ class Turn:
 
     async def answer(self, prompt: str | None) -> ev.TurnFinished:
         """Does a whole ordinary turn. With no prompt, the agent goes on from where it was stopped."""
-        async with self.working(prompt):
-            if prompt is not None or not self._log.history.answered:
-                end = (await self.ask(prompt, self.settings_check())).end
-            else:  # it was stopped after its answer
-                end = await self.verify(self.settings_check())
+        end = await self.attempt(prompt)
         return await self.deliver() if end.status == "completed" else end
 
+    async def attempt(self, prompt: str | None, start: SharedStart | None = None) -> ev.TurnFinished:
+        """Does an ordinary turn up to its delivery."""
+        async with self.working(prompt, start):
+            if prompt is not None or not self._log.history.answered:
+                return (await self.ask(prompt, self.settings_check())).end
+            return await self.verify(self.settings_check())  # it was stopped after its answer
+
     @contextlib.asynccontextmanager
-    async def working(self, prompt: str | None = None) -> AsyncIterator[None]:
+    async def working(self, prompt: str | None = None, start: SharedStart | None = None) -> AsyncIterator[None]:
         """Prepares the container, and holds the block to the time budget. `ask`, `run` and `verify` belong inside.
 
-        If the start fails, `prompt` is logged all the same, so that a resume can answer it.
+        If the start fails, `prompt` is logged all the same, so that a resume can answer it. With `start`, a new
+        session has the same files as the others that are given it.
         """
         if sys.getfilesystemencoding() != "utf-8":  # only under the Python API, since the command sees to it
             self._log.notify_once(_NOT_UTF8)
@@ -101,7 +108,7 @@ class Turn:
                 check_branch(self._log, self._runtime.resolved.source, self._branch())
             try:
                 await self._runtime.publish_ports()
-                await self._runtime.prepare()
+                await (self._prepare_from(start) if start else self._runtime.prepare())
                 if prompt:
                     await self._runtime.start_servers()
             except (SandboxError, asyncio.CancelledError):
@@ -195,6 +202,10 @@ class Turn:
             if end.status != "completed":
                 return end
 
+    async def size(self) -> Size:
+        """Measures the changes that wait to be delivered."""
+        return await in_thread(size_of, self._log.store, self._log.trees.pending())
+
     async def deliver(self) -> ev.TurnFinished:
         """Sends the changes where the settings say, unless a refusal has blocked the turn, or it was read-only."""
         if blocked := self._blocked():
@@ -216,6 +227,14 @@ class Turn:
             cause = f"{str(error.filename)!r} could not be used ({error.strerror}); check it and its permissions."
             return ev.TurnFinished("conflict", self._not_delivered(cause))
         return ev.COMPLETED
+
+    async def _prepare_from(self, start: SharedStart) -> None:
+        environment = self._runtime.environment
+        resolved = self._runtime.resolved
+        bases = self._settings.base or ()
+        await environment.start(start.open_workspace(self._log, resolved.source, resolved.loaded, bases))
+        if environment.start_commands.has_work:
+            await self._runtime.gate.start_up()
 
     async def _send_changes(self, policy: Policy) -> None:
         resolved = self._runtime.resolved

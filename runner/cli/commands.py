@@ -75,6 +75,7 @@ def _root(
 @command(
     "agent-box run --mode edit",
     'agent-box run "fix the failing test" --mode auto --check "pytest -q"',
+    'agent-box run "fix the failing test" --mode auto --check "pytest -q" --best-of 3',
     'agent-box run "add type hints" --changes branch --cost-budget 2',
     "agent-box run - --mode read-only --output json < question.txt",
 )

@@ -137,6 +137,10 @@ class RunFlags(NamedTuple):
     output: Output = Format.TEXT
     check: Annotated[str | None, Option(metavar="COMMAND", help="Must pass for the run to complete.")] = None
     attempts: Annotated[int | None, _number("Turns in all, while --check fails. Default: 3.")] = None
+    best_of: Annotated[
+        int | None,
+        Option(metavar="N", help="For run: of N sessions (up to 16), deliver the smallest change that passes."),
+    ] = None
     policy: Annotated[list[Path] | None, _file("A policy to use in place of the repo's. Repeatable.")] = None
     policy_ref: Annotated[str | None, Option(metavar="REF", help="Read the repo's policy from this git ref.")] = None
     allow: Annotated[list[str] | None, Option(metavar="RULE", help="Such as 'bash(pytest *)'. Repeatable.")] = None

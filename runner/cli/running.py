@@ -21,6 +21,9 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
 
     With neither a prompt nor a terminal, a resume goes on with a turn that was cut short.
     """
+    racing = flags.best_of is not None and not resume
+    if racing and prompt is None:
+        raise UsageError("--best-of can't hold a conversation; give a prompt, or - to read it from standard input.")
     conversing = prompt is None and os.isatty(0) and sys.stderr.isatty() and flags.output is Format.TEXT
     if prompt is None and not (conversing or resume):
         raise UsageError(
@@ -33,6 +36,11 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
         from agent_box.runner.cli.offer import offer_setup
 
         offer_setup(flags.repo or Path(), driver.hooks.confirm, flags.image, flags.engine)
+    if racing and text:
+        from agent_box.runner.cli.best_of import run_best_of
+
+        with naming_unread_input():
+            return run_best_of(text, settings, driver, flags.output)
     session = Session.resume(resume, settings, driver.hooks) if resume else Session.create(settings, driver.hooks)
     if conversing:
         from agent_box.runner.cli.conversation import converse
@@ -91,6 +99,7 @@ def settings_from(flags: RunFlags) -> Settings:
         base=flags.base or None,
         check=flags.check,
         attempts=flags.attempts,
+        best_of=flags.best_of,
         setup=tuple(flags.setup or ()),
         rebuild=flags.rebuild,
         publish=tuple(flags.publish or ()),

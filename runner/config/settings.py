@@ -10,6 +10,8 @@ from agent_box.policies.decision import MODES, Approve, Mode
 from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.util.errors import UsageError
 
+MAX_CANDIDATES = 16
+
 _CHOICES = {
     "mode": MODES,
     "approve": ("commands", "effects"),
@@ -57,6 +59,7 @@ class Settings:
     approve: Approve | None = None
     publish: Sequence[int | str] = ()  # each as PORT or HOSTPORT:PORT
     attach: Sequence[Path | str] = ()  # pictures and text files, for the first message
+    best_of: int | None = None  # only `run` takes it
 
     def __post_init__(self) -> None:
         """Refuses values that can't work, or would pass for something else, such as a rule for each letter."""
@@ -74,6 +77,8 @@ class Settings:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int) and value >= least):
                 raise UsageError(f"`{name}` is {value!r}; give a whole number, {least} or more.")
+        if self.best_of is not None and not (isinstance(self.best_of, int) and 1 <= self.best_of <= MAX_CANDIDATES):
+            raise UsageError(f"--best-of is {self.best_of!r}; give a whole number from 1 to {MAX_CANDIDATES}.")
         for name in _LIMITS:
             if not isinstance(getattr(self, name), Number | None):
                 raise UsageError(f"`{name}` is {getattr(self, name)!r}; give a number above 0.")

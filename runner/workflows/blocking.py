@@ -13,8 +13,12 @@ from agent_box.runner.util.errors import UsageError
 
 
 def run(prompt: str, settings: Settings | None = None, hooks: Hooks | None = None) -> Result:
-    """Runs one turn in a new session."""
+    """Runs one turn in a new session or, with `best_of`, in each of several."""
     _refuse_in_a_loop()
+    if settings and settings.best_of:
+        from agent_box.runner.workflows.best_of.race import Race
+
+        return asyncio.run(Race(settings, hooks or Hooks()).run(prompt))
     session = Session.create(settings, hooks)
     return _finish(session, lambda: session.turn(prompt))
 

@@ -251,3 +251,14 @@ def test_the_yaml_agrees_with_itself_and_pastes_nothing_into_a_shell():
     assert not [step for step in steps if "${{" in step.get("run", "")]
     manual = (ROOT / "docs" / "guides" / "ci.md").read_text()
     assert not [name for name in ACTION["inputs"] | ACTION["outputs"] if f"`{name}`" not in manual]
+
+
+@pytest.mark.slow
+def test_best_of_names_each_candidate_in_the_log_and_the_summary(job):
+    def reply(seen):
+        return say("Done.") if seen.results else bash("touch answer")
+
+    run = job.run(*[reply] * 4, prompt="Do it.", mode="auto", check="test -f answer", best_of="2")
+    assert run.outputs["status"] == "completed" and job.project.has("answer")
+    assert "[1] ● bash touch answer" in run.log and "[2] ● bash touch answer" in run.log
+    assert run.summary.partition("### Candidates")[2].count("| completed |") == 2
