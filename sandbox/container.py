@@ -59,6 +59,7 @@ class Options:
     aliases: tuple[str, ...] = ()  # of the workspace
     host_names: tuple[str, ...] = ()  # further names for its loopback
     sidecars: tuple[SidecarSpec, ...] = ()  # that are to come
+    fills_base: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class Container:
             aliases=options.aliases,
             host_names=options.host_names,
             sidecars=options.sidecars,
+            fills_base=options.fills_base,
         )
         connection = await engine.start(spec)
         self = cls(Channel(connection), image, options)
@@ -356,6 +358,15 @@ class Container:
                 await stream.send(data)
             await stream.end()
             await stream.result()
+
+    async def seal_base(self) -> None:
+        """Saves the guest's index in the base that it has filled, and waits until all of that is on the disk."""
+        async with self._open("seal_base", None) as stream:
+            await stream.result()
+
+    async def take_base(self) -> None:
+        """Loads the index from the base of a new overlay. Raises `GuestError` if the overlay does not work."""
+        await self._ask("take_base", answers.Done)
 
     async def head(self) -> answers.Head:
         """Returns where git's HEAD points, as `changes` also does."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Protocol
 
 WORKSPACE = "/workspace"
@@ -12,6 +13,7 @@ USER = "agent"
 ACCOUNT_ENTRIES = {"passwd": f"{USER}:x:{UID}:{UID}::{HOME}:/bin/bash", "group": f"{USER}:x:{UID}:"}  # by file in /etc
 HOME_LABEL = "agent-box.home"  # on all that an engine makes: the state folder that owns it
 SESSION_LABEL = "agent-box.session"
+BASE_LABEL = "agent-box.base"  # on a base's volumes, and on the overlays that need them
 FOREIGN = "exec format error"  # what the kernel says of another platform's program
 
 Progress = Callable[[str], None]
@@ -94,6 +96,7 @@ class ContainerSpec:
     aliases: tuple[str, ...] = ()  # further paths at which the workspace is mounted, in the same way
     host_names: tuple[str, ...] = ()  # further names for its loopback
     sidecars: tuple[SidecarSpec, ...] = ()  # all that `start_sidecar` will be asked for, since a pod can't gain any
+    fills_base: bool = False  # if so, `session` names a base, and the container is no session's
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,51 @@ class Volumes:
 
     mounted: bool  # by a container, running or about to
     size: int | None = None  # in bytes; None if not asked for, or if the engine can't tell
+
+
+@dataclass(frozen=True)
+class BaseVolumes:
+    """The state of one base's volumes."""
+
+    sessions: frozenset[str]  # whose overlays need it
+    size: int | None = None  # as for `Volumes`
+
+
+class Layout(Enum):
+    """What an engine holds of a session's workspace."""
+
+    NOTHING = auto()
+    WHOLE = auto()  # a copy, or an overlay with its base
+    NO_BASE = auto()  # only what an overlay has changed
+
+
+class Overlays(Protocol):
+    """An engine's copy-on-write volumes. A base is filled once, and then any number of sessions lie over it.
+
+    Every method blocks.
+    """
+
+    @property
+    def address(self) -> str:
+        """Tells this engine from the user's others."""
+
+    def layout(self, session: str) -> Layout:
+        """Says what there is of a session's workspace."""
+
+    def lay(self, session: str, base: str, *, home: bool) -> bool:
+        """Replaces a session's workspace, and with `home` its home folder, by overlays. False if the base is gone."""
+
+    def relay(self, session: str, base: str) -> None:
+        """Puts another base under the overlays of a session. What they have changed stays."""
+
+    def lift(self, session: str) -> None:
+        """Removes a session's overlays and its containers. The next container gets empty volumes in their place."""
+
+    def bases(self, *, sizes: bool = False) -> dict[str, BaseVolumes]:
+        """Describes each of this home's bases, by name."""
+
+    def remove_base(self, base: str) -> bool:
+        """Removes a base, and says whether it did. One that a container uses stays."""
 
 
 class Connection(Protocol):
@@ -167,6 +215,9 @@ class Engine(Protocol):
 
     async def volumes(self, *, sizes: bool = False) -> dict[str, Volumes]:
         """Describes the volumes of each of this home's sessions. `sizes` is slow: the engine visits every file."""
+
+    async def overlays(self) -> Overlays | None:
+        """Returns its copy-on-write volumes, which may yet fail to mount; None if it has no such thing."""
 
     async def describe(self) -> str:
         """Returns the engine's name, version and address."""

@@ -16,8 +16,11 @@ def with_entry(table: bytes, entry: str) -> bytes:
     return b"\n".join([*kept, entry.encode(), b""])
 
 
-def archive(tables: dict[str, bytes], folders: Iterable[str]) -> bytes:
-    """Makes a tar that adds the user to the image's `tables` (passwd and group), and gives it `folders`."""
+def archive(tables: dict[str, bytes], folders: Iterable[str], closed: Iterable[str] = ()) -> bytes:
+    """Makes a tar that adds the user to the image's `tables` (passwd and group), and gives it `folders`.
+
+    The `closed` folders are for root alone.
+    """
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         for name, entry in ACCOUNT_ENTRIES.items():
@@ -25,8 +28,9 @@ def archive(tables: dict[str, bytes], folders: Iterable[str]) -> bytes:
             file = _member(f"etc/{name}", 0o644, 0)
             file.size = len(content)
             tar.addfile(file, io.BytesIO(content))
-        for path in folders:
-            folder = _member(path.lstrip("/"), 0o755, UID)
+        modes = dict.fromkeys(folders, (0o755, UID)) | dict.fromkeys(closed, (0o700, 0))
+        for path, (mode, owner) in modes.items():
+            folder = _member(path.lstrip("/"), mode, owner)
             folder.type = tarfile.DIRTYPE
             tar.addfile(folder)
     return buffer.getvalue()

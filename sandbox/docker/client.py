@@ -293,10 +293,16 @@ class Client:
         sizes = {each["Name"]: (each.get("UsageData") or {}).get("Size", -1) for each in volumes}
         return {name: size for name, size in sizes.items() if size >= 0}
 
-    def create_volume(self, name: str, labels: Json) -> None:
-        """Creates a volume. One that exists is left as it is."""
+    def volume(self, name: str) -> Json | None:
+        """Returns a volume's details, or None if the engine lacks it."""
+        with self._operation("inspect volume", name, ignore=(NOT_FOUND,)):
+            return dict(self._api.inspect_volume(name))
+        return None
+
+    def create_volume(self, name: str, labels: Json, options: Json | None = None) -> None:
+        """Creates a volume, with the `options` of its mount. One that exists is left as it is."""
         with self._operation("create volume", name):
-            self._api.create_volume(name, labels=labels)
+            self._api.create_volume(name, driver_opts=options, labels=labels)
 
     def remove_volume(self, name: str) -> None:
         """Removes a volume, if it exists."""

@@ -1,6 +1,5 @@
 """Locked-down containers and their volumes. Everything here blocks."""
 
-import hashlib
 import logging
 import os
 import socket
@@ -11,12 +10,14 @@ from pathlib import Path
 from agent_box.sandbox.docker import account, sidecars
 from agent_box.sandbox.docker.client import Client, Json
 from agent_box.sandbox.docker.images import inspect
+from agent_box.sandbox.docker.names import VOLUMES, Names
+from agent_box.sandbox.docker.overlays import DockerOverlays, total_size
 from agent_box.sandbox.docker.refusal import Refusal
 from agent_box.sandbox.engine import (
     ACCOUNT_ENTRIES,
+    BASE_LABEL,
     FOREIGN,
     HOME,
-    HOME_LABEL,
     OUTPUTS,
     SESSION_LABEL,
     UID,
@@ -31,7 +32,9 @@ from agent_box.sandbox.locks import LockBusy, locked
 
 _logger = logging.getLogger(__name__)
 
-VOLUMES = {WORKSPACE: "workspace", OUTPUTS: "outputs", HOME: "home"}
+# The engine doesn't know that an overlay needs other volumes, and `docker volume prune` would take them from under a
+# running session. So they are mounted too, in a folder that the sandbox's user can't enter.
+HELD = "/.agent-box"
 SHM_BYTES = 1 << 30
 # However the runner dies, PID 1 sees the end of its input.
 _LIFELINE = {"AttachStdin": True, "OpenStdin": True, "StdinOnce": True}
@@ -42,7 +45,8 @@ class Containers:
 
     def __init__(self, client: Client, home: Path, state: Path) -> None:
         self._client = client
-        self._home = home
+        self._names = Names(home)
+        self.overlays = DockerOverlays(client, self._names)
         self._state = state
         # Shared by every start in progress. So to its sole holder, any unstarted container is an orphan.
         self._start_lock = state / "start.lock"
@@ -55,10 +59,12 @@ class Containers:
         name = f"agent-box-{spec.session}-{os.urandom(4).hex()}"
         with locked(self._start_lock, shared=True), ExitStack() as undo:
             try:
-                self._create(name, self._config(spec), image)
+                held = self.overlays.beneath(spec.session)
+                self._create(name, self._config(spec, held), image)
                 undo.callback(self._discard, name)
                 writable = [path for path in VOLUMES if not (spec.read_only and path == WORKSPACE)]
-                self._client.unpack(name, account.archive(self._tables(name, image["Id"]), writable))
+                tables = self._tables(name, image["Id"])
+                self._client.unpack(name, account.archive(tables, writable, closed=[HELD] if held else []))
                 stream = undo.enter_context(self._client.attach(name))
                 self._client.start(name)
             except Refusal as refusal:
@@ -98,47 +104,47 @@ class Containers:
 
     def remove(self, session: str, *, keep_data: bool = False) -> None:
         """Removes a session's containers and volumes; with `keep_data`, not those of its sidecars."""
-        data = self._volume_name(session, sidecars.DATA_PREFIX)
-        filters = {"label": [f"{key}={value}" for key, value in self._labels(session).items()]}
-        for container in self._client.containers(filters):
+        data = self._names.volume(session, sidecars.DATA_PREFIX)
+        for container in self._client.containers(self._names.filters(session)):
             self._client.remove_container(container)
-        for volume, owner in self._volume_owners().items():
-            if owner == session and not (keep_data and volume.startswith(data)):
+        for volume, labels in sorted(self._sessions_volumes().items()):  # an overlay comes before its layers
+            if labels[SESSION_LABEL] == session and not (keep_data and volume.startswith(data)):
                 self._client.remove_volume(volume)
 
     def volumes(self, *, sizes: bool) -> dict[str, Volumes]:
         """Describes the volumes of each session. They are measured only with `sizes`."""
-        filters = {"label": [f"{HOME_LABEL}={self._home}", SESSION_LABEL]}
+        filters = {"label": [self._names.own, SESSION_LABEL]}
         names: dict[str, list[str]] = {}
         with locked(self._start_lock):  # or volumes whose container is being made would seem unmounted
-            for name, owner in self._volume_owners().items():
-                names.setdefault(owner, []).append(name)
+            for name, labels in self._sessions_volumes().items():
+                own = names.setdefault(labels[SESSION_LABEL], [])
+                if BASE_LABEL not in labels:  # an overlay takes no room of its own
+                    own.append(name)
             mounted = {labels[SESSION_LABEL] for labels in self._client.container_labels(filters)}
         measured: dict[str, int] = {}
         if sizes and names:
             with suppress(SandboxError):  # older engines measure for one caller at a time
                 measured = self._client.volume_sizes()
-        volumes = {}
-        for session, own in names.items():
-            size = sum(measured[name] for name in own) if measured.keys() >= set(own) else None
-            volumes[session] = Volumes(mounted=session in mounted, size=size)
-        return volumes
+        return {
+            session: Volumes(mounted=session in mounted, size=total_size(own, measured))
+            for session, own in names.items()
+        }
 
     def sweep(self) -> None:
         """Removes containers whose runner died before it started them, which auto-remove never does."""
         with suppress(LockBusy, SandboxError):  # a later sweep will do
             with locked(self._start_lock, timeout=0):
-                stale = self._client.containers({"label": f"{HOME_LABEL}={self._home}", "status": "created"})
+                stale = self._client.containers({"label": self._names.own, "status": "created"})
             for container in stale:
                 self._discard(container)
 
-    def _volume_owners(self) -> dict[str, str]:
-        """Returns the session of each of this home's volumes.
+    def _sessions_volumes(self) -> dict[str, Json]:
+        """Returns the labels of each of this home's volumes that belongs to a session.
 
         Asked for two labels, Podman lists volumes that have either.
         """
-        listed = self._client.volume_labels({"label": f"{HOME_LABEL}={self._home}"})
-        return {name: labels[SESSION_LABEL] for name, labels in listed.items() if SESSION_LABEL in labels}
+        listed = self._client.volume_labels({"label": self._names.own})
+        return {name: labels for name, labels in listed.items() if SESSION_LABEL in labels}
 
     def _discard(self, container: str) -> None:
         with suppress(SandboxError):
@@ -150,7 +156,8 @@ class Containers:
         platform = client.platform if client.platform and client.provides(image, client.platform) else ""
         if client.is_podman:  # which drops the labels of a volume that it makes for a mount
             for volume in {mount["Source"] for mount in host.get("Mounts", ())}:
-                client.create_volume(volume, config["Labels"])
+                if not client.volume(volume):
+                    client.create_volume(volume, config["Labels"])
         try:
             client.create(name, config, platform)
         except Refusal as refusal:
@@ -172,31 +179,20 @@ class Containers:
             tables[name] = path.read_bytes()
         return tables
 
-    def _labels(self, session: str) -> dict[str, str]:
-        return {SESSION_LABEL: session, HOME_LABEL: str(self._home)}
-
-    def _volume_name(self, session: str, part: str) -> str:
-        return f"agent-box-{session}-{hashlib.sha256(bytes(self._home)).hexdigest()[:8]}-{part}"
-
-    def _mount(self, session: str, part: str, path: str, *, read_only: bool = False, empty: bool = True) -> Json:
-        """Describes a volume's mount. Unless `empty`, a new one starts with what the image has there."""
-        return {
-            "Type": "volume",
-            "Source": self._volume_name(session, part),
-            "Target": path,
-            "ReadOnly": read_only,
-            "VolumeOptions": {"NoCopy": empty, "Labels": self._labels(session)},
-        }
-
-    def _config(self, spec: ContainerSpec) -> Json:
+    def _config(self, spec: ContainerSpec, held: list[str]) -> Json:
         hostname = os.urandom(6).hex()  # the engine's own choice would come too late for /etc/hosts
         parts = VOLUMES | dict.fromkeys(spec.aliases, VOLUMES[WORKSPACE])
-        mounts = [
-            self._mount(spec.session, part, path, read_only=spec.read_only and part == VOLUMES[WORKSPACE])
-            for path, part in parts.items()
-        ]
+        labels = self._names.labels(spec.session)
+        if spec.fills_base:
+            labels = self._names.base_labels(spec.session)
+            del parts[OUTPUTS]
+        mounts = []
+        for path, part in parts.items():
+            read_only = spec.read_only and part == VOLUMES[WORKSPACE]
+            mounts.append(_mount(self._names.volume(spec.session, part), path, labels, read_only=read_only))
+        mounts += [_mount(name, f"{HELD}/{number}", labels, read_only=True) for number, name in enumerate(held)]
         hosts = [f"{name}:127.0.0.1" for name in (hostname, *spec.host_names)]
-        return self._confined(spec.session, spec.caps, {"ExtraHosts": hosts, "Mounts": mounts}) | {
+        return _confined(labels, spec.caps, {"ExtraHosts": hosts, "Mounts": mounts}) | {
             "Image": spec.image,
             "Hostname": hostname,
             "Entrypoint": list(spec.command),  # this also drops the image's CMD
@@ -214,43 +210,59 @@ class Containers:
             "User": sidecars.KEEPER_USER,
             "WorkingDir": "/",
         }
-        return self._confined(beside.session, caps, {"ReadonlyRootfs": True}) | program | _LIFELINE
+        return _confined(self._names.labels(beside.session), caps, {"ReadonlyRootfs": True}) | program | _LIFELINE
 
     def _sidecars_config(
         self, spec: SidecarSpec, image: Json, beside: ContainerSpec, sandbox: str, keeper: str
     ) -> Json:
         volumes = sidecars.data_volumes(spec, image)
+        labels = self._names.labels(beside.session)
         host = {
             "NetworkMode": f"container:{sandbox}",
             "PidMode": f"container:{keeper}",
             "CapAdd": sidecars.CAPABILITIES,
-            "Mounts": [self._mount(beside.session, part, path, empty=False) for path, part in volumes.items()],
+            "Mounts": [
+                _mount(self._names.volume(beside.session, part), path, labels, empty=False)
+                for path, part in volumes.items()
+            ],
         }
-        return self._confined(beside.session, beside.caps, host) | sidecars.program(spec)
+        return _confined(labels, beside.caps, host) | sidecars.program(spec)
 
-    def _confined(self, session: str, caps: Caps, host: Json) -> Json:
-        """Returns what the config of each of our containers starts from, with `host` added to its HostConfig."""
-        return {
-            "Labels": self._labels(session),
-            "Healthcheck": {"Test": ["NONE"]},
-            "AttachStdout": True,
-            "AttachStderr": True,
-            "HostConfig": {
-                "AutoRemove": True,
-                "Init": False,
-                "CapDrop": ["ALL"],
-                "SecurityOpt": ["no-new-privileges"],
-                "NetworkMode": "none",
-                "Memory": caps.memory_bytes,
-                "MemorySwap": caps.memory_bytes,
-                "NanoCpus": round(caps.cpus * 1e9),
-                "PidsLimit": caps.pids,
-                "ShmSize": SHM_BYTES,
-                "Runtime": caps.runtime or "",
-                "LogConfig": {"Type": "none"},
-                **host,
-            },
-        }
+
+def _mount(volume: str, path: str, labels: Json, *, read_only: bool = False, empty: bool = True) -> Json:
+    """Describes a volume's mount. A new one gets `labels`, and unless `empty`, what the image has there."""
+    return {
+        "Type": "volume",
+        "Source": volume,
+        "Target": path,
+        "ReadOnly": read_only,
+        "VolumeOptions": {"NoCopy": empty, "Labels": labels},
+    }
+
+
+def _confined(labels: Json, caps: Caps, host: Json) -> Json:
+    """Returns what the config of each of our containers starts from, with `host` added to its HostConfig."""
+    return {
+        "Labels": labels,
+        "Healthcheck": {"Test": ["NONE"]},
+        "AttachStdout": True,
+        "AttachStderr": True,
+        "HostConfig": {
+            "AutoRemove": True,
+            "Init": False,
+            "CapDrop": ["ALL"],
+            "SecurityOpt": ["no-new-privileges"],
+            "NetworkMode": "none",
+            "Memory": caps.memory_bytes,
+            "MemorySwap": caps.memory_bytes,
+            "NanoCpus": round(caps.cpus * 1e9),
+            "PidsLimit": caps.pids,
+            "ShmSize": SHM_BYTES,
+            "Runtime": caps.runtime or "",
+            "LogConfig": {"Type": "none"},
+            **host,
+        },
+    }
 
 
 def _explain(refusal: Refusal, spec: ContainerSpec) -> SandboxError:

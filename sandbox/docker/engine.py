@@ -10,7 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agent_box.sandbox.docker.connection import DockerConnection
-from agent_box.sandbox.engine import Connection, ContainerSpec, ImageSpec, Progress, Sidecar, SidecarSpec, Volumes
+from agent_box.sandbox.engine import (
+    Connection,
+    ContainerSpec,
+    ImageSpec,
+    Overlays,
+    Progress,
+    Sidecar,
+    SidecarSpec,
+    Volumes,
+)
 from agent_box.sandbox.errors import SandboxError
 from agent_box.sandbox.threads import in_thread
 
@@ -67,6 +76,9 @@ class DockerEngine:
 
     async def volumes(self, *, sizes: bool = False) -> dict[str, Volumes]:
         return await self._call(lambda: self._containers().volumes(sizes=sizes))
+
+    async def overlays(self) -> Overlays:
+        return await self._call(lambda: self._containers().overlays)
 
     async def describe(self) -> str:
         def ask() -> str:

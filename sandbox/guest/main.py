@@ -88,6 +88,8 @@ def main(source: BinaryIO) -> None:
         "note_products": tracker.note_products,
         "put": tracker.put,
         "changes": tracker.changes,
+        "seal_base": _lazy("base", lambda module: functools.partial(module.seal, tracker, watch)),
+        "take_base": _lazy("base", lambda module: functools.partial(module.take, tracker, watch)),
         "export": variables.export,
         "find_strays": _lazy("products", lambda module: module.find_strays),
         "scrub": _lazy("products", lambda module: module.Products(tracker.paths).scrub),

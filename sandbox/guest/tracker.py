@@ -42,6 +42,7 @@ class Tracker:
         self._scanner = Scanner(self._index, self._watch, Rules({}), Rules({}))
         self._limits: Mapping[str, int] = {}
         self._watching = False
+        self._inherits_watches = False  # whether all is watched already, so that the first rules need no scan
         self._inherits_work = False
         self._reported: list[str] = []  # in the last report
         # A write to a mapped page that is already dirty moves no timestamp, so a scan reads these again.
@@ -70,13 +71,25 @@ class Tracker:
                 for path, entry in files.items():
                     self._index.put(path, Known(*entry))
                 self._ignored = Index()
-                with contextlib.suppress(OSError, Refused), open_regular(_products_file()) as file:
-                    self._products = set(map(os.fsdecode, file.read().split(b"\0")))
+                self._read_products()
             guard = Rules({"": "\n".join(guarded)}, ignore_case=True)
             rules = Rules(ignore, ignore_case)
             self._scanner = Scanner(self._index, self._watch, rules, guard, set(forced), self._products)
             self._limits = limits
-            self._watching = False
+            self._watching = self._inherits_watches and files is None
+            self._inherits_watches = False
+
+    @property
+    def index(self) -> Index:
+        """The known files."""
+        return self._index
+
+    def inherit(self, index: Index, *, watched: bool) -> None:
+        """Takes the index of the guest that filled this workspace. `watched` says that its watches are back too."""
+        with self._lock:
+            self._index = index
+            self._inherits_watches = watched
+            self._read_products()
 
     def note_products(self, _: Stream) -> None:
         """Takes the ignored files that were reported for set-up's products, for as long as the volumes last."""
@@ -176,6 +189,10 @@ class Tracker:
                 stream.send(payload)
             self._watching = True
         return head()
+
+    def _read_products(self) -> None:
+        with contextlib.suppress(OSError, Refused), open_regular(_products_file()) as file:
+            self._products = set(os.fsdecode(file.read()).split("\0"))
 
     def _look(self, paths: set[str]) -> tuple[list[str], Found]:
         """Scans enough to cover `paths`. Returns the places that it started from, and what it found."""

@@ -49,6 +49,11 @@ class Watch:
             elif ctypes.get_errno() not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES):
                 self.close()  # out of watches: a watch with holes is worse than none
 
+    def paths(self) -> list[str] | None:
+        """Lists the watched paths; None if the watch has been given up."""
+        with self._lock:
+            return sorted(path for paths in self._paths.values() for path in paths) if self._fd >= 0 else None
+
     def follow(self) -> None:
         """Reads each change as it happens, for as long as the watch lasts."""
         poll = select.poll()

@@ -131,6 +131,9 @@ class KubernetesEngine:
                 mounted[session] = True
         return {session: Volumes(each) for session, each in mounted.items()}
 
+    async def overlays(self) -> None:
+        return None
+
     async def describe(self) -> str:
         version = (await self._kubectl.json("version"))["serverVersion"]["gitVersion"]
         query = "--output=jsonpath={.clusters[0].cluster.server} {.contexts[0].context.namespace}"

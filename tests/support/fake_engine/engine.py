@@ -59,6 +59,9 @@ class FakeEngine:
         self._require_reachable()
         return {session: Volumes(mounted=session in self.running) for session in self._volumes}
 
+    async def overlays(self):
+        return None
+
     async def describe(self):
         return "A fake engine, in memory"
 
