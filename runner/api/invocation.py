@@ -14,6 +14,7 @@ from agent_box.runner.enforcement.approver import Question
 from agent_box.runner.enforcement.call import CallTracker
 from agent_box.runner.enforcement.network import judge_for_calls, judge_for_set_up
 from agent_box.runner.enforcement.unapproved import Unapproved
+from agent_box.runner.environment.bases.sharing import Bases
 from agent_box.runner.environment.engines import open_engine
 from agent_box.runner.environment.environment import Environment, Oversight
 from agent_box.runner.environment.ports import Ports
@@ -33,6 +34,7 @@ class Invocation:
         self.callers_tools = hooks.tools
         self.unapproved = Unapproved(log, hooks.approver)
         self.ports = Ports(log)
+        self._bases = Bases(home, self.engine, log, lambda: self.approvals.policy.sandbox)
         self.attachments = list(first.attachments)  # for the next message of the user's
         self.queued: list[str] = []  # the user's messages for the next request
         self._hooks = hooks
@@ -56,7 +58,9 @@ class Invocation:
             running_call=lambda: self.calls.current.id,
             may_empty=lambda: self.approvals.consents(set_up),
         )
-        return Environment(self.engine, self.log, resolved.source, resolved.environment, oversight, self.ports)
+        return Environment(
+            self.engine, self.log, resolved.source, resolved.environment, oversight, self.ports, self._bases
+        )
 
     def new_steps(self, resolved: ResolvedSettings) -> Steps:
         """Makes what asks the settings' models."""
@@ -68,9 +72,10 @@ class Invocation:
         return Steps(self.log, main, summariser, resolved.settings.max_retries)
 
     async def aclose(self) -> None:
-        """Closes the ports, the caller's model and the engine."""
+        """Closes the ports, the caller's model and the engine. After a completed turn, it first finishes any base."""
         try:
             await self.ports.aclose()
+            await self._bases.aclose(wait=self.log.position.turn_completed)
             if self._hooks.model:
                 await self._hooks.model.aclose()
         finally:

@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Iterable
 
+from agent_box.runner.environment.bases.clearing import clear_bases
 from agent_box.runner.environment.engines import VolumeAdmin
 from agent_box.runner.log.stored import InUse, writing
 from agent_box.runner.util.home import Home
@@ -16,7 +17,7 @@ VOLUME_DAYS = 7
 
 
 async def expire_volumes(home: Home, engine: VolumeAdmin) -> None:
-    """Removes the volumes of stale sessions, at most once a day.
+    """Removes the volumes of stale sessions and of unused bases, at most once a day.
 
     It never raises. A pass that is cancelled doesn't count, so the next run goes on.
     """
@@ -28,6 +29,7 @@ async def expire_volumes(home: Home, engine: VolumeAdmin) -> None:
                 for session in stale(home, await engine.volumes()):
                     # The engine goes on with a removal whatever happens here, so the session's lock must too.
                     await asyncio.shield(_expire_quietly(home, engine, session))
+                await clear_bases(home, engine, unused_for=VOLUME_DAYS * DAY)
             (home.folder / "expiry.stamp").touch()
 
 

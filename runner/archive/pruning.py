@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from agent_box.runner.archive.collect import collect, folder_size
-from agent_box.runner.archive.expiry import DAY, expire, stale, unused_for
+from agent_box.runner.archive.expiry import DAY, VOLUME_DAYS, expire, stale, unused_for
 from agent_box.runner.archive.removal import remove_session, unapplied
+from agent_box.runner.environment.bases.clearing import clear_bases
 from agent_box.runner.environment.engines import VolumeAdmin
 from agent_box.runner.log.stored import InUse, in_use, session_ids, writing
 from agent_box.runner.util.errors import UsageError
@@ -44,7 +45,7 @@ class Old:
 class Freed:
     """One thing that pruning removed, with the bytes that this freed on disk and in volumes."""
 
-    what: Literal["session", "expired", "stray", "stores", "setups"]
+    what: Literal["session", "expired", "stray", "base", "stores", "setups"]
     session: str = ""
     disk: int = 0
     volumes: int | None = 0  # None: the engine can't tell
@@ -66,7 +67,7 @@ class Pruning:
     _volumes: dict[str, Volumes] = field(default_factory=dict)
 
     async def run(self, old: list[Old]) -> AsyncIterator[Freed]:
-        """Removes the `old` sessions, then unused volumes, content and set-ups, and yields each as it goes."""
+        """Removes the `old` sessions, then unused volumes, bases, content and set-ups, and yields each as it goes."""
         try:
             self._volumes = await self.engine.volumes()
             going = {each.session for each in old}
@@ -75,6 +76,7 @@ class Pruning:
         except SandboxError as error:
             self.failure = error
         gone = set()
+        freed_volumes = set()
         for each in old:
             if self.dry_run or await self._remove(each):
                 gone.add(each.session)
@@ -82,9 +84,12 @@ class Pruning:
         for session, volumes in self._volumes.items():
             try:
                 if (what := self._why_free(session)) and (self.dry_run or await self._free(session, what)):
+                    freed_volumes.add(session)
                     yield Freed(what, session, volumes=volumes.size)
             except SandboxError as error:
                 self.failure = error
+        for size in await self._clear_bases(gone | freed_volumes):
+            yield Freed("base", volumes=size)
         collected = collect(self.home, without=gone, dry_run=self.dry_run)
         if gone:
             for note in collected.notes:
@@ -101,6 +106,16 @@ class Pruning:
                 return True
         self.note(f"Session {old.session} was left alone, since another process has just used it.")
         return False
+
+    async def _clear_bases(self, without: set[str]) -> list[int | None]:
+        age = min(self.seconds, VOLUME_DAYS * DAY)
+        try:
+            return await clear_bases(
+                self.home, self.engine, unused_for=age, without=without, dry_run=self.dry_run, sizes=True
+            )
+        except SandboxError as error:
+            self.failure = error
+            return []
 
     def _why_free(self, session: str) -> Literal["expired", "stray"] | None:
         # A log is made before its volumes. Those of `doctor` have none, but are mounted while it needs them.

@@ -11,6 +11,7 @@ from agent_box.runner.archive.collect import collect, store_of
 from agent_box.runner.archive.expiry import VOLUME_DAYS
 from agent_box.runner.archive.pruning import Freed, Old, Pruning, old_sessions, parse_age
 from agent_box.runner.archive.removal import remove_session, unapplied
+from agent_box.runner.environment.bases.clearing import clear_bases
 from agent_box.runner.environment.engines import AllEngines
 from agent_box.runner.log.stored import InUse, find, writing
 from agent_box.runner.util.home import Home
@@ -50,6 +51,8 @@ async def _remove(home: Home, sessions: Sequence[str]) -> None:
             emit(f"Removed session {session}.", sys.stdout)
             if lost:
                 _note(f"That dropped {lost}.")
+        with contextlib.suppress(SandboxError):  # `prune` tries again
+            await clear_bases(home, engine)
     for note in collect(home, None if None in stores else stores).notes:
         _note(note)
     if refusals:
@@ -89,6 +92,8 @@ def _describe(freed: Freed) -> str:
             return f"the volumes of {freed.session}, unused for {VOLUME_DAYS} days ({_size(freed.volumes)})"
         case "stray":
             return f"the volumes of {freed.session}, which is no session ({_size(freed.volumes)})"
+        case "base":
+            return f"a base that no session needs ({_size(freed.volumes)})"
         case "setups":
             return f"cached set-up ({_size(freed.disk)})"
         case "stores":

@@ -6,7 +6,7 @@ from typing import Protocol
 from agent_box.runner.config.policy import user_config
 from agent_box.runner.config.user import UserConfig
 from agent_box.runner.util.home import Home
-from agent_box.sandbox.engine import Engine, Volumes
+from agent_box.sandbox.engine import Engine, Overlays, Volumes
 
 
 class VolumeAdmin(Protocol):
@@ -17,6 +17,9 @@ class VolumeAdmin(Protocol):
 
     async def volumes(self, *, sizes: bool = False) -> dict[str, Volumes]:
         """Returns the volumes of each session that has any."""
+
+    async def overlays(self) -> Overlays | None:
+        """Returns the copy-on-write volumes, if the engine has such a thing."""
 
 
 def open_engine(name: str | None, home: Home, config: UserConfig) -> Engine:
@@ -49,6 +52,9 @@ class AllEngines:
         for engine in self._engines(claimed=any(_claims(self._home).glob("[!.]*"))):
             found |= await engine.volumes(sizes=sizes)
         return found
+
+    async def overlays(self) -> Overlays | None:
+        return await self._docker[0].overlays() if self._docker else None
 
     async def aclose(self) -> None:
         """Closes the engines that were used."""

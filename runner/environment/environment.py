@@ -5,10 +5,14 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from agent_box.runner.environment import known_images
+from agent_box.runner.environment.bases.build import Needs
+from agent_box.runner.environment.bases.claiming import claim
+from agent_box.runner.environment.bases.sharing import Bases, Laid
 from agent_box.runner.environment.mirror import Mirror, workspace_error
 from agent_box.runner.environment.ports import Ports
 from agent_box.runner.environment.services import Services
@@ -70,7 +74,14 @@ class Environment:
     """Owns a session's container. Every start, fill and restart happens here."""
 
     def __init__(
-        self, engine: Engine, log: SessionLog, source: Source, spec: EnvironmentSpec, oversight: Oversight, ports: Ports
+        self,
+        engine: Engine,
+        log: SessionLog,
+        source: Source,
+        spec: EnvironmentSpec,
+        oversight: Oversight,
+        ports: Ports,
+        bases: Bases,
     ) -> None:
         self._engine = engine
         self._log = log
@@ -78,6 +89,9 @@ class Environment:
         self._spec = spec
         self._oversight = oversight
         self._ports = ports
+        self._bases = bases
+        self._needs: Needs | None = None  # of the latest launch
+        self._laid: Laid | None = None  # while the volumes hold only a base's files
         self._services = Services(spec.services, engine, log, spec.secrets, self._progress)
         self.start_commands = StartCommands(spec.start, self._services, spec.secrets, log)
         self.defers_set_up = False  # whether volumes that are in use stay for now, even if set-up is due
@@ -88,6 +102,7 @@ class Environment:
         self._egress: Egress | None = None
         self._starting: asyncio.Task[None] | None = None  # a new session's start, while the model thinks
         self._unproven: Path | None = None  # the image's marker, which is made once a container of it is filled
+        self._lacks_base = True  # whether its files came from no base, or from one that has drifted
         self._deaths = 0
         self._loss: Loss | None = None  # that the model has yet to hear of
 
@@ -125,6 +140,8 @@ class Environment:
             await self.launch(image_is_known.set)
             await logged.wait()
             await self.catch_up([])
+            if self._lacks_base:  # only now, since no later start is sure to have nothing of the agent's
+                self._bases.make_for_others(await self._current_needs())
 
         starting = self._starting = asyncio.create_task(work())
         try:
@@ -154,11 +171,14 @@ class Environment:
         options = replace(self._spec.options, read_only=False)
         spec = await self._image_spec()
         image = await self._engine.image(spec, self._progress)
-        marker = known_images.marker(await self._engine.image_id(image), options.caps)
+        image_id = await self._engine.image_id(image)
+        marker = known_images.marker(image_id, options.caps)
         if on_known_image and marker.exists():
             on_known_image()
         with self._stage(_STARTING):
-            self._adopt(await launch(self._engine, self._log.session, spec, options, self._progress, image))
+            self._needs = Needs(spec=self._spec, source=self._source, image=image, image_id=image_id)
+            start = partial(launch, self._engine, self._log.session, spec, options, self._progress, image)
+            await self._start_on(await self._bases.prepare(self._needs), start)
         self._note_if_volumes_are_gone()
         self._unproven = marker if self.container.image == image else None
 
@@ -257,14 +277,8 @@ class Environment:
     async def _fill(self, keep_changes: bool) -> None:
         """Makes a launched container's workspace what the log says, and opens its way to the network."""
         try:
-            if self._spec.set_up and await self._needs_set_up(self._spec.set_up):
-                await self._set_up(self._spec.set_up)
-            elif self.container.hello.empty:
-                with self._stage(_COPYING):
-                    await self.mirror.put_all(self._log.trees.current)
-            else:
-                with self._stage("Checking the sandbox's files"):
-                    await self.mirror.reconcile(keep_changes=keep_changes)
+            if not await self._fill_from_base():
+                await self._fill_own_volumes(keep_changes)
             if self._spec.options.read_only:
                 await self._take_over(read_only=True)
             if self._spec.set_up:
@@ -278,6 +292,59 @@ class Environment:
         self._state = State.FILLED
         self._ports.attach(self.container, self._services.own_ports)
         self._log.emit(ev.SandboxStarted(self.container.image))
+
+    async def _fill_own_volumes(self, keep_changes: bool) -> None:
+        if self._spec.set_up and await self._needs_set_up(self._spec.set_up):
+            await self._set_up(self._spec.set_up)
+        elif self.container.hello.empty:
+            with self._stage(_COPYING):
+                await self.mirror.put_all(self._log.trees.current)
+        else:
+            with self._stage("Checking the sandbox's files"):
+                await self.mirror.reconcile(keep_changes=keep_changes)
+
+    async def _fill_from_base(self) -> bool:
+        """Makes a new overlay the session's own, and says whether it did. One on the wrong base is given up."""
+        if not self._laid:
+            return False
+        log = self._log
+        needs = await self._current_needs()
+        cached = self._bases.cached_set_up(needs)
+        if self._spec.set_up and not (cached and cached.id == self._laid.base.set_up):
+            await self._stop()
+            start = partial(Container.start, self._engine, log.session, needs.image, self.container.options)
+            with self._stage(_STARTING):
+                await self._start_on(await self._bases.exchange(needs, cached), start)
+        if not (laid := self._laid):
+            return False
+        self._lacks_base = await claim(laid, self.mirror, log, needs, cached)
+        self._bases.note_claim()
+        self._laid = None
+        return True
+
+    async def _start_on(self, laid: Laid | None, start: Callable[[], Awaitable[Container]]) -> None:
+        """Starts a container. That is the test of a new overlay: if it fails, the session gets empty volumes."""
+        self._laid = None
+        try:
+            self._adopt(await start())
+            if laid:
+                await self.container.take_base()
+        except (SandboxError, GuestError) as error:
+            if not laid:
+                raise
+            await self._stop()
+            await self._bases.lift()
+            self._adopt(await start())
+            await self._bases.blame(laid.base, error)
+        else:
+            self._laid = laid
+
+    async def _current_needs(self) -> Needs:
+        """Returns what the container was made from. Its image is not the launch's if that lacked a program."""
+        assert self._needs, "a container is launched first"
+        if (image := self.container.image) != self._needs.image:
+            self._needs = replace(self._needs, image=image, image_id=await self._engine.image_id(image))
+        return self._needs
 
     async def _needs_set_up(self, set_up: SetUp) -> bool:
         """Says whether set-up is to run. Another image is no reason, and a user who would lose files is asked."""
@@ -314,7 +381,7 @@ class Environment:
             await self._replace_container(read_only=False)
         with self._stage(_COPYING):
             await self.mirror.put_all(log.trees.shared)
-        image = await self._engine.image_id(self.container.image)
+        image = (await self._current_needs()).image_id
         judge = self._oversight.set_up_judge()
         changes, cached = await set_up.perform(self.container, log, judge, image, log.trees.shared)
         if replacing or not log.trees.set_up:  # else the log has its products, as in a replay
@@ -334,6 +401,9 @@ class Environment:
 
     async def _replace_container(self, *, read_only: bool) -> None:
         await self._stop()
+        if self._laid:  # the container died while it took a base over, whose index it has used up
+            self._laid = None
+            await self._bases.lift()
         options = replace(self._spec.options, read_only=read_only)
         with self._stage(_STARTING):
             self._adopt(await Container.start(self._engine, self._log.session, self.container.image, options))
@@ -359,7 +429,7 @@ class Environment:
             await self._mirror.container.close()
 
     def _note_if_volumes_are_gone(self) -> None:
-        if self.container.hello.empty and self._log.position.head:
+        if (self.container.hello.empty or self._laid) and self._log.position.head:
             self._loss = Loss.VOLUMES
 
     @contextmanager

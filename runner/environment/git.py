@@ -10,7 +10,7 @@ from agent_box.runner.log.file import to_json
 from agent_box.runner.util.aio import in_thread
 from agent_box.runner.workspace.git import shell_word
 from agent_box.runner.workspace.sandbox_git import gitfiles
-from agent_box.runner.workspace.sandbox_git.gitfiles import GitFiles
+from agent_box.runner.workspace.sandbox_git.gitfiles import GitFiles, Present
 from agent_box.runner.workspace.sandbox_git.gitseed import GitSeed
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
@@ -30,9 +30,9 @@ def fingerprint(git: ev.GitSet) -> str:
     return hashlib.sha256(to_json(git).encode()).hexdigest()
 
 
-async def gather(git: ev.GitSet, source: Source | None, store: Store) -> GitFiles:
+async def gather(git: ev.GitSet, source: Source | None, store: Store, present: Present | None = None) -> GitFiles:
     """Reads the files of the sandbox's `.git` from the repo or the store."""
-    return await in_thread(gitfiles.materialise, GitSeed(**git.seed), source, store, git.files)
+    return await in_thread(gitfiles.materialise, GitSeed(**git.seed), source, store, git.files, present=present)
 
 
 async def seed(container: Container, git: ev.GitSet, made: GitFiles, *, used: bool) -> bool:
@@ -46,10 +46,15 @@ async def seed(container: Container, git: ev.GitSet, made: GitFiles, *, used: bo
     files, script = as_update(made, keeps_head=keeps_head) if updates else ([*made.files, *made.extras], made.script)
     await container.put([(folder, "deleted", ()) for folder in ([_NEW] if updates else made.folders)], tracked=False)
     await container.put(transfer.plain_files(files), tracked=False)
+    await finish(container, git, script, used=used)
+    return keeps_head and await container.head() == head  # A `.git` that was broken has been made anew.
+
+
+async def finish(container: Container, git: ev.GitSet, script: str, *, used: bool) -> None:
+    """Runs the script of the `.git` whose files are in place, and marks the workspace as filled."""
     if used:
         script = f"{gitfiles.KEEP_IGNORED_OUT}=\n{script}"
     await run(container, f"(\n{script}\n)\nprintf {fingerprint(git)} > {FILLED}", "be made")
-    return keeps_head and await container.head() == head  # A `.git` that was broken has been made anew.
 
 
 def as_update(made: GitFiles, *, keeps_head: bool) -> tuple[list[tuple[str, bytes | Path]], str]:

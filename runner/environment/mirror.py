@@ -58,6 +58,16 @@ class Mirror:
             await self.container.put(transfer.tree_files(self._log.store, tree))
             await self._seed_git(await history, used=False)
 
+    async def track_base(self) -> None:
+        """Gives the rules to a guest that has taken its index from a base."""
+        await self._track(None, self._rules_of(self._log.trees.shared))
+
+    async def note_git(self) -> None:
+        """Takes note of a `.git` that was made from a base's, as the log describes it."""
+        self._git = self._logged_git()
+        await self._place_guidance()
+        await self._log_head()
+
     async def reconcile(self, *, keep_changes: bool) -> None:
         """Makes a workspace that an earlier container left match the log.
 
@@ -196,9 +206,13 @@ class Mirror:
         kept_head = await git.seed(self.container, self._git, files, used=used)
         await self._place_guidance()
         if not kept_head:
-            head = await self.container.head()
-            original = self._git.seed.get("original") or ""
-            self._log.emit(ev.HeadMoved("user", head.branch, head.commit, original=original))
+            await self._log_head()
+
+    async def _log_head(self) -> None:
+        """Logs that HEAD is now the user's."""
+        head = await self.container.head()
+        original = self._logged_git().seed.get("original") or ""
+        self._log.emit(ev.HeadMoved("user", head.branch, head.commit, original=original))
 
     async def _place_guidance(self) -> None:
         """Puts the instructions and skills from above the workspace where the model can read them."""

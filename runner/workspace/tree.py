@@ -34,6 +34,11 @@ def differences(before: Mapping[str, Entry], after: Mapping[str, Entry]) -> list
     return [Change(path, before.get(path), after.get(path)) for path in sorted(paths)]
 
 
+def total_size(tree: Mapping[str, Entry]) -> int:
+    """Adds up the bytes of a tree's files."""
+    return sum(entry.size for entry in tree.values())
+
+
 def put(tree: Tree, path: str, entry: Entry | None) -> None:
     """Sets a path's entry in a tree, or removes it for None."""
     if entry is None:

@@ -4,9 +4,12 @@ import asyncio
 import contextlib
 import json
 import os
+import time
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from agent_box.runner.environment.setup.profile import Exports
 from agent_box.runner.workspace.tree import Change, Entry
@@ -19,11 +22,20 @@ MAX_BYTES = 16 << 30
 _KEPT_PER_REPO = 3
 
 
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """What a cached set-up changed among the repo's own files and variables."""
+
+    id: str  # of this very run of set-up, since a rebuild may give other products from the same inputs
+    before: Mapping[str, str | None]  # the digest that each changed file had
+    deleted: list[str]
+    exports: Exports
+
+
 class CacheEntry:
     """The cached products of one set-up.
 
-    Its file has one line of JSON, which says what set-up changed among the repo's own files and variables, and
-    then the archive.
+    Its file has the header as one line of JSON, and then the archive.
     """
 
     def __init__(self, folder: Path, repo: str, key: str) -> None:
@@ -39,27 +51,28 @@ class CacheEntry:
                 await asyncio.sleep(0.1)
             yield
 
-    async def restore(self, container: Container, tree: Mapping[str, Entry]) -> Exports | None:
-        """Unpacks the products into a container, and returns the profile's variables.
+    def header(self, tree: Mapping[str, Entry]) -> Header | None:
+        """Returns the entry's header; None if there is no entry, or if a file that set-up rewrote is not as it was."""
+        with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
+            return self._read_header(file, tree)
+        return None
 
-        Returns None if there is no entry, or if a file that set-up rewrote is not as it was then.
-        """
+    async def restore(self, container: Container, tree: Mapping[str, Entry]) -> Header | None:
+        """Unpacks the products into a container that holds `tree`, and returns the header. None as for `header`."""
         try:
             file = self._path.open("rb")
         except FileNotFoundError:
             return None
         with file:
-            before, deleted, exports = _header(file.readline())
-            if before is None or any(_digest(tree, path) != digest for path, digest in before.items()):
-                return None
-            os.utime(file.fileno())  # `prune` goes by this
-            await container.put([(path, "deleted", ()) for path in deleted], tracked=False)
-            try:
-                await container.unpack(list(before), iter(partial(file.read, 1 << 20), b""))
-            except GuestError:
-                self._path.unlink(missing_ok=True)  # it may be damaged, and the next run would fail as well
-                raise
-        return exports
+            if header := self._read_header(file, tree):
+                await container.put([(path, "deleted", ()) for path in header.deleted], tracked=False)
+                try:
+                    await container.unpack(list(header.before), iter(partial(file.read, 1 << 20), b""))
+                except GuestError as error:
+                    if error.code not in ("ENOSPC", "EDQUOT"):  # it may be damaged, and would fail the next run too
+                        self._path.unlink(missing_ok=True)
+                    raise
+        return header
 
     async def save(self, container: Container, changes: list[Change], exports: Exports) -> None:
         """Packs a container's products into the cache, and removes the repo's oldest entries.
@@ -68,7 +81,7 @@ class CacheEntry:
         """
         before = {change.path: change.before and change.before.digest for change in changes}
         deleted = [change.path for change in changes if change.after is None]
-        header = {"format": FORMAT, "before": before, "deleted": deleted, "exports": exports}
+        header = {"format": FORMAT, "made": time.time_ns(), "before": before, "deleted": deleted, "exports": exports}
         draft = self._path.with_suffix(".draft")
 
         def take(data: bytes) -> None:
@@ -87,13 +100,23 @@ class CacheEntry:
         for old in entries[:-_KEPT_PER_REPO]:
             old.unlink(missing_ok=True)
 
-
-def _header(line: bytes) -> tuple[Mapping[str, str | None] | None, list[str], Exports]:
-    with contextlib.suppress(ValueError, LookupError, TypeError):
-        header = json.loads(line)
-        if header["format"] == FORMAT:
-            return dict(header["before"]), list(header["deleted"]), dict(header["exports"])
-    return None, [], {}
+    def _read_header(self, file: BinaryIO, tree: Mapping[str, Entry]) -> Header | None:
+        try:
+            fields = json.loads(file.readline())
+            if fields["format"] != FORMAT:
+                return None
+            header = Header(
+                id=f"{self._path.stem}-{fields.get('made', '')}",
+                before=dict(fields["before"]),
+                deleted=list(fields["deleted"]),
+                exports=dict(fields["exports"]),
+            )
+        except (ValueError, LookupError, TypeError):
+            return None
+        if any(_digest(tree, path) != digest for path, digest in header.before.items()):
+            return None
+        os.utime(file.fileno())  # `prune` goes by this
+        return header
 
 
 def _digest(tree: Mapping[str, Entry], path: str) -> str | None:

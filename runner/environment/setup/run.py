@@ -72,31 +72,39 @@ class SetUp:
         """Whether set-up must run afresh: a rebuild is still to come, or the last one saw a file that is now denied."""
         return (self.rebuild and not log.totals.set_up) or bool(exposed_paths(log, self.sandbox))
 
+    def cache_entry(self, log: SessionLog, image_id: str, tree: Mapping[str, Entry]) -> CacheEntry:
+        """Returns the place in the cache of this set-up's products, for an image and the files that it would see."""
+        return CacheEntry(self.cache, log.store.folder.name, cache_key(self.sandbox, image_id, tree))
+
     async def perform(
         self, container: Container, log: SessionLog, judge: SetUpJudge, image_id: str, tree: Mapping[str, Entry]
     ) -> tuple[list[Change], bool]:
         """Sets up a workspace that holds `tree`. Returns how that changed it, and whether it came from the cache."""
         started = time.monotonic()
-        entry = CacheEntry(self.cache, log.store.folder.name, cache_key(self.sandbox, image_id, tree))
+        entry = self.cache_entry(log, image_id, tree)
         may_restore = not self.ignores_cache(log)
         if exposed := exposed_paths(log, self.sandbox):
             why = f"it may have copied files that a read rule now denies: {name_list(exposed)}"
             log.emit(ev.Notice(f"Set-up runs again in new volumes, since {why}"))
-        exports = await entry.restore(container, tree) if may_restore else None
-        cached = True
-        if exports is None:
+        cached = await entry.restore(container, tree) if may_restore else None
+        if not cached:
             async with entry.making():
-                exports = await entry.restore(container, tree) if may_restore else None  # another may have just made it
-                if exports is None:
-                    cached = False
+                cached = await entry.restore(container, tree) if may_restore else None  # another may have just made it
+                if not cached:
                     changes, exports = await self._make(container, log, judge, tree, entry)
         if cached:
-            changes = await _changes(container, log, tree)
+            changes = await find_changes(container, log, tree)
+            exports = cached.exports
         if exposed and (renewed := renewed_products(log.trees, changes)):
             log.emit(ev.FilesChanged(log.position.step, "setup", renewed))
-        log.emit(ev.SetUpFinished(cached, round(time.monotonic() - started, 2), exports=exports))
+        seconds = round(time.monotonic() - started, 2)
+        await self.finish(container, log, ev.SetUpFinished(bool(cached), seconds, exports=exports))
+        return changes, bool(cached)
+
+    async def finish(self, container: Container, log: SessionLog, finished: ev.SetUpFinished) -> None:
+        """Logs that set-up is done, and marks the workspace so."""
+        log.emit(finished)
         await container.write(SET_UP, self.recipe.encode())  # last, or a killed runner could leave it without `exports`
-        return changes, cached
 
     async def _make(
         self, container: Container, log: SessionLog, judge: SetUpJudge, tree: Mapping[str, Entry], entry: CacheEntry
@@ -122,7 +130,7 @@ class SetUp:
             names = name_list(scrubbed)
             log.emit(ev.Notice(f"Removed after set-up, for holding a value of sandbox.setup_env: {names}"))
         exports = await self._read_profile(container, log)
-        changes = await _changes(container, log, tree)
+        changes = await find_changes(container, log, tree)
         spoilt = [change for change in changes if f"{WORKSPACE}/{change.path}" in scrubbed]
         await container.put(transfer.changed_files(log.store, reverse(spoilt)))
         changes = [change for change in changes if change not in spoilt]
@@ -182,7 +190,8 @@ class SetUp:
         raise SandboxError("\n".join([summary, *list(lines.last)[-_SHOWN_LINES:]]))
 
 
-async def _changes(container: Container, log: SessionLog, tree: Mapping[str, Entry]) -> list[Change]:
+async def find_changes(container: Container, log: SessionLog, tree: Mapping[str, Entry]) -> list[Change]:
+    """Returns what set-up has changed in a workspace that held `tree`."""
     report = transfer.Report()
     await transfer.receive(container, log, tree, report, scan=True)
     return report.changes

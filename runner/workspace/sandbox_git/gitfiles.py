@@ -10,7 +10,7 @@ from pathlib import Path
 from agent_box.runner.workspace.git import as_lines, existing, shell_word
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.sandbox_git.gitseed import SAFE_CONFIG, GitSeed, is_submodule
-from agent_box.runner.workspace.sandbox_git.history import History, cached_pack, write_pack
+from agent_box.runner.workspace.sandbox_git.history import History, cached_pack, pack_since, reaches, write_pack
 from agent_box.runner.workspace.sandbox_git.progress import decode
 from agent_box.runner.workspace.sandbox_git.refs import ORIGIN_HEAD
 from agent_box.runner.workspace.sandbox_git.rewrite import with_rewritten
@@ -20,6 +20,7 @@ from agent_box.runner.workspace.store import Store
 PYTHON = '"${AGENT_BOX_PYTHON:-python3}" -I -S'  # The guest's own, since `python3` may be too old
 PROGRESS = ".git/agent-box-progress.sh"  # Brings back the user's staged changes and unfinished merge
 REFS = ".git/packed-refs"
+FORMER_INDEX = ".git/agent-box-former-index"  # If it is there, git reads only the files that it does not vouch for
 KEEP_IGNORED_OUT = "no_force"  # A shell variable. Set and empty, it keeps ignored files out of a synthetic commit
 
 _Files = list[tuple[str, bytes | Path]]
@@ -48,18 +49,28 @@ rm -f "$GIT_INDEX_FILE" "$GIT_INDEX_FILE.lock"
 mv "$GIT_INDEX_FILE" .git/index
 """
 _FROM_HEAD = f"""\
-git read-tree HEAD
+[ ! -e {FORMER_INDEX} ] || mv {FORMER_INDEX} "$GIT_INDEX_FILE"
+git read-tree --reset HEAD
 bash -e {PROGRESS}
 git update-index -q --unmerged --refresh || true"""
-_FROM_FILES = f"""\
+_COMMIT = f"""\
 export GIT_AUTHOR_NAME={_NAME} GIT_AUTHOR_EMAIL={_EMAIL} GIT_AUTHOR_DATE='946684800 +0000'
 export GIT_COMMITTER_NAME={_NAME} GIT_COMMITTER_EMAIL={_EMAIL} GIT_COMMITTER_DATE='946684800 +0000'
-git read-tree --empty
-git -c core.safecrlf=false -c core.compression=1 add --all ${{{KEEP_IGNORED_OUT}---force}}
 tree=$(git write-tree)
 commit=$(git commit-tree --no-gpg-sign -m 'Start of the session' "$tree")
 git update-ref HEAD "$commit"
 echo "$commit $(git symbolic-ref HEAD)" > {_GIVEN_REFS}"""
+_FROM_FILES = f"""\
+git read-tree --empty
+git -c core.safecrlf=false -c core.compression=1 add --all ${{{KEEP_IGNORED_OUT}---force}}
+{_COMMIT}"""
+AMENDED = ".git/agent-box-amended"  # The paths for `AMEND`, each with a NUL after it
+# Brings a synthetic commit up to date, and leaves nothing of the former one.
+AMEND = f"""\
+git -c core.safecrlf=false update-index --add --remove --replace -z --stdin < {AMENDED}
+{_COMMIT}
+rm -rf {AMENDED} .git/logs
+git prune --expire=now"""
 
 
 @dataclass(frozen=True)
@@ -70,10 +81,25 @@ class GitFiles:
     script: str
     extras: _Files  # Needed too, but made afresh each time and never saved
     folders: tuple[str, ...] = (".git",)  # Those that the files are in
+    history: tuple[str, ...] = ()  # The paths of the committed history's files; none for a synthetic commit
+    kept: tuple[str, ...] = ()  # Those among them that are `Present`, and so not in `files`
+
+
+@dataclass(frozen=True)
+class Present:
+    """A `.git` that no agent has touched, whose history need not be sent again if the new one only adds to it."""
+
+    seed: GitSeed
+    history: tuple[str, ...]  # As `GitFiles` listed it
 
 
 def materialise(
-    seed: GitSeed, source: Source | None, store: Store, saved: Mapping[str, str] | None = None, shelf: str = "packs"
+    seed: GitSeed,
+    source: Source | None,
+    store: Store,
+    saved: Mapping[str, str] | None = None,
+    shelf: str = "packs",
+    present: Present | None = None,
 ) -> GitFiles:
     """Makes the files of the sandbox's `.git` from a seed.
 
@@ -84,16 +110,22 @@ def materialise(
     files: _Files = [(_CONFIG, config), (".git/info/exclude", seed.excludes.encode())]
     extras = _extras(seed, config)
     top = source.git_top if source and source.git_top == source.folder else None
+    if not (present and top and not saved and _only_adds(seed, present, top)):
+        present = None
+    kept = present.history if present else ()
     if saved:
         files += [(path, store.content(digest)) for path, digest in saved.items() if path not in dict(files)]
-    elif top and (history := _history(seed, top, store, shelf)):
-        files += history
+        history = tuple(saved)
+    elif top and (found := _history(seed, top, store, shelf, present)):
+        committed, rest = found
+        files += [*committed, *rest]
+        history = (*kept, *dict(committed))
     else:
         files.append((".git/HEAD", f"ref: refs/heads/{seed.branch or 'main'}\n".encode()))
         return GitFiles(files, _SCRIPT.format(prepare="", build=_FROM_FILES), extras)
     extras.append((PROGRESS, seed.progress.script(str(seed.head)).encode()))
     extras.append((_GIVEN_REFS, dict(files)[REFS]))
-    extras.append((_GIVEN_PACKS, as_lines(Path(p).stem for p, _ in files if p.endswith(".pack"))))
+    extras.append((_GIVEN_PACKS, as_lines(Path(p).stem for p in (*kept, *dict(files)) if p.endswith(".pack"))))
     if seed.refs.origin_head:
         extras.append((f".git/{ORIGIN_HEAD}", f"ref: {seed.refs.origin_head}\n".encode()))
     scripts = ["set -eu"]
@@ -111,7 +143,7 @@ def materialise(
     extras.append((_SUBMODULES, "\n".join(scripts).encode()))
     learn = f"{PYTHON} .git/{_FILTER} learn" if seed.filters.blobs else ""
     script = f"bash {_SUBMODULES} || exit\n" + _SCRIPT.format(prepare=learn, build=_FROM_HEAD)
-    return GitFiles(files, script, extras, (".git", *nested))
+    return GitFiles(files, script, extras, (".git", *nested), history, kept)
 
 
 def _extras(seed: GitSeed, config: bytes) -> _Files:
@@ -133,16 +165,27 @@ def _extras(seed: GitSeed, config: bytes) -> _Files:
     return extras
 
 
-def _history(seed: GitSeed, top: Path, store: Store, shelf: str) -> _Files:
-    """Returns the packs and refs of the seed's history. Empty if the repo has lost the commit."""
+def _only_adds(seed: GitSeed, present: Present, top: Path) -> bool:
+    """Whether a seed's history has all that is present. What the user has amended away must not reach the sandbox."""
+    old = present.seed
+    if not (present.history and seed.head) or seed.original or old.original or seed.shallow != old.shallow:
+        return False
+    return old.tags.items() <= seed.tags.items() and reaches(top, seed.tips(), old.tips())
+
+
+def _history(seed: GitSeed, top: Path, store: Store, shelf: str, given: Present | None) -> tuple[_Files, _Files] | None:
+    """Returns the files of the committed history that are not `given`, and the refs with what is staged.
+
+    None if the repo has lost the commit.
+    """
     head = seed.head
     if not head:
-        return []
+        return None
     env = with_rewritten(top, store, seed.object_format) if seed.original else None
     staged = seed.progress.blobs()
     present = existing(top, [*seed.tips(), *seed.tags.values(), *staged], env)
     if present.get(head) != "commit":
-        return []
+        return None
     tags = {name: target for name, target in seed.tags.items() if present.get(target) in ("commit", "tag")}
     targets = sorted(set(tags.values()))
     others = [tip for tip in seed.tips()[1:] if present.get(tip) == "commit"]
@@ -152,7 +195,13 @@ def _history(seed: GitSeed, top: Path, store: Store, shelf: str) -> _Files:
         return [(f".git/{path.relative_to(folder)}", path) for path in sorted(folder.rglob("*")) if path.is_file()]
 
     inputs = [head, seed.shallow, targets, *others]
-    files = pack(shelf, inputs, lambda into: History(top, head, seed.shallow, others, env).pack(targets, into))
+    if given:
+        known = [*given.seed.tips(), *given.seed.tags.values()]
+        tips = [head, *others, *targets]
+        committed = pack(f"{shelf}-since", [inputs, known], lambda into: pack_since(top, tips, known, into))
+    else:
+        committed = pack(shelf, inputs, lambda into: History(top, head, seed.shallow, others, env).pack(targets, into))
+    files: _Files = []
     # Staged content has a pack of its own, so that a `git add` doesn't cost a new copy of the history.
     if blobs := [name for name in staged if present.get(name) == "blob"]:
         files += pack(f"{shelf}-staged", blobs, lambda into: write_pack(top, as_lines(blobs), into))
@@ -161,7 +210,7 @@ def _history(seed: GitSeed, top: Path, store: Store, shelf: str) -> _Files:
     refs |= {f"refs/tags/{name}": target for name, target in tags.items()}
     files.append((REFS, as_lines(f"{refs[name]} {name}" for name in sorted(refs))))
     files.append((".git/HEAD", (f"ref: refs/heads/{seed.branch}\n" if seed.branch else f"{head}\n").encode()))
-    return files
+    return committed, files
 
 
 def _config(seed: GitSeed) -> bytes:

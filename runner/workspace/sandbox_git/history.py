@@ -141,6 +141,19 @@ def own_shallow(top: Path) -> list[str]:
     return []
 
 
+def reaches(top: Path, tips: Iterable[str], others: Iterable[str]) -> bool:
+    """Whether the history behind `tips` holds every commit behind `others`."""
+    revisions = as_lines([*others, *(f"^{tip}" for tip in tips)])
+    found = git(top, "rev-list", "-1", "--stdin", stdin=revisions, ok=(0, 128))
+    return not (found.returncode or found.stdout)
+
+
+def pack_since(top: Path, tips: Iterable[str], known: Iterable[str], into: Path) -> None:
+    """Writes a pack of the objects behind `tips`, but for those behind `known`."""
+    revisions = as_lines([*tips, *(f"^{each}" for each in known)])
+    write_pack(top, git(top, "rev-list", "--objects", "--missing=allow-any", "--stdin", stdin=revisions).stdout, into)
+
+
 def write_pack(top: Path, listing: bytes, into: Path, env: Mapping[str, str] | None = None) -> None:
     """Packs the objects that `listing` names under `into`, and writes nothing to the repo."""
     # Git drafts a pack inside its object folder, so give it one of ours.
