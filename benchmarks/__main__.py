@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from benchmarks import batch, output, ports, proxy, runs, steps, transfer
+from benchmarks import batch, output, ports, proxy, runs, sharing, steps, transfer
 from benchmarks.bench import FULL, QUICK, Bench, open_bench
 from benchmarks.processes import BenchmarkError
 from benchmarks.table import Row, hardware, markdown
@@ -20,6 +20,7 @@ MEASURES: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "fifty-steps": runs.fifty_steps,
     "output": output.flood,
     "first-result": transfer.first_result,
+    "further-session": sharing.further_session,
     "long-run": steps.long_run,
     "proxy": proxy.download,
     "ports": ports.published,

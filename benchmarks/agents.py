@@ -33,6 +33,11 @@ class Run:
     def peak_bytes(self) -> int:
         return int(self.peak_report.read_text())
 
+    @property
+    def first_result(self) -> float:
+        """The seconds from the start of the process to the request that carries the first result."""
+        return self.model.exchanges[1].arrived - self.process.began
+
     def log_lines(self) -> list[bytes]:
         latest = max(self.record.glob("sessions/*/events.jsonl"), key=lambda path: path.stat().st_mtime_ns)
         return latest.read_bytes().splitlines(keepends=True)
@@ -43,14 +48,20 @@ class Run:
 
 @contextmanager
 def start_box(
-    bench: Bench, repo: Path, calls: Sequence[Call], *flags: str, home: Path | None = None, weigh: bool = False
+    bench: Bench,
+    repo: Path,
+    calls: Sequence[Call],
+    *flags: str,
+    home: Path | None = None,
+    weigh: bool = False,
+    verb: Sequence[str] = ("run",),
 ) -> Iterator[Run]:
     home, report, model = home or bench.scratch / "home", bench.folder() / "peak", Model(calls)
     bench.engine.adopt(home)
     env = bench.env | {"AGENT_BOX_HOME": str(home), "LLM_API_KEY": "scripted-model-key"}
     with model.listening() as url:
         command: Command = [
-            *(AGENT_BOX, "run", _TASK, "--repo", repo, "--image", bench.engine.image, "--policy", _POLICY),
+            *(AGENT_BOX, *verb, _TASK, "--repo", repo, "--image", bench.engine.image, "--policy", _POLICY),
             *("--model", "openai-compatible/scripted", "--base-url", url, "--max-retries", "0", *flags),
         ]
         with started(weighed(command, report) if weigh else command, env) as process:
@@ -58,11 +69,17 @@ def start_box(
 
 
 def box(
-    bench: Bench, repo: Path, calls: Sequence[Call], *flags: str, home: Path | None = None, weigh: bool = False
+    bench: Bench,
+    repo: Path,
+    calls: Sequence[Call],
+    *flags: str,
+    home: Path | None = None,
+    weigh: bool = False,
+    verb: Sequence[str] = ("run",),
 ) -> Run:
-    with start_box(bench, repo, calls, *flags, home=home, weigh=weigh) as run:
+    with start_box(bench, repo, calls, *flags, home=home, weigh=weigh, verb=verb) as run:
         run.finish()
-    results = run.events("call_finished")
+    results = run.events("call_finished")[-len(calls) :]  # a fork's log begins with its origin's
     require(len(results) == len(calls), f"agent-box finished {len(results)} of {len(calls)} calls.")
     for result in results:
         require(not result.get("is_error") and not result.get("exit_code"), f"A call failed in agent-box: {result}")

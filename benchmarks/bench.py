@@ -24,6 +24,7 @@ class Sizes:
     small_repo: int
     medium_repo: int
     large_repo: int
+    products: int  # files that set-up makes
     samples: int  # steps of each kind in a session
     whole_run: int
     long_run: int
@@ -31,8 +32,8 @@ class Sizes:
     megabytes: int
 
 
-FULL = Sizes(20, 5_000, 50_000, 60, 50, 1_000, 128_000, 500)
-QUICK = Sizes(20, 100, 1_000, 5, 5, 100, 16_000, 20)
+FULL = Sizes(20, 5_000, 50_000, 30_000, 60, 50, 1_000, 128_000, 500)
+QUICK = Sizes(20, 100, 1_000, 500, 5, 5, 100, 16_000, 20)
 
 
 @dataclass

@@ -68,6 +68,13 @@ class Engine:
                 held.by_stream("true")  # waits for Python to start
                 yield held
 
+    def volume_bytes(self, session: str) -> int:
+        """The size of the files in a session's volumes. An overlay counts by what it has changed."""
+        with closing(_api()) as api:
+            volumes = api.df()["Volumes"]
+        own = (each for each in volumes if (each["Labels"] or {}).get("agent-box.session") == session)
+        return sum(max(each["UsageData"]["Size"], 0) for each in own)
+
     def sweep(self) -> None:
         with closing(_api()) as api:
             for label in self._labels:

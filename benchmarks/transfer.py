@@ -19,15 +19,14 @@ def first_result(bench: Bench) -> Iterator[Row]:
         rounds.append((_session(bench, home), _session(bench, home), _tar(bench)))
         bench.engine.sweep()  # only now, because a file system is slower just after a mass deletion
     first, second, floor = map(median, zip(*rounds, strict=True))
-    yield against(f"The first tool result, {bench.sizes.large_repo:,} files", first, floor, "GNU tar", 2.5)
+    yield against(f"The first tool result, {bench.sizes.large_repo:,} files", first, floor, "GNU tar", 2)
     yield against("The same, in a second session", second, floor, "GNU tar", 1.2)
 
 
 def _session(bench: Bench, home: Path) -> float:
     files = bench.sizes.large_repo
     calls = [bash(f"test -s {cache.source_path(files - 1)}"), bash(f"find src -type f | wc -l | grep -x {files}")]
-    run = agents.box(bench, cache.repo(files), calls, home=home)
-    return run.model.exchanges[1].arrived - run.process.began
+    return agents.box(bench, cache.repo(files), calls, home=home).first_result
 
 
 def _tar(bench: Bench) -> float:
