@@ -11,7 +11,8 @@ Grant = Literal[
 ]  # what an answer can allow for the rest of a session: that mode, or that way to approve
 Verdict = Literal["allow", "ask", "deny"]
 STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
-Effect = Literal["read", "edit", "command", "input", "install", "mcp", "other"]  # what kind of thing a call does
+# What kind of thing a call does.
+Effect = Literal["read", "edit", "command", "input", "install", "delegate", "mcp", "other"]
 RuleKind = Literal["bash", "edit", "read", "net", "mcp", "install", "tool"]
 
 

@@ -65,6 +65,7 @@ _EFFECTS: dict[str, Effect] = {
     "write": "edit",
     "edit": "edit",
     "install": "install",
+    "delegate": "delegate",
 }
 
 
@@ -118,8 +119,8 @@ class Policy:
         ruled = strictest(*(Decision.by(rule) for name in names for rule in self._named.get(name, ())))
         if ruled:
             return ruled
-        if effect in ("read", "edit"):
-            return self._default("reading" if effect == "read" else "edits")
+        if effect in ("read", "delegate", "edit"):
+            return self._default("edits" if effect == "edit" else "reading")
         if effect == "install":
             return self._default("system packages")
         always = {"mcp": (f"mcp({tool.replace('__', '.', 1)})",), "other": (tool,)}.get(effect, ())

@@ -10,7 +10,7 @@ from agent_box.policies.errors import PolicyError
 from agent_box.policies.shell import rules as shell_rules
 from agent_box.policies.spelling import quoted, suggestion
 
-TOOLS = ("bash", "job", "read", "write", "edit", "grep", "glob", "install")
+TOOLS = ("bash", "job", "read", "write", "edit", "grep", "glob", "install", "delegate")
 MAX_RULE_CHARACTERS = 4096
 SERVER_NAME = r"[A-Za-z0-9]+(?:[-_][A-Za-z0-9]+)*"
 

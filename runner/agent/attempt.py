@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import SessionLog
+from agent_box.runner.log.subagent_log import AgentLog, SubagentLog
 from agent_box.runner.model.assemble import Assembler, Reply
 from agent_box.runner.model.types import Chunk, Finish, Model, ModelError, ReasoningChunk, Request, Usage
 
@@ -14,14 +14,16 @@ from agent_box.runner.model.types import Chunk, Finish, Model, ModelError, Reaso
 class Attempt:
     """One step: a request, and the reply as it arrives."""
 
-    def __init__(self, log: SessionLog, model: Model, purpose: ev.Purpose, window: int) -> None:
+    def __init__(self, log: AgentLog, model: Model, purpose: ev.Purpose, window: int) -> None:
         self._log = log
         self._model = model
         self.purpose = purpose
         self._window = window
-        self.step = log.position.step + 1
+        is_subagent = isinstance(log, SubagentLog)
+        self.step = log.position.step if is_subagent else log.position.step + 1
+        self.number = log.history.steps + 1 if is_subagent else self.step  # unique in its history, for spare ids
         self.chunks: list[Any] = []
-        self._assembler = Assembler(model.info, self.step)
+        self._assembler = Assembler(model.info, self.number)
 
     async def run(self, request: Request) -> Reply:
         """Streams the request, and returns the whole reply. After a `ModelError`, the caller logs `failed`."""

@@ -1,27 +1,25 @@
 """A turn: ask the model, run its calls, stop."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from agent_box.runner.agent import progress
+from agent_box.runner.agent.calls import RunCall, RunSubagent, run_calls
 from agent_box.runner.agent.steps import Steps
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
-from agent_box.runner.log.session_log import SessionLog
-from agent_box.runner.model.types import ModelError, ToolCall
-from agent_box.runner.tools.bounds import ResultRoom
-
-# Takes a call, its number within the step, and the bytes that its result may have.
-RunCall = Callable[[ToolCall, int, int], Awaitable[ev.CallFinished]]
+from agent_box.runner.log.subagent_log import AgentLog
+from agent_box.runner.model.types import ModelError
 
 
 async def run_turn(
-    log: SessionLog,
+    log: AgentLog,
     steps: Steps,
     *,
     run_call: RunCall,
     spent: Callable[[], ev.TurnFinished | None],
     brief: Callable[[], None],
     has_mail: Callable[[], bool] = lambda: False,
+    run_subagent: RunSubagent | None = None,
 ) -> ev.TurnFinished:
     """Asks the model and runs its calls until it answers without any, or something stops it.
 
@@ -31,6 +29,8 @@ async def run_turn(
     watch = progress.Progress()
     steps.start_turn()
     while not (limit := spent()):
+        if await steps.wait_to_retry():
+            continue  # since other agents may have used up the budget meanwhile
         brief()
         try:
             reply = await steps.next()
@@ -42,19 +42,11 @@ async def run_turn(
             if has_mail():
                 continue
             return ev.COMPLETED
-        room = ResultRoom(steps.window, len(reply.calls))
-        results = []
-        waited = False
-        for number, call in enumerate(reply.calls, 1):
-            result = await run_call(call, number, room.next())
-            log.emit(result)
-            room.spend(result.text)
-            results.append(result.text)
-            waited |= result.details.waited
-        if waited:  # for a job, so the same calls may well give other results later
+        results = await run_calls(log, reply.calls, steps.window, run_call, run_subagent)
+        if any(result.details.waited for result in results):  # for a job, so the same calls may give other results
             watch = progress.Progress()
             continue
-        match watch.note(reply.calls, results, log.trees.step_changes):
+        match watch.note(reply.calls, [result.text for result in results], log.trees.step_changes):
             case "warn":
                 tell(log, progress.WARNING)
                 log.emit(ev.Notice("The agent is repeating itself, and has been warned."))

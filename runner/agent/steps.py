@@ -12,7 +12,7 @@ from agent_box.runner.agent.text_calls import TextCallJudge
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
 from agent_box.runner.log.history import BYTES_PER_TOKEN
-from agent_box.runner.log.session_log import SessionLog
+from agent_box.runner.log.subagent_log import AgentLog, SubagentLog
 from agent_box.runner.model.assemble import Reply
 from agent_box.runner.model.key_command import fetched_keys
 from agent_box.runner.model.text_calls import SERVER_FIX, find_text_calls
@@ -72,7 +72,7 @@ class Steps:
     """Asks one model for replies. It lasts as long as the choice of that model, and so does what it learns of it."""
 
     def __init__(
-        self, log: SessionLog, model: Model, summariser: Model | None = None, retries: int | None = None
+        self, log: AgentLog, model: Model, summariser: Model | None = None, retries: int | None = None
     ) -> None:
         self._log = log
         self._model = model
@@ -82,6 +82,14 @@ class Steps:
         self._warned_of_truncation = False
         self._text_calls = TextCallJudge(log)
         self.start_turn()
+
+    def for_subagent(self, log: SubagentLog) -> "Steps":
+        """Returns the steps of a subagent, which asks the same models and starts with what is known of them."""
+        steps = Steps(log, self._model, self._summariser, self._max_retries)
+        steps._learnt_window = self._learnt_window
+        steps._warned_of_truncation = self._warned_of_truncation
+        steps._text_calls = replace(self._text_calls, log=log, asked=False)
+        return steps
 
     def start_turn(self) -> None:
         """Forgets the failures so far, which count only while they follow each other."""
@@ -114,7 +122,7 @@ class Steps:
 
     async def next(self) -> AssistantMessage | None:
         """Takes one step, and returns its reply. None if there is none to act on. Raises `ModelError` to give up."""
-        await self._count_down()
+        await self.wait_to_retry()
         history = self._log.history
         summarising = self._summarises()
         model = self._summariser if summarising and self._summariser else self._model
@@ -138,6 +146,16 @@ class Steps:
             return None
         return self._take_reply(attempt, reply)
 
+    async def wait_to_retry(self) -> bool:
+        """Counts down any wait that the last failure calls for, and says whether there was one."""
+        waits = self._wait > 0
+        while self._wait > 0:
+            self._log.show(ev.Waiting(math.ceil(self._wait)))
+            second = self._wait % 1 or 1
+            self._wait -= second
+            await asyncio.sleep(second)
+        return waits
+
     def _summarises(self) -> bool:
         """Whether the next step is a summary."""
         history = self._log.history
@@ -157,7 +175,7 @@ class Steps:
         if reply.finish.reason == "length":
             self._ask_again(attempt, _CUT_OFF)
             return None
-        message = self._text_calls.usable(reply.message, attempt.step)
+        message = self._text_calls.usable(reply.message, attempt.number)
         if message is None or not (message.calls or message.text.strip()):
             self._ask_again(attempt, _EMPTY if message else _CALL_AS_TEXT)
             return None
@@ -248,13 +266,6 @@ class Steps:
 
     def _history_room(self) -> int:
         return max(self._room(self.window) - self._log.history.header_bytes, 2000)
-
-    async def _count_down(self) -> None:
-        while self._wait > 0:
-            self._log.show(ev.Waiting(math.ceil(self._wait)))
-            second = self._wait % 1 or 1
-            self._wait -= second
-            await asyncio.sleep(second)
 
     def _check_truncation(self, counted: int) -> None:
         guessed = self._log.history.guessed_tokens

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from agent_box.runner.log.session_log import SessionLog
+from agent_box.runner.log.subagent_log import AgentLog
 from agent_box.runner.model.assemble import spare_id
 from agent_box.runner.model.text_calls import SERVER_FIX, find_text_calls
 from agent_box.runner.model.types import AssistantMessage, ToolCall
@@ -15,7 +15,7 @@ _LEFT = f"The answer holds what looks like a tool call, which was not run. If it
 class TextCallJudge:
     """Has the model confirm its first call in text, since it may only be quoting one. Later ones just run."""
 
-    log: SessionLog
+    log: AgentLog
     asked: bool = False  # whether the model has been told, since its last usable reply
     _is_habit: bool = False
 

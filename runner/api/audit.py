@@ -75,6 +75,7 @@ class AuditTrail:
                     answer=event.answer,
                     allowed=event.allowed,
                     rule=event.rule,
+                    **({"agent": event.agent} if event.agent else {}),
                     **({"granted": event.granted} if event.granted else {}),
                 )
             case ev.Visited():
@@ -116,7 +117,9 @@ def _open(name: str) -> int:
 
 
 def _target(decided: ev.Decided) -> str:
-    """Returns what was decided on, without text that a command carries or that is typed into a job."""
+    """Returns what was decided on, without text that a command carries or that goes to a job or a subagent."""
+    if decided.tool == "delegate":
+        return "…" if decided.target else ""
     if decided.tool == "job" and not re.fullmatch(r"(status|wait|kill) -?[0-9]+", decided.target):
         return "write …"
     return _without_content(decided.target) if decided.tool == "bash" else decided.target

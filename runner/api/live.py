@@ -1,14 +1,14 @@
 """Runs the model's calls under `--changes live`."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from agent_box.runner.agent.loop import RunCall
+from agent_box.runner.agent.calls import PlannedCall, RunCall
 from agent_box.runner.api.invocation import Invocation
 from agent_box.runner.environment.environment import Environment
 from agent_box.runner.log import events as ev
-from agent_box.runner.model.types import ToolCall
 from agent_box.runner.sync import intake
 from agent_box.runner.sync.live import LiveSync
 from agent_box.runner.util.errors import UsageError
@@ -28,6 +28,7 @@ def live_calls(
     """
     log = invocation.log
     sync = LiveSync(log, source, invocation.home)
+    in_order = asyncio.Lock()  # so that no call overtakes one that is waiting for the edits
 
     async def take_in_edits() -> None:
         await environment.recover()
@@ -39,11 +40,13 @@ def live_calls(
         news.extend(told)
         return await environment.catch_up(changes, keep_changes=True)
 
-    async def run_call(call: ToolCall, number: int, room: int) -> ev.CallFinished:
-        if sync.user_has_edited():
-            await take_in_edits()
-        result = await gate.call(call, number, room)
-        if told := sync.land(invocation.approvals.policy.forbids, call.id):
+    async def run_call(planned: PlannedCall) -> ev.CallFinished:
+        async with in_order:
+            if sync.user_has_edited():
+                async with gate.paused():
+                    await take_in_edits()
+        result = await gate.call(planned)
+        if not planned.agent and (told := sync.land(invocation.approvals.policy.forbids, planned.request.id)):
             news.append(told)
         return result
 

@@ -1,18 +1,37 @@
 """What a replay can do within one turn. `Session.play_back` hands it a `Playback`."""
 
+import asyncio
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from agent_box.policies.policy import Policy
+from agent_box.runner.agent.calls import PlannedCall
 from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.api.turn import Turn
 from agent_box.runner.log import events as ev
+from agent_box.runner.log.history import History
 from agent_box.runner.log.repair import answer_open_calls
+from agent_box.runner.log.subagent_log import SubagentLog
 from agent_box.runner.log.turns import Group, StepOutcome
-from agent_box.runner.model.types import Chunk, ToolCall, ToolSpec
+from agent_box.runner.model.types import Chunk, ToolSpec
+from agent_box.runner.util.aio import in_background
 from agent_box.runner.util.text import shorten
 from agent_box.runner.workspace.tree import Change, Entry, differences
+
+if TYPE_CHECKING:  # it brings in pydantic
+    from agent_box.runner.tools.definition import Outcome
+
+Report = Callable[[History], "Outcome"]  # makes the outcome of a call from its subagent's history
+
+
+@dataclass(frozen=True)
+class RepeatedCall:
+    """A call that has been run again, and whose result is not logged yet."""
+
+    seen: Group  # its events so far
+    finish: Callable[[Report], Awaitable[ev.CallFinished]]
 
 
 class _Blocked(Exception):
@@ -59,11 +78,12 @@ class Playback:
 
     async def copy_step(self, started: ev.StepStarted, chunks: Sequence[Chunk], outcome: StepOutcome) -> None:
         """Logs a step without asking a model. `chunks` are shown as if they were arriving."""
-        await self._start()
-        await self._runtime.start_servers()
+        if not started.agent:
+            await self._start()
+            await self._runtime.start_servers()
         self._log.emit(started)
         for chunk in chunks:
-            self._log.show(ev.Streaming(started.step, chunk))
+            self._log.show(ev.Streaming(started.step, chunk, agent=started.agent))
         self._log.emit(outcome)
 
     async def copy_effects(self, changes: Sequence[Change], call_id: str | None) -> None:
@@ -73,31 +93,46 @@ class Playback:
             self._log.emit(ev.FilesChanged(self._log.position.step, "agent", tuple(changes), call_id=call_id))
             await self._runtime.environment.catch_up(changes)
 
-    def copy_result(self, result: ev.CallFinished) -> None:
-        """Logs a call's recorded result."""
+    def log_result(self, result: ev.CallFinished) -> None:
+        """Logs a call's result, be it the real one or the recorded."""
         self._log.emit(result)
 
-    def answer_open_calls(self) -> None:
-        """Logs a result for each call that has none, saying that it was interrupted."""
-        answer_open_calls(self._log)
+    def answer_open_calls(self, agent: str | None = None) -> None:
+        """Logs a result for each of an agent's calls that has none, saying that it was interrupted."""
+        answer_open_calls(SubagentLog(self._log, agent) if agent else self._log)
 
-    async def repeat_call(self, call: ToolCall, number: int, room: int, told: ev.CallFinished | None) -> Group:
-        """Runs a call for real. With `told`, the history gets that result in place of the real one."""
-        with self._watching() as seen:
-            result = await self._runtime.gate.call(call, number, room)
-        self._log.emit(told if told and not result.interrupted else result)
-        return Group([*seen.events, result])
+    @contextlib.asynccontextmanager
+    async def repeating(self, planned: PlannedCall) -> AsyncIterator[RepeatedCall]:
+        """Runs a call for real: to its end, or until it has started a subagent, whose steps the caller copies."""
+        started: asyncio.Future[None] = asyncio.Future()
+        ended: asyncio.Future[Report] = asyncio.Future()
+
+        async def await_steps(agent: str, _prompt: str) -> "Outcome":
+            started.set_result(None)
+            report = await ended
+            return report(self._log.history.subagents[agent])
+
+        async def finish(report: Report) -> ev.CallFinished:
+            ended.set_result(report)
+            with self._watching(seen):
+                return await call
+
+        async with in_background(self._runtime.gate.call(replace(planned, run_subagent=await_steps))) as call:
+            with self._watching(Group()) as seen:
+                either: list[asyncio.Future[Any]] = [call, started]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            yield RepeatedCall(seen, finish)
 
     async def repeat_command(self, started: ev.CommandStarted, room: int) -> Group:
         """Runs a check or a task's command for real."""
         await self._start()
-        with self._watching() as seen:
+        with self._watching(Group()) as seen:
             await self._runtime.gate.command(started, room)
         return seen
 
     async def checkpoint(self) -> Group:
         """Scans for changes, as the end of a turn does."""
-        with self._watching() as seen:
+        with self._watching(Group()) as seen:
             await self._runtime.gate.checkpoint(scan=True)
         return seen
 
@@ -138,19 +173,18 @@ class Playback:
         else:
             self._log.emit(replace(header, provider=info.provider, model=info.name, settings=dict(info.settings)))
 
-    async def _run_live_call(self, call: ToolCall, number: int, room: int) -> ev.CallFinished:
+    async def _run_live_call(self, planned: PlannedCall) -> ev.CallFinished:
         before = len(self._log.totals.refusals)
-        result = await self._runtime.gate.call(call, number, room)
-        if refused := next(iter(self._log.totals.refusals[before:]), None):
-            self._log.emit(result)
-            target = shorten(refused.target, 200)
-            raise _Blocked(f"The live model asked for {refused.tool}({target}): {refused.reason}.")
+        result = await self._runtime.gate.call(planned)
+        for refused in self._log.totals.refusals[before:]:
+            if refused.agent == planned.agent and refused.call_id in (None, result.call_id):  # and not a neighbour's
+                self._log.emit(result)
+                target = shorten(refused.target, 200)
+                raise _Blocked(f"The live model asked for {refused.tool}({target}): {refused.reason}.")
         return result
 
     @contextlib.contextmanager
-    def _watching(self) -> Iterator[Group]:
-        seen = Group()
-
+    def _watching(self, seen: Group) -> Iterator[Group]:
         def take(event: ev.Event | ev.Live) -> None:
             if not isinstance(event, ev.Live):
                 seen.events.append(event)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from agent_box.policies.policy import Policy
 from agent_box.policies.ports import host_ports
-from agent_box.runner.agent.loop import RunCall, run_turn
+from agent_box.runner.agent.calls import RunCall
+from agent_box.runner.agent.loop import run_turn
 from agent_box.runner.agent.prompt.attachments import add_prompt
 from agent_box.runner.agent.prompt.briefing import Briefing
 from agent_box.runner.agent.steps import Steps
@@ -21,6 +22,7 @@ from agent_box.runner.log.context import tell
 from agent_box.runner.log.repair import answer_open_calls
 from agent_box.runner.log.undelivered import undelivered
 from agent_box.runner.sync import intake
+from agent_box.runner.tools.reading import READING_TOOLS
 from agent_box.runner.util.aio import in_background
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import name_list
@@ -69,13 +71,14 @@ class Runtime:
     @cached_property
     def tools(self) -> "Registry":
         """The tools that the model is offered."""
+        from agent_box.runner.tools.delegate import Delegate
         from agent_box.runner.tools.install import Install
         from agent_box.runner.tools.registry import Registry, built_in
 
         ours = built_in(self.invocation.jobs, self.resolved.host_folder)
         if self.resolved.settings.engine != "kubernetes":  # which builds no images
             ours.append(Install(self.environment.add_packages))
-        return Registry([*ours, *self.invocation.callers_tools], self.resolved.policy)
+        return Registry([*ours, Delegate(), *self.invocation.callers_tools], self.resolved.policy)
 
     @cached_property
     def gate(self) -> "Gate":
@@ -215,6 +218,9 @@ class Runtime:
 
     async def loop(self, run_call: RunCall, *, briefed: bool) -> ev.TurnFinished:
         """Runs the agent's loop on the history as it stands, within the budget, and ends with a checkpoint."""
+        from agent_box.runner.agent.subagents import Subagents
+
+        subagents = Subagents(self._log, self.steps, header=self._subagent_header, run_call=run_call, spent=self._spent)
         brief = self._brief if briefed else lambda: None
         end = await run_turn(
             self._log,
@@ -223,6 +229,7 @@ class Runtime:
             spent=self._spent,
             brief=brief,
             has_mail=lambda: briefed and bool(self.invocation.queued),
+            run_subagent=subagents.run,
         )
         await self.gate.checkpoint(scan=True)  # a watch can miss a change
         return end
@@ -296,6 +303,9 @@ class Runtime:
             self._news.clear()
         while self.invocation.queued:
             add_prompt(self._log, self.invocation.queued.pop(0), (), steered=True)
+
+    def _subagent_header(self) -> ev.HeaderSet:
+        return self.briefing.subagent_header(self.tools.only(READING_TOOLS).specs())
 
     def _spent(self) -> ev.TurnFinished | None:
         return self.invocation.budget.spent(self.resolved.policy.limits)

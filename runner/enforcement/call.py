@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 
-@dataclass
+@dataclass(eq=False)
 class Call:
     """One tool call of the model's, or one command of the caller's."""
 
@@ -21,7 +21,7 @@ class CallTracker:
     """Knows which call is running, for what can't be traced to one in any other way, such as a connection."""
 
     def __init__(self) -> None:
-        self._current = Call(None)
+        self._running = [Call(None)]
         self.open_shells = 0  # of the user's
         self.shell_has_closed = False  # since the last checkpoint
 
@@ -32,14 +32,15 @@ class CallTracker:
 
     @property
     def current(self) -> Call:
-        """The running call. Between calls it is a stand-in, whose notes go to the next one."""
-        return self._current
+        """The latest of the running calls. Between calls it is a stand-in, whose notes go to the next one."""
+        return self._running[-1]
 
     @contextlib.contextmanager
     def running(self, call_id: str | None) -> Iterator[Call]:
         """Makes a call the current one while the block runs. Notes that it leaves go to the next."""
-        call = self._current = Call(call_id, self._current.notes)
+        call = Call(call_id, self.current.notes)
+        self._running.append(call)
         try:
             yield call
         finally:
-            self._current = Call(None, call.notes)
+            self._running.remove(call)

@@ -1,7 +1,8 @@
 """Takes one call through its three phases: prepare, execute and finalise."""
 
+import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from agent_box.policies.decision import Decision, Effect, Grant
+from agent_box.runner.agent.calls import PlannedCall
 from agent_box.runner.enforcement import left_behind, results
 from agent_box.runner.enforcement.approvals import Approvals
 from agent_box.runner.enforcement.approver import Question
@@ -19,11 +21,11 @@ from agent_box.runner.enforcement.network import NetworkJudge
 from agent_box.runner.environment.environment import Environment, Loss
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
-from agent_box.runner.model.types import ToolCall
 from agent_box.runner.tools import bounds
 from agent_box.runner.tools.definition import Context, Outcome, Tool
 from agent_box.runner.tools.diagnosis import what_stopped
 from agent_box.runner.tools.files import relative
+from agent_box.runner.tools.reading import READING_TOOLS, READS_AT_ONCE
 from agent_box.runner.tools.registry import BadCall, Registry
 from agent_box.runner.util.aio import uninterrupted
 from agent_box.runner.util.text import name_list
@@ -41,6 +43,7 @@ _LOSSES = {
         "call, but ignored files, your commits, the home folder, /outputs, processes and /tmp are gone"
     ),
 }
+_CHANGES_NOTHING: tuple[Effect, ...] = ("read", "delegate")
 _UNKNOWN = "The container stopped during this call, so its outcome is unknown. Check what it did before you repeat it."
 
 
@@ -76,25 +79,36 @@ class Gate:
         self._calls = calls
         self._network = network
         self._changes = ChangeGuard(log, environment, approvals)
+        # Only the execution of calls overlaps. Questions, checkpoints and restarts come one at a time, and in order.
+        self._exclusive = asyncio.Lock()
+        self._places = asyncio.Semaphore(READS_AT_ONCE)
 
-    async def call(self, request: ToolCall, number: int, room: int) -> ev.CallFinished:
-        """Runs the step's call `number`, and returns its result in at most `room` bytes. The caller logs that."""
-        capture = self._capture(f"{OUTPUTS}/step{self._log.position.step}-{number}.txt", room)
-        await self.start_up()
-        with self._running(request.id) as call:
-            if self._approvals.policy.asks_about_effects:  # or a job's writes could pass for an allowed command's
-                await self._settle_shells()
-                await self._changes.checkpoint(call)
-            prepared = await self._prepare(call, request, capture)
-            await self._settle_shells()  # only now, since the user may have looked round while being asked
-            if isinstance(prepared, Outcome):
-                return await self._finalise(call, request, prepared, capture, room, "read")
-            outcome = await self._execute(request, prepared, capture)
+    async def call(self, planned: PlannedCall) -> ev.CallFinished:
+        """Runs a call, and returns its result. The caller logs that, and lets only calls that read overlap."""
+        capture = self._capture(self._output_path(planned), planned.room)
+        with contextlib.ExitStack() as running:
+            async with self._exclusive:
+                call = await self._admit(planned, running)
+                prepared = await self._prepare(call, planned, capture)
+                await self._settle_shells()  # only now, since the user may have looked round while being asked
+                if isinstance(prepared, Outcome):
+                    return await self._finalise(call, planned, prepared, capture, "read")
+                context = await self._start(planned, prepared, capture)
+            outcome = await self._execute(prepared, context)
             call.vouched = outcome.ran_alone and self._is_vouched(prepared)
-            result = await self._finalise(call, request, outcome, capture, room, prepared.effect)
+            async with self._exclusive:
+                result = await self._finalise(call, planned, outcome, capture, prepared.effect)
         if prepared.effect == "install":
             await self.start_up()  # so that the user finds the services back, even if this was the last call
         return result
+
+    @contextlib.asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """Lets the calls in the container end, and holds all others back, so that the block can change its files."""
+        async with self._exclusive, contextlib.AsyncExitStack() as places:
+            for _ in range(READS_AT_ONCE):
+                await places.enter_async_context(self._places)
+            yield
 
     async def command(self, started: ev.CommandStarted, room: int) -> ev.CommandFinished:
         """Runs and logs a caller's command, which only path and network rules bind. A check leaves no changes."""
@@ -113,7 +127,8 @@ class Gate:
                         await uninterrupted(self._discard_check(call))
             if started.who != "check":
                 await self._changes.checkpoint(call, who="task", scan=True)
-            text, _ = await self._render(call, outcome, capture, room)
+            notes = self._take_notes(call)
+            text, _ = await results.render(self._log, self._environment.container, outcome, notes, capture, room)
             finished = ev.CommandFinished(
                 started.who, outcome.exit_code, text, details=outcome.details, call_id=call.id
             )
@@ -177,14 +192,30 @@ class Gate:
             why = "All that changed during the check was taken back, even if you did it in your shell"
             self._log.emit(ev.Notice(f"{why}: {name_list(paths)}", call_id=call.id))
 
-    async def _prepare(self, call: Call, request: ToolCall, capture: Capture) -> _Prepared | Outcome:
+    async def _admit(self, planned: PlannedCall, running: contextlib.ExitStack) -> Call:
+        """Returns a call's state, and makes it the running call until `running` closes.
+
+        A subagent's call is part of its parent's, which is the one to hear of jobs, connections and restarts.
+        """
+        if planned.agent:
+            return Call(planned.request.id)
+        await self.start_up()
+        call = running.enter_context(self._running(planned.request.id))
+        if self._approvals.policy.asks_about_effects:  # or a job's writes could pass for an allowed command's
+            await self._settle_shells()
+            await self._changes.checkpoint(call)
+        return call
+
+    async def _prepare(self, call: Call, planned: PlannedCall, capture: Capture) -> _Prepared | Outcome:
         """Decides whether a call may run, asking the user if need be. An `Outcome` tells the model why not."""
-        if effect := self._tools.withheld(request.name):
-            decision = self._approvals.policy.decide_tool(request.name, effect)
-            decided = await self._approvals.settle(decision, Question(request.name, "", call_id=call.id))
-            return _refusal(f"{decided.reason}. The tools are: {self._tools.names()}")
+        name = planned.request.name
+        tools = self._tools.only(READING_TOOLS) if planned.agent else self._tools
+        if effect := tools.withheld(name):
+            decision = self._approvals.policy.decide_tool(name, effect)
+            decided = await self._approvals.settle(decision, Question(name, "", call_id=call.id, agent=planned.agent))
+            return _refusal(f"{decided.reason}. The tools are: {tools.names()}")
         try:
-            prepared = await self._environment.surviving(partial(self._decide, request, capture))
+            prepared = await self._environment.surviving(partial(self._decide, tools, planned, capture))
         except (BadCall, GuestError) as error:
             return Outcome(str(error), is_error=True)
         decided = await self._approvals.settle(prepared.decision, prepared.question)
@@ -194,9 +225,10 @@ class Gate:
             call.approved_paths.add(prepared.question.target)
         return prepared
 
-    async def _decide(self, request: ToolCall, capture: Capture, container: Container) -> _Prepared:
-        tool, arguments = self._tools.parse(request)
-        context = self._context(request, container, capture)
+    async def _decide(self, tools: Registry, planned: PlannedCall, capture: Capture, container: Container) -> _Prepared:
+        request = planned.request
+        tool, arguments = tools.parse(request)
+        context = self._context(request.id, container, capture)
         target = await tool.target(arguments, context)
         effect = tool.effect_of(arguments)
         shown = relative(target) if effect in ("read", "edit") else target
@@ -205,7 +237,7 @@ class Gate:
         if decision.verdict == "ask" and self._approvals.can_ask:
             diff = await tool.preview(arguments, target, context)
         session = self._grant_for(tool.name, effect, shown) if decision.verdict == "ask" else None
-        question = Question(tool.name, shown, diff=diff, call_id=request.id, session=session)
+        question = Question(tool.name, shown, diff=diff, call_id=request.id, agent=planned.agent, session=session)
         return _Prepared(
             tool=tool, arguments=arguments, effect=effect, target=target, decision=decision, question=question
         )
@@ -223,42 +255,56 @@ class Gate:
             return True
         return policy.by_commands.decide(prepared.tool.name, prepared.effect, prepared.target).verdict == "allow"
 
-    async def _execute(self, request: ToolCall, prepared: _Prepared, capture: Capture) -> Outcome:
-        """Runs an allowed call, once: after a death it may have done any part of its work."""
+    async def _start(self, planned: PlannedCall, prepared: _Prepared, capture: Capture) -> Context:
+        """Logs that an allowed call begins, and returns what it works with."""
         await self._environment.recover()
-        tool = prepared.tool
-        if prepared.effect != "read":
+        if prepared.effect not in _CHANGES_NOTHING:
             self._environment.start_commands.hand_over()
+        step = self._log.position.step
+        call_id = planned.request.id
         target = prepared.question.target
-        label = tool.label(prepared.arguments, target)
-        self._log.emit(ev.CallStarted(self._log.position.step, request.id, tool.name, target, label=label))
-        context = self._context(request, self._environment.container, capture)
+        label = prepared.tool.label(prepared.arguments, target)
+        subagent = f"{step}.{planned.number}" if prepared.effect == "delegate" else None
+        self._log.emit(
+            ev.CallStarted(
+                step, call_id, prepared.tool.name, target, label=label, subagent=subagent, agent=planned.agent
+            )
+        )
+        context = self._context(call_id, self._environment.container, capture)
+        if subagent and planned.run_subagent:
+            return replace(context, run_subagent=partial(planned.run_subagent, subagent))
+        return context
+
+    async def _execute(self, prepared: _Prepared, context: Context) -> Outcome:
+        """Runs an allowed call, once: after a death it may have done any part of its work."""
         try:
-            return await tool.run(prepared.arguments, prepared.target, context)
+            # A subagent takes no place, or its own calls could find none.
+            async with contextlib.nullcontext() if prepared.effect == "delegate" else self._places:
+                return await prepared.tool.run(prepared.arguments, prepared.target, context)
         except GuestError as error:
             return Outcome(str(error), is_error=True)
         except SandboxDied:
             return Outcome(_UNKNOWN, is_error=True, interrupted=True)
 
     async def _finalise(
-        self, call: Call, request: ToolCall, outcome: Outcome, capture: Capture, room: int, effect: Effect
+        self, call: Call, planned: PlannedCall, outcome: Outcome, capture: Capture, effect: Effect
     ) -> ev.CallFinished:
-        """Checks a call's effects, and makes its result."""
+        """Checks a call's effects, and makes its result. What changed under a subagent is left to its parent's call."""
         if outcome.notice:
             self._log.notify_once(outcome.notice, call.id)
-        rolled_back = await self._changes.checkpoint(call, after_command=effect == "command")
-        if call.written and effect != "read" and self._approvals.policy.after_edit:
-            await self._run_hooks(call, capture)
+        rolled_back = not planned.agent and await self._check_changes(call, capture, effect)
         outcome, images = await results.store_pictures(self._log, outcome)
         failed = outcome.is_error or rolled_back
         if not failed:
             self._warn_of_untracked(call)
         if left := left_behind.summary(call.left_behind):
             call.notes.append(left_behind.note_for_model(left))
-        text, saved = await self._render(call, outcome, capture, room)
+        notes = () if planned.agent else self._take_notes(call)
+        container = self._environment.container
+        text, saved = await results.render(self._log, container, outcome, notes, capture, planned.room)
         return ev.CallFinished(
             step=self._log.position.step,
-            call_id=request.id,
+            call_id=planned.request.id,
             text=text,
             is_error=failed,
             exit_code=outcome.exit_code,
@@ -266,7 +312,18 @@ class Gate:
             interrupted=outcome.interrupted,
             images=images,
             details=replace(outcome.details, left_behind=left),
+            room=planned.room,
+            agent=planned.agent,
         )
+
+    async def _check_changes(self, call: Call, capture: Capture, effect: Effect) -> bool:
+        """Makes a call's checkpoint, and runs the hooks. Returns whether anything was rolled back."""
+        if effect == "delegate":  # which may have taken minutes
+            await self._settle_shells()
+        rolled_back = await self._changes.checkpoint(call, after_command=effect == "command")
+        if call.written and effect not in _CHANGES_NOTHING and self._approvals.policy.after_edit:
+            await self._run_hooks(call, capture)
+        return rolled_back
 
     async def _run_hooks(self, call: Call, capture: Capture) -> None:
         """Runs the hooks on what a call has written. Their own changes pass the path rules, and start no hook."""
@@ -298,13 +355,13 @@ class Gate:
         details = ev.Details(output_bytes=done.output.size, output_lines=done.output.lines, limits_hit=limits_hit)
         return Outcome(done.output, limits_hit, exit_code=done.exit_code, details=details, printed=True)
 
-    async def _render(self, call: Call, outcome: Outcome, capture: Capture, room: int) -> tuple[str, str | None]:
-        """Returns a result's text with the call's notes, and the managed file that holds all of a long one."""
+    def _take_notes(self, call: Call) -> list[str]:
+        """Returns the notes that go with a call's result, and forgets them."""
         if loss := self._environment.take_loss():
             call.notes.append(_LOSSES[loss])
         notes = call.notes.copy()
         call.notes.clear()
-        return await results.render(self._log, self._environment.container, outcome, notes, capture, room)
+        return notes
 
     def _warn_of_untracked(self, call: Call) -> None:
         trees = self._log.trees
@@ -320,16 +377,23 @@ class Gate:
         with self._calls.running(call_id) as call:
             yield call
 
+    def _output_path(self, planned: PlannedCall) -> str:
+        """Names a call's managed file, by its step or else by its subagent and that one's own step."""
+        place = str(self._log.position.step)
+        if planned.agent:
+            place = f"{planned.agent.replace('.', '-')}-{self._log.history.subagents[planned.agent].steps}"
+        return f"{OUTPUTS}/step{place}-{planned.number}.txt"
+
     def _capture(self, path: str, room: int) -> Capture:
         return Capture(path, bounds.capture_room(room), self._approvals.policy.limits.output_file_bytes)
 
-    def _context(self, request: ToolCall, container: Container, capture: Capture) -> Context:
+    def _context(self, call_id: str, container: Container, capture: Capture) -> Context:
         return Context(
-            request.id,
+            call_id,
             container,
             capture,
             secrets=self._environment.secrets,
-            on_output=partial(self._show_output, request.id),
+            on_output=partial(self._show_output, call_id),
             policy=self._approvals.policy,
             may_install=self._tools.offers("install"),
         )
@@ -340,4 +404,4 @@ class Gate:
 
 
 def _refusal(reason: str) -> Outcome:
-    return Outcome(f"This call was denied and did not run: {reason}.", is_error=True)
+    return Outcome(f"This call was denied and did not run: {reason}.", is_error=True, details=ev.Details(denied=True))

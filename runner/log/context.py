@@ -1,10 +1,10 @@
 """What the runner tells the model in the user's role."""
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.session_log import SessionLog
+from agent_box.runner.log.subagent_log import AgentLog
 
 
-def tell(log: SessionLog, text: str) -> None:
+def tell(log: AgentLog, text: str) -> None:
     """Adds a message from the runner to the conversation."""
     log.emit(ev.MessageAdded(in_context(text), "context"))
 

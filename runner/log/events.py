@@ -29,7 +29,7 @@ Caller = Literal["check", "task", "user"]
 
 @dataclass(frozen=True, kw_only=True)
 class _OfAgent:
-    """The base of events that can come from a subagent."""
+    """The base of events that can come from a subagent. In those, `step` is the step that started the subagent."""
 
     agent: str | None = None  # the subagent's id; None for the session's own agent
 
@@ -51,6 +51,7 @@ class Details:
     limits_hit: tuple[str, ...] = ()  # each limit that a command ran into, in words
     left_behind: tuple[str, ...] = ()  # its new files that git ignores, with a count for a folder of many
     waited: bool = False  # whether it passed the time while a job ran
+    denied: bool = False  # whether the policy or the user kept it from running
 
 
 @dataclass(frozen=True)
@@ -175,10 +176,10 @@ class TurnStarted:
 
 @dataclass(frozen=True)
 class MessageAdded(_OfAgent):
-    """A user-role message: the user's words, or the runner's."""
+    """A user-role message: the user's words, the runner's, or the task that a subagent has from its parent."""
 
     text: str
-    source: Literal["user", "context"]
+    source: Literal["user", "context", "parent"]
     facts: dict[str, str] = field(default_factory=dict)  # those that it states
     type: Literal["message_added"] = "message_added"
     _: KW_ONLY
@@ -294,6 +295,7 @@ class CallStarted(_OfAgent):
     type: Literal["call_started"] = "call_started"
     _: KW_ONLY
     label: str = ""  # for the screen, where the target does not say enough
+    subagent: str | None = None  # the id of the one that it starts: the step's number, a dot, and the call's
 
 
 @dataclass(frozen=True)
@@ -311,6 +313,7 @@ class CallFinished(_OfAgent):
     _: KW_ONLY
     images: tuple[Image, ...] = ()  # what the model is shown with the text
     details: Details = Details()
+    room: int = 0  # the bytes that the text was cut to fit; 0 if that is not known
 
 
 @dataclass(frozen=True)
@@ -538,6 +541,11 @@ class Waiting(_OfAgent):
 
 
 Live = Streaming | Running | Preparing | Waiting  # shown to subscribers, but not logged
+
+
+def agent_of(event: Event | Live) -> str | None:
+    """Returns the id of the subagent that an event comes from; None if it is the session's own."""
+    return getattr(event, "agent", None)
 
 
 @dataclass(frozen=True)

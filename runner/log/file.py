@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from agent_box.runner.log.events import FORMAT, Event, SessionStarted
+from agent_box.runner.log.events import FORMAT, Event, SessionStarted, agent_of
 from agent_box.runner.log.upgrade import Upgrade
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.workspace.tree import Change, Entry
@@ -101,7 +101,7 @@ def parse_log(
     upgrade = Upgrade()
     changes = changes or ChangePool()
     started = False
-    open_calls = 0
+    open_calls: dict[str | None, int] = {}  # by agent
     for number, line in enumerate(lines, 1):
         if not line.endswith(b"\n") or line.endswith(TORN) or line.isspace():
             continue
@@ -113,7 +113,9 @@ def parse_log(
             event = upgrade.take(parse_event(fields), fields.get("format"))
             if started == isinstance(event, SessionStarted):
                 raise ValueError("a log starts with its one session_started")
-            open_calls = _open_calls(open_calls, event) if whole else 0
+            if whole:
+                agent = agent_of(event)
+                open_calls[agent] = _open_calls(open_calls.get(agent, 0), event)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
             raise UsageError(
                 f"{name}:{number} is damaged, or follows a lost line; restore it, or remove the session."
@@ -157,7 +159,7 @@ class ChangePool:
 
 
 def _open_calls(before: int, event: Event) -> int:
-    """Counts the calls that have no result yet. Raises ValueError where a line must have been lost."""
+    """Counts an agent's calls that have no result yet. Raises ValueError where a line must have been lost."""
     if (event.type == "call_finished" and not before) or (event.type == "step_started" and before):
         raise ValueError("calls and results don't pair up, so a provider would refuse the history")
     if event.type == "model_replied":

@@ -18,13 +18,15 @@ _MESSAGE_OVERHEAD = 60  # bytes of role, id and braces
 class History:
     """A read-only view of the conversation: its messages, what outlives a compaction, and the next request's size."""
 
-    def __init__(self) -> None:
-        self._session = ""
+    def __init__(self, session: str = "") -> None:
+        self._session = session
+        self._subagents: dict[str, History] = {}
+        self._steps = 0
         self._header: ev.HeaderSet | None = None
         self._messages: list[Message] = []
         self._answered = False
         self._unanswered: list[ToolCall] = []
-        self._running: ev.CallStarted | None = None
+        self._running: dict[str, ev.CallStarted] = {}
         self._step_calls: list[ev.CallStarted] = []
         self._requests: list[str] = []
         self._facts: dict[str, str] = {}
@@ -41,6 +43,16 @@ class History:
     def session(self) -> str:
         """The session's id, by which some providers keep their cache."""
         return self._session
+
+    @property
+    def subagents(self) -> Mapping[str, "History"]:
+        """The conversation of each subagent whose call has no result yet, by its id."""
+        return self._subagents
+
+    @property
+    def steps(self) -> int:
+        """How many requests this conversation has made."""
+        return self._steps
 
     @property
     def header(self) -> ev.HeaderSet | None:
@@ -64,8 +76,8 @@ class History:
 
     @property
     def running(self) -> ev.CallStarted | None:
-        """The first unanswered call, once it has started."""
-        return self._running
+        """The first of the unanswered calls that have started."""
+        return next(iter(self._running.values()), None)
 
     @property
     def step_calls(self) -> Sequence[ev.CallStarted]:
@@ -74,7 +86,7 @@ class History:
 
     @property
     def requests(self) -> Sequence[str]:
-        """The user's own messages, those before a compaction included."""
+        """The user's own messages, or a subagent's task, those before a compaction included."""
         return self._requests
 
     @property
@@ -135,6 +147,13 @@ class History:
 
     def take(self, event: ev.Event) -> None:
         """Moves on by one event. Only whoever reads or writes the log calls this."""
+        agent = ev.agent_of(event)
+        if agent is None:
+            self._take_own(event)
+        elif agent in self._subagents:
+            self._subagents[agent]._take_own(event)
+
+    def _take_own(self, event: ev.Event) -> None:
         match event:
             case ev.SessionStarted():
                 self._session = event.session
@@ -143,6 +162,7 @@ class History:
             case ev.MessageAdded():
                 self._take_message(event)
             case ev.StepStarted():
+                self._steps += 1
                 self._step_calls = []
             case ev.ModelReplied():
                 self._measure(event.usage.input_tokens)
@@ -152,8 +172,10 @@ class History:
             case ev.StepFailed():
                 self._lessons = self._lessons.union(event.lessons)
             case ev.CallStarted():
-                self._running = event
+                self._running[event.call_id] = event
                 self._step_calls.append(event)
+                if event.subagent:
+                    self._subagents[event.subagent] = History(self._session)
             case ev.CallFinished():
                 self._finish_call(event)
             case ev.FilesChanged(who="agent"):
@@ -169,7 +191,7 @@ class History:
     def _take_message(self, event: ev.MessageAdded) -> None:
         self._add(UserMessage(event.text, images=event.images))
         self._facts |= event.facts
-        if event.source == "user":
+        if event.source != "context":
             self._requests.append(event.text)
         if event.instructions_of is not None:
             self._instructed[event.instructions_of] = None
@@ -195,10 +217,12 @@ class History:
 
     def _finish_call(self, event: ev.CallFinished) -> None:
         self._add(ToolResult(event.call_id, event.text, event.is_error, images=event.images))
+        started = self._running.pop(event.call_id, None)
         if event.output:
-            self._outputs[event.output] = self._running.target if self._running else ""
+            self._outputs[event.output] = started.target if started else ""
+        if started and started.subagent:
+            self._subagents.pop(started.subagent, None)
         self._unanswered = [call for call in self._unanswered if call.id != event.call_id]
-        self._running = None
 
     def _add(self, message: Message) -> None:
         self._messages.append(message)

@@ -24,7 +24,7 @@ from agent_box.runner.workspace.store import Store
 Subscriber = Callable[[ev.Event | ev.Live], None]
 
 _logger = logging.getLogger(__name__)
-_DEBUG_FIELDS = ("step", "call_id", "verdict", "answer", "kind", "exit_code", "status")  # none holds outside text
+_DEBUG_FIELDS = ("step", "agent", "call_id", "verdict", "answer", "kind", "exit_code", "status")  # no outside text
 
 
 @dataclass
@@ -132,7 +132,8 @@ class SessionLog:
         derived.history.take(event)
         derived.position = derived.position.after(event)
         derived.trees.take(event)
-        self._totals = self._totals.after(event, derived.history.guessed_tokens)
+        history = derived.history.subagents.get(ev.agent_of(event) or "", derived.history)
+        self._totals = self._totals.after(event, history.guessed_tokens)
         if _logger.isEnabledFor(logging.DEBUG):
             known = {name: getattr(event, name, None) for name in _DEBUG_FIELDS}
             _logger.debug("%s %s %s", self.session, event.type, {k: v for k, v in known.items() if v is not None})

@@ -56,6 +56,9 @@ class Timeline:
         return self._changes(here - there), self._changes((here - there) & self._applied), self._changes(there - here)
 
     def _take(self, place: int, event: ev.Event) -> None:
+        if ev.agent_of(event):  # all that a subagent does is part of the step that started it
+            self._owned[self.head].append(place)
+            return
         if isinstance(event, ev.TurnStarted) and self._users_turn:  # their own work, which no other turn's undo takes
             self._always += self._waiting
             self._waiting = []

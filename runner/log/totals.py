@@ -14,9 +14,9 @@ _STOPPED = 124  # as from timeout(1)
 class Totals:
     """The steps, tokens, cost, refusals and deliveries since a session was opened."""
 
-    steps: int = 0
-    replies: int = 0
-    text: str = ""  # of the last reply
+    steps: int = 0  # with those of subagents, like the tokens and the cost
+    replies: int = 0  # of the session's own agent
+    text: str = ""  # of the last of them
     tokens: ev.Tokens = field(default_factory=ev.Tokens)
     budget_tokens: int = 0  # with our own guess for each reply that came without a count
     cost_usd: float | None = None
@@ -34,7 +34,7 @@ class Totals:
                 return replace(self, steps=self.steps + 1)
             case ev.ModelReplied():
                 counted = self._counting(event.usage, 0 if event.usage.input_tokens else guessed_tokens)
-                return replace(counted, replies=self.replies + 1, text=event.message.text)
+                return counted if event.agent else replace(counted, replies=self.replies + 1, text=event.message.text)
             case ev.StepFailed() | ev.Compacted():
                 return self._counting(event.usage, 0)
             case ev.Decided() if not event.allowed:

@@ -140,7 +140,7 @@ class Trees:
                 self._exports = event.exports
             case ev.ForcedFilesSet():
                 self._forced = frozenset(event.paths)
-            case ev.StepStarted():
+            case ev.StepStarted(agent=None):
                 self._step_changes = []
                 self._step_edits = {}
                 self._removed = set()

@@ -28,6 +28,10 @@ class Group:
         """Returns the events of one type."""
         return [event for event in self.events if isinstance(event, kind)]
 
+    def of_agent(self, agent: str | None) -> "Group":
+        """Returns the events of one subagent, or with None those of the session's own agent."""
+        return Group([event for event in self.events if ev.agent_of(event) == agent])
+
     def one(self, kind: type[T]) -> T | None:
         """Returns the first event of a type, if there is any."""
         return next((event for event in self.events if isinstance(event, kind)), None)
@@ -35,7 +39,10 @@ class Group:
 
 @dataclass(kw_only=True)
 class Item(Group):
-    """A step, a check or task's command, or any other event by itself. Its first event says which."""
+    """A step, a check or task's command, or any other event by itself. Its first event says which.
+
+    A step also holds the events of the subagents that it started.
+    """
 
     start: float
     end: float
@@ -52,12 +59,10 @@ class Item(Group):
         """What became of a step's request. None if the runner died during it."""
         return next((event for event in self.events if isinstance(event, StepOutcome)), None)
 
-    def by_call(self) -> dict[str | None, Group]:
-        """Returns the events by the id of their call. Those that are part of no call stand under None."""
-        calls: dict[str | None, Group] = {None: Group()}
-        for event in self.events:
-            calls.setdefault(call_id_of(event), Group()).events.append(event)
-        return calls
+    @property
+    def outside_calls(self) -> Group:
+        """The events of the session's own agent that are part of no call."""
+        return Group([event for event in self.of_agent(None).events if call_id_of(event) is None])
 
 
 @dataclass(kw_only=True)
@@ -75,7 +80,7 @@ class LoggedTurn:
     items: list[Item] = field(default_factory=list)
 
 
-def call_id_of(event: ev.Event) -> str | None:
+def call_id_of(event: ev.Event | ev.Live) -> str | None:
     """Returns the id of the call or command that an event is part of."""
     return getattr(event, "call_id", None)
 
@@ -126,6 +131,8 @@ class _Grouping:
 
     def _owner(self, event: ev.Event) -> Item | None:
         """Returns the step or command that an event is part of."""
+        if ev.agent_of(event):
+            return self._step
         if isinstance(event, ev.CommandStarted):
             return None
         if isinstance(event, ev.CommandFinished):

@@ -1,5 +1,6 @@
 """A model behind HTTP. A dialect is a path, a writer of requests and a reader of streams."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import replace
@@ -27,7 +28,7 @@ class Reader(Protocol):
 
 
 class HttpModel:
-    """A `Model` that sends one dialect's requests to an HTTP endpoint."""
+    """A `Model` that sends one dialect's requests to an HTTP endpoint. Several may be under way at once."""
 
     def __init__(self, target: Target, path: str, writer: Writer, new_reader: Callable[[], Reader]) -> None:
         self._target = target
@@ -37,6 +38,8 @@ class HttpModel:
         self._new_reader = new_reader
         self._command = target.provider.key_command
         self._key_is_new = False  # whether it was fetched after a refusal, and has not worked yet
+        self._renewing = asyncio.Lock()
+        self._former: list[Endpoint] = []  # with an earlier key; other requests may still be using them
         self._use(target.access.key)
 
     @property
@@ -60,6 +63,7 @@ class HttpModel:
             await self._renew_key(self._command)
         reader = self._new_reader()
         body = self._writer.body(request)
+        key = self._key
         spent = 0
         try:
             async with aclosing(self._endpoint.events(body, lambda: reader.done)) as events:
@@ -73,22 +77,24 @@ class HttpModel:
                     self._writer.raise_cap(spent)
                 yield chunk
         except ModelError as error:
-            raise await self._after(error, request, body) from None
+            raise await self._after(error, request, body, key) from None
 
     async def aclose(self) -> None:
+        while self._former:
+            await self._former.pop().aclose()
         await self._endpoint.aclose()
 
-    async def _after(self, error: ModelError, request: Request, body: bytes) -> ModelError:
+    async def _after(self, error: ModelError, request: Request, body: bytes, key: str) -> ModelError:
         """Mends what can be mended, and returns the error to raise."""
         writer = self._writer
         if isinstance(error, Rejection):
+            if writer.body(request) != body:
+                return self._repaired(error.cause, "has the repair that another one has just needed")
             for change in writer.repairs(error.words, request):
                 if writer.body(request) != body:
                     return self._repaired(error.cause, change)
         elif error.bad_key and self._command:
-            self._key_is_new = not self._key_is_new  # after giving up, a later turn may try again
-            if self._key_is_new:
-                await self._renew_key(self._command)
+            if await self._has_replaced(key, self._command):
                 return self._repaired(f"{self._target.access.peer.address} refused the key", "has a new one")
         elif error.window:
             writer.fit(error.window)
@@ -103,13 +109,23 @@ class HttpModel:
         error.lessons = self._writer.lessons
         return error
 
+    async def _has_replaced(self, refused: str, command: KeyCommand) -> bool:
+        """Fetches another key, unless another request has, or this one was new. Says whether there is one."""
+        async with self._renewing:
+            if refused != self._key:
+                return True
+            self._key_is_new = not self._key_is_new  # after giving up, a later turn may try again
+            if self._key_is_new:
+                await self._renew_key(command)
+            return self._key_is_new
+
     async def _renew_key(self, command: KeyCommand) -> None:
         try:
             key = await command.key_in_thread(refused=self._key or None)
         except UsageError as error:
             self._key_is_new = False
             raise ModelError(str(error)) from None
-        await self._endpoint.aclose()
+        self._former.append(self._endpoint)
         self._use(key)
 
     def _use(self, key: str) -> None:

@@ -1,4 +1,4 @@
-"""Streams one POST at a time over a kept-alive connection. The only module that uses httpx, and lazily."""
+"""Streams POSTs over kept-alive connections. The only module that uses httpx, and lazily."""
 
 import asyncio
 import ipaddress
@@ -64,7 +64,7 @@ class Endpoint:
         self._peer = peer
         self._client: httpx.AsyncClient | None = None
         self._blank: httpx.Request | None = None
-        self._draining: asyncio.Task[None] | None = None
+        self._draining: set[asyncio.Task[None]] = set()
         self._has_answered = False
 
     async def events(self, body: bytes, is_last: Callable[[], bool]) -> AsyncGenerator[str, None]:
@@ -102,7 +102,7 @@ class Endpoint:
                         if is_last():
                             break
                 # The reply is whole, so its calls can start while the connection is made ready for the next request.
-                self._draining = asyncio.create_task(_drain(response, pieces))
+                self._draining.add(asyncio.create_task(_drain(response, pieces)))
                 closing.pop_all()
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             _logger.debug("request to %s: %s", address, type(error).__name__)
@@ -112,7 +112,7 @@ class Endpoint:
             _logger.debug("request to %s: received %d bytes in %.3f s", address, received, time.monotonic() - started)
 
     async def aclose(self) -> None:
-        """Closes the connection. A later request opens a new one."""
+        """Closes the connections. A later request opens a new one."""
         await self._settle()
         client = self._client
         self._client = None
@@ -120,10 +120,9 @@ class Endpoint:
             await client.aclose()
 
     async def _settle(self) -> None:
-        draining = self._draining
-        self._draining = None
-        if draining:
-            await asyncio.wait([draining])
+        if self._draining:
+            drained, _ = await asyncio.wait(self._draining)
+            self._draining -= drained
 
     def _new_client(self) -> "httpx.AsyncClient":
         import httpx

@@ -26,7 +26,7 @@ class ResultRoom:
         self._calls = calls
 
     def next(self) -> int:
-        """Returns the bytes that the next result may have."""
+        """Returns the bytes that the next result may have. Calls that run together may each have as many."""
         return max(MIN_RESULT_BYTES, min(self._most, self._left // self._calls))
 
     def spend(self, text: str) -> None:

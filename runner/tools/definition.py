@@ -1,7 +1,7 @@
 """What a tool is: typed arguments, what a call would touch, and how to run it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -47,6 +47,7 @@ class Context:
     on_output: Callable[[bytes], None] | None = None
     policy: Policy = field(default_factory=Policy)  # for a tool that reaches more than its target
     may_install: bool = False  # whether the model has the tool `install`
+    run_subagent: Callable[[str], Awaitable["Outcome"]] | None = None  # takes a prompt; None where no model is at work
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Tool(ABC, Generic[A]):
     """Something that the model can call. To add one, subclass this and list it in `registry.built_in`."""
 
     effect: ClassVar[Effect]
-    needs: ClassVar[str | None] = None  # another tool, without which this one is of no use
+    needs: ClassVar[tuple[str, ...]] = ()  # other tools, without any of which this one is of no use
     name: str
     description: str
     arguments: type[A]

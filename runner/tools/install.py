@@ -33,7 +33,7 @@ class Install(Tool[InstallArguments]):
     name = "install"
     effect = "install"
     arguments = InstallArguments
-    needs = "bash"
+    needs = ("bash",)
     description = (
         "Add system packages, as apt-get would if you were root. This restarts the sandbox: files and services' data "
         "stay, but jobs and /tmp go. So ask for all that you need at once."

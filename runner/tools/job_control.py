@@ -57,7 +57,7 @@ class JobControl(Tool[JobArguments]):
     name = "job"
     effect = "read"
     arguments = JobArguments
-    needs = "bash"
+    needs = ("bash",)
     description = (
         "Check on a background job, wait for it, type into one that has a tty, or kill it with all that it started. "
         "Shows the output that is new since your last look. Jobs listen on 127.0.0.1, and end with the session."

@@ -1,9 +1,10 @@
 """Holds the tools that the model sees, and parses its calls of them."""
 
+import copy
 import difflib
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Any, Self
 
 from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_core import from_json
@@ -47,7 +48,14 @@ class Registry:
         if twice := [name for name, times in Counter(tool.name for tool in tools).items() if times > 1]:
             raise UsageError(f"There are two tools named {twice[0]}; rename one.")
         self._withheld |= {tool.name: tool.effect for tool in tools if not policy.offers(tool.name, tool.effect)}
-        self._offered = {tool.name: tool for tool in tools if self._withheld.keys().isdisjoint((tool.name, tool.needs))}
+        self._offered = {tool.name: tool for tool in tools if self._is_usable(tool)}
+
+    def only(self, names: Collection[str]) -> Self:
+        """Returns a registry that knows no tools but these."""
+        part = copy.copy(self)
+        part._offered = {name: tool for name, tool in self._offered.items() if name in names}
+        part._withheld = {name: effect for name, effect in self._withheld.items() if name in names}
+        return part
 
     def withheld(self, name: str) -> Effect | None:
         """Returns the effect of a tool that the policy denies; None for any other name."""
@@ -80,6 +88,10 @@ class Registry:
     def names(self) -> str:
         """Lists the offered tools, for a message."""
         return ", ".join(self._offered) or "none"
+
+    def _is_usable(self, tool: Tool[Any]) -> bool:
+        lacks_needs = tool.needs and all(name in self._withheld for name in tool.needs)
+        return not (tool.name in self._withheld or lacks_needs)
 
 
 def _fields(call: ToolCall) -> dict[str, object]:

@@ -7,8 +7,9 @@ from rich.text import Text
 from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import CallChunk, ReasoningChunk, TextChunk
 from agent_box.runner.ui.rows import one_row, output_rows
+from agent_box.runner.ui.subagents import SubagentRows
 from agent_box.runner.util.safe_text import on_one_line
-from agent_box.runner.util.text import shorten
+from agent_box.runner.util.text import plural, shorten
 
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _TAIL_ROWS = 6
@@ -25,9 +26,13 @@ class Activity:
         self._since = time.monotonic()
         self._tool = ""  # the call that the model is writing
         self._written = 0  # characters of its arguments so far
+        self.subagents = SubagentRows()
 
     def take(self, event: ev.Event | ev.Live) -> None:
         """Updates the activity from one event."""
+        self.subagents.take(event)
+        if ev.agent_of(event):
+            return
         match event:
             case ev.TurnStarted():
                 self._doing = "Preparing the sandbox"
@@ -72,4 +77,6 @@ class Activity:
         clock = f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
         frame = _FRAMES[int(elapsed * 10) % len(_FRAMES)]
         doing = self._detail if self._detail and self._doing in _VAGUE else self._doing
+        if at_work := self.subagents.at_work:
+            doing = f"{plural(at_work, 'subagent')} at work"
         return one_row((f"{frame} {doing}", "cyan"), (f" · {clock} · {hint}", "dim"))

@@ -31,6 +31,7 @@ _TITLES = {
     "bash": "The agent wants to run:",
     "job": "The agent wants to send this to a job:",
     "install": "The agent wants to install these system packages, which restarts the sandbox:",
+    "delegate": "The agent wants to give this to a subagent:",
     "plan": "Carry this plan out?",
     "setup": "This set-up needs new volumes, so the sandbox's home folder, ignored files and /outputs would go:",
 }
@@ -165,4 +166,5 @@ def _title(question: Question) -> str:
         return _TITLES[question.tool]
     if question.diff is not None:
         return f"The agent wants to {question.tool} {target}:"
-    return f"The agent wants to call {question.tool}:"
+    who = f"Subagent {question.agent}" if question.agent else "The agent"
+    return f"{who} wants to call {question.tool}:"

@@ -3,8 +3,9 @@
 from typing import TextIO
 
 from agent_box.runner.log import events as ev
+from agent_box.runner.ui.call_order import CallOrder
 from agent_box.runner.ui.ending import run_ending
-from agent_box.runner.ui.wording import call_target, news_line, retry_line, set_up_line, undo_target
+from agent_box.runner.ui.wording import call_target, news_line, retry_line, set_up_line, subagent_line, undo_target
 from agent_box.runner.util.safe_text import emit, on_one_line
 from agent_box.runner.util.text import name_list, plural, shorten
 
@@ -19,9 +20,30 @@ class PlainProgress:
         self._out = out
         self._quiet = quiet
         self._applied: set[str] = set()
+        self._order = CallOrder()
 
     def __call__(self, event: ev.Event | ev.Live) -> None:
+        for shown in [event] if isinstance(event, ev.Live) else self._order.take(event):
+            self._take(shown)
+
+    def summary(self, result: ev.Result) -> None:
+        """Prints what a run came to."""
+        if self._quiet:
+            lines = [f"agent-box: {result.error}"] if result.error else []
+        else:
+            lines = ["", *(text for text, _ in run_ending(result, self._applied))]
+        for line in lines:
+            self._line(line)
+
+    def _take(self, event: ev.Event | ev.Live) -> None:
         match event:
+            case ev.Notice(agent=str(agent)) if self._quiet:
+                self._line(f"note: subagent {agent}: {event.text}")
+            case ev.StepFailed(agent=str(agent)) if self._quiet and event.retry_in is not None:
+                self._line(f"Subagent {agent}: {retry_line(event)}")
+            case _ if ev.agent_of(event):
+                if not (self._quiet or isinstance(event, ev.Live)) and (line := subagent_line(event)):
+                    self._row(on_one_line(f"  {line[:_WIDTH]}"))
             case ev.Notice():
                 self._line(f"note: {event.text}")
             case ev.Preparing(transient=False):
@@ -55,15 +77,6 @@ class PlainProgress:
                 self._result(event.text.splitlines(), event.details)
             case ev.Applied():
                 self._applied.update(change.path for change in event.changes)
-
-    def summary(self, result: ev.Result) -> None:
-        """Prints what a run came to."""
-        if self._quiet:
-            lines = [f"agent-box: {result.error}"] if result.error else []
-        else:
-            lines = ["", *(text for text, _ in run_ending(result, self._applied))]
-        for line in lines:
-            self._line(line)
 
     def _result(self, lines: list[str], details: ev.Details) -> None:
         if len(lines) > _RESULT_LINES + 1:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import groupby
 
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.turns import Item, LoggedTurn, group_turns
+from agent_box.runner.ui.call_order import in_call_order
 from agent_box.runner.ui.wording import News, call_target, grounds, news_line, outcome, set_up_outcome, undo_target
 from agent_box.runner.util.safe_text import on_one_line, stripped
 from agent_box.runner.util.text import name_list, plural, shorten
@@ -25,8 +27,9 @@ def transcript(entries: Sequence[tuple[float, ev.Event]], *, full: bool = False)
             mode = f", mode {turn.run.mode}" if turn.run else ""
             yield from ("", on_one_line(f"Turn {turn.number}{_undone(turn.undone)}{_date(turn.start)}{mode}"))
         for item in turn.items:
-            for event in item.events:
-                yield from writer.lines(event, turn, item)
+            for agent, events in groupby(in_call_order(item.events), ev.agent_of):
+                for event in in_call_order(events, agent) if agent else events:
+                    yield from writer.nested(event, agent, turn, item) if agent else writer.lines(event, turn, item)
         if turn.number and not turn.ending:
             yield from ("", f"Turn {turn.number} {'has not' if turn is turns[-1] else 'never'} finished.")
 
@@ -38,6 +41,8 @@ class _Writer:
         self._full = full
         self._model = ""
         self._unstarted: dict[str, str] = {}  # the last reply's calls that have not been shown, by id
+        self._subagents: dict[str, _Writer] = {}
+        self._steps = 0  # of a subagent's writer
 
     def lines(self, event: ev.Event, turn: LoggedTurn, item: Item) -> Iterator[str]:
         """Yields the lines for one event."""
@@ -72,6 +77,20 @@ class _Writer:
                 yield from self._files("restored in the working tree", event.writes)
             case _:
                 yield from self._detail(event)
+
+    def nested(self, event: ev.Event, agent: str, turn: LoggedTurn, item: Item) -> Iterator[str]:
+        """Yields the lines for a subagent's event, indented under its call. Its report is left to the call's result."""
+        writer = self._subagents.setdefault(agent, _Writer(self._full))
+        match event:
+            case ev.StepStarted():
+                writer._steps += 1
+                yield on_one_line(f"    Subagent {agent}, step {writer._steps}")
+            case ev.MessageAdded(source="parent"):  # which the call shows
+                pass
+            case ev.ModelReplied() if not (event.message.calls or self._full):
+                yield "      gave its report"
+            case _:
+                yield from (f"    {line}" for line in writer.lines(event, turn, item))
 
     def _detail(self, event: ev.Event) -> Iterator[str]:
         match event:

@@ -14,12 +14,14 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import ReasoningChunk, TextChunk
 from agent_box.runner.ui.activity import Activity
 from agent_box.runner.ui.approval import PAUSE_SECONDS, StillTyping
+from agent_box.runner.ui.call_order import CallOrder
 from agent_box.runner.ui.changes import Content, show_changes
 from agent_box.runner.ui.ending import Lines, run_ending
 from agent_box.runner.ui.keyboard import Keyboard
 from agent_box.runner.ui.markdown import MarkdownStream
 from agent_box.runner.ui.rows import Hanging, one_row, output_rows, said, status_line
 from agent_box.runner.ui.screen import Screen
+from agent_box.runner.ui.subagents import account
 from agent_box.runner.ui.typing_line import TypingLine
 from agent_box.runner.ui.wording import call_target, news_line, retry_line, set_up_line
 from agent_box.runner.util.safe_text import on_one_line, stripped
@@ -53,16 +55,22 @@ class View:
         self._words: MarkdownStream | None = None
         self._reasoning = False
         self._tool: str | None = None  # that is running
-        self._denied = False  # whether the reason for a refusal has been shown
+        self._order = CallOrder()
+        self._delegation: ev.CallStarted | None = None  # which has live rows until its result comes
+        self._nested: list[ev.Event] = []  # its subagent's events
         self._changes: list[Change] = []  # which go under its result
         self._previewed: set[str] = set()  # paths whose diff a question has just shown
 
     def __call__(self, event: ev.Event | ev.Live) -> None:
         self._activity.take(event)
-        self._take(event)
+        for shown in [event] if isinstance(event, ev.Live) else self._order.take(event):
+            if not ev.agent_of(shown):
+                self._take(shown)
+            elif self._delegation and not isinstance(shown, ev.Live):
+                self._nested.append(shown)
         if not self._content:
             self.screen.draw()
-        elif isinstance(event, ev.CallStarted | ev.CallFinished | ev.TurnFinished):
+        elif isinstance(event, ev.CallStarted | ev.CallFinished | ev.TurnFinished) and not ev.agent_of(event):
             self._draw()
 
     async def approve(self, question: Question) -> Answer | None:
@@ -170,14 +178,16 @@ class View:
                 self.screen.gap()
                 self.screen.add(Text("The conversation so far was replaced by a summary.", "dim"))
             case ev.Decided() if not (event.allowed or event.for_set_up):
-                self._denied = event.tool not in ("net", "setup")
                 self._heading(Text("✗ ", "red"), event.tool, event.target)
                 self.screen.add(Hanging("  ", Text(on_one_line(f"Denied: {event.reason}."), "red")))
+            case ev.CallStarted() if event.subagent:
+                self._delegation = event
             case ev.CallStarted():
                 self._start(event.tool, call_target(event))
             case ev.CommandStarted():
                 self._start(_USER if event.who == "user" else event.who, event.command)
             case ev.CallFinished():
+                self._add_delegation()
                 self._finish(event.text, event.is_error, event.details)
             case ev.CommandFinished():
                 ending = f"\n[exit code {event.exit_code}]" if event.exit_code else ""
@@ -210,19 +220,25 @@ class View:
         self._tool = tool
         self._heading(Text("● ", "cyan"), tool, target)
 
+    def _add_delegation(self) -> None:
+        if self._delegation:
+            self._start(self._delegation.tool, call_target(self._delegation))
+            self.screen.add(*account(self._nested))
+        self._delegation = None
+        self._nested = []
+
     def _finish(self, text: str, failed: bool, details: ev.Details) -> None:
         if details.lines is not None and not failed:
             self.screen.add(*output_rows(plural(details.lines, "line"), 1))
         elif self._tool in ("edit", "write") and self._changes and not failed:
             pass  # the diff says it all
-        elif self._tool or not self._denied:
+        elif not details.denied:  # whose reason has been shown
             rows = output_rows(text, _USERS_ROWS if self._tool == _USER else _RESULT_ROWS, of=details.output_lines)
             if failed and rows:
                 rows[-1].stylize("not dim red", len("  │ "))
             self.screen.add(*rows)
         self._add_changes()
         self._tool = None
-        self._denied = False
         self._previewed.clear()
 
     def _add_changes(self) -> None:
@@ -250,6 +266,9 @@ class View:
     def _draw(self) -> None:
         screen = self.screen
         live = [row for line in self._activity.tail() for row in screen.rows(line)]
+        if screen.animated and (subagents := self._activity.subagents.rows()):
+            screen.gap()
+            live += [row for line in subagents for row in screen.rows(line)]
         if self._words:
             self._add_blocks(self._words.finished())
             if screen.animated and (preview := self._words.preview(screen.console.height)):

@@ -41,7 +41,27 @@ def retry_line(failed: ev.StepFailed) -> str:
 
 def call_target(started: ev.CallStarted) -> str:
     """Says what a call works on."""
+    if started.subagent:
+        return f"{started.subagent}: {' '.join(started.target.split())}"
     return started.label or started.target
+
+
+def subagent_line(event: ev.Event) -> str | None:
+    """Words a subagent's event for the lines under its call. None for one that gets no line, such as a good result."""
+    match event:
+        case ev.CallStarted():
+            return f"● {event.tool} {call_target(event)}"
+        case ev.Decided() if not event.allowed:
+            return f"✗ {event.tool} {event.target}: denied, {event.reason}"
+        case ev.CallFinished(is_error=True, interrupted=False, details=ev.Details(denied=False)):
+            return "✗ " + event.text.strip().partition("\n")[0]
+        case ev.StepFailed() if event.retry_in is not None:
+            return f"! {retry_line(event)}"
+        case ev.Compacted():
+            return "Compacted its conversation."
+        case ev.Notice():
+            return f"! {event.text}"
+    return None
 
 
 def news_line(event: News) -> str:

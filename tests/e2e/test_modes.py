@@ -21,7 +21,7 @@ def plain_terminal(project, *answers, **options):
 def test_read_only_offers_no_writing_and_a_command_cannot_write(project):
     script = call("write", path="a", content="x"), bash("touch b"), bash("git log --format=%s; cat README.md")
     run = project.run(*script, mode="read-only").expect(0, "completed")
-    assert run.server.requests[0].tools == ["bash", "job", "read", "grep", "glob"]
+    assert run.server.requests[0].tools == ["bash", "job", "read", "grep", "glob", "delegate"]
     write, touch, look = run.server.results
     assert "denied" in write and "Read-only file system" in touch and look == "Add files\n# A scratch project"
     assert [denial["tool"] for denial in run.result["denials"]] == ["write"]

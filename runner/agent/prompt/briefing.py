@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 
 from agent_box.policies.decision import Mode
@@ -11,7 +12,7 @@ from agent_box.runner.agent.prompt.instructions import MAX_BYTES, nested_instruc
 from agent_box.runner.agent.prompt.repo_files import RepoFiles
 from agent_box.runner.agent.prompt.sections import Section
 from agent_box.runner.agent.prompt.skills import find_skills, skill_list
-from agent_box.runner.agent.prompt.system import system_prompt
+from agent_box.runner.agent.prompt.system import subagent_prompt, system_prompt
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import in_context
 from agent_box.runner.log.history import BYTES_PER_TOKEN
@@ -56,6 +57,13 @@ class Briefing:
                 log.emit(ev.Notice(f"The system prompt and tools alone take {size}; check --context-window."))
         return header
 
+    def subagent_header(self, tools: tuple[ToolSpec, ...]) -> ev.HeaderSet:
+        """Returns the header for a subagent, which has its parent's model and instructions."""
+        header = self._log.history.header
+        assert header, "a subagent is started by a reply"
+        system = subagent_prompt(self._sections, [tool.name for tool in tools], header.instructions)
+        return replace(header, system=self._log.mask(system), tools=tools, instructions="")
+
     def start_turn(
         self, model: ModelInfo, tools: tuple[ToolSpec, ...], mode: Mode, branch: str | None, more: Mapping[str, str]
     ) -> None:
@@ -73,7 +81,7 @@ class Briefing:
         log = self._log
         state_facts(log, {"Date": _today(), **more})
         paths = [change.path for change in log.trees.step_changes]
-        paths += [path for call in log.history.step_calls for path in _paths_in(call)]
+        paths += [path for call in log.history.step_calls if not call.subagent for path in _paths_in(call)]
         room = self._room // 2
         files = RepoFiles(log.store, log.trees)
         for folder in sorted({folder for path in paths for folder in (*parents(path), path)} - {"", "."}):

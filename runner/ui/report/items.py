@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.turns import Item, call_id_of
+from agent_box.runner.log.turns import Group, Item, call_id_of
 from agent_box.runner.model.types import ToolCall
+from agent_box.runner.ui.call_order import in_call_order
 from agent_box.runner.ui.report.diffs import Diffs
 from agent_box.runner.ui.report.markup import Html, Quoter, dollars, duration, fold, in_and_out, join, tag
-from agent_box.runner.ui.report.outline import marks_of, usage_of
+from agent_box.runner.ui.report.outline import marks_in, marks_of, usage_of
 from agent_box.runner.ui.report.pictures import Pictures
 from agent_box.runner.ui.wording import News, call_target, grounds, news_line, outcome, set_up_outcome, undo_target
 from agent_box.runner.util.text import name_list, plural
@@ -60,7 +61,7 @@ class Rows:
         """Returns the line that stands for an item while it is folded."""
         match first := item.events[0]:
             case ev.StepStarted():
-                return self._step_title(item)
+                return self._step_title(item.of_agent(None))
             case ev.CommandStarted():
                 return tag("code", self._quote.line(first.command))
             case ev.MessageAdded():
@@ -90,7 +91,7 @@ class Rows:
         more = tag("p.dim", f"… and {plural(rest, 'more file')}") if rest else None
         return join([*(self._file(change, unfolded and len(changes) <= 5) for change in shown), more])
 
-    def _step_title(self, item: Item) -> str:
+    def _step_title(self, item: Group) -> str:
         if failures := item.every(ev.StepFailed):
             return self._quote.line(failures[0].error)
         if item.every(ev.Compacted):
@@ -107,20 +108,42 @@ class Rows:
         return join([tag("b", self._quote.line(call.name)), " ", tag("code", self._quote.line(target)), more])
 
     def _body(self, item: Item) -> Iterator[str | None]:
-        unseen = {call.id: call for reply in item.every(ev.ModelReplied) for call in reply.message.calls}
-        for event in item.events[:_EVENTS_IN_A_STEP]:
-            if call := unseen.pop(call_id_of(event) or "", None):
-                yield self._call(call)
-            if not (isinstance(event, ev.Notice) and event is item.events[0] and len(event.text) < 60):
-                yield from self._event(event)
-        if (rest := len(item.events) - _EVENTS_IN_A_STEP) > 0:
-            yield tag("p.dim", f"… {plural(rest, 'more event')} left out of this report")
+        yield from self._events(item, None)
         first = item.events[0]
         if isinstance(first, ev.StepStarted):
             usage = usage_of(item)
             tokens = f"{usage.input_tokens:,} tokens in ({usage.cached_input_tokens:,} cached)"
             facts = (self._quote.line(first.model), tokens, f"{usage.output_tokens:,} out", dollars(usage.cost_usd))
             yield tag("p.dim.small", " · ".join(filter(None, facts)))
+
+    def _events(self, group: Group, agent: str | None) -> Iterator[str | None]:
+        """Renders one agent's events, call by call. A subagent's are folded under the call that started it."""
+        events = in_call_order(group.of_agent(agent).events, agent)
+        unseen: dict[str, ToolCall] = {}
+        for event in events[:_EVENTS_IN_A_STEP]:
+            if isinstance(event, ev.ModelReplied):
+                unseen = {call.id: call for call in event.message.calls}
+            if call := unseen.pop(call_id_of(event) or "", None):
+                yield self._call(call)
+            if isinstance(event, ev.CallStarted) and event.subagent and not agent:
+                yield self._subagent(event.subagent, group.of_agent(event.subagent))
+            elif not (isinstance(event, ev.Notice) and event is events[0] and len(event.text) < 60):
+                yield from self._event(event)
+        if (rest := len(events) - _EVENTS_IN_A_STEP) > 0:
+            yield tag("p.dim", f"… {plural(rest, 'more event')} left out of this report")
+
+    def _subagent(self, agent: str, work: Group) -> Html | None:
+        if not work.events:
+            return None
+        usage = usage_of(work)
+        counts = (plural(len(work.every(ev.StepStarted)), "step"), plural(len(work.every(ev.CallFinished)), "call"))
+        figures = (*counts, in_and_out(usage) if usage.input_tokens else "", dollars(usage.cost_usd))
+        heading = (
+            tag("b", self._quote.line(f"Subagent {agent}")),
+            *(tag(f"span.badge.{mark}", mark) for mark in marks_in(work)),
+            tag("span.figures", " · ".join(filter(None, figures))),
+        )
+        return fold("subagent", heading, *self._events(work, agent))
 
     def _event(self, event: ev.Event) -> Iterator[str | None]:
         quote = self._quote
@@ -130,7 +153,7 @@ class Rows:
                     yield fold("aside", ["Reasoning"], tag("div.prose.dim", quote.output(message.reasoning)))
                 if message.text:
                     yield tag("div.prose", quote.output(message.text))
-            case ev.MessageAdded():
+            case ev.MessageAdded() if event.source != "parent":  # which its call shows
                 yield tag("pre", quote.output(event.text))
             case ev.StepFailed():
                 again = "" if event.retry_in is None else f" Tried again after {duration(event.retry_in)}."

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.stored import Stored
-from agent_box.runner.log.turns import Item, LoggedTurn, StepOutcome, call_id_of, group_turns
+from agent_box.runner.log.turns import Group, Item, LoggedTurn, StepOutcome, group_turns
 from agent_box.runner.model.types import Usage
 
 MARKS = ("denied", "failed", "retried", "compacted", "changed", "undone", "check", "task", "user")  # the gravest first
@@ -23,18 +23,25 @@ def outline(stored: Stored) -> list[LoggedTurn]:
     return [turn for turn in turns if turn.number or turn.items or turn.ending]
 
 
-def usage_of(item: Item) -> Usage:
-    """Returns the tokens and cost of an item's request, if it has one."""
+def usage_of(item: Group) -> Usage:
+    """Returns the tokens and cost of an item's request, if it has one, and of its subagents' requests."""
     return total(event.usage for event in item.events if isinstance(event, StepOutcome))
 
 
 def marks_of(item: Item) -> list[str]:
-    """Returns an item's marks, the gravest first. The error that tells the model of a denial is no failure."""
+    """Returns an item's marks, the gravest first."""
+    return marks_in(item, ["undone"] if item.undone else [])
+
+
+def marks_in(group: Group, more: Iterable[str] = ()) -> list[str]:
+    """Returns the marks for some events, and `more`. The error that tells the model of a denial is no failure."""
     # A command goes on without a host, so that denial is not what its result reports.
-    stopped = {each.call_id for each in item.every(ev.Decided) if not each.allowed and each.tool != "net"}
-    marks = {"undone"} if item.undone else set()
-    for event in item.events:
-        if not (isinstance(event, ev.CallFinished) and call_id_of(event) in stopped):
+    stopped = {
+        (each.agent, each.call_id) for each in group.every(ev.Decided) if not each.allowed and each.tool != "net"
+    }
+    marks = set(more)
+    for event in group.events:
+        if not (isinstance(event, ev.CallFinished) and (event.agent, event.call_id) in stopped):
             marks.update(_marks(event))
     return [mark for mark in MARKS if mark in marks]
 

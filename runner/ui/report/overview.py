@@ -55,8 +55,10 @@ def totals(turns: Sequence[LoggedTurn], items: Sequence[Item], files: int) -> Ht
     steps = [item for item in items if item.step is not None]
     undone = sum(item.undone for item in steps)
     in_turns = f"in {plural(sum(turn.number > 0 for turn in turns), 'turn')}"
+    nested = sum(bool(started.agent) for item in steps for started in item.every(ev.StepStarted))
+    remarks = (in_turns, f"{undone:,} undone" if undone else "", f"{nested:,} more by subagents" if nested else "")
     tiles = [
-        ("Steps", f"{len(steps):,}", in_turns + (f", {undone:,} undone" if undone else "")),
+        ("Steps", f"{len(steps):,}", ", ".join(filter(None, remarks))),
         ("Time", duration(sum(max(turn.end - turn.start, 0) for turn in turns)), "within turns"),
         ("Tokens in", brief(usage.input_tokens), f"{brief(usage.cached_input_tokens)} cached"),
         ("Tokens out", brief(usage.output_tokens), ""),
@@ -94,7 +96,7 @@ def chart(items: Sequence[Item]) -> Html | None:
 
     None for under ten requests.
     """
-    sizes = [size for item in items if (size := usage_of(item).input_tokens) > 0]
+    sizes = [size for item in items if (size := usage_of(item.of_agent(None)).input_tokens) > 0]
     if len(sizes) < 10:
         return None
     stride = math.ceil(len(sizes) / _POINTS)

@@ -104,7 +104,8 @@ class _Page:
         quote = self._quote
         yield overview.header(self._stored, self._turns, quote)
         yield overview.totals(self._turns, items, len(self._changes))
-        replies = [reply.message for item in items if not item.undone for reply in item.every(ev.ModelReplied)]
+        outcomes = (item.outcome for item in items if not item.undone)
+        replies = [outcome.message for outcome in outcomes if isinstance(outcome, ev.ModelReplied)]
         if replies and replies[-1].text:
             reply = tag("div.prose", quote.output(replies[-1].text))
             yield fold("section", [tag("h2", "Last reply")], reply, open=True)

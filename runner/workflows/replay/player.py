@@ -1,22 +1,26 @@
 """Takes the real policy, container and tools through a recording, and stops where they part from it."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
-from agent_box.runner.api.playback import Playback
+from agent_box.runner.agent.calls import PlannedCall
+from agent_box.runner.agent.subagents import report_of
+from agent_box.runner.api.playback import Playback, RepeatedCall
 from agent_box.runner.api.resolve import ResolvedSettings
 from agent_box.runner.api.session import Session
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.turns import Group, Item, LoggedTurn
-from agent_box.runner.model.types import ModelError, ModelInfo, ToolCall
-from agent_box.runner.tools.bounds import ResultRoom
+from agent_box.runner.model.types import ModelError, ModelInfo
+from agent_box.runner.tools.bounds import MAX_RESULT_BYTES, MIN_RESULT_BYTES, ResultRoom
+from agent_box.runner.tools.definition import Outcome
 from agent_box.runner.workflows.replay import compare, recording
 from agent_box.runner.workflows.replay.answers import RecordedAnswers
 from agent_box.runner.workflows.replay.compare import Difference
 from agent_box.runner.workflows.replay.inputs import fitted, visible
-from agent_box.runner.workflows.replay.recording import Input
+from agent_box.runner.workflows.replay.recording import CallEnd, Input, RecordedCall, RecordedRequest
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Entry
@@ -118,40 +122,51 @@ class Player:
 
     async def _play_step(self, started: ev.StepStarted, step: Item, playback: Playback) -> None:
         self._steps_window = started.window
-        chunks, outcome = recording.repeated_outcome(started.step, step.outcome)
-        await playback.copy_step(started, chunks, outcome)
-        edits = recording.users_changes(step)
-        if not isinstance(outcome, ev.ModelReplied):
-            await self._copy_inputs(edits[None], playback)
-            return
-        by_call = step.by_call()
         # A background process may want a host while the model thinks, and in a replay it thinks for no time.
-        meanwhile = [each for each in by_call[None].every(ev.Decided) if each.tool == "net"]
-        room = ResultRoom(self._window(), len(outcome.message.calls))
-        for number, call in enumerate(outcome.message.calls, 1):
-            recorded = Group([*meanwhile, *by_call.get(call.id, Group()).events])
-            meanwhile = []
-            await self._copy_inputs(edits[call.id], playback)
-            result = recorded.one(ev.CallFinished)
-            if result is None:  # the runner was killed, and never resumed
-                playback.answer_open_calls()
-                return
-            if result.interrupted:  # it can't be repeated to the same point
-                await self._copy_effects(recorded, call.id, playback)
-                playback.copy_result(result)
-            else:
-                await self._repeat_call(call, number, room.next(), recorded, playback)
-            room.spend(result.text)
-        await self._copy_inputs(edits[None], playback)
-        self._compare_files(playback)
+        meanwhile = [each for each in step.outside_calls.every(ev.Decided) if each.tool == "net"]
+        reply = step.outcome
+        room = ResultRoom(self._window(), len(reply.message.calls) if isinstance(reply, ev.ModelReplied) else 0)
+        repeated: dict[RecordedCall, RepeatedCall] = {}
+        async with contextlib.AsyncExitStack() as running:
+            for move in recording.moves(step):
+                if move.agent and move.agent not in self._session.history.subagents:
+                    continue  # its call was interrupted, or is denied now
+                match move:
+                    case ev.FilesChanged():
+                        await self._copy_inputs([move], playback)
+                    case ev.HeaderSet() | ev.MessageAdded():
+                        await playback.copy_inputs([move])
+                    case RecordedRequest():
+                        playback.answer_open_calls(move.agent)  # which only a forged recording leaves
+                        await playback.copy_step(move.started, move.chunks, move.outcome)
+                    case RecordedCall(result=ev.CallFinished(interrupted=False) as result):
+                        move.events.events[:0] = meanwhile
+                        meanwhile = []
+                        self._answers.expect(move.events.every(ev.Decided))
+                        planned = PlannedCall(move.request, move.number, _room_of(result, room), move.agent)
+                        repeated[move] = await running.enter_async_context(playback.repeating(planned))
+                    case CallEnd():
+                        await self._end_call(move, repeated.pop(move.call, None), playback)
+                        if not move.agent:
+                            room.spend(move.result.text)
+        if self._session.history.unanswered:  # the runner was killed, and never resumed
+            playback.answer_open_calls()
+        else:
+            self._compare_files(playback)
 
-    async def _repeat_call(self, call: ToolCall, number: int, room: int, recorded: Group, playback: Playback) -> None:
+    async def _end_call(self, end: CallEnd, repeated: RepeatedCall | None, playback: Playback) -> None:
+        recorded = end.call.events
+        if not repeated:  # it was interrupted, and can't be repeated to the same point
+            await self._copy_effects(recorded, end.result.call_id, playback)
+            playback.log_result(end.result)
+            return
         self._answers.expect(recorded.every(ev.Decided))
+        result = await repeated.finish(lambda subagent: report_of(subagent) or Outcome(end.result.text, is_error=True))
         # A live model must find exactly the history that the recorded one had.
-        told = recorded.one(ev.CallFinished) if self._live_from else None
-        real = await playback.repeat_call(call, number, room, told)
-        _raise_if(compare.decisions(recorded, real))
-        _raise_if(compare.results(recorded, real, strict=self._strict, reworded=playback.has_other_tools))
+        playback.log_result(end.result if self._live_from and not result.interrupted else result)
+        real = Group([*repeated.seen.events, result])
+        _raise_if(compare.decisions(recorded, real), end.agent)
+        _raise_if(compare.results(recorded, real, strict=self._strict, reworded=playback.has_other_tools), end.agent)
         self._expect(recorded.changes, real.changes, playback)
 
     async def _play_command(self, started: ev.CommandStarted, recorded: Item, playback: Playback) -> None:
@@ -169,7 +184,7 @@ class Player:
 
     async def _check_last_scan(self, step: Item, playback: Playback) -> None:
         """Compares what the scan at the end of the agent's work found."""
-        recorded = step.by_call()[None]
+        recorded = step.outside_calls
         self._answers.expect(recorded.every(ev.Decided))
         real = await playback.checkpoint()
         self._expect(recorded.changes, real.changes, playback)
@@ -205,6 +220,15 @@ def _ends_the_loop(items: Sequence[Item], place: int) -> bool:
     return recording.is_answer(items[place]) or following is None or following.step is None
 
 
-def _raise_if(difference: Difference | None) -> None:
+def _room_of(result: ev.CallFinished, otherwise: ResultRoom) -> int:
+    """Returns the room that a recorded result had. Logs that don't say are from when calls ran one by one."""
+    if result.room or result.agent:
+        return min(max(result.room, MIN_RESULT_BYTES), MAX_RESULT_BYTES)
+    return otherwise.next()
+
+
+def _raise_if(difference: Difference | None, agent: str | None = None) -> None:
+    if difference and agent:
+        difference = replace(difference, summary=f"In subagent {agent}: {difference.summary}")
     if difference:
         raise _Diverged(difference)

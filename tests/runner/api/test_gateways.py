@@ -1,12 +1,14 @@
 """Sessions whose address comes from a vendor's variable, or whose key comes from a command."""
 
 import json
+import threading
 
 import pytest
 
 from agent_box import ModelSettings
 from agent_box.runner.model import key_command
 from tests.support.model_server import bash, error, say
+from tests.support.subagents import delegate, once, team
 
 REFUSED = error(401, "The token has expired")
 
@@ -30,6 +32,14 @@ def test_a_key_is_renewed_after_a_refusal_and_stays_out_of_the_log(core, work):
     assert "fetched-secret" not in json.dumps(
         [each for each in core.log(run.session) if each["type"] != "model_replied"]
     )
+
+
+def test_subagents_that_are_refused_together_share_one_new_key(core, work):
+    refused = once(threading.Barrier(2), REFUSED)
+    server = core.serve(then=team([delegate("left", "right")], left=[refused], right=[refused]))
+    core.run(model=work(server)).expect("completed")
+    assert [seen.headers["authorization"][-1] for seen in server.requests] == list("111222")
+    assert server.requests[-1].results == ["Done.", "Done."]
 
 
 def test_a_new_key_that_is_refused_too_ends_the_run(core, work):

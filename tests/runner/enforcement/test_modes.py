@@ -10,7 +10,7 @@ READ = call("read", path="README.md")
 
 def test_read_only_offers_no_writing_and_a_command_cannot_write(core):
     run = core.run(call("write", path="a", content="x"), bash("touch b"), mode="read-only").expect("completed")
-    assert run.server.requests[0].tools == ["bash", "job", "read", "grep", "glob"]
+    assert run.server.requests[0].tools == ["bash", "job", "read", "grep", "glob", "delegate"]
     write, touch = run.server.results
     assert "denied" in write and "Read-only file system" in touch
     assert [denial.tool for denial in run.result.denials] == ["write"] and run.result.changed_files == ()

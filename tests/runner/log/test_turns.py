@@ -25,19 +25,17 @@ def test_a_result_that_is_logged_after_a_crash_belongs_to_its_step():
     resumed = [ev.RunStarted("r", "auto", [], {}), ev.TurnStarted("two"), *repair, ev.TurnFinished("completed")]
     _, first, second = group_turns([*killed, *resumed], range(9))
     step = first.items[0]
-    assert kinds(step.by_call()["c"]) == ["call_started", "files_changed", "call_finished"] and step.end == 3
+    assert kinds(step)[2:] == ["call_started", "files_changed", "call_finished"] and step.end == 3
     assert (first.ending, first.run, second.run.mode, second.ending.status) == (None, None, "auto", "completed")
 
 
-def test_calls_that_overlap_are_told_apart_by_their_ids():
-    events = [ev.TurnStarted(), ev.StepStarted(1), reply(1, "a", "b")]
-    events += [ev.Decided(1, "read", each, "allow", "", call_id=each) for each in "ba"]
-    events += [ev.CallFinished(1, each, each) for each in "ab"]
-    calls = group_turns(events)[1].items[0].by_call()
-    assert [(calls[each].one(ev.Decided).target, calls[each].one(ev.CallFinished).text) for each in "ab"] == [
-        ("a", "a"),
-        ("b", "b"),
-    ]
+def test_a_subagents_events_are_part_of_the_step_that_started_it():
+    own = [ev.StepStarted(1), reply(1, "a"), ev.CallStarted(1, "a", "delegate", "x", subagent="1.1")]
+    nested = [ev.MessageAdded("x", "parent", agent="1.1"), ev.StepStarted(1, agent="1.1"), ev.Notice("!", agent="1.1")]
+    result = ev.CallFinished(1, "a", "found")
+    (step,) = group_turns([ev.TurnStarted(), *own, *nested, result])[1].items
+    assert (step.of_agent(None).events, step.of_agent("1.1").events) == ([*own, result], nested)
+    assert step.outside_calls.events == own[:2]
 
 
 @pytest.mark.parametrize("seed", range(30))
