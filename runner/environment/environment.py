@@ -309,7 +309,7 @@ class Environment:
             return False
         log = self._log
         needs = await self._current_needs()
-        cached = self._bases.cached_set_up(needs)
+        cached = self._bases.cached_set_up(needs, self._laid)
         if self._spec.set_up and not (cached and cached.id == self._laid.base.set_up):
             await self._stop()
             start = partial(Container.start, self._engine, log.session, needs.image, self.container.options)

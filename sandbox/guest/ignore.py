@@ -32,6 +32,7 @@ POSIX_CLASSES = {
 }
 _ENDING = re.compile(r"\*[^*?\[\\]+")
 _NEVER = "(?!)"
+_MOST_REMEMBERED = 10_000
 
 
 class _Pattern(NamedTuple):
@@ -49,6 +50,7 @@ class Rules:
     def __init__(self, files: Mapping[str, str], ignore_case: bool = False) -> None:
         self._flags = re.ASCII | (re.IGNORECASE if ignore_case else 0)
         self._files: dict[str, _File] = {}
+        self._covered: dict[str, bool] = {}  # by folder, since its files are mostly asked about in turn
         self.matches_anywhere = False  # whether a pattern could match in any folder
         for folder, text in files.items():
             self.add(folder, text)
@@ -57,6 +59,7 @@ class Rules:
         """Sets one folder's ignore file."""
         file = _File(list(_parse(text)), self._flags)
         self._files[_narrow(folder)] = file
+        self._covered = {}
         self.matches_anywhere |= any(not pattern.anchored or pattern.parts[0] == "**" for pattern in file.patterns)
 
     def matches(self, path: str, is_dir: bool) -> bool:
@@ -73,11 +76,21 @@ class Rules:
 
     def covers(self, path: str, is_dir: bool = False) -> bool:
         """Whether this path or a folder above it is ignored."""
-        while path:
-            if self.matches(path, is_dir):
+        if not path:
+            return False
+        folder = path.rpartition("/")[0]
+        covered = self._covered.get(folder)
+        if covered is None:
+            if len(self._covered) > _MOST_REMEMBERED:
+                self._covered = {}
+            covered = self._covered[folder] = self._covers_folder(folder)
+        return covered or self.matches(path, is_dir)
+
+    def _covers_folder(self, folder: str) -> bool:
+        while folder:
+            if self.matches(folder, True):
                 return True
-            path = path.rpartition("/")[0]
-            is_dir = True
+            folder = folder.rpartition("/")[0]
         return False
 
     def leads_into(self, folder: str) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 
 from agent_box.runner.environment import git, transfer
 from agent_box.runner.environment.bases.catalog import Base
+from agent_box.runner.environment.setup.key import inputs_among
 from agent_box.runner.environment.setup.run import find_changes
 from agent_box.runner.environment.spec import EnvironmentSpec
 from agent_box.runner.log import events as ev
@@ -66,6 +67,7 @@ async def build(engine: Engine, log: SessionLog, plan: Blueprint) -> tuple[Base,
         name=name,
         repo=log.store.folder.name,
         set_up=set_up,
+        inputs=inputs_among(needs.spec.set_up.sandbox, tree) if needs.spec.set_up else [],
         git=asdict(plan.git),
         git_folders=made.folders,
         git_history=made.history,

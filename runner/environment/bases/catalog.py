@@ -34,6 +34,7 @@ class Base:
     name: str  # its family's, and then a part of its own
     repo: str  # the name of the repo's store
     set_up: str  # the id of the cached set-up that it holds; empty for none
+    inputs: Sequence[str]  # those of its paths that are inputs of set-up
     git: dict[str, Any]  # the fields of the `GitSet` that its `.git` was made from
     git_folders: Sequence[str]
     git_history: Sequence[str]  # as in `GitFiles`

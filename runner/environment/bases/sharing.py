@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from agent_box import __version__
 from agent_box.policies.settings import SandboxSettings
 from agent_box.runner.environment.bases.build import Blueprint, Needs, build
 from agent_box.runner.environment.bases.catalog import FORMAT, Base, Catalog
@@ -79,13 +80,16 @@ class Bases:
             return None
         return await in_thread(self._lay_first, overlays, self._catalog.of_family(self._family(needs)))
 
-    def cached_set_up(self, needs: Needs) -> Header | None:
+    def cached_set_up(self, needs: Needs, laid: Laid) -> Header | None:
         """Returns the cached set-up that the session would get, if any."""
         set_up = needs.spec.set_up
         tree = self._log.trees.shared
         if not set_up or set_up.ignores_cache(self._log):
             return None
-        return set_up.cache_entry(self._log, needs.image_id, tree).header(tree)
+        # To match every path of a large repo would take longer than the rest of the start.
+        unjudged = tree.keys() - laid.tree.keys()
+        may_count = {path: tree[path] for path in unjudged.union(laid.base.inputs) if path in tree}
+        return set_up.cache_entry(self._log, needs.image_id, may_count).header(tree)
 
     async def exchange(self, needs: Needs, set_up: Header | None) -> Laid | None:
         """Lays the volumes over the base that has this set-up, in place of one that does not; or else removes them."""
@@ -191,7 +195,8 @@ class Bases:
         """Returns a digest of all that decides what a base holds, apart from the working tree."""
         sandbox = self._sandbox()
         rules = [sandbox.hidden, sorted(sandbox.include), needs.spec.guarded]
-        parts = [FORMAT, self._log.store.folder.name, needs.image_id, sandbox.setup, rules]
+        set_up = [sandbox.setup, sandbox.cache_inputs, sandbox.workspace_aliases]
+        parts = [FORMAT, __version__, self._log.store.folder.name, needs.image_id, set_up, rules]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 

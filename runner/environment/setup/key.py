@@ -4,7 +4,7 @@ import hashlib
 import json
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from agent_box.policies.paths import PathSet
 from agent_box.policies.settings import SandboxSettings
@@ -34,12 +34,17 @@ def recipe(sandbox: SandboxSettings) -> str:
     return _digest([sandbox.setup, sandbox.image, sandbox.dockerfile, sandbox.packages]) if sandbox.setup else ""
 
 
-def cache_key(sandbox: SandboxSettings, image_id: str, tree: Mapping[str, Entry]) -> str:
-    """Returns a digest of set-up's inputs: known manifests at any depth, `cache_inputs`, and files that it names."""
+def inputs_among(sandbox: SandboxSettings, paths: Iterable[str]) -> list[str]:
+    """Picks set-up's inputs: known manifests at any depth, `cache_inputs`, and files that it names."""
     patterns = PathSet([*MANIFESTS, *sandbox.cache_inputs], loose=False)
     words = {posixpath.normpath(word) for command in sandbox.setup for word in re.split(r"[\s;&|<>()'\"=]+", command)}
     named = {without_alias(word, sandbox.workspace_aliases).removeprefix("/workspace/") for word in words}
-    inputs = {path: entry.digest for path, entry in tree.items() if path in named or patterns.find(path) is not None}
+    return [path for path in paths if path in named or patterns.find(path) is not None]
+
+
+def cache_key(sandbox: SandboxSettings, image_id: str, tree: Mapping[str, Entry]) -> str:
+    """Returns a digest of all that set-up's products depend on."""
+    inputs = {path: tree[path].digest for path in inputs_among(sandbox, tree)}
     parts: list[object] = [image_id, sandbox.setup, sandbox.env, sorted(sandbox.setup_env), inputs]
     # Set-up may copy whatever it sees, so its products are shared only among sessions that see the same.
     hidden = () if hidden_in(sandbox, tree) else sandbox.hidden

@@ -13,7 +13,7 @@ ENTRY = Entry("file", "0" * 64, 1000)
 
 
 def base(name, repo="repo", set_up=""):
-    return Base(name=name, repo=repo, set_up=set_up, git={}, git_folders=[], git_history=[])
+    return Base(name=name, repo=repo, set_up=set_up, inputs=[], git={}, git_folders=[], git_history=[])
 
 
 def test_a_newer_base_replaces_only_its_like():
