@@ -20,9 +20,12 @@ class OutOfTime(Exception):
 
 
 class SharedBudget:
-    """Tokens, cost and time that several sessions draw on together. Its clock runs from when it is made."""
+    """Tokens, cost, time and steps that several sessions draw on together. Its clock runs from when it is made."""
 
-    def __init__(self, *, tokens: int | None, cost_usd: float | None, seconds: float | None) -> None:
+    def __init__(
+        self, *, tokens: int | None, cost_usd: float | None, seconds: float | None, steps: int | None = None
+    ) -> None:
+        self._steps = steps
         self._tokens = tokens
         self._cost_usd = cost_usd
         self._totals = Totals()
@@ -39,15 +42,17 @@ class SharedBudget:
         """The time until its clock runs out."""
         return self._deadline - time.monotonic()
 
-    def count(self, event: ev.Event | ev.Live) -> None:
-        """Counts an event of one of the sessions."""
+    def count(self, log: SessionLog, event: ev.Event | ev.Live) -> None:
+        """Counts an event in the log of one of the sessions."""
         if isinstance(event, _SPENDING):
-            self._totals = self._totals.after(event)
+            self._totals = self._totals.after(event, log.guessed_tokens(event))
 
     def spent(self) -> ev.TurnFinished | None:
         """Returns the end of a turn if a limit has been reached."""
         if self.seconds_left <= 0:
             return _out_of_time(self.seconds)
+        if self._steps and self._totals.steps >= self._steps:
+            return _out_of_steps(self._steps)
         return _overspent(self._totals, Totals(), self._tokens, self._cost_usd)
 
 
@@ -75,7 +80,7 @@ class Budget:
         """Returns the end of a turn if a limit on steps, tokens or cost has been reached."""
         totals = self._log.totals
         if totals.steps - self._steps_before >= limits.steps:
-            return _reached(plural(limits.steps, "step"), "--max-steps")
+            return _out_of_steps(limits.steps)
         if own := _overspent(totals, self._before, limits.tokens, limits.cost_usd):
             return own
         return self._shared.spent() if self._shared else None
@@ -108,6 +113,10 @@ def _overspent(now: Totals, before: Totals, tokens: int | None, cost_usd: float 
     if cost_usd and (now.cost_usd or 0) - (before.cost_usd or 0) >= cost_usd:
         return _reached(f"${cost_usd:g}", "--cost-budget")
     return None
+
+
+def _out_of_steps(steps: int) -> ev.TurnFinished:
+    return _reached(plural(steps, "step"), "--max-steps")
 
 
 def _out_of_time(seconds: float) -> ev.TurnFinished:

@@ -22,6 +22,7 @@ from agent_box.runner.log.context import tell
 from agent_box.runner.log.repair import answer_open_calls
 from agent_box.runner.log.undelivered import undelivered
 from agent_box.runner.sync import intake
+from agent_box.runner.sync.shared_start import SharedStart
 from agent_box.runner.tools.reading import READING_TOOLS
 from agent_box.runner.util.aio import in_background
 from agent_box.runner.util.errors import UsageError
@@ -119,12 +120,15 @@ class Runtime:
             steps=self.steps if resolved.models is self.resolved.models else None,
         )
 
-    async def prepare(self) -> None:
-        """Leaves the container running, with the user's latest edits in it and no call unanswered."""
+    async def prepare(self, start: SharedStart | None = None) -> None:
+        """Leaves the container running, with the user's latest edits in it and no call unanswered.
+
+        With `start`, a new session has the same files as the others that are given it.
+        """
         if self.environment.filled and self.environment.owes_set_up:
             await self.checkpoint_if_running()
             await self.close_container()
-        await self._prepare_files()
+        await self._prepare_files(start)
         if self.environment.start_commands.has_work:
             await self.gate.start_up()
 
@@ -145,13 +149,14 @@ class Runtime:
         insisted = host_ports(map(str, self.resolved.settings.publish))
         await self.invocation.ports.follow(host_ports(self.resolved.policy.sandbox.ports) | insisted, insisted)
 
-    async def _prepare_files(self) -> None:
+    async def _prepare_files(self, start: SharedStart | None = None) -> None:
         log = self._log
         environment = self.environment
         resolved = self.resolved
         await self.checkpoint_if_running()
         if not log.trees.opened:
-            return await environment.start(self._open_workspace())
+            opening = (start or SharedStart()).open_workspace
+            return await environment.start(opening(log, resolved.source, resolved.loaded, resolved.settings.base or ()))
         if environment.filled:
             found = await self._look()
         else:
@@ -331,9 +336,6 @@ class Runtime:
             tips = name_list([f"{branch} is at {commit[:12]}" for branch, commit in log.position.branches.items()])
             text = f"{denied} changes to them leave the branch when it is next rebuilt ({tips})"
             log.emit(ev.Notice(f"{text}: {name_list(sorted(committed))}"))
-
-    async def _open_workspace(self) -> None:
-        intake.take_in(self._log, await self._look(), self.resolved.policy)
 
     async def _look(self) -> intake.Found:
         return await intake.look(

@@ -85,7 +85,7 @@ class Session:
         if isinstance(plan, ResolvedSettings):
             parts = parts or Parts()
             if parts.shared_budget:
-                files.enter_context(record.subscribed(parts.shared_budget.count))
+                files.enter_context(record.subscribed(partial(parts.shared_budget.count, record)))
             audit.open(plan.loaded.audit_logs, plan.repo)
             self._in_force.go_online(Invocation(home, record, plan, hooks, parts), plan)
         self._files = files.pop_all()

@@ -108,7 +108,7 @@ class Turn:
                 check_branch(self._log, self._runtime.resolved.source, self._branch())
             try:
                 await self._runtime.publish_ports()
-                await (self._prepare_from(start) if start else self._runtime.prepare())
+                await self._runtime.prepare(start)
                 if prompt:
                     await self._runtime.start_servers()
             except (SandboxError, asyncio.CancelledError):
@@ -227,14 +227,6 @@ class Turn:
             cause = f"{str(error.filename)!r} could not be used ({error.strerror}); check it and its permissions."
             return ev.TurnFinished("conflict", self._not_delivered(cause))
         return ev.COMPLETED
-
-    async def _prepare_from(self, start: SharedStart) -> None:
-        environment = self._runtime.environment
-        resolved = self._runtime.resolved
-        bases = self._settings.base or ()
-        await environment.start(start.open_workspace(self._log, resolved.source, resolved.loaded, bases))
-        if environment.start_commands.has_work:
-            await self._runtime.gate.start_up()
 
     async def _send_changes(self, policy: Policy) -> None:
         resolved = self._runtime.resolved

@@ -567,10 +567,16 @@ class Divergence:
 
 @dataclass(frozen=True)
 class Candidate:
-    """One of the sessions of `--best-of`, and how it ended."""
+    """One of the sessions of `--best-of`. A result's own figures are one session's, so a race's cost adds up here."""
 
     session: str
     status: Status
+    _: KW_ONLY
+    error: str | None = None
+    lines: int | None = None  # added and removed; None unless its check passed
+    steps: int = 0
+    usage: Tokens = field(default_factory=Tokens)
+    cost_usd: float | None = None
 
 
 @dataclass(frozen=True)

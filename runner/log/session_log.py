@@ -119,6 +119,11 @@ class SessionLog:
         """Reads all events from the file, undone ones included."""
         return [event for _, event in read_timed(self._path, self._changes)]
 
+    def guessed_tokens(self, event: ev.Event | ev.Live) -> int:
+        """Returns the size, by our own count, of the history of the agent that an event is from."""
+        history = self._derived.history
+        return history.subagents.get(ev.agent_of(event) or "", history).guessed_tokens
+
     def emit(self, event: ev.Event) -> None:
         """Masks an event, appends it, updates the views and tells the subscribers."""
         assert self._writer, "a log that is closed, or open only for reading, takes no event"
@@ -132,8 +137,7 @@ class SessionLog:
         derived.history.take(event)
         derived.position = derived.position.after(event)
         derived.trees.take(event)
-        history = derived.history.subagents.get(ev.agent_of(event) or "", derived.history)
-        self._totals = self._totals.after(event, history.guessed_tokens)
+        self._totals = self._totals.after(event, self.guessed_tokens(event))
         if _logger.isEnabledFor(logging.DEBUG):
             known = {name: getattr(event, name, None) for name in _DEBUG_FIELDS}
             _logger.debug("%s %s %s", self.session, event.type, {k: v for k, v in known.items() if v is not None})

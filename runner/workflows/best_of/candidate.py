@@ -20,17 +20,6 @@ class Candidate:
     ended: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class CandidateSummary(ev.Candidate):
-    """A candidate as a result lists it. The result's own figures are one session's, so a race's cost adds up here."""
-
-    error: str | None
-    lines: int | None  # added and removed; None unless its check passed
-    steps: int
-    usage: ev.Tokens
-    cost_usd: float | None
-
-
 def leader(candidates: Sequence[Candidate]) -> Candidate | None:
     """Returns the one with the smallest change that has passed so far. Of equals, it is the first."""
     passed = [each for each in candidates if each.size is not None]
@@ -44,9 +33,9 @@ def joint_result(candidates: Sequence[Candidate]) -> ev.Result:
     return replace(chosen.result, candidates=tuple(map(_summary, candidates)))
 
 
-def _summary(candidate: Candidate) -> CandidateSummary:
+def _summary(candidate: Candidate) -> ev.Candidate:
     result = candidate.result
-    return CandidateSummary(
+    return ev.Candidate(
         result.session,
         result.status,
         error=result.error,

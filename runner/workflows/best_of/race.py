@@ -21,7 +21,7 @@ from agent_box.runner.util.aio import uninterrupted
 from agent_box.runner.util.errors import UsageError, explain_os_error
 from agent_box.runner.util.home import Home
 from agent_box.runner.workflows.best_of.candidate import Candidate, joint_result, leader
-from agent_box.runner.workflows.best_of.sharing import Borrowed, CandidatesApprover, Questions, RaceBudget
+from agent_box.runner.workflows.best_of.sharing import Borrowed, CandidatesApprover, Questions, race_budget
 from agent_box.runner.workflows.capacity import allow_open_files, allow_threads
 from agent_box.runner.workflows.pace import Pace, Paced
 
@@ -53,7 +53,7 @@ class Race:
         self._own_hooks = own_hooks or (lambda _: hooks)
         self._report = report
         self._home = Home.find()
-        self.budget = RaceBudget(_resolve(self._settings, self._home, hooks).loaded)
+        self.budget = race_budget(_resolve(self._settings, self._home, hooks).loaded)
         allow_open_files(self._count, "--best-of")
         pace = Pace()
         self._parts = replace(parts or Parts(), shared_budget=self.budget, wrap_model=lambda model: Paced(model, pace))
@@ -88,15 +88,11 @@ class Race:
         hooks = Hooks(
             model=self._hooks.model and Borrowed(self._hooks.model),
             approver=own.approver and CandidatesApprover(number, own.approver, self._questions),
-            subscribers=[partial(self._count_guess, number), *own.subscribers],
+            subscribers=own.subscribers,
             tools=self._hooks.tools,
         )
         session = self._sessions[number] = Session.create(self._settings, hooks, parts=self._parts)
         self.candidates.append(Candidate(number, ev.Result(session.id, "interrupted")))
-
-    def _count_guess(self, number: int, event: ev.Event | ev.Live) -> None:
-        if isinstance(event, ev.ModelReplied) and not event.usage.input_tokens:
-            self.budget.count_guess(self._sessions[number].history.guessed_tokens)
 
     async def _enter(self, candidate: Candidate, prompt: str) -> None:
         """Runs one candidate's turn. However that fails, the others go on."""

@@ -7,28 +7,14 @@ from dataclasses import dataclass, replace
 from agent_box.runner.agent.budget import SharedBudget
 from agent_box.runner.config.policy import LoadedPolicy
 from agent_box.runner.enforcement.approver import Answer, Approver, Question
-from agent_box.runner.log import events as ev
 from agent_box.runner.model.types import Chunk, Model, ModelInfo, Request
-from agent_box.runner.util.text import plural
 
 
-class RaceBudget(SharedBudget):
-    """The limits of the flags and the policy, for all candidates together. Only the default for steps is each one's."""
-
-    def __init__(self, loaded: LoadedPolicy) -> None:
-        limits = loaded.policy.limits
-        super().__init__(tokens=limits.tokens, cost_usd=limits.cost_usd, seconds=limits.seconds)
-        self._max_steps = limits.steps if any("steps" in layer.limits for layer in loaded.layers) else None
-
-    def count_guess(self, tokens: int) -> None:
-        """Counts a session's own guess at a request whose reply came without a count."""
-        self._totals = replace(self._totals, budget_tokens=self._totals.budget_tokens + tokens)
-
-    def spent(self) -> ev.TurnFinished | None:
-        if self._max_steps and self.totals.steps >= self._max_steps:
-            steps = plural(self._max_steps, "step")
-            return ev.TurnFinished("limit", f"The limit of {steps} was reached; raise it with --max-steps.")
-        return super().spent()
+def race_budget(loaded: LoadedPolicy) -> SharedBudget:
+    """Returns the limits of the flags and the policy, for all candidates together. Default steps are each one's own."""
+    limits = loaded.policy.limits
+    steps = limits.steps if any("steps" in layer.limits for layer in loaded.layers) else None
+    return SharedBudget(tokens=limits.tokens, cost_usd=limits.cost_usd, seconds=limits.seconds, steps=steps)
 
 
 class Questions:
