@@ -38,7 +38,9 @@ def further_session(bench: Bench) -> Iterator[Row]:
         found["further"].append(further.first_result)
         session = further.events("session_started")[0]["session"]
         found["disk"].append(bench.engine.volume_bytes(session) + sum(map(len, further.log_lines())))
-        # FORK
+        found["fork"].append(
+            agents.box(bench, repo, calls, home=home, verb=("fork", session, "--at", "1")).first_result
+        )
         (repo / cache.source_path(number)).write_text("REVISION = 1\n")
         cache.git(repo, "commit", "--quiet", "--all", "--message", "Change a module")
         found["committed"].append(agents.box(bench, repo, calls, *flags, home=home).first_result)
@@ -47,4 +49,10 @@ def further_session(bench: Bench) -> Iterator[Row]:
     title = f"The first result of a further session, {sizes.large_repo:,} files and {sizes.products:,} from set-up"
     yield against(title, figure["further"], *tiny, 2)
     yield against("The same, just after a commit", figure["committed"], *tiny, None)
-    yield Row("Its disk", megabytes(figure["disk"]), target="≤ 20 MB", verdict=verdict(figure["disk"] <= _MOST_BYTES))
+    yield against("A fork's first result, in that project", figure["fork"], *tiny, 2)
+    yield Row(
+        "The disk of a further session",
+        megabytes(figure["disk"]),
+        target="≤ 20 MB",
+        verdict=verdict(figure["disk"] <= _MOST_BYTES),
+    )
