@@ -90,6 +90,8 @@ class AuditTrail:
                 self._write("undone", to=event.to, paths=[change.path for change in event.writes], **self._who)
             case ev.Branched():
                 self._write("branched", branch=event.branch, commit=event.commit, **self._who)
+            case ev.Forked():
+                self._write("forked", origin=event.origin, step=event.step, **self._who)
             case ev.TurnFinished():
                 self._write("turn", status=event.status)
 

@@ -16,14 +16,16 @@ from agent_box.runner.workspace.store import Store, store_folder
 
 
 @contextlib.contextmanager
-def new_log(home: Home, repo: Path, *, store: str | None = None, replays: str | None = None) -> Iterator[SessionLog]:
+def new_log(
+    home: Home, repo: Path, *, store: str | None = None, replays: str | None = None, forks: str | None = None
+) -> Iterator[SessionLog]:
     """Starts a new session's log. `store` names the store to use, if not the repo's own.
 
-    If the block raises before anything else was logged, the session is removed again.
+    If the block raises before anything else was logged, or as a fork is opened, the session is removed again.
     """
     session = secrets.token_hex(6)
     store = store or store_folder(home.folder, repo).name
-    started = ev.SessionStarted(ev.FORMAT, __version__, session, str(repo), store, replays)
+    started = ev.SessionStarted(ev.FORMAT, __version__, session, str(repo), store, replays, forks=forks)
     home.make("stores")
     with Store(home.store(store)) as contents:
         folder = home.make("sessions", session)
@@ -31,7 +33,7 @@ def new_log(home: Home, repo: Path, *, store: str | None = None, replays: str | 
             try:
                 yield log
             except Exception:
-                if log.position.run is None:
+                if forks or log.position.run is None:
                     shutil.rmtree(folder, ignore_errors=True)
                 raise
 

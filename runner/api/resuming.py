@@ -1,15 +1,23 @@
 """What a resume needs to know of a session's past."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.errors import UsageError
 from agent_box.sandbox.engine import ImageSpec
 
 
-def last_image(log: SessionLog) -> ImageSpec | None:
-    """Returns the image that the session's latest container ran on, if it has had one."""
-    started = (event for event in reversed(log.events()) if isinstance(event, ev.SandboxStarted))
+def last_image(events: Sequence[ev.Event]) -> ImageSpec | None:
+    """Returns the image that a session's latest container ran on, if it has had one."""
+    started = (event for event in reversed(events) if isinstance(event, ev.SandboxStarted))
     return next((ImageSpec(event.image) for event in started), None)
+
+
+def for_a_fork(run: ev.RunStarted | None) -> ev.RunStarted | None:
+    """Returns an origin's settings as a fork takes them over: the origin's branch is not the fork's."""
+    return run and replace(run, settings=run.settings | {"branch": None})
 
 
 def require_unfinished_turn(log: SessionLog) -> None:

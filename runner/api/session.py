@@ -23,7 +23,7 @@ from agent_box.runner.api.parts import Hooks, Parts
 from agent_box.runner.api.playback import Playback
 from agent_box.runner.api.recovery import finish_interrupted
 from agent_box.runner.api.resolve import RecordedSettings, ResolvedSettings, resolve_settings
-from agent_box.runner.api.resuming import last_image, require_unfinished_turn
+from agent_box.runner.api.resuming import for_a_fork, last_image, require_unfinished_turn
 from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.api.status import SessionStatus
 from agent_box.runner.api.summary import result_of, status_of
@@ -39,8 +39,9 @@ from agent_box.runner.enforcement.unapproved import Unapproved
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.history import History
 from agent_box.runner.log.session_log import SessionLog
+from agent_box.runner.log.stored import Stored, find
 from agent_box.runner.log.trees import agents_changes
-from agent_box.runner.sync import delivery, intake
+from agent_box.runner.sync import delivery, forking, intake
 from agent_box.runner.util.aio import in_background, uninterrupted
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
@@ -49,7 +50,7 @@ from agent_box.runner.workspace.tree import Change, Entry
 
 
 class Session:
-    """One conversation, with its own container and log. Open it with `create` or `resume`, and close it when done.
+    """One conversation, with its own container and log. Open it with `create`, `resume` or `fork`, and close it.
 
     Opening one starts nothing, and raises `UsageError` or `PolicyError` for settings that can't work.
     It does one thing at a time: during a turn, whatever else would change it raises `UsageError`.
@@ -116,10 +117,45 @@ class Session:
         with contextlib.ExitStack() as files:
             log = files.enter_context(stored_log(home, name))
             settings = replace(settings, repo=settings.repo or RecordedSettings(home, log, None).repo)
-            resolve = partial(resolve_settings, recorded=log.position.run, last_image=partial(last_image, log))
+            resolve = partial(resolve_settings, recorded=log.position.run, last_image=lambda: last_image(log.events()))
             resolved = resolve(settings, home, model=hooks.model, confirm=hooks.confirm)
             resolved = replace(resolved, notices=(*notes, *resolved.notices))
             return cls(home, log, resolved, hooks, files, parts=parts)
+
+    @classmethod
+    def fork(
+        cls,
+        name: str,
+        settings: Settings | None = None,
+        hooks: Hooks | None = None,
+        *,
+        at: int | None = None,
+        parts: Parts | None = None,
+    ) -> Self:
+        """Opens a new session with the history and files that a stored one has, or had at the end of step `at`.
+
+        The origin's latest settings hold as for `resume`, but by default a fork keeps its changes.
+        """
+        home = Home.find()
+        hooks = hooks or Hooks()
+        settings = settings or Settings()
+        notes = finish_interrupted(home)
+        origin = Stored.read(home, find(home, name))
+        count, forked = forking.fork_point(origin, at)
+        changes = settings.changes or ("branch" if settings.branch else "keep")
+        settings = replace(settings, repo=settings.repo or origin.repo, changes=changes)
+        resolve = partial(
+            resolve_settings, recorded=for_a_fork(origin.last_run), last_image=partial(last_image, origin.events)
+        )
+        resolved = resolve(settings, home, model=hooks.model, confirm=hooks.confirm)
+        with contextlib.ExitStack() as files:
+            log = files.enter_context(new_log(home, resolved.repo, store=origin.started.store, forks=origin.id))
+            notices = forking.inherit(log, origin, count, forked, resolved.repo)
+            session = cls(home, log, resolved, hooks, files, parts=parts)
+        log.show(forked)  # which was logged before anyone could hear of it
+        for notice in (*notes, *notices):
+            log.emit(ev.Notice(notice))
+        return session
 
     @classmethod
     def offline(

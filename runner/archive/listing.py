@@ -30,6 +30,7 @@ class Summary:
     repo: str | None = None  # where it started
     title: str = ""
     replays: str | None = None
+    forks: str | None = None
 
 
 def summaries(home: Home, repo: Path | None = None) -> list[Summary]:
@@ -101,6 +102,7 @@ def _read_start(log: BinaryIO, found: Summary) -> bytes:
         if isinstance(event, ev.SessionStarted):
             found.repo = event.repo
             found.replays = event.replays
+            found.forks = event.forks
         elif isinstance(event, ev.TurnStarted):
             found.title = event.title
             break

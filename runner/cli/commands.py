@@ -113,6 +113,23 @@ def resume(
         raise typer.Exit(run_prompt(" ".join(prompt) if prompt else None, flags, session))
 
 
+@command('agent-box fork last "try it without the cache"', 'agent-box fork last --at 4 "use a regular expression"')
+@f.with_run_flags
+def fork(
+    session: f.Id,
+    prompt: Annotated[list[str] | None, typer.Argument(help="The next message, or - for standard input.")] = None,
+    at: Annotated[
+        int | None, typer.Option(metavar="STEP", help="Start from the end of this step, as `show` numbers them.")
+    ] = None,
+    *,
+    flags: f.RunFlags,
+) -> None:
+    """Start a new session with another's history and files. It keeps its changes."""
+    from agent_box.runner.cli.running import run_fork
+
+    raise typer.Exit(run_fork(session, at, " ".join(prompt) if prompt else None, flags))
+
+
 @command("agent-box replay last --strict", "agent-box replay last --policy new.yaml --live-from 4")
 @f.with_run_flags
 def replay(

@@ -17,7 +17,7 @@ from agent_box.runner.api.session import Session
 from agent_box.runner.archive.removal import unapplied
 from agent_box.runner.cli.driver import CliDriver, on_signals, status_parts
 from agent_box.runner.cli.picking import pick_session
-from agent_box.runner.cli.slash import Commands
+from agent_box.runner.cli.slash import Commands, step_number
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.enforcement.approver import Question
 from agent_box.runner.log import events as ev
@@ -27,7 +27,7 @@ from agent_box.runner.ui.ending import spending, turn_ending
 from agent_box.runner.ui.prompt import Prompt
 from agent_box.runner.ui.recall import recall
 from agent_box.runner.ui.typing_line import TypingLine
-from agent_box.runner.util.errors import Conflict, UsageError, explain_os_error
+from agent_box.runner.util.errors import Conflict, OptionError, UsageError, explain_os_error
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.util.text import name_list, plural
@@ -212,6 +212,8 @@ class _Conversation:
                 self._leaving = True
             case ("/new", _):
                 self._go_on_to(Session.create(replace(self._settings, repo=session.repo), self._driver.hooks), True)
+            case ("/fork", step):
+                self._go_on_to(self._fork(step), False)
             case ("/resume", search):
                 if chosen := await self._stoppable(pick_session(session.repo, search)):
                     self._go_on_to(
@@ -225,6 +227,15 @@ class _Conversation:
     def _go_on_to(self, session: Session, fresh: bool) -> None:
         self.following = session, fresh
         self._leaving = True
+
+    def _fork(self, step: str) -> Session:
+        """Forks under the settings now in force, which the log has. Only the ports are the flags' alone."""
+        at = step_number(step, "/fork takes a step's number, or nothing to go on from here.")
+        settings = Settings(publish=self._settings.publish)
+        try:
+            return Session.fork(self._session.id, settings, self._driver.hooks, at=at)
+        except OptionError as error:
+            raise error.naming("/fork") from None
 
     async def _plan(self, task: str) -> None:
         session = self._session

@@ -63,6 +63,7 @@ class CliDriver:
 
         If it is `steerable`, the user can type messages meanwhile.
         """
+        first_step = session.status().step
         task = asyncio.create_task(work())
         received: list[int] = []
 
@@ -83,7 +84,7 @@ class CliDriver:
                     self.view.tell([(f"Not sent, since this run has ended: {each}", "yellow") for each in unsent])
                 ending = (result or session.result)()
             except (UsageError, PolicyError):
-                remove = remove or (fresh and not session.status().step)
+                remove = remove or (fresh and session.status().step == first_step)
                 raise
             finally:
                 await session.close(remove=remove)

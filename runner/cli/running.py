@@ -1,4 +1,4 @@
-"""`run`, `resume`, `replay` and `task`: from flags to a session."""
+"""`run`, `resume`, `fork`, `replay` and `task`: from flags to a session."""
 
 import asyncio
 import os
@@ -24,7 +24,7 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
     racing = flags.best_of is not None and not resume
     if racing and prompt is None:
         raise UsageError("--best-of can't hold a conversation; give a prompt, or - to read it from standard input.")
-    conversing = prompt is None and os.isatty(0) and sys.stderr.isatty() and flags.output is Format.TEXT
+    conversing = _converses(prompt, flags)
     if prompt is None and not (conversing or resume):
         raise UsageError(
             "A conversation needs a terminal and text output; give a prompt, or - to read it from standard input."
@@ -43,11 +43,39 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
             return run_best_of(text, settings, driver, flags.output)
     session = Session.resume(resume, settings, driver.hooks) if resume else Session.create(settings, driver.hooks)
     if conversing:
-        from agent_box.runner.cli.conversation import converse
-
-        return asyncio.run(converse(session, driver, replace(settings, attach=()), fresh=not resume))
+        return _converse(session, driver, settings, fresh=not resume)
     with naming_unread_input():
         return asyncio.run(driver.drive(session, lambda: session.turn(text), fresh=not resume, steerable=True))
+
+
+def run_fork(origin: str, step: int | None, prompt: str | None, flags: RunFlags) -> int:
+    """Forks a session, goes on with the fork as a resume would, and returns the exit code.
+
+    With neither a prompt nor a terminal, the model answers anew from that step, unless it had the last word there.
+    """
+    text = None if prompt is None else read_prompt(prompt)
+    driver = CliDriver(flags.output, approver=terminal_approver(stdin_used=prompt == "-"))
+    settings = settings_from(flags)
+    session = Session.fork(origin, settings, driver.hooks, at=step)
+    if _converses(prompt, flags):
+        return _converse(session, driver, settings, fresh=False)
+
+    async def work() -> None:
+        if text or flags.attach or (session.history.requests and not session.history.answered):
+            await session.turn(text)
+
+    with naming_unread_input():
+        return asyncio.run(driver.drive(session, work, steerable=True))
+
+
+def _converses(prompt: str | None, flags: RunFlags) -> bool:
+    return prompt is None and os.isatty(0) and sys.stderr.isatty() and flags.output is Format.TEXT
+
+
+def _converse(session: Session, driver: CliDriver, settings: Settings, *, fresh: bool) -> int:
+    from agent_box.runner.cli.conversation import converse
+
+    return asyncio.run(converse(session, driver, replace(settings, attach=()), fresh=fresh))
 
 
 def choose_session(flags: RunFlags) -> str | None:

@@ -54,6 +54,13 @@ class Command:
     choices: Callable[[], Sequence[str]] = tuple
 
 
+def step_number(argument: str, usage: str) -> int | None:
+    """Reads a command's optional step. Raises `UsageError`, with `usage`, for anything else."""
+    if argument and not re.fullmatch(r"[0-9]{1,9}", argument):
+        raise UsageError(usage)
+    return int(argument) if argument else None
+
+
 class Commands:
     """The slash commands, at work on one session."""
 
@@ -75,6 +82,7 @@ class Commands:
             "/publish": Command("Open a port of the sandbox on this machine", self._publish, "[HOSTPORT:]PORT"),
             "/compact": Command("Replace the conversation by a summary", self._compact),
             "/cost": Command("Show tokens, cost and context used", self._cost),
+            "/fork": Command("Go on in a copy of this session, or of an earlier step", None, "[STEP]"),
             "/new": Command("Start a new session"),
             "/resume": Command("Go on with another of this repo's sessions", None, "[SEARCH]"),
             "/exit": Command("Leave; the session can be resumed"),
@@ -167,10 +175,9 @@ class Commands:
         self._say(f"You approve {now}: {_WAYS[now]}.")
 
     async def _undo(self, step: str) -> None:
-        if step and not re.fullmatch(r"[0-9]{1,9}", step):
-            raise UsageError("/undo takes a step's number, or nothing to take back the last turn.")
+        to = step_number(step, "/undo takes a step's number, or nothing to take back the last turn.")
         try:
-            self._say(describe_undo(await self._session.undo(int(step) if step else None)))
+            self._say(describe_undo(await self._session.undo(to)))
         except OptionError as error:
             raise error.naming("/undo") from None
 

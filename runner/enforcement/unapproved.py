@@ -83,6 +83,6 @@ def _made_unasked(log: SessionLog, pending: Sequence[Change]) -> set[str]:
                     continue
                 if change.before == shared[change.path]:  # nothing is left of the changes before it
                     unasked.discard(change.path)
-                if event.who == "shell" or not _asks(then, change):
+                if event.who in ("shell", "fork") or not _asks(then, change):
                     unasked.add(change.path)
     return unasked

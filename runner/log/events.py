@@ -22,8 +22,8 @@ Status = Literal[
 Purpose = Literal["reply", "summary"]
 Failure = Literal["transient", "overflow", "fatal", "refusal", "cut_off", "empty", "interrupted"]
 Chunks = list[Any]  # each a list: the chunk's kind, then its fields
-Who = Literal["agent", "user", "setup", "task", "shell"]
-WORKERS: tuple[Who, ...] = ("agent", "task", "shell")  # whose changes are meant for the user
+Who = Literal["agent", "user", "setup", "task", "shell", "fork"]
+WORKERS: tuple[Who, ...] = ("agent", "task", "shell", "fork")  # whose changes are meant for the user
 Caller = Literal["check", "task", "user"]
 
 
@@ -65,6 +65,8 @@ class SessionStarted:
     store: str  # the name of the store that holds its files
     replays: str | None = None  # the session that this one is a replay of
     type: Literal["session_started"] = "session_started"
+    _: KW_ONLY
+    forks: str | None = None  # the session that this one is a fork of
 
 
 @dataclass(frozen=True)
@@ -448,6 +450,15 @@ class Undone:
 
 
 @dataclass(frozen=True)
+class Forked:
+    """The events so far were copied from another session, and this one goes its own way from here."""
+
+    origin: str
+    step: int
+    type: Literal["forked"] = "forked"
+
+
+@dataclass(frozen=True)
 class Notice(_OfCall):
     """Something that the user should know."""
 
@@ -501,6 +512,7 @@ Event = (
     | Applied
     | Branched
     | Undone
+    | Forked
     | Notice
     | TurnFinished
 )

@@ -51,9 +51,9 @@ class LogWriter:
         """The file's size in bytes."""
         return os.fstat(self._fd).st_size
 
-    def append(self, event: Event) -> None:
-        """Writes one event, after closing off a line that an earlier write left torn."""
-        line = (to_json(event, type=event.type, time=round(time.time(), 3)) + "\n").encode()
+    def append(self, event: Event, when: float | None = None) -> None:
+        """Writes one event, after closing off a line that an earlier write left torn. Its time is `when`, or now."""
+        line = (to_json(event, type=event.type, time=round(time.time() if when is None else when, 3)) + "\n").encode()
         if self._torn:
             line = TORN + line
         try:

@@ -78,4 +78,6 @@ class Position:
                 return replace(self, side_work=event)
             case ev.Branched():
                 return replace(self, branches={**self.branches, event.branch: event.commit})
+            case ev.Forked():  # which has neither its origin's branches, nor its volumes, nor its answers
+                return replace(self, branches={}, grants=(), side_work=NO_SIDE_WORK, in_shell=False)
         return self

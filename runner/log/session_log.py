@@ -146,6 +146,15 @@ class SessionLog:
             cause = "the undo" if isinstance(event, ev.Undone) else "your edit"
             self.emit(ev.Notice(f"Left in the sandbox by the cap, and now replaced by {cause}: {name_list(replaced)}"))
 
+    def inherit(self, entries: Sequence[tuple[float, ev.Event]]) -> None:
+        """Copies another log's events, with their times, into a new one. They add nothing to the totals."""
+        assert self._writer, "a log that is closed, or open only for reading, takes no event"
+        events: list[ev.Event] = [self._started]
+        for when, event in entries:
+            events.append(replace(event, format=ev.FORMAT) if isinstance(event, ev.RunStarted) else event)
+            self._writer.append(events[-1], when)
+        self._derived = _Derived(*_live_state(events), Trees.of(self._store, events))
+
     def sync(self) -> None:
         """Makes the events so far survive a power cut."""
         for folder in self._path.parents[:2]:

@@ -1,7 +1,7 @@
 """Works out which steps stand after undoing. Steps form a tree, each after its parent, and one path is live."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from agent_box.runner.log import events as ev
 
@@ -15,6 +15,25 @@ _PART_OF_A_STEP = (
     ev.CallStarted,
     ev.CallFinished,
 )
+
+
+def until_end_of(step: int, events: Sequence[ev.Event]) -> int:
+    """Counts the events up to the end of a step, so without whatever leads to the next. Step 0 is the start."""
+    reached = not step
+    for place, event in enumerate(events):
+        if ev.agent_of(event):
+            continue
+        if isinstance(event, ev.StepStarted) and event.step == step:
+            reached = True
+        elif reached and _moves_on(event) and (step or not isinstance(event, ev.TurnStarted)):
+            return place
+    return len(events)
+
+
+def _moves_on(event: ev.Event) -> bool:
+    if isinstance(event, ev.CommandStarted):
+        return event.who != "check"
+    return isinstance(event, (*_LEADS_TO_A_STEP, ev.StepStarted, ev.Undone, ev.Visited))
 
 
 class Timeline:
@@ -71,7 +90,7 @@ class Timeline:
             self.head = event.step
             self.last = event.step
         if isinstance(event, _LEADS_TO_A_STEP) or (
-            isinstance(event, ev.FilesChanged) and event.who in ("task", "shell")
+            isinstance(event, ev.FilesChanged) and event.who in ("task", "shell", "fork")
         ):
             self._waiting.append(place)
         elif isinstance(event, ev.FilesChanged | ev.HeadMoved) and event.who == "agent":

@@ -127,12 +127,12 @@ def undo(log: SessionLog, locate: Callable[[], Source], home: Home, to: int | No
         raise OptionError(f"There is no step {to}; give ", "--to", f" a number from 0 to {timeline.last}.")
     taken_back, applied, made_again = timeline.way_to(to)
     trees = log.trees
-    shared = _without_markers(_carry(log.store, _reversed(_as_delivered(applied, events, trees)), trees.shared), events)
+    shared = _without_markers(carry(log.store, _reversed(_as_delivered(applied, events, trees)), trees.shared), events)
     oversize = tuple(sorted({path for event in taken_back for path in event.oversize}))
     users = dict(trees.shared)
     advance(users, shared)
     batches = [*_reversed(taken_back), *(event.changes for event in made_again)]
-    changes = _carry(log.store, batches, trees.current, users)
+    changes = carry(log.store, batches, trees.current, users)
     if not shared:
         answer_open_calls(log)  # not before: after a refusal, a resume can still find out what an open call did
         undone = ev.Undone(to, changes, oversize=oversize)
@@ -246,7 +246,7 @@ def _reversed(events: Sequence[ev.FilesChanged]) -> list[Sequence[Change]]:
     return [reverse(event.changes) for event in reversed(events)]
 
 
-def _carry(
+def carry(
     store: Store, batches: Iterable[Sequence[Change]], tree: Mapping[str, Entry], users: Tree | None = None
 ) -> tuple[Change, ...]:
     """Makes each batch of changes on `tree`, merging where the user's edits have come in between.

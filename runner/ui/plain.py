@@ -54,6 +54,8 @@ class PlainProgress:
                 self._line(news_line(event))
             case _ if self._quiet:
                 pass
+            case ev.Forked():
+                self._line(news_line(event))
             case ev.ModelReplied() if event.message.calls and event.message.text.strip():
                 self._line(event.message.text.strip())
             case ev.StepStarted(purpose="summary"):

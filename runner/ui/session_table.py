@@ -28,7 +28,9 @@ def table(sessions: Sequence[Summary], now: float, columns: int | None) -> list[
 
 def _row(each: Summary, now: float) -> tuple[str, ...]:
     steps = "-" if each.status in ("damaged", "newer") else str(each.steps)
-    title = f"(replay) {each.title}" if each.replays else each.title
+    title = each.title
+    if each.replays or each.forks:
+        title = f"({'replay' if each.replays else 'fork'}) {title}"
     cells = (each.session, each.status, _ago(now - each.used), steps, os.path.basename(each.repo or ""), title)
     return tuple(" ".join(stripped(cell).split()) or "-" for cell in cells)
 

@@ -49,7 +49,8 @@ class _Writer:
         match event:
             case ev.SessionStarted():
                 replay = f", a replay of {event.replays}" if event.replays else ""
-                yield on_one_line(f"Session {event.session} in {event.repo}{replay}")
+                fork = f", a fork of {event.forks}" if event.forks else ""
+                yield on_one_line(f"Session {event.session} in {event.repo}{replay}{fork}")
             case ev.TurnFinished():
                 error = f". {event.error}" if event.error else ""
                 yield from ("", on_one_line(f"Turn {turn.number} ended: {event.status}{error}"))

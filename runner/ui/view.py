@@ -167,7 +167,7 @@ class View:
                 self.screen.add(Hanging("  ", Text(stripped(event.line).expandtabs(4), "dim")))
             case ev.SetUpFinished():
                 self.screen.add(Text(set_up_line(event), "dim"))
-            case ev.PortPublished():
+            case ev.PortPublished() | ev.Forked():
                 self.screen.add(Text(news_line(event), "cyan"))
             case ev.ServiceStarted() | ev.PackagesAdded():
                 self.screen.add(Hanging("  ", Text(on_one_line(news_line(event)), "dim")))

@@ -2,7 +2,7 @@
 
 from agent_box.runner.log import events as ev
 
-News = ev.PortPublished | ev.ServiceStarted | ev.PackagesAdded | ev.Visited
+News = ev.PortPublished | ev.ServiceStarted | ev.PackagesAdded | ev.Visited | ev.Forked
 GRANTS = {"edit": "edit mode", "effects": "--approve effects"}
 _ANSWERS = {"yes": "approved", "no": "refused by the user", "unavailable": "nobody was there to approve"}
 
@@ -73,6 +73,8 @@ def news_line(event: News) -> str:
             return f"The service {event.name} is ready."
         case ev.PackagesAdded():
             return f"To give every session these packages, add them to sandbox.packages: {', '.join(event.packages)}"
+        case ev.Forked():
+            return f"Forked from session {event.origin} at {_end_of(event.step)}."
         case ev.Visited():
             return (
                 f"The user ran in the sandbox: {event.target}"
@@ -83,4 +85,8 @@ def news_line(event: News) -> str:
 
 def undo_target(undone: ev.Undone) -> str:
     """Names the point that an undo went back to."""
-    return f"the end of step {undone.to}" if undone.to else "the start"
+    return _end_of(undone.to)
+
+
+def _end_of(step: int) -> str:
+    return f"the end of step {step}" if step else "the start"

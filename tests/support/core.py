@@ -95,6 +95,14 @@ class Core(Scratch):
     def resume(self, session, *answers, prompt="Go on.", **options):
         return self.converse(lambda opened: opened.turn(prompt), *answers, session=session, **options)
 
+    def fork(self, origin, *answers, at=None, prompt="Another way.", **options):
+        """One turn in a fork."""
+        with self.invocation(*answers, **options) as run:
+            opened = Session.fork(origin, run.settings, run.hooks, at=at, parts=Parts(engine=self.engine))
+            self._finish(opened, lambda: opened.turn(prompt))
+            run.result = opened.result()
+        return run
+
     def undo(self, session, to=None):
         """Undoes as the command does: with no model and no engine."""
         return self._offline(session, lambda opened: opened.undo(to))

@@ -25,6 +25,7 @@ _WHO = {
     "setup": "Set-up or a check changed",
     "task": "The task changed",
     "shell": "The user's shell changed",
+    "fork": "The fork put back",
 }
 _LINES = {"+": "span.added", "-": "span.removed", "@": "span.hunk", "…": "span.hunk"}
 

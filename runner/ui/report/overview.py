@@ -35,6 +35,7 @@ def header(stored: Stored, turns: Sequence[LoggedTurn], quote: Quoter) -> Html:
         "Mode": ", ".join(dict.fromkeys(turn.run.mode for turn in turns if turn.run)),
         "Image": ", ".join(images),
         "Replay of": stored.started.replays,
+        "Fork of": stored.started.forks,
         "Branch": next((e.branch for e in reversed(stored.events) if isinstance(e, ev.Branched)), None),
     }
     return tag(
