@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 from agent_box.runner.enforcement.approver import Answer
-from agent_box.runner.log import events as ev
 from agent_box.runner.util.errors import UsageError
 from tests.support.core import Answers
 from tests.support.model_server import bash, call, say
@@ -34,8 +33,8 @@ def test_a_fork_has_the_files_and_history_of_its_step(core, changes, at, files, 
     assert seen(fork) == files
     assert "echo one" in asked(fork)
     assert lacks not in asked(fork)
-    assert [event.target for event in fork.of(ev.CallStarted)] == ["cat a; ls"]
-    assert (fork.result.steps, fork.of(ev.Applied), core.log(origin.session)) == (2, [], log)
+    assert [event.target for event in fork.of("call_started")] == ["cat a; ls"]
+    assert (fork.result.steps, fork.of("applied"), core.log(origin.session)) == (2, [], log)
     core.replay(fork.session, strict=True).expect("completed")
 
 
@@ -64,7 +63,7 @@ def test_to_apply_a_fork_takes_back_later_work_and_undo_restores_it(core):
     core.resume(origin.session, bash("echo three > c"))
     fork = core.fork(origin.session, bash("cat mine; echo new > d"), at=1, changes="apply").expect("completed")
     assert seen(fork) == ["2"]
-    assert "puts them back: a, b, c" in str(fork.notices)
+    assert "puts them back: a, b, c" in fork.notices
     assert [core.read("a"), core.read("mine"), *map(core.has, "bcd")] == ["one\n", "2\n", False, False, True]
     core.undo(fork.session)
     assert [core.read("a"), *map(core.has, "bcd")] == ["changed\n", True, True, False]
