@@ -24,7 +24,7 @@ def one_call(bench: Bench) -> Iterator[Row]:
         bench.engine.sweep()
         floor.append(seconds([sys.executable, "-c", _IMPORTS], bench.env) + seconds(bench.engine.run_command("true")))
     name = "five imports + `docker run --rm true`"
-    yield against("A whole one-call run", median(ours), median(floor), name, 1.5, median(mini))
+    yield against("A whole one-call run", median(ours), median(floor), name, 1.3, median(mini))
 
 
 def fifty_steps(bench: Bench) -> Iterator[Row]:

@@ -29,13 +29,16 @@ def to_json(value: object, **first: object) -> str:
 
     It is ASCII, so that a file name which isn't UTF-8 survives, and no character can pass for a line end.
     """
-    return json.dumps(first | vars(value), default=_fields, separators=(",", ":"))
+    return _ENCODER.encode(first | vars(value))
 
 
 def _fields(value: object) -> dict[str, object]:
     if isinstance(value, Change):  # `vars` would leave each of a great many with a dictionary of its own
         return {"path": value.path, "before": value.before, "after": value.after}
     return vars(value)
+
+
+_ENCODER = json.JSONEncoder(default=_fields, separators=(",", ":"))
 
 
 class LogWriter:

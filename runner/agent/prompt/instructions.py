@@ -17,6 +17,8 @@ _CODE = re.compile(r"^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\1|\Z)|(`+)[^`\n]+\2", re.
 _IMPORT = re.compile(r"""(?<![^\s(])[*_"']*@((?:\\ |[^\s()])+)""")
 # Else a word with no such file is taken for a person, a decorator, an npm scope or an alias like `@/lib`.
 _SURELY_A_PATH = re.compile(r"^[.~]|\.(md|mdc|txt|rst)$|/.*\.\w+$", re.IGNORECASE)
+# The files that may hold a folder's instructions, and the folder that may be a link to some.
+_WAYS_IN = (*(each for name in (*MAIN_FILES, *FURTHER_FILES) for each in spellings(name)), ".claude")
 
 
 def top_instructions(files: RepoFiles, room: int) -> str:
@@ -31,6 +33,8 @@ def top_instructions(files: RepoFiles, room: int) -> str:
 
 def nested_instructions(files: RepoFiles, room: int, folder: str) -> str:
     """Returns the instructions of a folder in the workspace; empty if it has none."""
+    if not files.holds_any(files.from_top(folder), _WAYS_IN):  # each word of each command comes here
+        return ""
     return _Reader(files, room).folder(files.from_top(folder), f"for work under {folder}/")
 
 

@@ -3,6 +3,7 @@
 import codecs
 import os
 import posixpath
+from collections.abc import Iterable
 from itertools import accumulate, chain
 
 from agent_box.runner.log.trees import Trees
@@ -56,6 +57,11 @@ class RepoFiles:
     def find(self, path: str) -> Entry | None:
         """Returns the file that a path leads to, if any."""
         return self._entry(self.real_path(path))
+
+    def holds_any(self, folder: str, names: Iterable[str]) -> bool:
+        """Whether a folder has a file or link at one of these paths. Only the way to the folder is followed."""
+        prefix = posixpath.join(self.real_path(folder), "")
+        return any(self._entry(prefix + name) for name in names)
 
     def names_in(self, folder: str) -> list[str]:
         """Lists a folder."""
