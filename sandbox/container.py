@@ -298,9 +298,12 @@ class Container:
         """Says that the ignored files reported so far are set-up's, which no change of the rules brings in."""
         await self._ask("note_products", answers.Done)
 
-    async def put(self, files: Iterable[File], *, tracked: bool = True) -> None:
-        """Writes and deletes files in the workspace. `changes` won't report these back."""
-        async with self._open("put", None, tracked=tracked) as stream:
+    async def put(self, files: Iterable[File], *, tracked: bool = True, unused: bool = False) -> None:
+        """Writes and deletes files in the workspace. `changes` won't report these back.
+
+        `unused` says that the workspace was empty, and has had only such puts since.
+        """
+        async with self._open("put", None, tracked=tracked, unused=unused) as stream:
             for payload in frames.pack_files(files):
                 await stream.send(payload)
             await stream.end()

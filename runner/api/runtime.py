@@ -1,7 +1,7 @@
 """The parts that a session's current settings call for, put together."""
 
 import contextlib
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from agent_box.policies.policy import Policy
@@ -156,7 +156,8 @@ class Runtime:
         await self.checkpoint_if_running()
         if not log.trees.opened:
             opening = (start or SharedStart()).open_workspace
-            return await environment.start(opening(log, resolved.source, resolved.loaded, resolved.settings.base or ()))
+            bases = resolved.settings.base or ()
+            return await environment.start(partial(opening, log, resolved.source, resolved.loaded, bases))
         if environment.filled:
             found = await self._look()
         else:

@@ -15,6 +15,7 @@ from agent_box.runner.environment.bases.claiming import claim
 from agent_box.runner.environment.bases.sharing import Bases, Laid
 from agent_box.runner.environment.mirror import Mirror, workspace_error
 from agent_box.runner.environment.ports import Ports
+from agent_box.runner.environment.preload import Preload
 from agent_box.runner.environment.services import Services
 from agent_box.runner.environment.setup.run import SetUp, SetUpJudge
 from agent_box.runner.environment.spec import EnvironmentSpec
@@ -22,7 +23,7 @@ from agent_box.runner.environment.start import StartCommands
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.aio import in_background
-from agent_box.runner.workspace.source import Source
+from agent_box.runner.workspace.source import OnRead, Source
 from agent_box.runner.workspace.tree import Change, advance, differences
 from agent_box.sandbox.container import SET_UP, Container, launch
 from agent_box.sandbox.egress.proxy import Egress, Judge
@@ -127,17 +128,20 @@ class Environment:
         """The host's variables that commands see."""
         return self._spec.secrets
 
-    async def start(self, opened: Awaitable[object]) -> None:
-        """Starts a new session's container, and fills it once `opened` has logged its files.
+    async def start(self, open_workspace: Callable[[OnRead], Awaitable[object]]) -> None:
+        """Starts a new session's container, and fills it once `open_workspace` has read and logged its files.
 
         Where nothing is likely to go wrong it returns early, so that the rest goes on while the model thinks; `ready`
         waits for it. Otherwise a failed build or set-up must be found before any token is spent.
         """
         logged = asyncio.Event()
         image_is_known = asyncio.Event()
+        preload = Preload()
 
         async def work() -> None:
             await self.launch(image_is_known.set)
+            if self.container.hello.empty:
+                await preload.send(self.mirror, logged)
             await logged.wait()
             await self.catch_up([])
             if self._lacks_base:  # only now, since no later start is sure to have nothing of the agent's
@@ -146,7 +150,7 @@ class Environment:
         starting = self._starting = asyncio.create_task(work())
         try:
             with self._stage("Reading the working tree"):
-                await opened
+                await open_workspace(preload.offer)
             logged.set()
             if not self._spec.set_up:
                 async with in_background(image_is_known.wait()) as known:
@@ -173,12 +177,13 @@ class Environment:
         image = await self._engine.image(spec, self._progress)
         image_id = await self._engine.image_id(image)
         marker = known_images.marker(image_id, options.caps)
+        self._needs = Needs(spec=self._spec, source=self._source, image=image, image_id=image_id)
+        laid = await self._bases.prepare(self._needs)
         if on_known_image and marker.exists():
-            on_known_image()
+            on_known_image()  # no sooner, since the imports for the first request would hold up the start
         with self._stage(_STARTING):
-            self._needs = Needs(spec=self._spec, source=self._source, image=image, image_id=image_id)
             start = partial(launch, self._engine, self._log.session, spec, options, self._progress, image)
-            await self._start_on(await self._bases.prepare(self._needs), start)
+            await self._start_on(laid, start)
         self._note_if_volumes_are_gone()
         self._unproven = marker if self.container.image == image else None
 

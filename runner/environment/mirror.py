@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
+from itertools import chain
 
 from agent_box.runner.environment import git, transfer
 from agent_box.runner.log import events as ev
@@ -11,7 +12,7 @@ from agent_box.runner.util.aio import in_background, uninterrupted
 from agent_box.runner.workspace.guidance import ABOVE
 from agent_box.runner.workspace.sandbox_git.gitfiles import GitFiles
 from agent_box.runner.workspace.source import Source
-from agent_box.runner.workspace.tree import Change, Entry, reverse
+from agent_box.runner.workspace.tree import Change, Entry, Tree, reverse
 from agent_box.sandbox.container import Container, Tracking
 from agent_box.sandbox.errors import GuestError, SandboxError
 from agent_box.sandbox.guest.ignore import Rules
@@ -35,6 +36,7 @@ class Mirror:
         self._restored: set[str] = set()  # of the log's outgrown files
         self.ignored: set[str] = set()  # its files that git ignores, but for dependency folders and set-up's products
         self._unsettled = transfer.Report()
+        self._early: Tree = {}  # the files that were sent before the tree was known
 
     @property
     def has_old_git(self) -> bool:
@@ -51,11 +53,20 @@ class Mirror:
         """Whether changes to a path are reported even if git ignores it."""
         return self._guard.covers(path)
 
+    async def put_early(self, files: Sequence[tuple[str, Entry, bytes]]) -> None:
+        """Puts files in an empty workspace, ahead of `put_all`."""
+        await self.container.put(((path, entry.kind, (content,)) for path, entry, content in files), unused=True)
+        self._early |= {path: entry for path, entry, _ in files}
+
     async def put_all(self, tree: Mapping[str, Entry]) -> None:
         """Fills an empty workspace with `tree`, and makes its `.git`."""
         async with in_background(self._gather_git()) as history:
-            await self._track({}, self._rules_of(tree))
-            await self.container.put(transfer.tree_files(self._log.store, tree))
+            early = self._early
+            self._early = {}
+            await self._track(None if early else {}, self._rules_of(tree))
+            strays = ((path, "deleted", ()) for path in early.keys() - tree.keys())
+            rest = {path: entry for path, entry in tree.items() if early.get(path) != entry}
+            await self.container.put(chain(strays, transfer.tree_files(self._log.store, rest)), unused=True)
             await self._seed_git(await history, used=False)
 
     async def track_base(self) -> None:

@@ -21,7 +21,7 @@ from agent_box.runner.workspace import guidance
 from agent_box.runner.workspace.disk import OPAQUE, Disk
 from agent_box.runner.workspace.merge import give_way, merge_changes
 from agent_box.runner.workspace.sandbox_git import gitseed
-from agent_box.runner.workspace.source import Snapshot, Source, snapshot
+from agent_box.runner.workspace.source import OnRead, Snapshot, Source, snapshot
 from agent_box.runner.workspace.tree import Change, Entry, Tree, advance, differences
 from agent_box.runner.workspace.walk import Walk, include_rules
 
@@ -38,17 +38,21 @@ class Found:
     private_edits: list[str]  # to files that the sandbox has, but that would not come in any more
 
 
-async def look(log: SessionLog, source: Source, loaded: LoadedPolicy, bases: Sequence[str]) -> Found:
+async def look(
+    log: SessionLog, source: Source, loaded: LoadedPolicy, bases: Sequence[str], on_read: OnRead | None = None
+) -> Found:
     """Reads the working tree into the store, and logs nothing."""
     policy = loaded.policy
     async with in_background(in_thread(git_intake.look, log, source, policy, bases)) as git:
-        files, private_edits = await in_thread(_read_files, log, source, policy)
+        files, private_edits = await in_thread(_read_files, log, source, policy, on_read)
         hidden = hidden_in_repo(loaded, source)
         above = await in_thread(guidance.read_above, source.folder, source.git_top, log.store, hidden)
         return Found(files, await git, above, private_edits)
 
 
-def _read_files(log: SessionLog, source: Source, policy: Policy) -> tuple[Snapshot, list[str]]:
+def _read_files(
+    log: SessionLog, source: Source, policy: Policy, on_read: OnRead | None = None
+) -> tuple[Snapshot, list[str]]:
     """Takes a snapshot, and lists the user's edits that it leaves out.
 
     A shared file that would no longer come in, such as a `.env` that the agent made, counts as unchanged. One
@@ -58,7 +62,13 @@ def _read_files(log: SessionLog, source: Source, policy: Policy) -> tuple[Snapsh
     hidden = policy.hides if policy.hides_anything else None
     was_ignored = trees.was_ignored if trees.opened else None
     files = snapshot(
-        source, log.store, hidden=hidden, include=policy.sandbox.include, was_ignored=was_ignored, known=trees.shared
+        source,
+        log.store,
+        hidden=hidden,
+        include=policy.sandbox.include,
+        was_ignored=was_ignored,
+        known=trees.shared,
+        on_read=on_read,
     )
     missing = sorted(path for path in trees.shared.keys() - files.tree.keys() if not policy.hides(path))
     if not missing:

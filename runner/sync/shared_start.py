@@ -7,7 +7,7 @@ from agent_box.policies.layers import Layer
 from agent_box.runner.config.policy import LoadedPolicy
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.sync import intake
-from agent_box.runner.workspace.source import Source
+from agent_box.runner.workspace.source import OnRead, Source
 
 
 class SharedStart:
@@ -18,11 +18,13 @@ class SharedStart:
         self._layers: Sequence[Layer] = ()  # of the policy under which it was read
         self._looking = asyncio.Lock()
 
-    async def open_workspace(self, log: SessionLog, source: Source, loaded: LoadedPolicy, bases: Sequence[str]) -> None:
+    async def open_workspace(
+        self, log: SessionLog, source: Source, loaded: LoadedPolicy, bases: Sequence[str], on_read: OnRead
+    ) -> None:
         """Logs the files that a session starts with."""
         async with self._looking:
             if self._found is None or self._layers != loaded.layers:  # another policy may hide more
-                found = await intake.look(log, source, loaded, bases)
+                found = await intake.look(log, source, loaded, bases, on_read)
                 log.store.flush()  # the others read the store through connections of their own
                 self._found = found
                 self._layers = loaded.layers

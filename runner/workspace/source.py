@@ -70,6 +70,9 @@ class Source:
         return git_text(self.git_top, "rev-parse", "--quiet", "--verify", "HEAD", ok=(0, 1)) or None
 
 
+OnRead = Callable[[str, Entry, bytes], None]
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """The working tree at one moment: its files, its ignore rules, and the files withheld as secrets."""
@@ -91,18 +94,20 @@ def snapshot(
     include: Sequence[str] = (),
     was_ignored: Callable[[str, bool], bool] | None = None,
     known: Container[str] = (),
+    on_read: OnRead | None = None,
 ) -> Snapshot:
     """Puts the working tree's files in the store.
 
     `include` holds gitignore patterns for files to take even if they are ignored or look like secrets. `hidden` is
     asked about each file, and outranks that. An untracked file for which `was_ignored` holds counts as ignored.
-    A file that is `known` by its name on disk keeps that, though git's index spells it otherwise.
+    A file that is `known` by its name on disk keeps that, though git's index spells it otherwise. `on_read` is given
+    each small file that had to be read, at once.
     """
     started = time.time_ns()
     try:
         walk = Walk(source.folder, source.git_top, hidden, include, was_ignored)
         walk.run(avoid=store.folder)
-        tree = _read_all(source, store, walk, started)
+        tree = _read_all(source, store, walk, started, on_read)
     except PermissionError as error:
         raise UsageError(
             f"Permission was denied for {str(error.filename)!r}; change its permissions or list it in .gitignore."
@@ -125,7 +130,7 @@ def _in_index_spelling(tree: Tree, folder: Path, tracked: list[str], known: Cont
     return {path if path in known else spelling.of(path): entry for path, entry in tree.items()}
 
 
-def _read_all(source: Source, store: Store, walk: Walk, started: int) -> Tree:
+def _read_all(source: Source, store: Store, walk: Walk, started: int, on_read: OnRead | None) -> Tree:
     cache_name = f"stat 1 {source.folder}"
     cache: _StatCache = {}
     with suppress(EOFError, ValueError, TypeError):
@@ -139,7 +144,7 @@ def _read_all(source: Source, store: Store, walk: Walk, started: int) -> Tree:
             tree[path] = tuple.__new__(Entry, cached[1])  # Half the cost of Entry(...)
             continue
         try:
-            entry, is_key = _read(root + path, stamp, store, take_keys=path not in walk.untracked)
+            entry, is_key, content = _read(root + path, stamp, store, take_keys=path not in walk.untracked)
         except FileNotFoundError as error:
             if error.filename != root + path:
                 raise
@@ -148,6 +153,8 @@ def _read_all(source: Source, store: Store, walk: Walk, started: int) -> Tree:
             walk.withheld.append(path)
             continue
         tree[path] = entry
+        if on_read and content is not None:
+            on_read(path, entry, content)
         # A key is judged afresh each time, since it may no longer be tracked or included.
         if not is_key and _is_settled(stamp, started):
             cache[path] = (stamp, (entry.kind, entry.digest, entry.size))
@@ -165,22 +172,22 @@ def _is_settled(stamp: Stamp, started: int) -> bool:
     return max(modified, changed) + tick < started
 
 
-def _read(path: str, stamp: Stamp, store: Store, *, take_keys: bool) -> tuple[Entry | None, bool]:
-    """Stores one file. Also says whether it holds a private key."""
+def _read(path: str, stamp: Stamp, store: Store, *, take_keys: bool) -> tuple[Entry | None, bool, bytes | None]:
+    """Stores one file. Also says whether it holds a private key, and gives the content of a small one."""
     mode, size = stamp[:2]
     if stat.S_ISLNK(mode):
         target = os.fsencode(os.readlink(path))
-        return Entry("link", store.put(target), len(target)), False
+        return Entry("link", store.put(target), len(target)), False, None
     kind: Kind = "executable" if mode & stat.S_IXUSR else "file"
     handle = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
         head = os.read(handle, min(size, SMALL_BYTES) + 1)
         is_key = has_private_key(head)
         if is_key and not take_keys:
-            return None, True
+            return None, True, None
         if len(head) == size:
-            return Entry(kind, store.put(head), size), is_key
+            return Entry(kind, store.put(head), size), is_key, head
         rest = iter(partial(os.read, handle, CHUNK_BYTES), b"")
-        return Entry(kind, *store.put_chunks(chain([head], rest))), is_key
+        return Entry(kind, *store.put_chunks(chain([head], rest))), is_key, None
     finally:
         os.close(handle)

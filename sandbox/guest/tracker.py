@@ -103,15 +103,17 @@ class Tracker:
         """Returns the known files."""
         return self._index.files
 
-    def put(self, stream: Stream, tracked: bool) -> None:
-        """Writes and deletes the stream's files. With `tracked`, they count as known."""
+    def put(self, stream: Stream, tracked: bool, unused: bool) -> None:
+        """Writes and deletes the stream's files. With `tracked`, they count as known.
+
+        In an `unused` workspace there is nothing but the known files, so those can be watched without a scan.
+        """
         with self._lock:
             placer = Placer()
             written = []
-            was_empty = not os.listdir(".")
             pieces = (piece for payload in stream for piece in frames.unpack_pieces(payload))
             for path, kind, content, last in pieces:
-                if not was_empty:
+                if not unused:
                     self._on_change(path)
                 if kind == "deleted":
                     placer.delete(path)
@@ -125,7 +127,7 @@ class Tracker:
                 if tracked:
                     self._index.put(path, known)
                     written.append((path, known))
-            if tracked and was_empty and len(written) == len(self._index.files) and not self._watching:
+            if unused and self._limits and not self._watching:  # once the rules have come
                 self._scanner.watch_known()
                 self._watching = True
             elif tracked and self._watching:

@@ -54,7 +54,7 @@ async def build(engine: Engine, log: SessionLog, plan: Blueprint) -> tuple[Base,
         async with in_background(git.gather(plan.git, needs.source, log.store)) as gathering:
             tracking = Tracking(plan.rules.texts, plan.rules.ignore_case, needs.spec.guarded, transfer.LIMITS)
             await container.track(tracking, {})
-            await container.put(transfer.tree_files(log.store, plan.tree))
+            await container.put(transfer.tree_files(log.store, plan.tree), unused=True)
             made = await gathering
         await git.seed(container, plan.git, made, used=False)
         await container.put([(FILLED, "deleted", ())], tracked=False)  # each session has yet to make it its own

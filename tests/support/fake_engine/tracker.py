@@ -38,7 +38,7 @@ class Tracker:
         self._disk.write(_PRODUCTS, "\0".join(self._left).encode())
         self._left = set()
 
-    async def put(self, stream, tracked):
+    async def put(self, stream, tracked, unused):
         content = b""
         for payload in await stream.receive():
             for path, kind, piece, last in frames.unpack_pieces(payload):
