@@ -14,10 +14,9 @@ from benchmarks.table import Row, against
 def first_result(bench: Bench) -> Iterator[Row]:
     rounds = []
     agents.warm_up(bench)
-    for _ in bench.rounds(2):
+    for _ in bench.rounds(2):  # with no sweep between, because a file system is slower just after a mass deletion
         home = bench.folder()
         rounds.append((_session(bench, home), _session(bench, home), _tar(bench)))
-        bench.engine.sweep()  # only now, because a file system is slower just after a mass deletion
     first, second, floor = map(median, zip(*rounds, strict=True))
     yield against(f"The first tool result, {bench.sizes.large_repo:,} files", first, floor, "GNU tar", 2)
     yield against("The same, in a second session", second, floor, "GNU tar", 1.2)

@@ -253,6 +253,9 @@ class _Handler(BaseHTTPRequestHandler):
         model = self.server.model
         headers = {name.lower(): value for name, value in self.headers.items()}
         seen = Seen(self.path, headers, self.rfile.read(int(headers["content-length"])), self.client_address[1])
+        if len(seen.raw) < int(headers["content-length"]):  # the runner cancelled it half-way
+            self.close_connection = True
+            return
         answer, pieces = model.answer(seen)
         self.send_response(answer.status)
         defaults = {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"}
