@@ -16,7 +16,11 @@ import pytest
 ROOT = Path(__file__).parent.parent
 ROOMS = ("runner", "sandbox", "policies")
 # The source that only an extra makes usable, and so may import that extra's packages.
-OPTIONAL = {"runner/tools/mcp": "mcp", "runner/integrations/inspect_sandbox.py": "inspect"}
+OPTIONAL = {
+    "runner/tools/mcp": "mcp",
+    "runner/integrations/acp": "acp",
+    "runner/integrations/inspect_sandbox.py": "inspect",
+}
 
 
 def run(*command, **options):
