@@ -17,7 +17,6 @@ from agent_box.runner.api.session import Session
 from agent_box.runner.archive.removal import unapplied
 from agent_box.runner.cli.driver import CliDriver, on_signals, status_parts
 from agent_box.runner.cli.picking import pick_session
-from agent_box.runner.cli.slash import Commands, step_number
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.enforcement.approver import Question
 from agent_box.runner.log import events as ev
@@ -31,6 +30,7 @@ from agent_box.runner.util.errors import Conflict, OptionError, UsageError, expl
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.util.text import name_list, plural
+from agent_box.runner.workflows.slash import Commands, step_number
 from agent_box.sandbox.errors import SandboxError
 
 T = TypeVar("T")

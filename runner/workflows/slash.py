@@ -12,7 +12,7 @@ from rich.text import Text
 from agent_box.policies.decision import MODES
 from agent_box.runner.agent.prompt.own_commands import OwnCommand
 from agent_box.runner.api.session import Session
-from agent_box.runner.cli.model_names import doubt_about, known_models
+from agent_box.runner.model.names import doubt_about, known_models
 from agent_box.runner.ui.changes import show_changes
 from agent_box.runner.ui.ending import spending
 from agent_box.runner.ui.plain import describe_apply, describe_branch, describe_undo
