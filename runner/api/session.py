@@ -12,7 +12,7 @@ from typing import Self
 
 from agent_box.policies.decision import Approve, Mode
 from agent_box.policies.ports import host_ports
-from agent_box.runner.agent.prompt.attachments import mentioned_pictures, read_attachments
+from agent_box.runner.agent.prompt.attachments import Attachable, mentioned_pictures, read_attachments
 from agent_box.runner.agent.prompt.own_commands import OwnCommand, find_commands
 from agent_box.runner.api.audit import AuditTrail
 from agent_box.runner.api.busy import BusyGuard
@@ -46,6 +46,7 @@ from agent_box.runner.util.aio import in_background, uninterrupted
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.patch import patch
+from agent_box.runner.workspace.secrets import has_secret_name
 from agent_box.runner.workspace.tree import Change, Entry
 
 
@@ -243,13 +244,19 @@ class Session:
         hides = self._in_force.settings.policy.hides
         return [path for path, name in names.items() if name.startswith("../") or not (name in visible or hides(name))]
 
+    def hides(self, path: str) -> bool:
+        """Whether a rule, or a name that secrets have, keeps a file of the working tree from the agent."""
+        if self._in_force.settings.policy.hides(path):
+            return True
+        return has_secret_name(os.path.basename(path)) and path not in self.paths()
+
     def mask(self, text: str) -> str:
         """Returns text with the session's secrets masked."""
         return self._log.mask(text)
 
     # Turns.
 
-    async def turn(self, prompt: str | None, *, attach: Sequence[Path | str] = ()) -> ev.Result:
+    async def turn(self, prompt: str | None, *, attach: Sequence[Attachable] = ()) -> ev.Result:
         """Answers one message, with any files attached. With none, goes on with a turn that was cut short."""
         await self._visitors.make_way()
         self._guard.require_idle()
@@ -267,7 +274,7 @@ class Session:
         return await self.perform(prompt or "", answer)
 
     async def events(
-        self, prompt: str | None, *, attach: Sequence[Path | str] = ()
+        self, prompt: str | None, *, attach: Sequence[Attachable] = ()
     ) -> AsyncGenerator[ev.Event | ev.Live, None]:
         """Yields a turn's events as they happen; `result` then has its outcome. Closing this early interrupts it."""
         queue: asyncio.Queue[ev.Event | ev.Live | None] = asyncio.Queue()
@@ -294,7 +301,7 @@ class Session:
         self.accept_visits()
         return await self._logged_as_turn(ev.TurnStarted(title, task), lambda runtime: work(Turn(runtime)))
 
-    async def read_only_turn(self, prompt: str, *, attach: Sequence[Path | str] = ()) -> ev.Result:
+    async def read_only_turn(self, prompt: str, *, attach: Sequence[Attachable] = ()) -> ev.Result:
         """Answers one message in read-only mode. Afterwards the settings are the very ones of before."""
         self._guard.require_idle()
         former = replace(self._in_force.resolved(), notices=(), ends_grants=False)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent_box.runner.agent.prompt.template import fenced
@@ -26,11 +26,30 @@ class Attachment:
     content: Picture | str
 
 
-def read_attachments(paths: Sequence[Path | str]) -> list[Attachment]:
+Attachable = Path | str | Attachment  # a file of the host's, or content that the caller has already
+
+
+def read_attachments(paths: Sequence[Attachable]) -> list[Attachment]:
     """Reads files of the host. Raises `UsageError` for one that can't be used."""
     if len(paths) > MAX_ATTACHMENTS:
         raise UsageError(f"A message takes at most {MAX_ATTACHMENTS} attachments; let the agent read the rest.")
-    return [_read(Path(path)) for path in paths]
+    return [each if isinstance(each, Attachment) else _read(Path(each)) for each in paths]
+
+
+def as_attachment(name: str, data: bytes) -> Attachment:
+    """Checks a file's content. Raises `UsageError` unless it is a picture, or text that is short enough."""
+    try:
+        if PICTURE.match(data) or name.lower().endswith(ENDINGS):
+            return Attachment(name, fit_picture(data))
+        if len(data) > MAX_TEXT_BYTES:
+            raise UsageError(f"{name} is over {MAX_TEXT_BYTES >> 20} MiB; put it in the repo, for the agent to read.")
+        if b"\0" not in data:
+            return Attachment(name, data.decode("utf-8-sig").replace("\r\n", "\n"))
+    except BadPicture as problem:
+        raise UsageError(f"{name} {problem}.") from None
+    except UnicodeDecodeError:
+        pass
+    raise UsageError(f"{name} is neither UTF-8 text nor a PNG, JPEG, GIF or WebP picture; convert it.")
 
 
 def mentioned_pictures(prompt: str) -> list[str]:
@@ -71,16 +90,6 @@ def _read(path: Path) -> Attachment:
     try:
         with path.expanduser().open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
-        if PICTURE.match(data) or path.name.lower().endswith(ENDINGS):
-            return Attachment(path.name, fit_picture(data))
-        if len(data) > MAX_TEXT_BYTES:
-            raise UsageError(f"{path} is over {MAX_TEXT_BYTES >> 20} MiB; put it in the repo, for the agent to read.")
-        if b"\0" not in data:
-            return Attachment(path.name, data.decode("utf-8-sig").replace("\r\n", "\n"))
     except OSError as error:
         raise UsageError(f"{path} can't be attached ({error.strerror}); check the path.") from None
-    except BadPicture as problem:
-        raise UsageError(f"{path} {problem}.") from None
-    except UnicodeDecodeError:
-        pass
-    raise UsageError(f"{path} is neither UTF-8 text nor a PNG, JPEG, GIF or WebP picture; convert it.")
+    return replace(as_attachment(str(path), data), name=path.name)
