@@ -17,6 +17,7 @@ from agent_box.runner.api.session import Session
 from agent_box.runner.archive.removal import unapplied
 from agent_box.runner.cli.driver import CliDriver, on_signals, status_parts
 from agent_box.runner.cli.picking import pick_session
+from agent_box.runner.cli.slash import TerminalCommands
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.enforcement.approver import Question
 from agent_box.runner.log import events as ev
@@ -30,15 +31,11 @@ from agent_box.runner.util.errors import Conflict, OptionError, UsageError, expl
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.util.text import name_list, plural
-from agent_box.runner.workflows.slash import Commands, step_number
+from agent_box.runner.workflows.slash import CARRY_OUT_PLAN, plan_prompt, step_number, typed_command
 from agent_box.sandbox.errors import SandboxError
 
 T = TypeVar("T")
 _PATIENCE = 2  # seconds in which more Ctrl-Cs count as the same one
-_PLAN = (
-    "Investigate, and then write a plan for this task: the steps, the files, and what is risky or unclear. "
-    "Do not carry it out yet.\n\n{task}"
-)
 
 
 async def converse(session: Session, driver: CliDriver, settings: Settings, *, fresh: bool) -> int:
@@ -74,7 +71,7 @@ class _Conversation:
         self._driver = driver
         self._settings = settings
         self._view = driver.view
-        self._commands = Commands(session, self._view)
+        self._commands = TerminalCommands(session, self._view)
         self._line = line
         line.go_on_with(session, self._interrupt)
         self._prompt = Prompt(self._view, Home.find().make() / "history", session.mask, self._line.pastes)
@@ -198,10 +195,8 @@ class _Conversation:
 
     async def _answer(self, message: str) -> None:
         session = self._session
-        if message.startswith("!"):
-            if not message[1:].strip():
-                raise UsageError("Type a command after the !, as in !ls.")
-            await self._turn(session.run_command(message[1:].strip()))
+        if command := typed_command(message):
+            await self._turn(session.run_command(command))
             return
         match self._commands.parse(message):
             case str(text):
@@ -239,15 +234,13 @@ class _Conversation:
 
     async def _plan(self, task: str) -> None:
         session = self._session
-        if not task:
-            raise UsageError("/plan takes the task, as in /plan add a cache.")
         former = session.status().mode
-        await self._turn(session.read_only_turn(_PLAN.format(task=task), attach=session.pictures_on_host(task)))
+        await self._turn(session.read_only_turn(plan_prompt(task), attach=session.pictures_on_host(task)))
         if not (self._went_well and self._driver.approver and former != "read-only"):
             return
         answer = await self._work(self._driver.approver.approve(Question("plan", "")))
         if answer and answer.allowed:
-            await self._turn(session.turn("Carry out that plan."))
+            await self._turn(session.turn(CARRY_OUT_PLAN))
         elif answer and answer.reason:
             await self._plan(answer.reason)
         else:

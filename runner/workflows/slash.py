@@ -1,52 +1,44 @@
-"""The commands of a conversation."""
+"""The slash commands that the terminal and editors share."""
 
 import asyncio
 import difflib
 import re
 import shlex
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-
-from rich.text import Text
 
 from agent_box.policies.decision import MODES
 from agent_box.runner.agent.prompt.own_commands import OwnCommand
 from agent_box.runner.api.session import Session
 from agent_box.runner.model.names import doubt_about, known_models
-from agent_box.runner.ui.changes import show_changes
 from agent_box.runner.ui.ending import spending
 from agent_box.runner.ui.plain import describe_apply, describe_branch, describe_undo
-from agent_box.runner.ui.rows import Hanging
 from agent_box.runner.ui.typing_line import COMMAND
-from agent_box.runner.ui.view import View
 from agent_box.runner.util.errors import OptionError, UsageError
-from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.util.text import name_list, shorten
+from agent_box.runner.workspace.tree import Change
 
-_MODES = {
+MODE_MEANS = {
     "read-only": "reads and runs commands, but can change nothing",
     "ask": "asks before edits and commands",
     "edit": "edits freely, and asks before commands",
     "auto": "edits and runs commands freely, inside the sandbox",
 }
-_KEYS = {
-    "!COMMAND": "Run it in the sandbox; the agent sees it next time",
-    "@path": "Name a file, or attach a picture; Tab completes it",
-    "Ctrl-J, Alt-Enter": "New line; so is \\ then Enter",
-    "Up, Down, Ctrl-R": "Earlier messages, and search in them",
-    "Typing while it works": "Enter queues a message; Up takes it back",
-    "Esc, Ctrl-C": "Interrupt the agent",
-    "Ctrl-D": "Leave",
-}
-_WAYS = {
+APPROVE_MEANS = {
     "commands": "a command is shown before it runs",
     "effects": "commands run unasked; in ask mode, you approve their changes",
 }
+CARRY_OUT_PLAN = "Carry out that plan."
+_PLAN = (
+    "Investigate, and then write a plan for this task: the steps, the files, and what is risky or unclear. "
+    "Do not carry it out yet.\n\n{task}"
+)
 
 
 @dataclass(frozen=True)
 class Command:
-    """One slash command. Without `perform`, it is the conversation's own business, such as leaving."""
+    """One slash command. Without `perform`, it is the front end's own business, such as leaving."""
 
     summary: str
     perform: Callable[[str], Awaitable[None]] | None = None
@@ -61,15 +53,31 @@ def step_number(argument: str, usage: str) -> int | None:
     return int(argument) if argument else None
 
 
-class Commands:
-    """The slash commands, at work on one session."""
+def plan_prompt(task: str) -> str:
+    """Returns the message that `/plan` sends. Raises `UsageError` without a task."""
+    if not task:
+        raise UsageError("/plan takes the task, as in /plan add a cache.")
+    return _PLAN.format(task=task)
 
-    def __init__(self, session: Session, view: View) -> None:
+
+def typed_command(message: str) -> str | None:
+    """Returns the command of a message that starts with `!`. Raises `UsageError` if none follows."""
+    if not message.startswith("!"):
+        return None
+    if not message[1:].strip():
+        raise UsageError("Type a command after the !, as in !ls.")
+    return message[1:].strip()
+
+
+class Commands(ABC):
+    """The slash commands, at work on one session. A front end says how to show their output, and may add its own."""
+
+    def __init__(self, session: Session) -> None:
         self._session = session
-        self._view = view
         self._doubted = ""  # the model that the user was last warned of
+        self.aliases = {"/?": "/help", "/": "/help"}
         self.table = {
-            "/help": Command("Show the commands and keys", self._help),
+            "/help": Command("Show the commands", self._help),
             "/status": Command("Show the session, its settings and what it has used", self._status),
             "/plan": Command("Plan read-only, then ask whether to go ahead", None, "TASK"),
             "/diff": Command("Show all that the agent has changed", self._diff),
@@ -77,15 +85,13 @@ class Commands:
             "/branch": Command("Put the agent's commits on a branch", self._branch, "[NAME]"),
             "/undo": Command("Take back the last turn, or go to a step's end", self._undo, "[STEP]"),
             "/mode": Command("Show or set what the agent may do unasked", self._mode, "[MODE]", lambda: MODES),
-            "/approve": Command("Approve commands, or their effects", self._approve, "[WHAT]", lambda: [*_WAYS]),
+            "/approve": Command(
+                "Approve commands, or their effects", self._approve, "[WHAT]", lambda: [*APPROVE_MEANS]
+            ),
             "/model": Command("Show or change the model", self._model, "[PROVIDER/NAME]", known_models),
             "/publish": Command("Open a port of the sandbox on this machine", self._publish, "[HOSTPORT:]PORT"),
             "/compact": Command("Replace the conversation by a summary", self._compact),
             "/cost": Command("Show tokens, cost and context used", self._cost),
-            "/fork": Command("Go on in a copy of this session, or of an earlier step", None, "[STEP]"),
-            "/new": Command("Start a new session"),
-            "/resume": Command("Go on with another of this repo's sessions", None, "[SEARCH]"),
-            "/exit": Command("Leave; the session can be resumed"),
         }
 
     def offered(self) -> dict[str, tuple[str, Callable[[], Sequence[str]]]]:
@@ -102,7 +108,7 @@ class Commands:
             return message
         typed = found[1].lower()
         argument = found[2] or ""
-        name = {"/quit": "/exit", "/?": "/help", "/": "/help"}.get(typed, typed)
+        name = self.aliases.get(typed, typed)
         if name not in self.table:
             projects = self._projects()
             if name in projects:
@@ -126,8 +132,8 @@ class Commands:
         rows = {
             "Session": f"{status.session}, at step {status.step}",
             "Repo": str(status.repo),
-            "Mode": status.mode + f": the agent {_MODES[status.mode]}" * (status.approve == "commands"),
-            "Approve": f"{status.approve}: {_WAYS[status.approve]}" if status.mode in ("ask", "edit") else "",
+            "Mode": status.mode + f": the agent {MODE_MEANS[status.mode]}" * (status.approve == "commands"),
+            "Approve": f"{status.approve}: {APPROVE_MEANS[status.approve]}" if status.mode in ("ask", "edit") else "",
             "Model": status.model or "",
             "Changes": status.changes,
             "Kept": name_list(self._kept(), 10),
@@ -140,15 +146,13 @@ class Commands:
         self._list({f"{name} {command.argument}": command.summary for name, command in self.table.items()}, 26)
         if projects := self._projects():
             self._list({name: command.summary for name, command in projects.items()}, 26)
-        self._list(_KEYS, 26)
 
     async def _diff(self, _: str) -> None:
         changes = self._session.changes()
-        if not changes:
+        if changes:
+            self._show_changes(changes)
+        else:
             self._say("The agent has changed nothing.")
-        for change in changes:
-            self._view.screen.gap()
-            self._view.screen.add(*show_changes([change], self._session.content, brief=False))
         if pending := [change.path for change in self._session.pending()]:
             self._say(f"Not in the working tree yet: {name_list(pending, 10)}. /apply puts them there.")
 
@@ -168,11 +172,11 @@ class Commands:
 
     async def _approve(self, what: str) -> None:
         if what:
-            if what.lower() not in _WAYS:
+            if what.lower() not in APPROVE_MEANS:
                 raise UsageError("/approve takes commands or effects.")
             await self._session.switch(approve="effects" if what.lower() == "effects" else "commands")
         now = self._session.status().approve
-        self._say(f"You approve {now}: {_WAYS[now]}.")
+        self._say(f"You approve {now}: {APPROVE_MEANS[now]}.")
 
     async def _undo(self, step: str) -> None:
         to = step_number(step, "/undo takes a step's number, or nothing to take back the last turn.")
@@ -184,14 +188,14 @@ class Commands:
     async def _mode(self, name: str) -> None:
         if not name:
             now = self._session.status().mode
-            rows = {f"{mode} (now)" if mode == now else mode: f"The agent {does}" for mode, does in _MODES.items()}
+            rows = {f"{mode} (now)" if mode == now else mode: f"The agent {does}" for mode, does in MODE_MEANS.items()}
             return self._list(rows, 17)
         mode = next((each for each in MODES if each == name.lower()), None)
         if mode is None:
             raise UsageError(f"There is no mode {shorten(name, 40)!r}; choose from {name_list(MODES)}.")
         await self._session.switch(mode=mode)
         mode = self._session.status().mode
-        return self._say(f"The mode is now {mode}: the agent {_MODES[mode]}.")
+        return self._say(f"The mode is now {mode}: the agent {MODE_MEANS[mode]}.")
 
     async def _model(self, name: str) -> None:
         if not name:
@@ -230,11 +234,14 @@ class Commands:
             "Context": f"about {status.context_tokens:,} of {status.context_window:,} tokens ({share:.0%})",
         }
 
+    @abstractmethod
     def _say(self, text: str) -> None:
-        self._view.tell([(text, "")])
+        """Shows a few sentences."""
 
+    @abstractmethod
     def _list(self, rows: dict[str, str], width: int) -> None:
-        self._view.screen.gap()
-        self._view.screen.add(
-            *(Hanging(Text(f"  {name:{width - 1}} ", "cyan"), Text(on_one_line(text))) for name, text in rows.items())
-        )
+        """Shows names, each with its text. `width` is that of the names' column."""
+
+    @abstractmethod
+    def _show_changes(self, changes: Sequence[Change]) -> None:
+        """Shows changes to files."""
