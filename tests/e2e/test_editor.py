@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import subprocess
 import sys
 
@@ -12,6 +11,8 @@ from acp import spawn_agent_process
 from tests.support.editor import Editor, diffs, words
 from tests.support.model_server import bash, call, say
 from tests.support.project import COMMAND, PATIENCE
+
+ENDLESS = "touch a; seq 100; echo begun; seq 20; sleep 600"
 
 
 def in_editor(project, work, *answers, mode="auto", choices=()):
@@ -49,7 +50,7 @@ def test_an_editor_approves_follows_and_undoes(project, capfd):
     assert editor.code == 0 and not project.containers() and capfd.readouterr().err == ""
 
 
-@pytest.mark.parametrize("ending", ["input closed", "terminated"])
+@pytest.mark.parametrize("ending", ["input closed", pytest.param("terminated", marks=pytest.mark.slow)])
 def test_an_editor_that_dies_in_a_turn_leaves_a_session_and_no_container(project, ending, capfd):
     async def work(editor, process):
         await editor.new()
@@ -59,12 +60,32 @@ def test_an_editor_that_dies_in_a_turn_leaves_a_session_and_no_container(project
         await process.wait()
         await asyncio.gather(turn, return_exceptions=True)
 
-    editor = in_editor(project, work, bash("touch a; seq 100; echo begun; seq 20; sleep 600"))
+    editor = in_editor(project, work, bash(ENDLESS))
     assert editor.code == (143 if ending == "terminated" else 0)
     assert not project.containers() and capfd.readouterr().err == ""
     assert project.log(editor.session)[-1]["status"] == "interrupted"
     project.resume(editor.session, say("Done.")).expect(0, "completed")
     assert project.has("a")
+
+
+@pytest.mark.slow
+def test_a_session_whose_agent_was_killed_is_loaded_and_goes_on(project):
+    async def kill(editor, process):
+        await editor.new()
+        turn = asyncio.ensure_future(editor.say("Go."))
+        await editor.until(lambda: any("begun" in words(card) for card in editor.cards() if "content" in card))
+        process.kill()
+        await asyncio.gather(turn, return_exceptions=True)
+
+    session = in_editor(project, kill, bash(ENDLESS)).session
+
+    async def load(editor, _):
+        await editor.load(session)
+        assert editor.titles() == [(f"bash {ENDLESS}", "failed")]
+        assert await editor.say("Go on.") == "end_turn"
+
+    assert in_editor(project, load, say("Done.")).code == 0
+    assert project.has("a") and not project.containers()
 
 
 def test_only_the_protocol_is_on_stdout(project):
@@ -80,4 +101,4 @@ def test_a_missing_extra_names_the_command_that_installs_it():
         [sys.executable, "-c", script, "acp"], capture_output=True, text=True, stdin=subprocess.DEVNULL
     )
     assert done.returncode == 2 and done.stdout == ""
-    assert f"{os.fspath(sys.executable)} -m pip install" in done.stderr and "acp," in done.stderr
+    assert f"{sys.executable} -m pip install" in done.stderr and "acp," in done.stderr

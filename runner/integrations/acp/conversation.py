@@ -113,9 +113,11 @@ class Conversation:
             )
         if self._prompts:
             order = list(MODES if name == "mode" else CHOICES[name])
-            if order.index(value) >= order.index(getattr(self.session.status(), name)):
-                self._wanted[name] = value
-                self.outbox.notice(f"The change to {value} takes effect when this turn ends.")
+            now = getattr(self.session.status(), name)
+            if order.index(value) >= order.index(now):
+                self._wanted[name] = value  # even if it holds now, since /plan is read-only only for a while
+                if value != now:
+                    self.outbox.notice(f"The change to {value} takes effect when this turn ends.")
                 return
             self.outbox.notice(f"Stopped, so that the change to {value} holds at once. Say to go on.")
             self._wanted.pop(name, None)

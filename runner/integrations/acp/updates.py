@@ -78,7 +78,7 @@ class Updates:
                 if card := calls.find(event.agent, event.call_id):
                     card.changes += event.changes
                 else:
-                    calls.show_changes("Changes by a background process", event.changes)
+                    calls.show_changes("Changes found between calls", event.changes)
             case ev.CallFinished():
                 calls.finish(event.agent, event.call_id, event.text, failed=event.is_error)
             case ev.CommandFinished():
