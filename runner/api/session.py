@@ -265,9 +265,10 @@ class Session:
             raise UsageError("An attachment goes with a message; give a prompt.")
         if prompt is None:
             require_unfinished_turn(self._log)
-        waiting += read_attachments(attach)
+        attachments = read_attachments(attach)
 
         async def answer(turn: Turn) -> ev.TurnFinished:
+            waiting.extend(attachments)  # only now, or those of a refused message would go with the next
             self._online().renew_default_steps()
             return await turn.answer(prompt)
 

@@ -170,6 +170,19 @@ def test_a_prompt_that_cannot_be_used_is_refused_and_the_session_goes_on(core):
     assert "Attached" not in in_editor(core, work, say("Done.")).server.requests[0].text
 
 
+def test_a_broken_policy_refuses_the_message_with_its_attachments(core):
+    async def work(editor):
+        await editor.new()
+        core.write({".agent-box/policy.yaml": "deny: ["})
+        with pytest.raises(RequestError, match=r"policy\.yaml"):
+            await editor.say("One", embedded("file:///a", "stale"))
+        core.write({".agent-box/policy.yaml": "deny: ['bash(rm *)']"})
+        await editor.say("Two.")
+
+    editor = in_editor(core, work, say("Done."))
+    assert "stale" not in editor.server.requests[0].text and "this session follows it" in editor.text()
+
+
 def test_slash_commands_are_offered_and_work(core):
     core.commit({".claude/commands/greet.md": "Greet $ARGUMENTS warmly."})
 
