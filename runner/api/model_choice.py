@@ -34,7 +34,7 @@ class Models:
         for model in filter(None, (self.main, self.summariser)):
             if not isinstance(model, CallersModel | NoModel):
                 loaded.check_model(_name(model), str(model.info.settings["base_url"].value))
-            if loaded.policy.limits.cost_usd and model.info.price is None:
+            if loaded.policy.limits.cost_usd and model.info.price is None and not isinstance(model, NoModel):
                 raise UsageError(
                     f"There is a cost budget, but no known price for {_name(model)}; "
                     "give its prices in your config, or use --token-budget instead."

@@ -28,7 +28,7 @@ from agent_box.runner.log.policy import recorded_layers
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.access import indirect_keys
 from agent_box.runner.model.registry import ModelSettings, key_variables
-from agent_box.runner.model.supplied import NoModel
+from agent_box.runner.model.supplied import NoModel, OutsideModel
 from agent_box.runner.model.types import Model
 from agent_box.runner.tools.host_folder import HostFolder
 from agent_box.runner.tools.mcp.options import Options as McpOptions
@@ -51,6 +51,7 @@ _RECORDED = (
     "summary_model",
     "fail_on_denial",
 )
+OUTSIDE_AGENT = "outside_agent"
 _FOLLOWS = "follows_policy"
 _ADDRESSES = "model_addresses"
 
@@ -81,6 +82,11 @@ class ResolvedSettings:
     def repo(self) -> Path:
         """The working tree's folder."""
         return self.source.folder
+
+    @property
+    def has_outside_agent(self) -> bool:
+        """Whether the calls come from an agent whose loop runs elsewhere."""
+        return isinstance(self.models.main, OutsideModel)
 
     @property
     def secrets(self) -> Mapping[str, str]:
@@ -134,6 +140,8 @@ class ResolvedSettings:
         settings["sections"] = [asdict(section) for section in self.sections]
         settings[_FOLLOWS] = self.follows
         settings[ev.ENDS_GRANTS] = self.ends_grants
+        if self.has_outside_agent:
+            settings[OUTSIDE_AGENT] = True
         if self.models.addresses:
             settings[_ADDRESSES] = dict(self.models.addresses)
         layers = [layer.to_json() for layer in self.loaded.layers]

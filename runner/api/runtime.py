@@ -1,6 +1,7 @@
 """The parts that a session's current settings call for, put together."""
 
 import contextlib
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ from agent_box.runner.agent.calls import RunCall
 from agent_box.runner.agent.loop import run_turn
 from agent_box.runner.agent.prompt.attachments import add_prompt
 from agent_box.runner.agent.prompt.briefing import Briefing
+from agent_box.runner.agent.prompt.system import outside_prompt, system_prompt
 from agent_box.runner.agent.steps import Steps
 from agent_box.runner.api.invocation import Invocation
 from agent_box.runner.api.live import live_calls
@@ -59,7 +61,8 @@ class Runtime:
         self.resolved = resolved
         self.environment = environment or invocation.new_environment(resolved)
         self.steps = steps or invocation.new_steps(resolved)
-        self.briefing = Briefing(invocation.log, resolved.sections)
+        prompt = outside_prompt if resolved.has_outside_agent else system_prompt
+        self.briefing = Briefing(invocation.log, resolved.sections, prompt)
         self._log = invocation.log
         self._servers = servers
         self._offers_servers = False
@@ -79,7 +82,9 @@ class Runtime:
         ours = built_in(self.invocation.jobs, self.resolved.host_folder)
         if self.resolved.settings.engine != "kubernetes":  # which builds no images
             ours.append(Install(self.environment.add_packages))
-        return Registry([*ours, Delegate(), *self.invocation.callers_tools], self.resolved.policy)
+        if not self.resolved.has_outside_agent:  # a subagent needs a model of ours
+            ours.append(Delegate())
+        return Registry([*ours, *self.invocation.callers_tools], self.resolved.policy)
 
     @cached_property
     def gate(self) -> "Gate":
@@ -195,6 +200,16 @@ class Runtime:
 
     async def converse(self, prompt: str | None, check: str | None) -> ev.TurnFinished:
         """Briefs the model, gives it the prompt if there is one, and lets it work until it has answered."""
+        await self.brief_for_turn(check)
+        if prompt is not None:
+            self.add_prompt(prompt)
+        if check and self._is_live():
+            raise UsageError("--changes live lands each change before a check could judge it; use --changes apply.")
+        with self.calls() as run_call:
+            return await self.loop(run_call, briefed=True)
+
+    async def brief_for_turn(self, check: str | None) -> None:
+        """Starts the MCP servers, and logs the header and the facts that a turn starts with."""
         resolved = self.resolved
         await self.start_servers()
         info = resolved.models.main.info
@@ -208,14 +223,24 @@ class Runtime:
         if self._owes_word_of_restart:
             self._owes_word_of_restart = False
             tell(self._log, _RESUMED)
-        if prompt is not None:
-            self.add_prompt(prompt)
-        if resolved.settings.changes != "live" or resolved.policy.mode == "read-only":
-            return await self.loop(self.gate.call, briefed=True)
-        if check:
-            raise UsageError("--changes live lands each change before a check could judge it; use --changes apply.")
-        with live_calls(self.invocation, resolved.source, self.environment, self.gate, self._news) as run_call:
-            return await self.loop(run_call, briefed=True)
+
+    def brief_for_step(self) -> None:
+        """Logs what the model has yet to hear after a step: new facts and instructions, news, and queued messages."""
+        self.briefing.before_step({"Ports": self.invocation.ports.summary()})
+        if news := [*self.environment.start_commands.take_news(), *self._news]:
+            tell(self._log, "\n".join(news))
+            self._news.clear()
+        while self.invocation.queued:
+            add_prompt(self._log, self.invocation.queued.pop(0), (), steered=True)
+
+    @contextlib.contextmanager
+    def calls(self) -> Iterator[RunCall]:
+        """Yields the way to run a turn's calls: through the gate, and in step with the working tree if that is live."""
+        if not self._is_live():
+            yield self.gate.call
+            return
+        with live_calls(self.invocation, self.resolved.source, self.environment, self.gate, self._news) as run_call:
+            yield run_call
 
     def add_prompt(self, prompt: str) -> None:
         """Logs a message of the user's, with the attachments that wait for one."""
@@ -227,7 +252,7 @@ class Runtime:
         from agent_box.runner.agent.subagents import Subagents
 
         subagents = Subagents(self._log, self.steps, header=self._subagent_header, run_call=run_call, spent=self._spent)
-        brief = self._brief if briefed else lambda: None
+        brief = self.brief_for_step if briefed else lambda: None
         end = await run_turn(
             self._log,
             self.steps,
@@ -302,13 +327,8 @@ class Runtime:
     def _container_fits(self, resolved: ResolvedSettings) -> bool:
         return (resolved.environment, resolved.mcp) == (self.resolved.environment, self.resolved.mcp)
 
-    def _brief(self) -> None:
-        self.briefing.before_step({"Ports": self.invocation.ports.summary()})
-        if news := [*self.environment.start_commands.take_news(), *self._news]:
-            tell(self._log, "\n".join(news))
-            self._news.clear()
-        while self.invocation.queued:
-            add_prompt(self._log, self.invocation.queued.pop(0), (), steered=True)
+    def _is_live(self) -> bool:
+        return self.resolved.settings.changes == "live" and self.resolved.policy.mode != "read-only"
 
     def _subagent_header(self) -> ev.HeaderSet:
         return self.briefing.subagent_header(self.tools.only(READING_TOOLS).specs())

@@ -19,6 +19,7 @@ from agent_box.runner.api.busy import BusyGuard
 from agent_box.runner.api.in_force import InForce
 from agent_box.runner.api.invocation import Invocation
 from agent_box.runner.api.open_log import new_log, stored_log
+from agent_box.runner.api.outside import OutsideAgent
 from agent_box.runner.api.parts import Hooks, Parts
 from agent_box.runner.api.playback import Playback
 from agent_box.runner.api.recovery import finish_interrupted
@@ -332,6 +333,10 @@ class Session:
     async def play_back(self, title: str, work: Callable[[Playback], Awaitable[ev.TurnFinished]]) -> ev.Result:
         """Runs a replay's `work` as one turn."""
         return await self._logged_as_turn(ev.TurnStarted(title), lambda runtime: work(Playback(runtime)))
+
+    def outside_agent(self) -> OutsideAgent:
+        """Returns the way in for an agent whose loop runs elsewhere. The session's model must be an `OutsideModel`."""
+        return OutsideAgent(self._online, self._guard.exclusive, self.perform, self.accept_visits)
 
     # At any time.
 

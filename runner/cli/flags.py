@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -159,16 +159,16 @@ class RunFlags(NamedTuple):
     reasoning: Annotated[str | None, Option(metavar="EFFORT", help="Such as low, medium or high.")] = None
 
 
-def with_run_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Turns a command's `flags: RunFlags` parameter into one option for each field."""
+def with_run_flags(command: Callable[..., None], names: Collection[str] = RunFlags._fields) -> Callable[..., None]:
+    """Turns a command's `flags: RunFlags` parameter into one option for each field, or for each of `names`."""
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
-        command(flags=RunFlags(**{name: arguments.pop(name) for name in RunFlags._fields}), **arguments)
+        command(flags=RunFlags(**{name: arguments.pop(name) for name in names}), **arguments)
 
     own = [each for each in inspect.signature(command).parameters.values() if each.name != "flags"]
     shared = [each.replace(kind=each.KEYWORD_ONLY) for each in inspect.signature(RunFlags).parameters.values()]
-    return _declaring(wrapper, [*own, *shared])
+    return _declaring(wrapper, [*own, *(each for each in shared if each.name in names)])
 
 
 def with_verbose(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,4 +1,4 @@
-"""Models that no provider's settings describe: a caller's own, and the stand-in for none."""
+"""Models that no provider's settings describe: a caller's own, and the stand-ins for none and an outside one."""
 
 import contextlib
 import logging
@@ -48,3 +48,9 @@ class NoModel:
 
     async def aclose(self) -> None:
         """There is nothing to release."""
+
+
+class OutsideModel(NoModel):
+    """Stands for the model of an outside agent, whose loop runs elsewhere and sends the session only its calls."""
+
+    info = ModelInfo("outside", "agent")

@@ -15,6 +15,7 @@ from rich.text import Text
 from agent_box.runner.enforcement.approver import Answer, Question
 from agent_box.runner.ui.answer_keys import WORDS, NoAnswer, read_answer
 from agent_box.runner.ui.keyboard import Key, Keyboard, Listener
+from agent_box.runner.ui.questions import diff_text, title
 from agent_box.runner.util.safe_text import on_one_line, spelt_out, wrapped
 
 PAUSE_SECONDS = 1  # without a key, before a question is put to someone who was typing
@@ -27,14 +28,6 @@ _SESSION = {
     "In ask mode you then approve what they change, as with --approve effects.",
 }
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
-_TITLES = {
-    "bash": "The agent wants to run:",
-    "job": "The agent wants to send this to a job:",
-    "install": "The agent wants to install these system packages, which restarts the sandbox:",
-    "delegate": "The agent wants to give this to a subagent:",
-    "plan": "Carry this plan out?",
-    "setup": "This set-up needs new volumes, so the sandbox's home folder, ignored files and /outputs would go:",
-}
 
 
 class StillTyping(Exception):
@@ -66,7 +59,7 @@ class TerminalApprover:
                     self._shown = question
                 while (given := await self._ask(choices, keys, line)) in ("", "v"):
                     if given:
-                        self._quote(_diff_text(question), _DIFF_STYLES)
+                        self._quote(diff_text(question), _DIFF_STYLES)
             finally:
                 _pass_on(keys, line)
         if given.startswith("n"):
@@ -104,9 +97,9 @@ class TerminalApprover:
     def _describe(self, question: Question, folded: bool) -> None:
         console = self._console
         console.print()
-        console.print(_title(question), style="bold")
+        console.print(title(question), style="bold")
         if question.diff is not None:
-            lines = _diff_text(question).split("\n")
+            lines = diff_text(question).split("\n")
             self._quote("\n".join(lines[: _MOST_LINES - 10] if folded else lines), _DIFF_STYLES)
             if folded:
                 console.print(f"… and {len(lines) - _MOST_LINES + 10:,} more lines, which v shows.", style="yellow")
@@ -138,10 +131,6 @@ def _pass_on(keys: asyncio.Queue[Key], line: Listener | None) -> None:
             line(key)
 
 
-def _diff_text(question: Question) -> str:
-    return spelt_out((question.diff or "").replace("\r\n", "\n")) or "(no lines change)"
-
-
 def confirm(text: str) -> bool:
     """Asks for a yes or no, before the session starts."""
     print(wrapped(text, sys.stderr), file=sys.stderr)
@@ -154,17 +143,3 @@ def _rows(line: str, width: int) -> list[str]:
     """Wraps a line, between words where it can, and keeps every space."""
     parts = textwrap.wrap(line, width, drop_whitespace=False, break_on_hyphens=False)
     return [row for part in parts for row in chop_cells(part, width)] or [""]
-
-
-def _title(question: Question) -> str:
-    target = on_one_line(question.target)
-    if question.done:
-        return f"A command changed {target}. Unless you allow it, that is rolled back."
-    if question.tool == "net":
-        return f"The sandbox wants to connect to {target}."
-    if question.tool in _TITLES and question.diff is None:
-        return _TITLES[question.tool]
-    if question.diff is not None:
-        return f"The agent wants to {question.tool} {target}:"
-    who = f"Subagent {question.agent}" if question.agent else "The agent"
-    return f"{who} wants to call {question.tool}:"

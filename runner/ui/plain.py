@@ -28,11 +28,14 @@ class PlainProgress:
 
     def summary(self, result: ev.Result) -> None:
         """Prints what a run came to."""
-        if self._quiet:
-            lines = [f"agent-box: {result.error}"] if result.error else []
-        else:
-            lines = ["", *(text for text, _ in run_ending(result, self._applied))]
-        for line in lines:
+        if not self._quiet:
+            self.ending(result)
+        elif result.error:
+            self._line(f"agent-box: {result.error}")
+
+    def ending(self, result: ev.Result) -> None:
+        """Prints the lines that end a run, however quiet the rest was."""
+        for line in ("", *(text for text, _ in run_ending(result, self._applied))):
             self._line(line)
 
     def _take(self, event: ev.Event | ev.Live) -> None:
@@ -52,6 +55,8 @@ class PlainProgress:
                 self._line(retry_line(event))
             case ev.PortPublished():
                 self._line(news_line(event))
+            case ev.Applied():
+                self._applied.update(change.path for change in event.changes)
             case _ if self._quiet:
                 pass
             case ev.Forked():
@@ -77,8 +82,6 @@ class PlainProgress:
                 self._row(on_one_line(f"✗ {event.tool} {event.target[:_WIDTH]}"))
             case ev.CallFinished():
                 self._result(event.text.splitlines(), event.details)
-            case ev.Applied():
-                self._applied.update(change.path for change in event.changes)
 
     def _result(self, lines: list[str], details: ev.Details) -> None:
         if len(lines) > _RESULT_LINES + 1:

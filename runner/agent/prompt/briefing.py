@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
@@ -30,7 +30,13 @@ _CHANGED = "The repository's instructions have changed"
 class Briefing:
     """Logs what the model must know besides the conversation."""
 
-    def __init__(self, log: SessionLog, sections: Sequence[Section]) -> None:
+    def __init__(
+        self,
+        log: SessionLog,
+        sections: Sequence[Section],
+        prompt: Callable[[Sequence[Section], Sequence[str], str], str] = system_prompt,
+    ) -> None:
+        self._prompt = prompt
         self._log = log
         self._sections = sections
         self._room = 0  # bytes for the repo's instructions
@@ -39,8 +45,8 @@ class Briefing:
         """Logs the model, the system prompt and the tools, if any of them has changed."""
         log = self._log
         old = log.history.header
-        first = old.instructions if old else self._instructions(model)  # a change is told as a fact
-        system = log.mask(system_prompt(self._sections, [tool.name for tool in tools], first))
+        first = old.instructions if old else self.repo_instructions(model)  # a change is told as a fact
+        system = log.mask(self._prompt(self._sections, [tool.name for tool in tools], first))
         header = ev.HeaderSet(
             provider=model.provider,
             model=model.name,
@@ -70,8 +76,8 @@ class Briefing:
         """Sets the header, and states the date, the mode, the user's branch, `more` and any new instructions."""
         known = self._log.history.facts
         header = self.set_header(model, tools)
-        instructions = self._instructions(model)
-        facts = {"Date": _today(), "Mode": MODES[mode], "The user's git branch": branch or "", **more}
+        instructions = self.repo_instructions(model)
+        facts = turn_facts(mode, branch, more)
         if header.instructions in header.system and (instructions != header.instructions or _CHANGED in known):
             facts[_CHANGED] = instructions or "there are none now"
         state_facts(self._log, facts)
@@ -94,7 +100,8 @@ class Briefing:
                 room -= len(text.encode())
         self._report(files)
 
-    def _instructions(self, model: ModelInfo) -> str:
+    def repo_instructions(self, model: ModelInfo) -> str:
+        """Returns the repo's instructions and its list of skills, as of the last checkpoint."""
         log = self._log
         self._room = model.context_window * BYTES_PER_TOKEN // 8
         files = RepoFiles(log.store, log.trees)
@@ -105,6 +112,11 @@ class Briefing:
     def _report(self, files: RepoFiles) -> None:
         for problem in files.problems:
             self._log.notify_once(problem)
+
+
+def turn_facts(mode: Mode, branch: str | None, more: Mapping[str, str]) -> dict[str, str]:
+    """Returns the facts with which a turn starts. An empty one does not apply."""
+    return {"Date": _today(), "Mode": MODES[mode], "The user's git branch": branch or "", **more}
 
 
 def _paths_in(call: ev.CallStarted) -> list[str]:

@@ -9,14 +9,14 @@ from pathlib import Path
 from agent_box.runner.api.open_log import new_log
 from agent_box.runner.api.parts import Hooks, Parts
 from agent_box.runner.api.recovery import finish_interrupted
-from agent_box.runner.api.resolve import ResolvedSettings, resolve_settings
+from agent_box.runner.api.resolve import OUTSIDE_AGENT, ResolvedSettings, resolve_settings
 from agent_box.runner.api.session import Session
 from agent_box.runner.archive.bundle.reading import read_bundle
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.stored import Stored, find
 from agent_box.runner.log.turns import LoggedTurn
-from agent_box.runner.model.supplied import NoModel
+from agent_box.runner.model.supplied import NoModel, OutsideModel
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.workflows.replay import recording
@@ -92,7 +92,8 @@ def _resolver(
     resolved: dict[int, ResolvedSettings] = {}
     for turn in turns:
         if id(turn.run) not in resolved:
-            model = hooks.model if turn.run is live_run else NoModel()
+            stand_in = OutsideModel() if turn.run and turn.run.settings.get(OUTSIDE_AGENT) else NoModel()
+            model = hooks.model if turn.run is live_run else stand_in
             resolved[id(turn.run)] = resolve_settings(
                 settings, home, model=model, confirm=hooks.confirm, recorded=turn.run, replaying_in=source
             )

@@ -1,0 +1,34 @@
+"""The MCP server as a launched agent sees it: joins standard input and output to the launcher's socket.
+
+It is run by its path, so it imports only the standard library. The session lives in the launcher, which outlasts the
+agent: an agent gives its servers too little time to deliver changes, and too little of the environment to find Docker.
+"""
+
+import contextlib
+import os
+import socket
+import sys
+import threading
+
+_BYTES = 1 << 16
+
+
+def main(address: str) -> None:
+    """Copies both ways until the launcher hangs up, which it does once standard input has ended."""
+    with socket.socket(socket.AF_UNIX) as launcher, contextlib.suppress(ConnectionError, KeyboardInterrupt):
+        launcher.connect(address)
+        threading.Thread(target=_send_input, args=(launcher,), daemon=True).start()
+        while data := launcher.recv(_BYTES):
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+
+
+def _send_input(launcher: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        while data := os.read(0, _BYTES):
+            launcher.sendall(data)
+        launcher.shutdown(socket.SHUT_WR)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

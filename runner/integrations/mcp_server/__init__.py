@@ -1,0 +1,1 @@
+"""Serves a session's tools to another agent, over the Model Context Protocol."""
