@@ -45,6 +45,7 @@ _CONFINING = {
     "--allowedTools": f"mcp__{SERVER}",  # since our policy does the asking
     "--disallowedTools": "mcp__ide",  # an editor's server, which can run code
     "--no-chrome": None,
+    "--settings": json.dumps({"disableAgentView": True}),  # whose sessions would start without these flags
 }
 _APPEND = "--append-system-prompt"
 
@@ -77,7 +78,8 @@ class Claude(Program):
             )
 
     def command(self, folder: Path, scratch: Path, server: Sequence[str], instructions: str) -> list[str]:
-        servers = {"mcpServers": {SERVER: {"command": server[0], "args": server[1:]}}}
+        # Without `alwaysLoad`, the first request may go out before the server has connected.
+        servers = {"mcpServers": {SERVER: {"command": server[0], "args": server[1:], "alwaysLoad": True}}}
         users = [value or "" for name, value in self.arguments.options if name == _APPEND]
         prompt = scratch / "prompt.md"  # a command line is short, and open to all users
         prompt.write_text("\n\n".join([instructions, *users]), encoding="utf-8", errors="replace")

@@ -86,8 +86,8 @@ class Codex(Program):
             raise UsageError(
                 f"`codex {self._words[0]}` is not confined; only exec, resume and fork are. Run `codex` itself for it."
             )
-        # Trust would be asked for, and saved in the user's config. Without it, nothing in the folder is read either.
-        self._settings["projects"] = {str(folder): {"trust_level": "untrusted"}}
+        # Or trust in our own empty folder would be asked for, and saved in the user's config.
+        self._settings["projects"] = {str(folder): {"trust_level": "trusted"}}
         try:
             servers = self._json(folder, "mcp", "list", "--json")
             self._settings["mcp_servers"] = {server["name"]: {"enabled": False} for server in servers}
