@@ -16,6 +16,7 @@ MEASURES: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "edit": steps.edited,
     "scale": steps.scaled,
     "live": steps.live,
+    "mcp": steps.through_mcp,
     "one-call": runs.one_call,
     "fifty-steps": runs.fifty_steps,
     "output": output.flood,

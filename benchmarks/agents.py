@@ -14,7 +14,7 @@ from benchmarks.model import Call, Model, bash
 from benchmarks.processes import PATIENCE, Command, Process, require, started, weighed
 
 AGENT_BOX = Path(sys.executable).with_name("agent-box")
-_POLICY = Path(__file__).with_name("policy.yaml")
+POLICY = Path(__file__).with_name("policy.yaml")
 _TASK = "Run the commands."
 
 
@@ -61,7 +61,7 @@ def start_box(
     env = bench.env | {"AGENT_BOX_HOME": str(home), "LLM_API_KEY": "scripted-model-key"}
     with model.listening() as url:
         command: Command = [
-            *(AGENT_BOX, *verb, _TASK, "--repo", repo, "--image", bench.engine.image, "--policy", _POLICY),
+            *(AGENT_BOX, *verb, _TASK, "--repo", repo, "--image", bench.engine.image, "--policy", POLICY),
             *("--model", "openai-compatible/scripted", "--base-url", url, "--max-retries", "0", *flags),
         ]
         with started(weighed(command, report) if weigh else command, env) as process:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-from benchmarks import agents, cache
+from benchmarks import agents, cache, outside
 from benchmarks.bench import Bench
 from benchmarks.model import Call, bash
 from benchmarks.processes import require
@@ -50,6 +50,21 @@ def live(bench: Bench) -> Iterator[Row]:
         for kind in ("tool", "shell"):
             title = f"{_KINDS[kind]}, {files:,} files, `--changes live`"
             yield against(title, median(landing[kind]), median(ordinary[kind]), "with `keep`", 2)
+
+
+def through_mcp(bench: Bench) -> Iterator[Row]:
+    """Both sides have live changes, which is `mcp`'s default."""
+    files = bench.sizes.medium_repo
+    own = _ours(bench, files, "live")
+    script = _script(bench.sizes.samples)
+    samples: Samples = defaultdict(list)
+    for _ in bench.rounds(1):
+        repo = shutil.copytree(cache.repo(files), bench.folder() / "repo", symlinks=True)
+        _add(samples, script, outside.costs(bench, repo, _with_opening(script)))
+        landed = (repo / cache.source_path(0)).read_text().count("EXTRA = ")
+        require(landed == bench.sizes.samples, f"Only {landed} of the edits reached the working tree.")
+    for kind, title in _KINDS.items():
+        yield against(f"{title}, through `mcp`", median(samples[kind]), median(own[kind]), "our own step", 2)
 
 
 def long_run(bench: Bench) -> Iterator[Row]:
@@ -99,8 +114,8 @@ def _with_opening(script: dict[str, list[Call]]) -> list[Call]:
     return [bash("true"), *(call for calls in script.values() for call in calls)]
 
 
-def _add(samples: Samples, script: dict[str, list[Call]], run: agents.Run) -> None:
-    costs = iter(run.model.costs()[1:])
+def _add(samples: Samples, script: dict[str, list[Call]], with_opening: list[float]) -> None:
+    costs = iter(with_opening[1:])
     for kind, calls in script.items():
         samples[kind] += [next(costs) for _ in calls]
 
@@ -117,7 +132,7 @@ def _ours(bench: Bench, files: int, changes: str = "keep") -> Samples:
             run = agents.box(bench, repo, _with_opening(script), "--changes", changes)
             checkpoints = len(run.events("files_changed"))
             require(checkpoints == 2 * bench.sizes.samples, f"Only {checkpoints} of the edits were checkpointed.")
-            _add(samples, script, run)
+            _add(samples, script, run.model.costs())
             bench.engine.sweep()
         bench.shared[key] = samples
     return bench.shared[key]
@@ -129,7 +144,8 @@ def _others(bench: Bench) -> Samples:
         few = min(_FEW, bench.sizes.samples)
         script = {kind: calls for kind, calls in _script(few).items() if kind != "tool"}
         for _ in bench.rounds(1):
-            _add(samples, script, agents.mini(bench, cache.repo(bench.sizes.medium_repo), _with_opening(script)))
+            run = agents.mini(bench, cache.repo(bench.sizes.medium_repo), _with_opening(script))
+            _add(samples, script, run.model.costs())
             bench.engine.sweep()
             with bench.engine.held() as held:
                 samples["exec"] += [held.by_exec(f"echo {n}") for n in range(few)]

@@ -18,6 +18,7 @@ ROOMS = ("runner", "sandbox", "policies")
 # The source that only an extra makes usable, and so may import that extra's packages.
 OPTIONAL = {
     "runner/tools/mcp": "mcp",
+    "runner/integrations/mcp_server": "mcp",
     "runner/integrations/acp": "acp",
     "runner/integrations/inspect_sandbox.py": "inspect",
 }

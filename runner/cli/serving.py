@@ -32,7 +32,7 @@ def run_mcp(flags: RunFlags, resume: str | None) -> int:
     wire = os.dup(1)
     os.dup2(2, 1)  # so that nothing else can write among the messages
     server = ToolServer()
-    progress = PlainProgress(sys.stderr)
+    progress = PlainProgress(sys.stderr, quiet=True)  # a client may never read it, and a full pipe would stop us
     session = _open(flags, resume, server, progress)
     emit(f"Session {session.id} serves {session.repo} to an MCP client on standard input and output.", sys.stderr)
 

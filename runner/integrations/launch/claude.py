@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from agent_box.runner.integrations.launch import relay
 from agent_box.runner.integrations.launch.arguments import Takes
 from agent_box.runner.integrations.launch.program import SERVER, Program, complaint
 from agent_box.runner.util.errors import UsageError
@@ -38,6 +40,10 @@ _OPTIONS: dict[str, Takes] = {
     "-h --help": "nothing",
     "-v --version": "nothing",
 }
+_SETTINGS = {
+    "disableAgentView": True,  # whose sessions would start without these flags
+    "env": {"ENABLE_TOOL_SEARCH": "false"},  # or it may hide our tools behind a search tool, which is off
+}
 _CONFINING = {
     "--tools": "",
     "--strict-mcp-config": None,
@@ -45,7 +51,6 @@ _CONFINING = {
     "--allowedTools": f"mcp__{SERVER}",  # since our policy does the asking
     "--disallowedTools": "mcp__ide",  # an editor's server, which can run code
     "--no-chrome": None,
-    "--settings": json.dumps({"disableAgentView": True}),  # whose sessions would start without these flags
 }
 _APPEND = "--append-system-prompt"
 
@@ -68,7 +73,7 @@ class Claude(Program):
             raise self.refusal(f"`claude --help` failed ({complaint(done)})")
         options, _, commands = done.stdout.partition("\nCommands:")
         listed = re.findall(r"--[\w-]+", options)
-        if missing := [flag for flag in (*_CONFINING, "--mcp-config", _APPEND) if flag not in listed]:
+        if missing := [flag for flag in (*_CONFINING, "--mcp-config", "--settings", _APPEND) if flag not in listed]:
             raise self.refusal(f"it has no {', '.join(missing)}")
         names = "|".join(re.findall(r"^  ([a-z][\w|-]*)", commands, re.MULTILINE)).split("|")
         if (words := self.arguments.words) and (len(words) > 1 or words[0] in names):
@@ -78,8 +83,9 @@ class Claude(Program):
             )
 
     def command(self, folder: Path, scratch: Path, server: Sequence[str], instructions: str) -> list[str]:
-        # Without `alwaysLoad`, the first request may go out before the server has connected.
+        # `alwaysLoad` holds the first request back until our tools are known, but on a screen only the hook does.
         servers = {"mcpServers": {SERVER: {"command": server[0], "args": server[1:], "alwaysLoad": True}}}
+        hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": shlex.join([*server, relay.WAIT])}]}]}
         users = [value or "" for name, value in self.arguments.options if name == _APPEND]
         prompt = scratch / "prompt.md"  # a command line is short, and open to all users
         prompt.write_text("\n\n".join([instructions, *users]), encoding="utf-8", errors="replace")
@@ -87,6 +93,7 @@ class Claude(Program):
             str(self.path),
             *(word for word in self.arguments.spelt() if not word.startswith(_APPEND)),
             *(word for option in _CONFINING.items() for word in option if word is not None),
+            *("--settings", json.dumps({**_SETTINGS, "hooks": hooks})),
             *("--mcp-config", json.dumps(servers)),
             *(f"{_APPEND}-file", str(prompt)),
             "--",

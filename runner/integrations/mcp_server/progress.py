@@ -27,7 +27,7 @@ class Progress:
             case ev.Running(tail=text) | ev.Preparing(line=text):
                 self._line = text
                 self._changed.set()
-            case ev.CallStarted() | ev.CallFinished():
+            case ev.SandboxStarted() | ev.StepStarted() | ev.CallFinished():
                 self._line = ""
                 self._changed.clear()
 
