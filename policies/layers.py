@@ -55,7 +55,8 @@ class Layer:
 
     def to_json(self) -> dict[str, Any]:
         """Returns the fields that are set, as JSON values for the log."""
-        return {key: value for key, value in asdict(self).items() if value}
+        fields = asdict(self) | {"mcp": {name: server.to_json() for name, server in self.mcp.items()}}
+        return {key: value for key, value in fields.items() if value}
 
 
 # The same as presets/default.yaml, so that a run with no policy file loads no parser.

@@ -53,6 +53,8 @@ _DEFAULTS: dict[str, dict[Mode, Verdict]] = {
     "reading": {"read-only": "allow", "ask": "allow", "edit": "allow", "auto": "allow"},
     "edits": {"read-only": "deny", "ask": "ask", "edit": "allow", "auto": "allow"},
     "commands": {"read-only": "allow", "ask": "ask", "edit": "ask", "auto": "allow"},
+    # A read-only workspace does not keep these from changing things elsewhere.
+    "remote MCP tools": {"read-only": "ask", "ask": "ask", "edit": "ask", "auto": "allow"},
     "files that run on the host by themselves": {"read-only": "deny", "ask": "ask", "edit": "ask", "auto": "ask"},
     "the network": {"read-only": "deny", "ask": "ask", "edit": "ask", "auto": "ask"},
     "system packages": {"read-only": "deny", "ask": "ask", "edit": "ask", "auto": "ask"},
@@ -124,7 +126,8 @@ class Policy:
         if effect == "install":
             return self._default("system packages")
         always = {"mcp": (f"mcp({tool.replace('__', '.', 1)})",), "other": (tool,)}.get(effect, ())
-        return replace(self._default("commands"), always=always)
+        is_remote = effect == "mcp" and self.mcp.get(tool.partition("__")[0], McpServer()).url
+        return replace(self._default("remote MCP tools" if is_remote else "commands"), always=always)
 
     def decide(self, tool: str, effect: Effect, target: str) -> Decision:
         """Decides on a call before it runs. `target` is its command line or path."""

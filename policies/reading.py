@@ -1,6 +1,6 @@
 """Makes layers from checked files and from logged data."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -9,8 +9,9 @@ from agent_box.policies.decision import Rule, Verdict
 from agent_box.policies.documents import Document
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Example, Layer, LayerKind
+from agent_box.policies.placeholders import has_braced, in_sandbox
 from agent_box.policies.rules import parse_call, parse_rule
-from agent_box.policies.schema import OrganisationFile, PolicyFile
+from agent_box.policies.schema import OrganisationFile, PolicyFile, ServerKeys
 from agent_box.policies.settings import McpServer
 from agent_box.policies.spelling import quoted
 
@@ -22,6 +23,7 @@ _ONLY_USER = "a policy can't choose the model or its address; use the flag, or y
 MISPLACED = {
     **dict.fromkeys(("max_mode", "models", "audit_log"), _ONLY_ORGANISATION),
     **dict.fromkeys(("model", "base_url"), _ONLY_USER),
+    **dict.fromkeys(("mcpservers", "servers"), "a policy has its MCP servers under `mcp`; call this key that."),
     "api_key": "a key is never read from a file; set the provider's variable or LLM_API_KEY.",
 }
 
@@ -29,6 +31,18 @@ MISPLACED = {
 def read_rules(document: Document, verdict: Verdict, texts: list[str]) -> tuple[Rule, ...]:
     """Parses a file's `allow`, `ask` or `deny` list, giving each rule its line."""
     return tuple(parse_rule(text, verdict, document.where(verdict, n)) for n, text in enumerate(texts))
+
+
+def server_of(keys: ServerKeys) -> McpServer:
+    """Makes a server of an entry, with one spelling for each thing that has several."""
+    if keys.url:
+        return McpServer(url=keys.url, headers=keys.headers, type="sse" if keys.type == "sse" else "")
+    command = (in_sandbox(keys.command[0]), *keys.command[1:])
+    args = tuple(map(in_sandbox, keys.args))
+    if not any(map(has_braced, args)):
+        command, args = (*command, *args), ()
+    env = {name: in_sandbox(value) for name, value in keys.env.items()}
+    return McpServer(command, env, args, in_sandbox(keys.cwd))
 
 
 def layer_of(document: Document, keys: PolicyFile, kind: LayerKind) -> Layer:
@@ -53,7 +67,7 @@ def layer_of(document: Document, keys: PolicyFile, kind: LayerKind) -> Layer:
         ),
         sandbox=sandbox,
         limits=limits,
-        mcp={name: McpServer(tuple(server.command), server.env) for name, server in keys.mcp.items()},
+        mcp={name: server_of(server) for name, server in keys.mcp.items() if not server.disabled},
         after_edit=tuple(keys.hooks.after_edit if keys.hooks else ()),
         examples=tuple(examples),
         origins={".".join(place): document.where(*place) for place in [*places, *inner]},
@@ -67,7 +81,7 @@ def layer_from_json(data: Any) -> Layer:
     """Makes a layer from `Layer.to_json`'s data, checked as strictly as a file, since it may come from a bundle."""
     try:
         layer = TypeAdapter(Layer).validate_python(data)
-        servers = {name: asdict(server) for name, server in layer.mcp.items()}
+        servers = {name: server.to_json() for name, server in layer.mcp.items()}
         keys = PolicyFile.model_validate({"sandbox": layer.sandbox, "limits": layer.limits, "mcp": servers})
     except ValidationError as error:
         first = error.errors()[0]
@@ -76,4 +90,4 @@ def layer_from_json(data: Any) -> Layer:
     for rule in layer.rules:
         parse_rule(rule.text, rule.verdict, "the recorded policy", extra_tools=(rule.pattern,))
     checked = layer_of(Document(layer.name, None, {}, {}), keys, layer.kind)
-    return replace(layer, sandbox=checked.sandbox, limits=checked.limits)
+    return replace(layer, sandbox=checked.sandbox, limits=checked.limits, mcp=checked.mcp)

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Callable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -23,8 +23,18 @@ from agent_box.policies.aliases import check_alias
 from agent_box.policies.decision import Approve, Mode, Verdict
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.hosts import check_pattern
+from agent_box.policies.placeholders import respelt
 from agent_box.policies.ports import check_port
 from agent_box.policies.rules import SERVER_NAME, check_glob, parse_call, parse_rule
+from agent_box.policies.servers import (
+    FOREIGN_KEYS,
+    TRANSPORTS,
+    check_header_value,
+    check_headers,
+    check_transport,
+    check_url,
+    split_command,
+)
 from agent_box.policies.spelling import quoted
 
 VERSION = 1
@@ -119,6 +129,17 @@ Server = Annotated[str, _matching(SERVER_NAME, "a server's name; use letters and
 ServiceName = Annotated[str, _matching(SERVICE_NAME, "a service's name; use letters, digits, `-`, `_` and `.`")]
 Folder = Annotated[str, _matching(r"(/[^/\x00:,]+)+/?", "an absolute path to a folder; write one such as /data")]
 Port = Annotated[str, AfterValidator(check_port), WithJsonSchema({"type": ["integer", "string"]})]
+Transport = Annotated[str, AfterValidator(check_transport), WithJsonSchema({"enum": list(TRANSPORTS)})]
+Words = Annotated[
+    list[Value], WithJsonSchema({"type": ["string", "array"], "items": {"type": ["string", "number", "boolean"]}})
+]
+Headers = Annotated[
+    dict[
+        Annotated[str, _matching(r"[\w!#$%&'*+.^`|~-]+", "a header's name; write one such as Authorization")],
+        Annotated[str, AfterValidator(check_header_value), WithJsonSchema({"type": ["string", "number", "boolean"]})],
+    ],
+    AfterValidator(check_headers),
+]
 Count = Annotated[int, Field(gt=0, le=10**15)]
 Amount = Annotated[float, Field(gt=0, le=10**9)]
 Memory = Annotated[int, BeforeValidator(_size(_LEAST_MEMORY, "4g")), _SIZE_SCHEMA]
@@ -237,8 +258,44 @@ class HookKeys(Keys):
 class ServerKeys(Keys):
     """One server under a policy's `mcp`."""
 
-    command: list[Value] = Field(min_length=1, description="The program and its arguments. It runs in the sandbox.")
-    env: dict[Variable, Value] = _key("Variables to set for the server.", {})
+    hints: ClassVar[dict[str, str]] = FOREIGN_KEYS
+
+    type: Transport | None = _key("By default stdio, or http for a url.")
+    command: Words = _key("The program, or a list of it and its arguments. It runs in the sandbox.", [])
+    args: list[Value] = _key("The program's arguments. ${NAME} is a variable that commands have.", [])
+    env: dict[Variable, Value] = _key("Variables to set for the program.", {})
+    cwd: Value = _key("The program's working folder; by default the workspace.", "")
+    url: Annotated[str, AfterValidator(check_url)] | None = _key("A remote server, which the host connects to.")
+    headers: Headers = _key("Headers for a remote server. ${NAME} is a variable of the host's, and stays there.", {})
+    description: Value = _key("A comment.", "")
+    disabled: bool = _key("Leaves this entry out.", False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _command_as_words(cls, keys: Any) -> Any:
+        """Reads a `command` that is text: as the program if there are `args`, and otherwise as a whole line."""
+        if not isinstance(keys, dict) or not isinstance(line := _word(keys.get("command")), str):
+            return keys
+        if keys.get("args") and line.strip():
+            return keys | {"command": [line.strip()]}
+        words = split_command(line)
+        return keys | {"command": words[:1], "args": words[1:]}
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            has = "both `command` and `url`; keep one" if self.url else "neither `command` nor `url`; add one"
+            raise ValueError(f"it has {has}.")
+        if self.type and (self.type == "stdio") != bool(self.command):
+            wanted = "url" if self.command else "command"
+            raise ValueError(f"a server of type {self.type} needs a `{wanted}`; correct the type, or remove it.")
+        if self.url and (own := [key for key in ("args", "env", "cwd") if getattr(self, key)]):
+            raise ValueError(f"`{own[0]}` is only for a `command`; remove it, and give any token under `headers`.")
+        if self.command and self.headers:
+            raise ValueError("`headers` is only for a `url`; remove it, and give any token under `env`.")
+        for text in (*self.command[:1], *self.args, *self.env.values(), self.cwd):
+            respelt(text)
+        return self
 
 
 class ExampleKeys(Keys):

@@ -1,7 +1,9 @@
 """What a policy sets besides its rules, after layering."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
+
+from agent_box.policies.placeholders import only_braced, variables
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,33 @@ class Limits:
 
 @dataclass(frozen=True)
 class McpServer:
-    """How to start one MCP server in the sandbox."""
+    """One MCP server: a program to start in the sandbox, or an address that the host connects to."""
 
-    command: tuple[str, ...]
+    command: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
+    args: tuple[str, ...] = ()  # further words, whose variables are filled in; if they have none, they are in `command`
+    cwd: str = ""
+    url: str = ""  # like `headers`, with the names of variables and never their values
+    headers: dict[str, str] = field(default_factory=dict)
+    type: str = ""  # `sse`, or empty where the other fields tell
+
+    @property
+    def received_variables(self) -> list[str]:
+        """The host's variables that are sent to a remote server."""
+        return variables([self.url, *self.headers.values()])
+
+    @property
+    def argv(self) -> list[str]:
+        """The program and its arguments, with each dollar sign that begins no variable doubled."""
+        literal = (word.replace("$", "$$") for word in self.command[1:])
+        return [*map(only_braced, self.command[:1]), *literal, *map(only_braced, self.args)]
+
+    @property
+    def wanted_variables(self) -> list[str]:
+        """The variables that a program's entry has no default for, besides those that every sandbox has."""
+        named = variables([*self.argv, *self.env.values(), self.cwd], required=True)
+        return [name for name in named if name not in ("HOME", "PATH", "PWD")]
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns the fields that are set, by the keys of a policy file."""
+        return {key: value for key, value in asdict(self).items() if value}

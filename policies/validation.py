@@ -75,7 +75,8 @@ class _Fitter:
         for key, value in given.items():
             name = _among(key, tuple(wanted))
             if name is None:
-                self.causes[*place, key] = self._unknown(key, wanted, place)
+                hint = getattr(model, "hints", {}).get(key.lower())  # for a key that another program has there
+                self.causes[*place, key] = hint or self._unknown(key, wanted, place)
                 self.misspelt.add(known)
             elif written.setdefault(name, key) != key:
                 self.causes[*place, key] = f"this repeats `{written[name]}`; join the two into one."

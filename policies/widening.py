@@ -49,4 +49,5 @@ def _widened(layer: Layer, below: Layer) -> Iterator[tuple[str, Any]]:
     if layer.after_edit:
         yield "hooks.after_edit", list(layer.after_edit)
     for name, server in layer.mcp.items():
-        yield f"mcp.{name}", {part: each for part, each in asdict(server).items() if each}
+        destination = {"url": server.url, "receives": server.received_variables} if server.url else {}
+        yield f"mcp.{name}", destination | server.to_json()

@@ -11,6 +11,7 @@ from agent_box.policies.lint.beaten import beaten_by
 from agent_box.policies.lint.commands import command_problem, is_blank_cheque
 from agent_box.policies.lint.paths import RealPath, alias_problem, path_problem
 from agent_box.policies.policy import Policy
+from agent_box.policies.servers import endpoint
 from agent_box.policies.variants import retyped
 
 # For a tool, the other one that does its job, and the kind of rule that binds both.
@@ -64,7 +65,7 @@ def _problem(rule: Rule, policy: Policy, folder: PurePosixPath, real_path: RealP
                 or (None if is_there else _character_problem(rule))
             )
         case "net":
-            return _host_problem(rule)
+            return None if _is_for_a_server(rule, policy) else _host_problem(rule)
         case "install":
             return None
         case "mcp" | "tool":
@@ -83,6 +84,12 @@ def _character_problem(rule: Rule) -> str | None:
         return None
     fix = f"write {rule.kind}({fixed})" if fixed and fixed.isascii() else "type the rule again"
     return f"holds {named(odd)}, so it misses the plain spelling; {fix}"
+
+
+def _is_for_a_server(rule: Rule, policy: Policy) -> bool:
+    """Whether a rule covers a remote MCP server, which is reached from the host and not from the sandbox."""
+    rules = hosts.HostRules([rule])
+    return any(rules.match(*endpoint(server.url)) for server in policy.mcp.values() if server.url)
 
 
 def _host_problem(rule: Rule) -> str | None:

@@ -90,10 +90,11 @@ class ResolvedSettings:
 
     @property
     def secrets(self) -> Mapping[str, str]:
-        """The values that must be masked, by variable: the models' keys, and what is passed to the sandbox."""
+        """The values that must be masked, by variable: the models' keys, and what the sandbox and servers get."""
         keys = masking.model_keys(os.environ, key_variables(self.loaded.config.models)) | indirect_keys(os.environ)
         passed = (*self.policy.sandbox.pass_env, *self.policy.sandbox.setup_env)
-        return keys | {name: os.environ[name] for name in passed if name in os.environ}
+        tokens = self.mcp.tokens if self.mcp else {}
+        return keys | tokens | {name: os.environ[name] for name in passed if name in os.environ}
 
     def switched(self, *, mode: Mode | None, model: str | None, approve: Approve | None = None) -> Self:
         """Returns these settings with another mode, way to approve, or model (PROVIDER/NAME).
@@ -155,7 +156,7 @@ class ResolvedSettings:
             loaded=loaded,
             ends_grants=_is_tighter(loaded.policy.mode, self.policy.mode),
             environment=_environment(loaded, image, self.settings.rebuild),
-            mcp=options_for(loaded.policy),
+            mcp=options_for(loaded.policy, key_variables(loaded.config.models)),
             notices=(*loaded.news, *(notice for notice in _standing_notices(loaded) if notice not in given)),
         )
 
@@ -264,7 +265,7 @@ def resolve_settings(
         models=models,
         sections=sections,
         environment=_environment(loaded, _image(loaded, source, last_image), settings.rebuild),
-        mcp=options_for(loaded.policy),
+        mcp=options_for(loaded.policy, key_variables(loaded.config.models)),
         notices=(*loaded.news, *_standing_notices(loaded), *models.notices),
         follows=follows,
         ends_grants=ends_grants,

@@ -41,6 +41,7 @@ _REBUILT = (
     "your commits, the home folder and /outputs may be gone."
 )
 _RESTARTED = "The sandbox is being restarted under a changed policy. Background processes and /tmp are gone."
+_SERVERS_SAY = "What the MCP servers say about using their tools"
 _RESUMED = "The sandbox was restarted since your last step, so your jobs, other processes and all in /tmp are gone."
 
 
@@ -218,7 +219,7 @@ class Runtime:
             self.tools.specs(),
             self.invocation.approvals.policy.mode,
             resolved.source.branch(),
-            surroundings(resolved, check),
+            surroundings(resolved, check) | {_SERVERS_SAY: self._servers.instructions if self._servers else ""},
         )
         if self._owes_word_of_restart:
             self._owes_word_of_restart = False
@@ -310,11 +311,11 @@ class Runtime:
     async def close_container(self) -> None:
         """Ends the container, and the MCP servers in it."""
         try:
+            if self._servers:
+                await self._servers.stop()  # first, so that they can end in good order
+        finally:
             with contextlib.suppress(SandboxError):  # an engine that can't be reached has lost the container too
                 await self.environment.close()
-        finally:
-            if self._servers:
-                await self._servers.stop()
 
     async def aclose(self, *, keep_volumes: bool) -> None:
         """Closes everything, the invocation's parts included."""

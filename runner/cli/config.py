@@ -68,7 +68,7 @@ def _rows(loaded: LoadedPolicy) -> Iterator[tuple[str, str]]:
         "sandbox": {key: value for key, value in asdict(policy.sandbox).items() if key != "hidden"},
         "limits": asdict(policy.limits),
         "hooks": {"after_edit": policy.after_edit},
-        "mcp": {name: asdict(server) for name, server in policy.mcp.items()},
+        "mcp": {name: server.to_json() for name, server in policy.mcp.items()},
     }
     for section, values in sections.items():
         yield from [(f"{section}:", "")] * any(values.values())

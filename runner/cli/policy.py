@@ -76,7 +76,12 @@ def run_init(repo: Path, image: str | None = None, engine: str | None = None) ->
         _say(f"Converted {converted} from {', '.join(imported.files)}." + " These widen:" * bool(imported.widening))
         for line in imported.widening:
             _say(f"  {line}")
-    for note in (*proposal.notes, *found.notes, *(f"Not converted: {each}" for each in imported.left_out)):
+    for note in (
+        *proposal.notes,
+        *found.notes,
+        *imported.notes,
+        *(f"Not converted: {each}" for each in imported.left_out),
+    ):
         _note(note)
     if devcontainer and proposal.image:
         _note("The devcontainer is not used while the policy names an image.")

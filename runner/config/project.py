@@ -11,7 +11,9 @@ from pathlib import Path
 from agent_box.policies.decision import Rule
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer
+from agent_box.policies.placeholders import filled
 from agent_box.policies.rules import literal_glob
+from agent_box.policies.settings import McpServer
 from agent_box.policies.spelling import quoted
 from agent_box.runner.config.files import File, Missing, RefFiles, RepoFiles, Unreadable
 from agent_box.runner.config.trust import digest, folders_from_top
@@ -160,15 +162,25 @@ def _words(layer: Layer) -> Iterator[tuple[str, bool]]:
     services = [each for each in layer.sandbox.get("services", {}).values() if "image" not in each]
     runs = [service.get(key) for service in services for key in ("command", "ready")]
     lines += [shlex.join(each) if isinstance(each, list) else each for each in runs if isinstance(each, str | list)]
-    lines += [" ".join(server.command) for server in layer.mcp.values()]
-    commands = [list(server.command) for server in layer.mcp.values()]
-    for line in lines:
-        for part in re.split(r"[;&|()`\n]", line):
-            commands.append(re.findall(r"""[^\s"'<>=]+""", part))
-            commands.append([found[1] for found in re.findall(r"""(["'])(.+?)\1""", part)])
+    commands = [words for server in layer.mcp.values() for words in _server_commands(server)]
+    commands += [words for line in lines for words in _commands_in(line)]
     for words in commands:
         for n, word in enumerate(words):
             if n == 0:
                 yield word, "/" in word
             else:
                 yield word, bool(re.fullmatch(_INTERPRETER, words[n - 1]))
+
+
+def _commands_in(line: str) -> Iterator[list[str]]:
+    """Yields the words of each command in a shell's line, and also its quoted parts."""
+    for part in re.split(r"[;&|()`\n]", line):
+        yield re.findall(r"""[^\s"'<>=]+""", part)
+        yield [found[1] for found in re.findall(r"""(["'])(.+?)\1""", part)]
+
+
+def _server_commands(server: McpServer) -> Iterator[list[str]]:
+    """Yields a server's command, and those that a shell would find in it, with paths as seen from the workspace."""
+    folder, *argv = (filled(word, {"PWD": "/workspace"}.get) for word in (server.cwd, *server.argv))
+    for words in (argv, *_commands_in(" ".join(argv))):
+        yield [os.path.join(folder, word) for word in words]

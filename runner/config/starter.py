@@ -98,7 +98,7 @@ def write_starter(
 
 
 def _filled(sandbox: Sequence[str], imported: Imported) -> str:
-    servers = "".join(f"  {json.dumps(name)}: {_flow(server)}\n" for name, server in imported.mcp.items())
+    servers = "".join(f"  {json.dumps(name)}: {_flow(each.keys)}\n" for name, each in imported.mcp.items())
     parts = {
         "SANDBOX": "\n".join(f"  {line}" for line in sandbox),
         "MODE": f"mode: {imported.mode}" if imported.mode else "# mode: edit",

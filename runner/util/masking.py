@@ -22,11 +22,17 @@ def passed(
     """
     keys = model_keys(environ, key_names) | dict(other_keys or {})
     for name in names:
-        holder = next((holder for holder, key in keys.items() if key in environ.get(name, "")), None)
-        if name in key_names or holder:
-            what = "is a model's key" if name in key_names else f"holds the model's key from {holder}"
+        if what := as_key(name, environ, key_names, keys):
             raise UsageError(f"{name} {what}, which never enters the sandbox; take it out of {setting}.")
     return {name: environ[name] for name in names if name in environ}
+
+
+def as_key(name: str, environ: Mapping[str, str], key_names: Collection[str], keys: Mapping[str, str]) -> str | None:
+    """Says in what way a variable gives away one of the models' `keys`; None if it doesn't."""
+    if name in key_names:
+        return "is a model's key"
+    holder = next((holder for holder, key in keys.items() if key in environ.get(name, "")), None)
+    return holder and f"holds the model's key from {holder}"
 
 
 def model_keys(environ: Mapping[str, str], key_names: Collection[str]) -> dict[str, str]:

@@ -5,17 +5,22 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import re
+import signal
 import threading
-from string import Template
+import time
 from typing import Any, Mapping, Sequence
 
 from . import frames
 from .capture import Capture
-from .processes import Processes
+from .processes import Process, Processes
 from .streams import Cancelled, Stream, Workers
 
 _TAIL_BYTES = 1500
 _LAST_WORDS_SECONDS = 1
+_SECONDS_AFTER_END = 1
+_SECONDS_AFTER_SIGTERM = 2
+_VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?::-([^{}]*))?\})", re.ASCII)
 
 
 class Piped:
@@ -33,12 +38,17 @@ class Piped:
         argv: Sequence[str],
         secrets: Mapping[str, str],
         env: Mapping[str, str],
+        cwd: str,
         log: str,
         cap: int,
     ) -> dict[str, Any]:
-        """Runs it to its end. It answers even when cancelled, since its last errors may say why."""
+        """Runs it to its end. It answers even when cancelled, since its last errors may say why.
+
+        Variables in `argv`, `env` and `cwd` are filled in from those that commands have.
+        """
         usual = {**self._env, **secrets}
-        own = {name: Template(value).safe_substitute(usual) for name, value in env.items()}
+        own = {name: _filled(value, usual) for name, value in env.items()}
+        words = [_filled(word, {"PWD": "/workspace", **usual}) for word in (cwd or ".", *argv)]
         errors = _Errors(log, cap)
         with contextlib.ExitStack() as ending:
             ending.callback(stream.deliver, frames.END, b"")  # frees the thread that feeds it
@@ -50,10 +60,11 @@ class Piped:
                 childs_ends.callback(os.close, stderr)
                 self._workers.run(lambda: errors.drain(drain))
                 # The shell looks the program up on the PATH that commands have.
-                command = [self._bash, "-c", 'exec -- "$@"', "bash", *argv]
+                command = [self._bash, "-c", 'cd -- "$1" && shift && exec -- "$@"', "bash", *words]
                 process = self._processes.start(command, {**usual, **own}, {0: stdin, 2: stderr})
             ending.callback(process.close)
             ending.callback(self._processes.kill_marked, process)
+            ending.callback(_ask_to_end, process)
             stream.on_cancel(process.wake)
             with contextlib.suppress(Cancelled):
                 for data in itertools.chain(process.output(None), process.last_output()):
@@ -61,6 +72,33 @@ class Piped:
             exit_code = process.exit_code
         errors.ended.wait(_LAST_WORDS_SECONDS)
         return {"exit_code": exit_code, "errors": errors.tail.decode(errors="replace")}
+
+
+def _filled(text: str, values: Mapping[str, str]) -> str:
+    """Fills in `$NAME`, `${NAME}` and `${NAME:-default}`. One with neither a value nor a default stays."""
+
+    def fill(found: re.Match[str]) -> str:
+        bare, braced, default = found.groups()
+        if default is not None:
+            return values.get(braced) or default
+        return values.get(bare or braced, found[0]) if bare or braced else "$"
+
+    return _VARIABLE.sub(fill, text)
+
+
+def _ask_to_end(process: Process) -> None:
+    """Gives a process time to end by itself: first since its input has ended, and then after SIGTERM."""
+    if not _exits_within(process, _SECONDS_AFTER_END):
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGTERM)
+        _exits_within(process, _SECONDS_AFTER_SIGTERM)
+
+
+def _exits_within(process: Process, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while process.exit_code is None and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return process.exit_code is not None
 
 
 class _Errors:

@@ -11,6 +11,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from tests.support import images
+from tests.support.mcp_site import McpSite, text
 from tests.support.model_server import bash, call, say
 
 pytestmark = pytest.mark.slow
@@ -19,7 +20,8 @@ EXAMPLE = Path(__file__).parents[2] / "examples/mcp"
 READY = r"\x1b\[\?2004h"  # the prompt turns bracketed paste on
 SERVER = r"""
 import json, os, sys, time
-NAMES = "echo pid parts fail refuse big write hang die junk flood chatter malformed files.read files.delete".split()
+NAMES = "echo pid parts fail refuse big write hang die junk broken flood chatter malformed".split()
+NAMES += ["files.read", "files.delete"]
 TOOLS = [{"name": name, "description": "d" * 5000, "inputSchema": {"type": "object"}} for name in NAMES]
 TOOLS.append({"name": "huge", "inputSchema": {"type": "object", "description": "x" * 20000}})
 def send(**message):
@@ -38,7 +40,9 @@ def run(name, arguments):
     if name == "die":
         sys.exit("x" * 2000000 + "\nlast words")
     if name == "junk":
-        print("not json")
+        print('not json\n{"level": "debug", "id": 1, "sent": {"jsonrpc": "2.0", "id": 1}}\n[1]\n')
+    if name == "broken":
+        send(id=1)
     while name == "flood":
         sys.stdout.write("x" * 65536)
     while name == "chatter":
@@ -121,17 +125,69 @@ def test_a_faulty_server_is_started_again_but_not_for_ever(project):
     run = project.run(
         call("t__pid") + bash("sleep 60", timeout=1) + call("t__pid"),
         call("t__die") + bash("wc -c < /outputs/mcp-t.log"),
-        call("t__hang") + call("t__junk") + call("t__flood") + call("t__chatter") + call("t__echo", n=1),
+        call("t__junk")
+        + call("t__hang")
+        + call("t__broken")
+        + call("t__flood")
+        + call("t__chatter")
+        + call("t__echo", n=1),
         call("t__malformed") + call("t__echo", n=2) + bash("pgrep -cf 'server[.]py'"),
         say("Done."),
         flags=project.policy(mcp=OURS),
     ).expect(0)
-    before, _, after, died, size, hung, junk, flood, chatter, well, malformed, given_up, left = run.server.results
+    before, _, after, died, size, junk, hung, broken, flood, chatter, well, malformed, given_up, left = (
+        run.server.results
+    )
     assert before == after and before.isdigit()
     assert "exited with code 1" in died and "last words" in died and size == str(1 << 20)
-    assert "within 4 seconds" in hung and "'not json'" in junk and "16 MiB" in flood and "10,000 lines" in chatter
+    assert "within 4 seconds" in hung and junk.startswith("junk") and "not follow the protocol" in broken
+    assert "16 MiB" in flood and "10,000 lines" in chatter
     assert well.startswith('{"n": 1}') and "started again" in well
     assert "does not follow the protocol" in malformed and "stays stopped" in given_up and left.startswith("0")
+
+
+def test_an_entry_as_other_tools_write_it_and_a_stop_with_grace(project):
+    script = """
+import signal
+def leave(word):
+    open(f"/outputs/{word}", "w").close()
+    sys.exit()
+def run(name, arguments):
+    return text(json.dumps([sys.argv[1:], os.getcwd(), os.environ.get("OWN")]))
+if "stubborn" in sys.argv:
+    signal.signal(signal.SIGTERM, lambda *_: leave("terminated"))
+"""
+    ending = 'time.sleep(600) if "stubborn" in sys.argv else leave("ended")'
+    project.commit({"tools/server.py": SERVER.replace('print("A banner")', script) + ending})
+    project.env["TOKEN"] = "secret-value"
+    args = ["server.py", "${TOKEN}", "${NONE:-else}", "$1 $$", "${workspaceFolder}/a", "${UNPASSED}", 1.5]
+    servers = {
+        "t": {"type": "stdio", "command": "python3", "args": args, "cwd": "tools", "env": {"OWN": "${NONE:-d}$$"}},
+        "line": {"command": "python3 tools/server.py 'a b' stubborn"},
+        "list": {"command": ["python3", "tools/server.py", "${TOKEN}"]},
+    }
+    flags = project.policy(mcp=servers, sandbox={"pass_env": ["TOKEN"]})
+    run = project.run(call("t__echo") + call("line__echo") + call("list__echo"), say("Done."), flags=flags).expect(0)
+    assert [json.loads(text) for text in run.server.results] == [
+        [["[masked:TOKEN]", "else", "$1 $$", "/workspace/a", "${UNPASSED}", "1.5"], "/workspace/tools", "d$"],
+        [["a b", "stubborn"], "/workspace", None],
+        [["${TOKEN}"], "/workspace", None],
+    ]
+    assert "t gets UNPASSED only" in notices(project, run)
+    assert {"ended", "terminated"} <= set(project.cli("shell", run.session, "--", "ls", "/outputs").stdout.split())
+
+
+def test_a_remote_servers_token_never_enters_the_sandbox(project):
+    project.env["DOCS_TOKEN"] = "token-9f3a7c"
+    with McpSite() as site:
+        site.answers["tools/call"] = lambda seen: text(f"{seen.headers['authorization']}\n" * 9000)
+        docs = {"url": site.url, "headers": {"Authorization": "Bearer ${DOCS_TOKEN}"}}
+        flags = [*project.policy(mcp={"docs": docs}, allow=[f"net({site.host})"]), "--verbose"]
+        look = bash("env > /tmp/env; grep -rl '9f3a[7]c' /outputs /tmp /workspace ~; grep -c masked /outputs/step1*")
+        run = project.run(call("docs__ping"), look, say("Done."), flags=flags).expect(0)
+        assert project.replay(run.session, "--strict").expect(0).result["divergence"] is None
+    assert site.seen[0].headers["authorization"] == "Bearer token-9f3a7c" and run.server.results[1] == "9000"
+    assert "9f3a7c" not in run.stdout + run.stderr and "warning" not in run.stderr
 
 
 def test_approval_an_interrupt_and_a_new_container(project):

@@ -91,7 +91,7 @@ def test_an_alias_is_written_out():
         ("sandbox: {image: a, dockerfile: b}", 1, "keep one"),
         ("sandbox: {packages: ['a; b']}", 1, "package's name"),
         ("sandbox:\n  env:\n    A-B: x", 3, "variable's name"),
-        ("mcp:\n  notes: {}", 2, "mcp.notes.command: this key is missing"),
+        ("mcp:\n  notes: {}", 2, "mcp.notes: it has neither `command` nor `url`"),
         ("version: 2", 1, "upgrade"),
         ("max_mode: ask", 1, "only an organisation's"),
         ("base_url: http://example.com", 1, "can't choose the model"),

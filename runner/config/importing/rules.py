@@ -35,6 +35,11 @@ def convert_rule(text: str, verdict: Verdict, folder: Path) -> list[Rule]:
         raise NotConverted(str(error).rstrip(".")) from None
 
 
+def server_name(written: str) -> str:
+    """Returns a server's name as a policy takes it; empty if nothing is left of it."""
+    return re.sub(r"[-_]{2,}", "_", re.sub(r"[^A-Za-z0-9_-]", "_", written)).strip("-_")
+
+
 def _spellings(tool: str, inside: str, verdict: Verdict, folder: Path) -> list[str]:
     name = tool.lower()
     if name == "bash":
@@ -45,6 +50,7 @@ def _spellings(tool: str, inside: str, verdict: Verdict, folder: Path) -> list[s
         raise NotNeeded("there is no such tool here, and a net(HOST) rule binds every program")
     if name.startswith("mcp__"):
         server, _, member = tool[len("mcp__") :].partition("__")
+        server = server if "*" in server else server_name(server)
         return [f"mcp({server}.{member})" if member not in ("", "*") else f"mcp({server})"]
     if name not in _KINDS:
         raise NotNeeded("agent-box has no such tool")

@@ -1,12 +1,12 @@
 """Converts Claude Code's project settings and `.mcp.json`, for `init`."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from agent_box.policies.decision import STRICTEST_FIRST, Mode, Rule
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.rules import SERVER_NAME
+from agent_box.policies.rules import parse_rule
+from agent_box.policies.settings import McpServer
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.importing.reading import (
     LOCAL_SETTINGS,
@@ -17,9 +17,9 @@ from agent_box.runner.config.importing.reading import (
     read_object,
 )
 from agent_box.runner.config.importing.rules import NotConverted, convert_rule
+from agent_box.runner.config.importing.servers import Converted, convert_server
 
 _MODES: dict[str, Mode | None] = {"default": None, "acceptedits": "edit", "plan": "read-only"}
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
 
 
 @dataclass
@@ -29,14 +29,15 @@ class Imported:
     files: list[str] = field(default_factory=list)
     mode: Mode | None = None
     rules: list[Rule] = field(default_factory=list)
-    mcp: dict[str, dict[str, Any]] = field(default_factory=dict)
+    mcp: dict[str, Converted] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # on what was converted, but may not work as it stands
     left_out: list[str] = field(default_factory=list)
 
     @property
     def widening(self) -> list[str]:
         """The lines of the policy that let the agent do more."""
         allowed = (f"allow {rule.text}" for rule in self.rules if rule.verdict == "allow")
-        servers = (f"mcp {name}: {' '.join(server['command'])}" for name, server in self.mcp.items())
+        servers = (f"mcp {name}: {_summary(each.server)}" for name, each in self.mcp.items())
         return [*["mode edit"] * (self.mode == "edit"), *allowed, *servers]
 
 
@@ -52,6 +53,12 @@ def import_settings(files: RepoFiles) -> Imported:
             imported.left_out.append(str(error))
     imported.rules = list(dict.fromkeys(imported.rules))
     return imported
+
+
+def _summary(server: McpServer) -> str:
+    if server.url:
+        return f"{server.url}, which receives {', '.join(server.received_variables) or 'no variable'}"
+    return " ".join((*server.command, *server.args))
 
 
 def _take_settings(imported: Imported, keys: dict[str, Any], name: str, files: RepoFiles) -> None:
@@ -78,39 +85,17 @@ def _take_denials(imported: Imported, keys: dict[str, Any], name: str, files: Re
 
 
 def _take_servers(imported: Imported, keys: dict[str, Any], name: str, files: RepoFiles) -> None:
-    servers = keys.get("mcpservers", keys)
+    servers = keys.get("mcpservers") or keys.get("servers") or keys
     as_object(servers, f"{name}: mcpServers")
-    for server, entry in servers.items():
+    for written, entry in servers.items():
         try:
-            imported.mcp[server] = _server(server, as_object(entry, f"{name}: {server}"))
+            converted = convert_server(written, as_object(entry, "its entry"), files.folder)
+            if converted.name in imported.mcp:
+                raise NotConverted(f"another is already called {converted.name}")
+            denials = [parse_rule(f"mcp({converted.name}.{tool})", "deny", "") for tool in converted.denied_tools]
         except (NotConverted, PolicyError) as why:
-            imported.left_out.append(f"{name}: the server {server}: {str(why).rstrip('.')}.")
+            imported.left_out.append(f"{name}: the server {written}: {str(why).rstrip('.')}.")
             continue
-        if variables := sorted({found[1] for found in _VARIABLE.finditer(str(entry)) if found[2] is None}):
-            imported.left_out.append(
-                f"{name}: the server {server} gets {', '.join(variables)} only by sandbox.pass_env."
-            )
-
-
-def _server(name: str, entry: dict[str, Any]) -> dict[str, Any]:
-    if not re.fullmatch(SERVER_NAME, name):
-        raise NotConverted("a name here has only letters and digits, joined by one `-` or `_`")
-    if not isinstance(entry.get("command"), str) or not entry["command"].strip():
-        raise NotConverted("only a server that a command starts can run in the sandbox")
-    command = [_with_defaults(word) for word in (entry["command"], *as_texts(entry.get("args")))]
-    if any(map(_VARIABLE.search, command)):
-        raise NotConverted("no variable is filled in on a server's command line; have a script read it")
-    env = entry.get("env") if isinstance(entry.get("env"), dict) else None
-    values = {
-        key: _with_defaults(str(value).lower() if isinstance(value, bool) else str(value))
-        for key, value in (env or {}).items()
-    }
-    if any("\0" in word for word in (*command, *values.values())) or not all(
-        re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) for key in values
-    ):
-        raise NotConverted("its command or variables hold what no program can be given")
-    return {"command": command, **({"env": values} if values else {})}
-
-
-def _with_defaults(text: str) -> str:
-    return _VARIABLE.sub(lambda found: found[0] if found[2] is None else found[2], text)
+        imported.mcp[converted.name] = converted
+        imported.rules += denials
+        imported.notes += [f"{name}: the server {written}: {note.rstrip('.')}." for note in converted.notes]

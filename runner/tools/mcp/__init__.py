@@ -1,1 +1,1 @@
-"""MCP servers that run in the sandbox. Only `options` is imported unless a policy names one."""
+"""The MCP servers that a policy names. Only `options` and `remote` are imported unless it names one."""

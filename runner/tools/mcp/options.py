@@ -3,10 +3,12 @@
 import importlib.util
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from agent_box.policies.policy import Policy
 from agent_box.policies.settings import McpServer
+from agent_box.runner.tools.mcp.remote import Remote, remote_for
 from agent_box.runner.util.errors import UsageError
 
 SECONDS = 60
@@ -19,6 +21,12 @@ class Options:
 
     servers: dict[str, McpServer]
     call_seconds: int
+    remotes: dict[str, Remote]  # for those among them that have a `url`
+
+    @property
+    def tokens(self) -> dict[str, str]:
+        """The values that remote servers receive, by variable."""
+        return {name: value for remote in self.remotes.values() for name, value in remote.tokens.items()}
 
     @property
     def start_seconds(self) -> int:
@@ -26,8 +34,12 @@ class Options:
         return max(self.call_seconds, SECONDS)
 
 
-def options_for(policy: Policy) -> Options | None:
-    """Returns the options for a policy's servers; None if every server is denied."""
+def options_for(policy: Policy, key_names: Collection[str] = ()) -> Options | None:
+    """Returns the options for a policy's servers; None if every server is denied.
+
+    This is the one place that says which servers may be used, and `remote_for` which addresses. `key_names` are the
+    variables that may hold a model's key.
+    """
     servers = {name: server for name, server in policy.mcp.items() if policy.offers(f"{name}__", "mcp")}
     if not servers:
         return None
@@ -39,4 +51,5 @@ def options_for(policy: Policy) -> Options | None:
     seconds = os.environ.get(_VARIABLE, "").strip() or str(SECONDS)
     if not re.fullmatch(r"[1-9][0-9]{0,5}", seconds):
         raise UsageError(f"{_VARIABLE} is {seconds[:40]!r}; set it to a whole number of seconds, such as 300.")
-    return Options(servers, int(seconds))
+    remotes = {name: remote_for(name, policy, os.environ, key_names) for name, each in servers.items() if each.url}
+    return Options(servers, int(seconds), remotes)

@@ -9,10 +9,11 @@ from pydantic_core import from_json
 
 from agent_box.runner.model.pictures import MEDIA_TYPES
 from agent_box.runner.tools.definition import Outcome
+from agent_box.runner.util.masking import Masker
 
 
-def outcome_of(result: types.CallToolResult, cap: int) -> Outcome:
-    """Turns a server's result into a tool's outcome, cut to `cap` bytes with a note."""
+def outcome_of(result: types.CallToolResult, cap: int, masker: Masker) -> Outcome:
+    """Turns a server's result into a tool's outcome, masked and then cut to `cap` bytes with a note."""
     found = [_picture(part) for part in result.content]
     pictures = tuple((f"picture {number}", data) for number, data in enumerate(filter(None, found), 1))
     parts = [_text(part) for part, picture in zip(result.content, found, strict=True) if not picture]
@@ -20,7 +21,7 @@ def outcome_of(result: types.CallToolResult, cap: int) -> Outcome:
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
     if result.is_error:
         parts.insert(0, "The tool reported an error:")
-    data = "\n".join(parts).encode(errors="replace")
+    data = masker("\n".join(parts)).encode(errors="replace")
     notes = (f"the result was cut at the limit of {cap:,} bytes",) if len(data) > cap else ()
     return Outcome(data[:cap].decode(errors="ignore"), notes, is_error=result.is_error, pictures=pictures)
 

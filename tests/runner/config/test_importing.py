@@ -2,8 +2,10 @@ import json
 import random
 
 import pytest
+import yaml
 
 from agent_box.runner.config.importing.rules import NotConverted, convert_rule
+from agent_box.runner.config.importing.servers import convert_server
 
 POLICY = ".agent-box/policy.yaml"
 
@@ -60,16 +62,67 @@ def test_what_only_tightens_is_trusted_and_binds(core):
 def test_what_widens_is_listed_and_left_untrusted(core):
     servers = {
         "notes": {"command": "python3", "args": ["notes.py", "${DIR:-docs}"], "env": {"TOKEN": "${TOKEN}"}},
-        "far": {"type": "http", "url": "https://example.com/mcp"},
+        "far": {"type": "http", "url": "https://example.com/mcp", "headers": {"X-Key": "${FAR}"}},
     }
     core.commit(
         settings(allow=['Bash(echo "a: #b")'], defaultMode="acceptEdits")
         | {".mcp.json": json.dumps({"mcpServers": servers})}
     )
     made = core.cli("init").expect(0)
-    assert all(part in made.stdout for part in ("mode edit", "allow bash(echo", "python3 notes.py docs", "not trusted"))
-    assert "the server far" in made.stderr and "TOKEN" in made.stderr
+    assert all(part in made.stdout for part in ("mode edit", "allow bash(echo", "python3 notes.py", "not trusted"))
+    assert "https://example.com/mcp, which receives FAR" in made.stdout and "TOKEN only by" in made.stderr
     assert "is not trusted" in core.cli("policy", "check").expect(0).stderr
+
+
+def test_each_server_is_converted_or_has_its_reason(core):
+    url = "https://example.com/mcp"
+    servers = {
+        "My Notes.v2": {"command": "cmd", "args": ["/c", "npx", "-y", "notes", 3], "disabledTools": ["wipe"]},
+        "here": {"command": "node", "args": [f"{core.repo}/a.js"], "env": {"A": True, "B": None}, "timeout": 5},
+        "mine": {"command": "/Users/me/bin/server", "description": "Mine"},
+        "based": {"type": "streamable-http", "url": "${BASE:-https://example.com}/mcp?key=${env:KEY}"},
+        "asked": {"serverUrl": url, "headers": {"Authorization": "Basic ${input:my-login}"}, "oauth": {"a": 1}},
+        "leaky": {"url": url, "headers": {"Authorization": "Bearer written-out-token"}},
+        "local": {"type": "sse", "url": "http://localhost:7000/sse"},
+        "off": {"command": "a", "disabled": True},
+        "hidden": {"url": "${WHERE}"},
+        "query": {"url": f"{url}?apiKey=written-out-token"},
+        "socket": {"type": "ws", "url": "wss://example.com"},
+        "odd": 3,
+    }
+    core.commit({".mcp.json": json.dumps({"mcpServers": servers})})
+    made = core.cli("init").expect(0)
+    policy = yaml.safe_load(core.read(POLICY))
+    assert policy["mcp"] == {
+        "My_Notes_v2": {"command": "npx", "args": ["-y", "notes", "3"]},
+        "here": {"command": "node", "args": ["/workspace/a.js"], "env": {"A": "true"}},
+        "mine": {"command": "/Users/me/bin/server"},
+        "based": {"type": "streamable-http", "url": url + "?key=${env:KEY}"},
+        "asked": {"url": url, "headers": {"Authorization": "Basic ${MY_LOGIN}"}},
+        "leaky": {"url": url, "headers": {"Authorization": "Bearer ${LEAKY_TOKEN}"}},
+        "local": {"type": "sse", "url": "http://localhost:7000/sse"},
+    }
+    assert "mcp(My_Notes_v2.wipe)" in policy["deny"] and "written-out" not in made.stdout + made.stderr
+    for words in ("`timeout` is left", "no /Users/me", "can't sign in", "in LEAKY_TOKEN", "net(localhost:7000)"):
+        assert words in made.stderr
+    for name in servers.keys() - policy["mcp"].keys() - {"My Notes.v2"}:
+        assert f"Not converted: .mcp.json: the server {name}: " in made.stderr
+    assert f'"url": "{url}?key=${{KEY}}", "receives": ["KEY"]' in core.cli("trust").expect(0).stdout
+
+
+def test_any_entry_converts_or_says_why_not(tmp_path):
+    chance = random.Random(19)
+    keys = ["command", "args", "env", "cwd", "url", "headers", "type", "tools", "disabledtools", "enabled"]
+    texts = ["a", " ", "'", "\0", "${", "${input:}", "http://[", "https://example.com/${A}", "sse", "cmd", "\ud800"]
+    values = [*texts, *([text] for text in texts), *({text: text} for text in texts), 1, True, [[]], [None], {"a": []}]
+    converted = 0
+    for _ in range(3000):
+        entry = {key: chance.choice(values) for key in chance.sample(keys, chance.randrange(4))}
+        try:
+            converted += bool(convert_server("s", entry, tmp_path).server)
+        except NotConverted as why:
+            assert str(why)
+    assert converted
 
 
 def test_a_run_names_the_deny_rules_that_the_policy_lacks_once(core):

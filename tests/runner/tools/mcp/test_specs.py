@@ -21,3 +21,17 @@ def test_a_schema_is_a_plain_object_within_bounds():
     assert valid_schema(either) == {"type": "object", "properties": {"a": {}, "b": {}}}
     assert valid_schema(json.loads('{"a":' * 30 + "1" + "}" * 30)) is None
     assert valid_schema({"maximum": float("inf")}) is None
+
+
+def test_parts_and_references_at_the_top_keep_their_properties():
+    base = {"properties": {"id": {"type": "string"}}, "required": ["id"], "allOf": [{"$ref": "#/$defs/a~1b"}]}
+    kinds = [{"properties": {"kind": {"const": kind}, kind: {}}, "required": ["kind", kind]} for kind in "xy"]
+    schema = {"$defs": {"a/b": base}, "allOf": [{"$ref": "#/$defs/a~1b"}, {"oneOf": kinds}, {"$ref": "#/none"}]}
+    made = valid_schema(schema)
+    assert made["required"] == ["id", "kind"] and made["properties"] == {
+        "id": {"type": "string"},
+        "kind": {"anyOf": [{"const": "x"}, {"const": "y"}]},
+        "x": {},
+        "y": {},
+    }
+    assert valid_schema({"$ref": "#/$defs/a~1b", "$defs": {"a/b": base}})["properties"] == base["properties"]
