@@ -20,7 +20,7 @@ FOREIGN_KEYS = {
     **dict.fromkeys(("tools", "disabledtools", "includetools", "excludetools"), _AS_DENY),
     **dict.fromkeys(("serverurl", "httpurl"), "call it `url`."),
     **dict.fromkeys(("transport", "transporttype"), "call it `type`."),
-    **dict.fromkeys(("timeout", "timeout_ms"), "AGENT_BOX_MCP_TIMEOUT sets the time limit for all servers; remove it."),
+    **dict.fromkeys(("timeout", "timeout_ms"), "AGENT_BOX_MCP_TIMEOUT sets the time limit for all servers."),
     **dict.fromkeys(("oauth", "auth"), "agent-box can't sign in to a server; give a token under `headers`."),
     "environment": "call it `env`.",
     "enabled": "remove it, or write `disabled: true`.",

@@ -118,6 +118,8 @@ def _needs(server: McpServer) -> list[str]:
     needs = []
     if wanted := server.wanted_variables:
         needs.append(f"it gets {', '.join(wanted)} only by sandbox.pass_env")
+    if secrets := [name for name, value in server.env.items() if is_written_out(name, value)]:
+        needs.append(f"{', '.join(secrets)} is written out, so logs will hold it; use a variable and sandbox.pass_env")
     if paths := [word for word in (*server.command, *server.args, server.cwd) if _PERSONAL_PATH.match(word)]:
         needs.append(f"the sandbox has no {paths[0]}; install the server by sandbox.setup, and correct the path")
     elif server.command[0] in ("docker", "podman"):

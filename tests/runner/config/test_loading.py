@@ -71,6 +71,22 @@ def test_trust_is_pinned_to_the_policy_and_what_it_runs(place, changed):
     assert f"since {changed} changed" in place.refusal()
 
 
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "{command: python3 tools/a.py}",
+        "{command: python3, args: [a.py], cwd: tools}",
+        "{command: python3, args: ['${DIR:-tools}/a.py']}",
+        "{command: '${workspaceFolder}/tools/a.py'}",
+    ],
+)
+def test_a_servers_script_is_pinned_however_it_is_named(place, entry):
+    place.write({POLICY: f"mcp: {{s: {entry}}}", "tools/a.py": ""})
+    place.trust()
+    place.write({"tools/a.py": "# more"})
+    assert "since tools/a.py changed" in place.refusal()
+
+
 def test_the_question_hides_nothing(place):
     place.write({POLICY: 'sandbox: {setup: ["a\\e[2K\\nb\\u202e"]}'})
     shown = []

@@ -4,6 +4,8 @@ import contextlib
 import json
 import logging
 import socket
+import ssl
+import subprocess
 import threading
 
 import pytest
@@ -114,6 +116,38 @@ def test_a_name_is_resolved_once_and_its_addresses_are_checked(core, site, monke
     assert f"names the host exactly: net({host})" in refused.notices and not site.seen
     assert ping(core, site, {"allow": [f"net({host})"]}, url=f"http://{host}/mcp").server.results == ["pong"]
     assert names == ["docs.example.com"] * 2 and {each.headers["host"] for each in site.seen} == {host}
+
+
+def test_the_certificate_must_be_the_names(core, monkeypatch):
+    async def lookup(name):
+        return ["127.0.0.1"]
+
+    monkeypatch.setattr(over_http, "lookup", lookup)
+    cert, key = core.folder / "cert.pem", core.folder / "key.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=DNS:docs.example.com"
+    subprocess.run([*command.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(cert, key)
+    core.env |= {"SSL_CERT_FILE": str(cert), "DOCS_TOKEN": TOKEN}
+    with McpSite(tls) as site:
+        wrong, right = (f"{name}.example.com:{site.server_port}" for name in ("other", "docs"))
+        rules = {"allow": [f"net({wrong})", f"net({right})"]}
+        assert "certificate" in ping(core, site, rules, url=f"https://{wrong}/mcp").notices and not site.seen
+        assert ping(core, site, rules, url=f"https://{right}/mcp").server.results == ["pong"]
+
+
+def test_a_deny_rule_that_is_added_later_ends_the_connection(core, site):
+    keys = {"mcp": {"docs": {"url": site.url}}, "allow": [f"net({site.host})"]}
+    core.commit({".agent-box/policy.yaml": json.dumps(keys)})
+    assert f'"url": "{site.url}", "receives": []' in core.cli("trust").expect(0).stdout
+
+    async def talk(session):
+        await session.turn("One.")
+        core.write({".agent-box/policy.yaml": json.dumps(keys | {"deny": [f"net({site.host})"]})})
+        await session.turn("Two.")
+
+    run = core.converse(talk, PING, say("One."), PING, say("Two."))
+    assert len(site.asked("tools/call")) == 1 and hosts(run) == [(site.host, "allow"), (site.host, "deny")]
 
 
 def test_the_hosts_own_proxy_is_used(core, site, monkeypatch):
