@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import mcp_types as types
 import pytest
@@ -19,6 +20,8 @@ from agent_box.runner.integrations.mcp_server.wire import MAX_MESSAGE_BYTES
 from tests.support.model_server import bash, say
 from tests.support.outside import RawClient
 from tests.support.project import COMMAND, PATIENCE
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def with_sdk(project, work, *flags, **options):
@@ -165,3 +168,16 @@ def test_a_missing_extra_names_the_command_that_installs_it(command):
     done = subprocess.run([sys.executable, "-c", code, *command], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "")
     assert f"{sys.executable} -m pip install" in done.stderr and "[mcp" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_policys_own_servers_and_a_shell_work_before_any_call(project):
+    project.commit({"notes_server.py": (EXAMPLES / "mcp/notes_server.py").read_text()})
+    servers = {"notes": {"command": ["python3", "notes_server.py"]}}
+    client = RawClient(project, "--mode", "auto", *project.policy(mcp=servers, allow=["notes__*"]))
+    client.greet()
+    names = [tool["name"] for tool in client.ask("tools/list")["result"]["tools"]]
+    assert any(name.startswith("notes__") for name in names)
+    project.cli("shell", "last", "--", "touch", "mine").expect(0)
+    assert "mine" in client.use("bash", command="ls")
+    assert client.leave() == 0 and project.has("mine")

@@ -129,3 +129,16 @@ def test_codex_without_a_screen_approves_nothing(project, home):
     model = serve_codex(project, home)
     project.cli("launch", "codex", "--mode", "ask", "--", "exec", "Do it.")
     assert b"was denied and did not run" in model.requests[-1].raw and not project.has("where")
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "again"),
+    [("claude", ["-p"], ["-p", "--continue"]), ("codex", ["exec"], ["exec", "resume", "--last"])],
+)
+def test_a_conversation_and_its_session_go_on_still_confined(project, home, name, first, again):
+    model = serve_claude(project) if name == "claude" else serve_codex(project, home)
+    project.cli("launch", name, *FLAGS, "--", *first, "Do it.").expect(0)
+    project.cli("launch", name, "--resume", "last", "--", *again, "And again.").expect(0)
+    before, after = model.requests[0], model.requests[-1]
+    assert b"Do it." in after.raw and b"And again." in after.raw
+    assert after.tools == before.tools and (name == "claude" or tools_in(after.raw) == tools_in(before.raw))

@@ -52,7 +52,7 @@ def mcp(changes: _Changes = None, resume: _Resume = None, *, flags: f.RunFlags) 
 @_with_flags
 def launch(
     agent: Annotated[Agent, typer.Argument(help="The program, as you have installed it.")],
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]...", help="For that program.")] = None,
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="-- ARGS", help="For that program.")] = None,
     changes: _Changes = None,
     resume: _Resume = None,
     *,
