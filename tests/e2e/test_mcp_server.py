@@ -174,10 +174,26 @@ def test_a_missing_extra_names_the_command_that_installs_it(command):
 def test_the_policys_own_servers_and_a_shell_work_before_any_call(project):
     project.commit({"notes_server.py": (EXAMPLES / "mcp/notes_server.py").read_text()})
     servers = {"notes": {"command": ["python3", "notes_server.py"]}}
-    client = RawClient(project, "--mode", "auto", *project.policy(mcp=servers, allow=["notes__*"]))
+    client = RawClient(project, "--mode", "auto", *project.policy(mcp=servers))
     client.greet()
     names = [tool["name"] for tool in client.ask("tools/list")["result"]["tools"]]
     assert any(name.startswith("notes__") for name in names)
     project.cli("shell", "last", "--", "touch", "mine").expect(0)
     assert "mine" in client.use("bash", command="ls")
     assert client.leave() == 0 and project.has("mine")
+
+
+@pytest.mark.slow
+def test_the_client_hears_when_a_changed_policy_takes_a_tool_away(project):
+    client = RawClient(project, "--mode", "auto")
+    client.greet()
+    assert "glob" in [tool["name"] for tool in client.ask("tools/list")["result"]["tools"]]
+    client.start_command("echo begun; sleep 600")
+    project.write({".agent-box/policy.yaml": "deny: [glob]"})
+    client.send(method="notifications/cancelled", params={"requestId": "slow"})  # which ends the turn
+    client.send(id="next", method="tools/call", params={"name": "glob", "arguments": {"pattern": "*"}})
+    heard = []
+    while (message := client.receive()).get("id") != "next":
+        heard.append(message.get("method"))
+    assert "notifications/tools/list_changed" in heard and "denied" in message["result"]["content"][0]["text"]
+    assert "glob" not in [tool["name"] for tool in client.ask("tools/list")["result"]["tools"]]
