@@ -46,7 +46,7 @@ def run(name, arguments):
     while name == "flood":
         sys.stdout.write("x" * 65536)
     while name == "chatter":
-        send(method="notifications/message", params={"level": "info", "data": "x"})
+        sys.stdout.write("x\n" * 32768)
     if name == "malformed":
         return {"content": 7}
     answers = {"pid": str(os.getpid()), "big": "line\n" * 50000, "echo": json.dumps(arguments)}

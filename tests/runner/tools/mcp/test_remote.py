@@ -211,6 +211,16 @@ def test_a_forgotten_session_is_begun_anew(core, site):
     assert ping(core, site).server.results[0].startswith("pong\n[this is a new session")
 
 
+def test_a_call_that_is_never_answered_times_out(core, site):
+    core.env["AGENT_BOX_MCP_TIMEOUT"] = "1"
+    released = threading.Event()
+    site.answers["tools/call"] = lambda _: (released.wait(PATIENCE), text("late"))[-1]
+    try:
+        assert "did not answer within 1 second" in ping(core, site).server.results[0]
+    finally:
+        released.set()
+
+
 def test_an_interrupt_ends_the_call_and_the_session(core, site):
     released = threading.Event()
     site.answers["tools/call"] = lambda _: (core.interrupt(), released.wait(PATIENCE), text("late"))[-1]
