@@ -44,8 +44,8 @@ def inherit(log: SessionLog, origin: Stored, count: int, forked: ev.Forked, repo
     log.emit(forked)
     if taken_back := _take_back_later_work(log, origin, count, repo):
         notices.append(
-            f"Session {origin.id} has since changed the working tree. The fork has these as they were, "
-            f"so to apply it puts them back: {name_list(taken_back)}"
+            "The working tree has later work of the agent's. The fork has these files as they were, "
+            f"so applying it puts them back: {name_list(taken_back)}"
         )
     return notices
 

@@ -101,6 +101,16 @@ def test_new_and_resume_move_between_sessions(project):
         picker.child.expect("About plums")
 
 
+def test_fork_goes_on_from_a_step_and_a_wrong_step_leaves_the_session_open(project):
+    run = talk(project, bash("touch a"), bash("touch b"), say("Both made."), bash("ls"), say("Looked."))
+    enter(run, "make two")
+    assert "/fork" in enter(run, "/fork 9")
+    assert "Forked" in enter(run, "/fork 1")
+    enter(run, "look")
+    assert run.server.results[-1].split() == ["README.md", "a"] and "touch b" not in run.server.requests[-1].text
+    assert project.has("b")
+
+
 def test_the_bare_command_talks_and_sets_up_at_once(project):
     project.cli().expect(2)
     for key, value in {
