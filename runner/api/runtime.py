@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 _REBUILT = (
     "The sandbox was rebuilt from checkpoints. The repository's files are as they were, but ignored files, "
-    "your commits, the home folder and /outputs may be gone."
+    "your commits, the home folder and /outputs may be gone, and so are your processes and all in /tmp."
 )
 _RESTARTED = "The sandbox is being restarted under a changed policy. Background processes and /tmp are gone."
 _SERVERS_SAY = "What the MCP servers say about using their tools"
@@ -342,6 +342,7 @@ class Runtime:
         if self.environment.loss is Loss.VOLUMES:
             self.environment.take_loss()
             tell(self._log, _REBUILT)
+            self._owes_word_of_restart = False
 
     def _name_hidden_work(self) -> None:
         """Names the agent's changes that are about to leave the sandbox, since a `read` rule now covers them."""

@@ -7,7 +7,7 @@ import termios
 import time
 from collections.abc import Awaitable, Iterator
 from dataclasses import astuple, replace
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from rich.text import Text
 
@@ -38,8 +38,11 @@ T = TypeVar("T")
 _PATIENCE = 2  # seconds in which more Ctrl-Cs count as the same one
 
 
-async def converse(session: Session, driver: CliDriver, settings: Settings, *, fresh: bool) -> int:
-    """Holds a conversation, closes the session and returns the exit code. A `fresh` one left unused is removed.
+Opening = Literal["new", "resumed", "forked"]
+
+
+async def converse(session: Session, driver: CliDriver, settings: Settings, opening: Opening) -> int:
+    """Holds a conversation, closes the session and returns the exit code. A new one left unused is removed.
 
     `settings` are for any session that the user goes on to.
     """
@@ -48,10 +51,11 @@ async def converse(session: Session, driver: CliDriver, settings: Settings, *, f
         conversation = _Conversation(session, driver, settings, line)
         with on_signals(conversation.stop, outlives_sigint=True):
             try:
-                conversation.greet(fresh)
+                conversation.greet(opening)
                 await conversation.run()
             finally:
-                unused = fresh and not (session.history.messages or session.status().step or session.pending())
+                used = session.history.messages or session.status().step or session.pending()
+                unused = opening == "new" and not used
                 await session.close(remove=unused)
         if conversation.following is None:
             conversation.name_unsent()
@@ -59,7 +63,7 @@ async def converse(session: Session, driver: CliDriver, settings: Settings, *, f
             conversation.part()
         if conversation.following is None:
             return 128 + conversation.ended_by if conversation.ended_by else 0
-        session, fresh = conversation.following
+        session, opening = conversation.following
 
 
 class _Conversation:
@@ -80,17 +84,17 @@ class _Conversation:
         self._went_well = True  # if not, what was typed meanwhile may no longer fit, and is not sent unseen
         self._leaving = False
         self.ended_by = 0  # a signal's number
-        self.following: tuple[Session, bool] | None = None  # the session to go on to, and whether it is new
+        self.following: tuple[Session, Opening] | None = None  # the session to go on to
 
-    def greet(self, fresh: bool) -> None:
+    def greet(self, opening: Opening) -> None:
         folder = on_one_line(str(self._session.repo))
         self._view.screen.gap()
         self._view.screen.print(
             Text.assemble(("agent-box", "bold"), (f" {__version__} in ", "dim"), folder),
             Text("Say what to do. @ names a file, /help lists the commands, Ctrl-D leaves.", "dim"),
         )
-        if not fresh:
-            self._recall()
+        if opening != "new":
+            self._recall(forked=opening == "forked")
 
     async def run(self) -> None:
         self._session.accept_visits()
@@ -206,21 +210,21 @@ class _Conversation:
             case ("/exit", _):
                 self._leaving = True
             case ("/new", _):
-                self._go_on_to(Session.create(replace(self._settings, repo=session.repo), self._driver.hooks), True)
+                self._go_on_to(Session.create(replace(self._settings, repo=session.repo), self._driver.hooks), "new")
             case ("/fork", step):
-                self._go_on_to(self._fork(step), False)
+                self._go_on_to(self._fork(step), "forked")
             case ("/resume", search):
                 if chosen := await self._stoppable(pick_session(session.repo, search)):
                     self._go_on_to(
-                        Session.resume(chosen, replace(self._settings, repo=None), self._driver.hooks), False
+                        Session.resume(chosen, replace(self._settings, repo=None), self._driver.hooks), "resumed"
                     )
             case (name, argument):
                 perform = self._commands.table[name].perform
                 assert perform, "the others are taken above"
                 await self._work(perform(argument))
 
-    def _go_on_to(self, session: Session, fresh: bool) -> None:
-        self.following = session, fresh
+    def _go_on_to(self, session: Session, opening: Opening) -> None:
+        self.following = session, opening
         self._leaving = True
 
     def _fork(self, step: str) -> Session:
@@ -258,14 +262,13 @@ class _Conversation:
         view.tell(turn_ending(turn, view.applied - kept))
         self._went_well = turn.status == "completed"
 
-    def _recall(self) -> None:
-        """Shows where a resumed conversation stood."""
+    def _recall(self, *, forked: bool) -> None:
+        """Shows where a resumed or forked conversation stood."""
         session = self._session
         view = self._view
         history = session.history
-        view.tell(
-            [(f"Resuming session {session.id}, after {plural(len(history.requests), 'message')} of yours.", "dim")]
-        )
+        verb = "The fork is" if forked else "Resuming"
+        view.tell([(f"{verb} session {session.id}, after {plural(len(history.requests), 'message')} of yours.", "dim")])
         recall(view, history)
         spoken = (
             each
@@ -274,7 +277,8 @@ class _Conversation:
         )
         last = next(spoken, None)
         if last and (not isinstance(last, AssistantMessage) or last.calls):
-            view.tell([("That turn was cut short. Say what to do instead, or to go on.", "yellow")])
+            state = "The fork starts in the middle of that turn." if forked else "That turn was cut short."
+            view.tell([(f"{state} Say what to do instead, or to go on.", "yellow")])
         if kept := [change.path for change in session.pending()]:
             view.tell([(f"Not in the working tree: {name_list(kept, 10)}. See /diff and /apply.", "yellow")])
 

@@ -6,14 +6,20 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agent_box.runner.api.session import Session
+from agent_box.runner.api.turn import Turn
 from agent_box.runner.cli.driver import CliDriver, terminal_approver
 from agent_box.runner.cli.flags import Changes, Format, RunFlags
 from agent_box.runner.cli.prompt_input import naming_unread_input, read_prompt
 from agent_box.runner.config.settings import Settings
+from agent_box.runner.log import events as ev
 from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.util.errors import UsageError
+
+if TYPE_CHECKING:
+    from agent_box.runner.cli.conversation import Opening
 
 
 def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -> int:
@@ -43,7 +49,7 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
             return run_best_of(text, settings, driver, flags.output)
     session = Session.resume(resume, settings, driver.hooks) if resume else Session.create(settings, driver.hooks)
     if conversing:
-        return _converse(session, driver, settings, fresh=not resume)
+        return _converse(session, driver, settings, "resumed" if resume else "new")
     with naming_unread_input():
         return asyncio.run(driver.drive(session, lambda: session.turn(text), fresh=not resume, steerable=True))
 
@@ -51,31 +57,42 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
 def run_fork(origin: str, step: int | None, prompt: str | None, flags: RunFlags) -> int:
     """Forks a session, goes on with the fork as a resume would, and returns the exit code.
 
-    With neither a prompt nor a terminal, the model answers anew from that step, unless it had the last word there.
+    With neither a prompt nor a terminal, it finishes that step's turn: the model answers anew, unless it had the last
+    word there, and then come the check and the delivery.
     """
+    if step == 0 and prompt is None and not _converses(prompt, flags):
+        raise UsageError("At step 0 there is no message to answer; give a prompt.")
     text = None if prompt is None else read_prompt(prompt)
     driver = CliDriver(flags.output, approver=terminal_approver(stdin_used=prompt == "-"))
     settings = settings_from(flags)
     session = Session.fork(origin, settings, driver.hooks, at=step)
     if _converses(prompt, flags):
-        return _converse(session, driver, settings, fresh=False)
+        return _converse(session, driver, settings, "forked")
 
     async def work() -> None:
-        if text or flags.attach or (session.history.requests and not session.history.answered):
+        if text or flags.attach or not session.history.answered:
             await session.turn(text)
+        else:
+            await session.perform("", _check_and_deliver)
 
     with naming_unread_input():
         return asyncio.run(driver.drive(session, work, steerable=True))
+
+
+async def _check_and_deliver(turn: Turn) -> ev.TurnFinished:
+    async with turn.working():
+        end = await turn.verify(turn.settings_check())
+    return await turn.deliver() if end.status == "completed" else end
 
 
 def _converses(prompt: str | None, flags: RunFlags) -> bool:
     return prompt is None and os.isatty(0) and sys.stderr.isatty() and flags.output is Format.TEXT
 
 
-def _converse(session: Session, driver: CliDriver, settings: Settings, *, fresh: bool) -> int:
+def _converse(session: Session, driver: CliDriver, settings: Settings, opening: "Opening") -> int:
     from agent_box.runner.cli.conversation import converse
 
-    return asyncio.run(converse(session, driver, replace(settings, attach=()), fresh=fresh))
+    return asyncio.run(converse(session, driver, replace(settings, attach=()), opening))
 
 
 def choose_session(flags: RunFlags) -> str | None:

@@ -323,7 +323,7 @@ class Environment:
         if not (laid := self._laid):
             return False
         self._lacks_base = await claim(laid, self.mirror, log, needs, cached)
-        self._bases.note_claim()
+        self._bases.note_claim(laid)
         self._laid = None
         return True
 
@@ -389,8 +389,7 @@ class Environment:
         image = (await self._current_needs()).image_id
         judge = self._oversight.set_up_judge()
         changes, cached = await set_up.perform(self.container, log, judge, image, log.trees.shared)
-        if replacing or not log.trees.set_up:  # else the log has its products, as in a replay
-            log.emit(ev.FilesChanged(log.position.step, "setup", log.trees.untouched(changes)))
+        set_up.log_products(log, changes, rebuilt=replacing)
         tree = dict(log.trees.shared)
         advance(tree, changes)
         if not cached:

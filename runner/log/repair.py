@@ -19,11 +19,17 @@ def answer_open_calls(log: AgentLog) -> None:
 
 
 def answer_interrupted(log: AgentLog, call_id: str) -> None:
-    """Logs a result that says whether a call had started, after those that its subagent is owed."""
+    """Logs a result that says whether a call had started, after those that its subagent is owed.
+
+    A subagent that had finished, and only waited for an earlier call, gives its report.
+    """
     started = next((each for each in log.history.step_calls if each.call_id == call_id), None)
     text = OUTCOME_UNKNOWN if started else NEVER_STARTED
+    is_error = True
     subagent = started.subagent if started else None
     if subagent and subagent in log.history.subagents and isinstance(log, SessionLog):
         answer_open_calls(SubagentLog(log, subagent))
-        text = SUBAGENT_STOPPED
-    log.emit(ev.CallFinished(log.position.step, call_id, text, is_error=True, interrupted=True))
+        history = log.history.subagents[subagent]
+        is_error = not history.answered
+        text = SUBAGENT_STOPPED if is_error else history.messages[-1].text
+    log.emit(ev.CallFinished(log.position.step, call_id, text, is_error=is_error, interrupted=True))

@@ -106,6 +106,8 @@ class Timeline:
             self._always.append(place)
             if isinstance(event, ev.Applied):
                 self._applied = {*self._path(self.head), *self._waiting}
+            elif isinstance(event, ev.Forked):  # what the origin applied is the origin's to undo
+                self._applied = set()
 
     def _steps(self, step: int) -> Iterator[int]:
         """Yields the steps from `step` back to the start.

@@ -38,6 +38,7 @@ class Trees:
         self._step_changes: list[Change] = []
         self._step_edits: dict[str, Change] = {}
         self._marked: set[str] = set()
+        self._taken_back: set[str] = set()
         self._set_up = False
         self._exports: Mapping[str, Sequence[str]] = {}
         self._by_products: dict[str, list[Change]] = {}  # changes in the sandbox that are not meant for the user
@@ -120,6 +121,11 @@ class Trees:
         """The files that an undo or the user has deleted since the last step, and that a volume may still hold."""
         return self._removed
 
+    @property
+    def taken_back(self) -> Set[str]:
+        """The files that a new fork has as they were before its origin's later work. A step empties it."""
+        return self._taken_back
+
     def take(self, event: ev.Event) -> None:
         """Moves on by one event. Only whoever reads or writes the log calls this."""
         match event:
@@ -144,6 +150,7 @@ class Trees:
                 self._step_changes = []
                 self._step_edits = {}
                 self._removed = set()
+                self._taken_back = set()
                 self._ignored_at_work = self._ignored
             case ev.FilesChanged() | ev.Undone():
                 self._step_changes += event.changes
@@ -228,11 +235,16 @@ class Trees:
                     put(tree, path, without)
         return tree
 
-    def untouched(self, changes: Iterable[Change]) -> tuple[Change, ...]:
-        """Returns those of set-up's changes to `shared` that nothing in the sandbox is in the way of."""
+    def fitted_products(self, made: Sequence[Change]) -> tuple[Change, ...]:
+        """Returns how set-up's changes to `shared` change the sandbox's files.
+
+        They replace an earlier set-up's products, and give way to any other change.
+        """
         taken = {change.path for change in differences(self.shared, self.current)} | self._by_products.keys()
         folders = {parent for path in taken for parent in parents(path)}
-        return tuple(c for c in changes if c.path not in folders and taken.isdisjoint((c.path, *parents(c.path))))
+        new = [c for c in made if c.path not in folders and taken.isdisjoint((c.path, *parents(c.path)))]
+        renewed = (replace(c, before=self._current.get(c.path)) for c in made if self._is_by_product(c.path))
+        return (*new, *(change for change in renewed if change.before != change.after))
 
     def _arrived_unignored(self, path: str) -> bool:
         """Whether an apply made this file while git did not ignore it. One that came even so goes on counting."""
@@ -255,6 +267,8 @@ class Trees:
         self._removed.difference_update(paths)
         if isinstance(event, ev.Undone) or event.who == "user":
             self._removed.update(change.path for change in event.changes if not change.after)
+        if isinstance(event, ev.FilesChanged) and event.who == "fork":
+            self._taken_back.update(paths)
         if isinstance(event, ev.Undone):
             self._outgrown.update(event.oversize)
             moves = find_moves(event.changes)

@@ -167,6 +167,10 @@ def _merge_edits(log: SessionLog, working_tree: Tree, policy: Policy) -> tuple[l
     edits = differences(trees.shared, working_tree)
     result = dict(trees.without_by_products(change.path for change in edits))
     merged, conflicts = merge_changes(log.store, edits, result, CONFLICT_LABELS)
+    # An edit of the very lines that a fork has taken back was made on the later work, and goes with it.
+    later = trees.taken_back & set(conflicts)
+    merged = [change for change in merged if change.path not in later]
+    conflicts = [path for path in conflicts if path not in later]
     advance(result, merged)
     marked = sorted(set(conflicts).intersection(change.path for change in merged if change.before))
     overruled = sorted(set(conflicts).difference(marked))

@@ -172,6 +172,21 @@ def test_a_lost_base_costs_only_time(shared):
 
 
 @pytest.mark.slow
+def test_a_base_that_is_made_again_brings_no_deleted_file_back(shared):
+    shared.run(bash("true")).expect(0)
+    shared.commit({"src/new": "3\n"})
+    run = shared.run(bash("rm src/new src/b"), flags=KEEP).expect(0)
+    until(lambda: not shared.containers())
+    # As a runner that is killed during a call leaves it: the volume's files are then taken for the agent's work.
+    log = shared.home / "sessions" / run.session / "events.jsonl"
+    lines = log.read_text().splitlines(keepends=True)
+    log.write_text("".join(lines[: max(n for n, line in enumerate(lines) if '"call_finished"' in line)]))
+    assert not docker("volume", "rm", *bases(shared)).returncode
+    again = shared.resume(run.session, bash("ls src")).expect(0)
+    assert (again.server.results[-1].split(), again.result["changed_files"]) == (["a"], ["src/b", "src/new"])
+
+
+@pytest.mark.slow
 def test_a_lost_layer_deletes_no_file(shared):
     shared.run(bash("true")).expect(0)
     run = shared.run(bash("echo 3 > src/a"), flags=KEEP).expect(0)

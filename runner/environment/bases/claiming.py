@@ -30,8 +30,7 @@ async def claim(laid: Laid, mirror: Mirror, log: SessionLog, needs: Needs, cache
     await mirror.note_git()
     if needs.spec.set_up and cached:
         await needs.spec.set_up.finish(mirror.container, log, ev.SetUpFinished(True, 0, exports=cached.exports))
-        if not trees.set_up:  # else the log has its products, as in a replay
-            log.emit(ev.FilesChanged(log.position.step, "setup", trees.untouched(made)))
+        needs.spec.set_up.log_products(log, made)
     tree = dict(trees.shared)
     advance(tree, made)
     await mirror.place(differences(tree, trees.current))

@@ -58,7 +58,7 @@ class Bases:
         self._engine = engine
         self._log = log
         self._wanted = _read_variable()
-        # Empty while the overlays hold only the base's files. Then it has the log's size as they became the session's.
+        # Empty while the overlays hold only the base's files. Then it has what `note_claim` writes.
         self._claim = home.session(log.session) / "base"
         self._making: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
@@ -104,9 +104,10 @@ class Bases:
             await in_thread(overlays.lift, self._log.session)
         self._claim.unlink(missing_ok=True)
 
-    def note_claim(self) -> None:
-        """Notes that the overlays hold the session's files."""
-        self._claim.write_text(str(self._log.size))
+    def note_claim(self, laid: Laid) -> None:
+        """Notes that the overlays hold the session's files, with what it takes to make their base again."""
+        added = sorted(self._log.trees.shared.keys() - laid.tree.keys())
+        self._claim.write_text(json.dumps({"log_size": self._log.size, "added": added}))
 
     async def blame(self, base: Base, error: Exception) -> None:
         """Takes note that a container could start on a copy, but not on this base."""
@@ -165,11 +166,15 @@ class Bases:
         self._log.show(ev.Preparing("Making the sandbox's base again, since it is gone from the engine"))
         session = self._log.session
         try:
+            claim = json.loads(self._claim.read_text())
             with self._home.log(session).open("rb") as file:
-                lines = file.read(int(self._claim.read_text())).splitlines(keepends=True)
-            trees = Trees.of(self._log.store, (event for _, event in parse_log(lines, session)))
+                lines = file.read(claim["log_size"]).splitlines(keepends=True)
+            plan = _blueprint(session, needs, Trees.of(self._log.store, (e for _, e in parse_log(lines, session))))
+            # An overlay records the deletion only of a file that its base has, so the others would come back.
+            added = set(claim["added"])
+            plan = replace(plan, tree={path: entry for path, entry in plan.tree.items() if path not in added})
             with locked(self._catalog.lock(session)):  # a family of its own, so that no other session is offered it
-                base, _ = await build(self._engine, self._log, _blueprint(session, needs, trees))
+                base, _ = await build(self._engine, self._log, plan)
                 await in_thread(overlays.relay, session, base.name)
         except (*_FAILURES, ValueError) as error:
             _logger.debug("the lost base was not made again: %s", error)

@@ -106,6 +106,14 @@ class SetUp:
         log.emit(finished)
         await container.write(SET_UP, self.recipe.encode())  # last, or a killed runner could leave it without `exports`
 
+    def log_products(self, log: SessionLog, made: Sequence[Change], *, rebuilt: bool = False) -> None:
+        """Logs what set-up has `made` of the shared files. A replay keeps the recorded products, unless `rebuilt`."""
+        if log.trees.set_up and log.started.replays and not rebuilt:
+            return
+        changes = log.trees.fitted_products(made)
+        if changes or not log.trees.set_up:
+            log.emit(ev.FilesChanged(log.position.step, "setup", changes))
+
     async def _make(
         self, container: Container, log: SessionLog, judge: SetUpJudge, tree: Mapping[str, Entry], entry: CacheEntry
     ) -> tuple[list[Change], profile.Exports]:

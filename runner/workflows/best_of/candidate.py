@@ -21,9 +21,12 @@ class Candidate:
 
 
 def leader(candidates: Sequence[Candidate]) -> Candidate | None:
-    """Returns the one with the smallest change that has passed so far. Of equals, it is the first."""
-    passed = [each for each in candidates if each.size is not None]
-    return min(passed, key=lambda each: (each.size, each.number), default=None)
+    """Returns the one with the smallest change that has passed so far. Of equals, it is the first.
+
+    One that has nothing to deliver comes last: what made its check pass, such as an ignored file, stays behind.
+    """
+    ranks = {each.number: (not each.size.files, each.size, each.number) for each in candidates if each.size is not None}
+    return min((each for each in candidates if each.number in ranks), key=lambda each: ranks[each.number], default=None)
 
 
 def joint_result(candidates: Sequence[Candidate]) -> ev.Result:

@@ -250,6 +250,14 @@ def test_they_end_with_the_turn_and_a_finished_report_is_kept(core, status):
     core.replay(run.session, strict=True).expect("completed")
 
 
+def test_a_report_that_waited_for_its_place_survives_a_killed_runner(core, crossed):
+    path = core.home / "sessions" / crossed.session / "events.jsonl"
+    ends = [place for place, event in enumerate(read_log(path)) if event.type == "call_finished" and not event.agent]
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[: ends[1]]))
+    resumed = core.resume(crossed.session).expect("completed")
+    assert resumed.server.requests[0].results[1:] == ["found-left", "found-right"]
+
+
 def test_a_steering_message_waits_for_the_parent(core):
     opened = []
 

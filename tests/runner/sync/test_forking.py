@@ -120,3 +120,20 @@ def test_a_fork_is_shown_listed_reported_and_exported(core):
     core.cli("report", fork.session, "-o", core.folder / "report.html").expect(0)
     shutil.rmtree(core.home)
     core.replay(bundle, strict=True, mode="auto").expect("completed")
+
+
+def test_a_fork_has_its_steps_file_though_the_later_lines_were_edited(core):
+    origin = core.run(*STEPS)
+    core.fork(origin.session, bash("echo other > a"), at=1, changes="apply").expect("completed")
+    fork = core.fork(origin.session, LOOK, at=1).expect("completed")
+    assert seen(fork) == ["one", "README.md", "a"] and core.read("a") == "other\n"
+    core.replay(fork.session, strict=True).expect("completed")
+    core.apply(fork.session)
+    assert core.read("a") == "one\n"
+
+
+def test_an_undo_in_a_fork_leaves_what_the_origin_applied(core):
+    fork = core.fork(core.run(*STEPS).session, bash("true"))
+    core.undo(fork.session, to=1)
+    assert (core.read("a"), core.has("b")) == ("changed\n", True)
+    assert seen(core.resume(fork.session, LOOK)) == ["one", "README.md", "a"]

@@ -103,6 +103,10 @@ def test_a_tie_goes_by_files_then_bytes_then_number_whoever_was_done_first(core,
     assert winner(result) == best
 
 
+def test_a_candidate_with_nothing_to_deliver_comes_last(core):
+    assert winner(race(core, bash("true"), bash("seq 9 > answer"), check="true")) == 2
+
+
 def test_with_keep_nothing_lands_and_last_is_the_winner(core):
     result = race(core, bash("touch answer"), bash("seq 2 > answer"), changes="keep")
     assert (result.status, result.changed_files, core.has("answer")) == ("completed", ("answer",), False)
