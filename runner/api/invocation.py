@@ -37,6 +37,7 @@ class Invocation:
         self._bases = Bases(home, self.engine, log, lambda: self.approvals.policy.sandbox)
         self.attachments = list(first.attachments)  # for the next message of the user's
         self.queued: list[str] = []  # the user's messages for the next request
+        self.data: str | None = None  # the JSON of this turn's reply, once that has fitted a schema
         self._hooks = hooks
         self._save_rules = partial(save_rules, home, first.source) if parts.saves_rules else _forget
         self._wrap_model = parts.wrap_model

@@ -10,6 +10,7 @@ from agent_box.policies.policy import Policy
 from agent_box.runner.agent.calls import PlannedCall
 from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.api.turn import Turn
+from agent_box.runner.config.output_schema.parsing import parse
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.history import History
 from agent_box.runner.log.repair import answer_open_calls
@@ -97,6 +98,12 @@ class Playback:
         """Logs a call's result, be it the real one or the recorded."""
         self._log.emit(result)
 
+    def copy_data(self, data: str | None) -> None:
+        """Gives the turn the data that its recorded replies came to. A bundle's may be malformed, and is then none."""
+        with contextlib.suppress(ValueError):
+            parse(data or "")
+            self._runtime.invocation.data = data
+
     def answer_open_calls(self, agent: str | None = None) -> None:
         """Logs a result for each of an agent's calls that has none, saying that it was interrupted."""
         answer_open_calls(SubagentLog(self._log, agent) if agent else self._log)
@@ -149,8 +156,7 @@ class Playback:
                 end = await runtime.loop(self._run_live_call, briefed=False)
         except _Blocked as blocked:
             return ev.TurnFinished("blocked", str(blocked))
-        check = turn.settings_check()
-        return await turn.verify(replace(check, attempts=1)) if check and end.status == "completed" else end
+        return await turn.verify(replace(turn.settings_goal(), attempts=1)) if end.status == "completed" else end
 
     async def _start(self) -> None:
         """Starts a container with the files that are logged so far, unless one is running."""

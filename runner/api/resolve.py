@@ -18,6 +18,7 @@ from agent_box.runner.agent.prompt.sections import Section
 from agent_box.runner.agent.prompt.system import callers_sections
 from agent_box.runner.api.model_choice import Models, choose_models, provider_of
 from agent_box.runner.config.follow import is_from_working_tree
+from agent_box.runner.config.output_schema.schema import Schema, load_schema
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy, organisation_layers, own_layers
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.environment.image import image_spec
@@ -46,6 +47,7 @@ _RECORDED = (
     "branch",
     "base",
     "check",
+    "output_schema",
     "attempts",
     "max_retries",
     "summary_model",
@@ -82,6 +84,12 @@ class ResolvedSettings:
     def repo(self) -> Path:
         """The working tree's folder."""
         return self.source.folder
+
+    @property
+    def output_schema(self) -> Schema | None:
+        """The schema that each turn's last reply must fit."""
+        schema = self.settings.output_schema
+        return schema if isinstance(schema, dict) else None
 
     @property
     def has_outside_agent(self) -> bool:
@@ -243,6 +251,7 @@ def resolve_settings(
         settings = replace(settings, changes="branch")
     if settings.changes == "live" and settings.check:
         raise UsageError("--changes live lands each change before --check could judge it; leave one of them out.")
+    settings = replace(settings, output_schema=_output_schema(settings))
     layers = recorded_layers(recorded) if recorded else None
     follows = not settings.policy_files and settings.policy_ref is None and _follows(recorded, layers or [])
     replaying = bool(replaying_in)
@@ -317,6 +326,17 @@ def _require_one_session(settings: Settings) -> None:
         raise UsageError("--best-of starts new sessions on one prompt, which only `run` does; leave it out here.")
 
 
+def _output_schema(settings: Settings) -> Schema | None:
+    if settings.output_schema is None or settings.output_schema is False:
+        return None
+    if settings.changes == "live":
+        raise UsageError(
+            "--changes live lands each change before --output-schema could fail the run; "
+            "use another --changes, or --output-schema none."
+        )
+    return load_schema(settings.output_schema)
+
+
 def _is_tighter(mode: str, former: str) -> bool:
     return any((mode, former) == pair for pair in combinations(map(str, MODES), 2))
 
@@ -355,6 +375,8 @@ def _over(settings: Settings, recorded: dict[str, Any]) -> Settings:
     if not recorded:
         return settings
     open_choices: dict[str, Any] = {name: recorded.get(name) for name in _RECORDED if getattr(settings, name) is None}
+    if not isinstance(open_choices.get("output_schema"), dict | None):  # a bundle must not name a file of the host's
+        raise UsageError("The recorded output schema is damaged; give another, or --output-schema none.")
     return replace(settings, model=_model_over(settings.model, recorded.get("model", {})), **open_choices)
 
 

@@ -17,6 +17,7 @@ from agent_box.runner.api.invocation import Invocation
 from agent_box.runner.api.live import live_calls
 from agent_box.runner.api.resolve import ResolvedSettings
 from agent_box.runner.api.surroundings import surroundings
+from agent_box.runner.config.output_schema.schema import Schema
 from agent_box.runner.enforcement.newly_guarded import settle_newly_guarded
 from agent_box.runner.environment.environment import Environment, Loss
 from agent_box.runner.log import events as ev
@@ -199,9 +200,9 @@ class Runtime:
         self.tools.add(self._servers.tools, approvals.policy)
         self._offers_servers = True
 
-    async def converse(self, prompt: str | None, check: str | None) -> ev.TurnFinished:
+    async def converse(self, prompt: str | None, check: str | None, schema: Schema | None) -> ev.TurnFinished:
         """Briefs the model, gives it the prompt if there is one, and lets it work until it has answered."""
-        await self.brief_for_turn(check)
+        await self.brief_for_turn(check, schema)
         if prompt is not None:
             self.add_prompt(prompt)
         if check and self._is_live():
@@ -209,17 +210,19 @@ class Runtime:
         with self.calls() as run_call:
             return await self.loop(run_call, briefed=True)
 
-    async def brief_for_turn(self, check: str | None) -> None:
+    async def brief_for_turn(self, check: str | None, schema: Schema | None = None) -> None:
         """Starts the MCP servers, and logs the header and the facts that a turn starts with."""
         resolved = self.resolved
         await self.start_servers()
         info = resolved.models.main.info
+        facts = surroundings(resolved, check, schema)
+        facts[_SERVERS_SAY] = self._servers.instructions if self._servers else ""
         self.briefing.start_turn(
             info,
             self.tools.specs(),
             self.invocation.approvals.policy.mode,
             resolved.source.branch(),
-            surroundings(resolved, check) | {_SERVERS_SAY: self._servers.instructions if self._servers else ""},
+            {name: self._log.mask(fact) for name, fact in facts.items()},
         )
         if self._owes_word_of_restart:
             self._owes_word_of_restart = False

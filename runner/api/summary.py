@@ -1,5 +1,6 @@
 """Sums a session up from its log: where it stands, and what its turns came to."""
 
+import json
 from collections.abc import Sequence
 
 from agent_box.runner.api.invocation import Invocation
@@ -49,4 +50,6 @@ def result_of(log: SessionLog, end: ev.TurnFinished, pending: Sequence[Change]) 
         branch=totals.branched.branch if totals.branched else None,
         commit=totals.branched.commit if totals.branched else None,
         check=totals.check,
+        data=None if end.data is None else json.loads(end.data),
+        has_data=end.data is not None,
     )

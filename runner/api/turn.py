@@ -12,9 +12,12 @@ from agent_box.policies.policy import Policy
 from agent_box.runner.agent.prompt.template import fenced
 from agent_box.runner.api.interrupts import interruptible
 from agent_box.runner.api.runtime import Runtime
+from agent_box.runner.config.output_schema.replies import judge
+from agent_box.runner.config.output_schema.schema import Schema
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import tell
 from agent_box.runner.log.undelivered import undelivered
+from agent_box.runner.model.types import AssistantMessage
 from agent_box.runner.sync import delivery
 from agent_box.runner.sync.shared_start import SharedStart
 from agent_box.runner.sync.side_work import name_side_work
@@ -34,6 +37,10 @@ _CHECK_FAILED = (
     "The task is not done until this check passes, and it {how}. Fix the cause; don't weaken the check.\n"
     "The check:\n{command}\nIts output:\n{output}"
 )
+_UNFIT = (
+    "Your reply must be JSON that fits the JSON Schema, and it does not:\n{mistakes}\n"
+    "Give the whole reply again, corrected: only the JSON, with no words around it."
+)
 _USER_RAN = "The user ran this in the sandbox, and it {how}:\n{command}\nIts output:\n{output}"
 _NOT_UTF8 = (
     "This Python does not spell file names in UTF-8, so rules and deletions can miss names that are not ASCII; "
@@ -42,12 +49,21 @@ _NOT_UTF8 = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Check:
-    """A command that decides whether the agent is done, whatever the model says."""
+class Goal:
+    """What decides whether the agent is done, whatever the model says."""
 
-    command: str
-    attempts: int | None = None  # the agent's turns in all, while it fails
-    env: Mapping[str, str] | None = None
+    check: str | None = None  # a command that must pass
+    env: Mapping[str, str] | None = None  # for that command
+    schema: Schema | None = None  # which the last reply must fit
+    attempts: int | None = None  # the agent's turns in all, while either fails
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Shortfall:
+    """One way in which a goal is not met."""
+
+    error: str  # a clause, for the user
+    feedback: str  # for the model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +73,7 @@ class AgentOutcome:
     end: ev.TurnFinished
     reply: str  # its last; empty if it gave none
     check: int | None  # the exit code of the last check; None if none ran
+    data: str | None  # the reply's JSON, if it fitted a schema
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,8 +105,8 @@ class Turn:
         """Does an ordinary turn up to its delivery."""
         async with self.working(prompt, start):
             if prompt is not None or not self._log.history.answered:
-                return (await self.ask(prompt, self.settings_check())).end
-            return await self.verify(self.settings_check())  # it was stopped after its answer
+                return (await self.ask(prompt, self.settings_goal())).end
+            return await self.verify(self.settings_goal())  # it was stopped after its answer
 
     @contextlib.asynccontextmanager
     async def working(self, prompt: str | None = None, start: SharedStart | None = None) -> AsyncIterator[None]:
@@ -122,23 +139,24 @@ class Turn:
             if self._runtime.environment.filled:
                 await name_side_work(self._runtime.environment.container, self._log)
 
-    def settings_check(self, env: Mapping[str, str] | None = None) -> Check | None:
-        """Returns the check that the session's settings name, if any."""
-        command = self._settings.check
-        return Check(command=command, attempts=self._settings.attempts, env=env) if command else None
+    def settings_goal(self) -> Goal:
+        """Returns the check and the output schema that the session's settings name, if any."""
+        schema = self._runtime.resolved.output_schema
+        return Goal(check=self._settings.check, schema=schema, attempts=self._settings.attempts)
 
-    async def ask(self, prompt: str | None, check: Check | None = None) -> AgentOutcome:
-        """Has the agent answer, and again while `check` fails."""
+    async def ask(self, prompt: str | None, goal: Goal) -> AgentOutcome:
+        """Has the agent answer, and again while `goal` is not met."""
         before = self._log.totals
-        end = await self._runtime.converse(prompt, check.command if check else None)
-        checked = bool(check and end.status == "completed")
-        if checked:
-            end = await self.verify(check)
+        end = await self._converse(prompt, goal)
+        checked = bool(goal.check and end.status == "completed")
+        if end.status == "completed":
+            end = await self.verify(goal)
         totals = self._log.totals
         return AgentOutcome(
             end=self._report(end),
             reply=totals.text if totals.replies > before.replies else "",
             check=totals.check if checked else None,
+            data=None if goal.schema is None else self._runtime.invocation.data,
         )
 
     async def run(
@@ -183,24 +201,19 @@ class Turn:
             await to_branch(self._runtime.environment.container, self._log, source, policy, name)
         return ev.COMPLETED
 
-    async def verify(self, check: Check | None) -> ev.TurnFinished:
-        """Runs a check on work that the agent calls done, and gives it each failure while attempts are left."""
-        if check is None:
-            return ev.COMPLETED
-        attempts_left = check.attempts or ATTEMPTS
-        while True:
-            done = await self._runtime.gate.command(self._command("check", check.command, check.env), self._room())
-            if done.exit_code == 0:
-                return ev.COMPLETED
-            how = "was stopped" if done.exit_code is None else f"exited with {done.exit_code}"
+    async def verify(self, goal: Goal) -> ev.TurnFinished:
+        """Judges work that the agent calls done, and tells it what falls short while attempts are left."""
+        attempts_left = goal.attempts or ATTEMPTS
+        while shortfalls := [*await self._run_check(goal), *await self._judge_reply(goal)]:
             attempts_left -= 1
             if not attempts_left or self._unapproved():
-                error = f"The check `{shorten(check.command, 200)}` {how}, so no changes were delivered."
+                error = f"The {' and the '.join(each.error for each in shortfalls)}, so no changes were delivered."
                 return self._blocked() or ev.TurnFinished("failed", error)
-            tell(self._log, _CHECK_FAILED.format(how=how, command=fenced(check.command), output=fenced(done.text)))
-            end = await self._runtime.converse(None, check.command)
+            tell(self._log, "\n\n".join(each.feedback for each in shortfalls))
+            end = await self._converse(None, goal)
             if end.status != "completed":
                 return end
+        return ev.COMPLETED
 
     async def size(self) -> Size:
         """Measures the changes that wait to be delivered."""
@@ -227,6 +240,34 @@ class Turn:
             cause = f"{str(error.filename)!r} could not be used ({error.strerror}); check it and its permissions."
             return ev.TurnFinished("conflict", self._not_delivered(cause))
         return ev.COMPLETED
+
+    async def _converse(self, prompt: str | None, goal: Goal) -> ev.TurnFinished:
+        if goal.schema is not None:
+            self._runtime.invocation.data = None  # an earlier reply's must not pass for that of the coming one
+        return await self._runtime.converse(prompt, goal.check, goal.schema)
+
+    async def _run_check(self, goal: Goal) -> list[_Shortfall]:
+        if not goal.check:
+            return []
+        done = await self._runtime.gate.command(self._command("check", goal.check, goal.env), self._room())
+        if done.exit_code == 0:
+            return []
+        how = "was stopped" if done.exit_code is None else f"exited with {done.exit_code}"
+        feedback = _CHECK_FAILED.format(how=how, command=fenced(goal.check), output=fenced(done.text))
+        return [_Shortfall(error=f"check `{shorten(goal.check, 200)}` {how}", feedback=feedback)]
+
+    async def _judge_reply(self, goal: Goal) -> list[_Shortfall]:
+        """Holds the last reply to the schema. If it fits, it is the turn's data."""
+        if goal.schema is None:
+            return []
+        replies = (each.text for each in reversed(self._log.history.messages) if isinstance(each, AssistantMessage))
+        judgement = await judge(next(replies, ""), goal.schema, self._log.mask)
+        self._runtime.invocation.data = judgement.data
+        if not judgement.mistakes:
+            return []
+        error = f"reply does not fit the schema ({'; '.join(judgement.mistakes[:3])})"
+        self._log.emit(ev.Notice(f"The {error}."))
+        return [_Shortfall(error=error, feedback=_UNFIT.format(mistakes=fenced("\n".join(judgement.mistakes))))]
 
     async def _send_changes(self, policy: Policy) -> None:
         resolved = self._runtime.resolved

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
 
 from agent_box.runner.agent.budget import OutOfTime
 from agent_box.runner.api.runtime import Runtime
@@ -26,6 +27,7 @@ class TurnKeeper:
 
     async def run(self, runtime: Runtime, started: ev.TurnStarted, work: Work) -> None:
         """Logs `work` as a turn, however it ends. A cancellation is logged as `interrupted`, and passed on."""
+        runtime.invocation.data = None
         try:
             self._log.emit(started)
             end = await work(runtime)
@@ -56,7 +58,7 @@ class TurnKeeper:
             raise
 
     def _finish(self, runtime: Runtime, end: ev.TurnFinished) -> None:
-        self.end = end
+        self.end = end = replace(end, data=runtime.invocation.data)
         with contextlib.suppress(OSError):  # the disk is full; the log reads as a killed runner's, which resume repairs
             if runtime.environment.filled or not self._log.history.running:  # or a resume can find out what it did
                 answer_open_calls(self._log)

@@ -1,6 +1,7 @@
 """A batch's progress: a line for each entry that ends and, at a terminal, a table of those under way."""
 
 import contextlib
+import json
 import sys
 import time
 from collections import Counter
@@ -35,9 +36,12 @@ class BatchProgress:
         facts = [f"{result['status']} earlier" if result.get("skipped") else result["status"]]
         if result["session"]:
             facts.append(f"{plural(len(result['changed_files']), 'file')} changed")
+        if result.get("branch"):
+            facts.append(f"on the branch {on_one_line(result['branch'])}")
         where = f" (session {result['session']})" if result["session"] else ""
         error = f"\n  {on_one_line(shorten(result['error'], 400))}" if result["error"] else ""
-        return f"{mark} {on_one_line(shorten(result['id'], 60))}: {', '.join(facts)}{where}{error}"
+        data = f"\n  {on_one_line(shorten(json.dumps(result['data']), 400))}" if "data" in result else ""
+        return f"{mark} {on_one_line(shorten(result['id'], 60))}: {', '.join(facts)}{where}{data}{error}"
 
     def summary(self, batch: Batch) -> str:
         """Says how many entries have ended, and what they used."""

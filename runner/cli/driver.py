@@ -119,7 +119,11 @@ class CliDriver:
             write_json(result.as_json(), sys.stdout)
         elif self._output is Format.JSONL:
             write_json({"type": "result", **result.as_json()}, sys.stdout)
-        elif result.text and not (self.view and sys.stdout.isatty()):
+        elif self.view and sys.stdout.isatty():
+            pass  # the reply is on the screen already
+        elif result.has_data:
+            write_json(result.data, sys.stdout)
+        elif result.text:
             emit(result.text, sys.stdout)
         self.progress.summary(result)
 

@@ -19,7 +19,7 @@ def run_acp(flags: RunFlags) -> int:
         raise UsageError("--best-of can't hold a conversation; use it with `agent-box run`.")
     if flags.output is not Format.TEXT:
         raise UsageError("`acp` writes only its protocol to standard output; leave out --output.")
-    settings = settings_from(flags)
+    settings = settings_from(flags, conversing=True)
     if os.isatty(0):
         emit("This command is for an editor to start, and waits for its messages. Ctrl-D leaves.", sys.stderr)
     # Only the protocol keeps the real streams, so that no library or child process reads or writes among its messages.

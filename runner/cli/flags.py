@@ -136,7 +136,10 @@ class RunFlags(NamedTuple):
     attach: Annotated[list[Path] | None, _file("A picture or a text file for the prompt. Repeatable.")] = None
     output: Output = Format.TEXT
     check: Annotated[str | None, Option(metavar="COMMAND", help="Must pass for the run to complete.")] = None
-    attempts: Annotated[int | None, _number("Turns in all, while --check fails. Default: 3.")] = None
+    output_schema: Annotated[
+        str | None, _file("A JSON Schema that the last reply must fit; `none` drops a session's own.")
+    ] = None
+    attempts: Annotated[int | None, _number("Turns in all, while --check or --output-schema fails. Default: 3.")] = None
     best_of: Annotated[
         int | None,
         Option(metavar="N", help="For run: of N sessions (up to 16), deliver the smallest change that passes."),

@@ -6,13 +6,14 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from agent_box.runner.api.session import Session
 from agent_box.runner.api.turn import Turn
 from agent_box.runner.cli.driver import CliDriver, terminal_approver
 from agent_box.runner.cli.flags import Changes, Format, RunFlags
 from agent_box.runner.cli.prompt_input import naming_unread_input, read_prompt
+from agent_box.runner.config.output_schema.schema import Schema, load_schema
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.log import events as ev
 from agent_box.runner.model.registry import ModelSettings
@@ -37,7 +38,7 @@ def run_prompt(prompt: str | None, flags: RunFlags, resume: str | None = None) -
         )
     text = None if prompt is None else read_prompt(prompt)
     driver = CliDriver(flags.output, approver=terminal_approver(stdin_used=prompt == "-"))
-    settings = settings_from(flags)
+    settings = settings_from(flags, conversing=conversing)
     if not (resume or flags.policy or flags.policy_ref or flags.setup) and driver.hooks.confirm:
         from agent_box.runner.cli.offer import offer_setup
 
@@ -64,7 +65,7 @@ def run_fork(origin: str, step: int | None, prompt: str | None, flags: RunFlags)
         raise UsageError("At step 0 there is no message to answer; give a prompt.")
     text = None if prompt is None else read_prompt(prompt)
     driver = CliDriver(flags.output, approver=terminal_approver(stdin_used=prompt == "-"))
-    settings = settings_from(flags)
+    settings = settings_from(flags, conversing=_converses(prompt, flags))
     session = Session.fork(origin, settings, driver.hooks, at=step)
     if _converses(prompt, flags):
         return _converse(session, driver, settings, "forked")
@@ -81,7 +82,7 @@ def run_fork(origin: str, step: int | None, prompt: str | None, flags: RunFlags)
 
 async def _check_and_deliver(turn: Turn) -> ev.TurnFinished:
     async with turn.working():
-        end = await turn.verify(turn.settings_check())
+        end = await turn.verify(turn.settings_goal())
     return await turn.deliver() if end.status == "completed" else end
 
 
@@ -124,8 +125,8 @@ def run_replay(name: str, flags: RunFlags, strict: bool, live_from: int | None) 
     return asyncio.run(driver.drive(session, player.play, result=player.result))
 
 
-def settings_from(flags: RunFlags) -> Settings:
-    """Turns flags into settings, refusing those that contradict each other."""
+def settings_from(flags: RunFlags, *, conversing: bool = False) -> Settings:
+    """Turns flags into settings, refusing those that contradict each other, or a conversation if it is one."""
     if flags.check is not None and not flags.check.strip():
         raise UsageError("--check is empty, so it could not fail; give a command, or leave it out.")
     if flags.branch and flags.changes not in (None, Changes.BRANCH):
@@ -143,6 +144,7 @@ def settings_from(flags: RunFlags) -> Settings:
         branch=flags.branch,
         base=flags.base or None,
         check=flags.check,
+        output_schema=_output_schema(flags.output_schema, conversing),
         attempts=flags.attempts,
         best_of=flags.best_of,
         setup=tuple(flags.setup or ()),
@@ -163,3 +165,12 @@ def settings_from(flags: RunFlags) -> Settings:
         system_prompts=tuple(flags.system_prompt or ()),
         fail_on_denial=flags.fail_on_denial or None,
     )
+
+
+def _output_schema(path: str | None, conversing: bool) -> Schema | Literal[False] | None:
+    """Reads the schema once, since it may come through a pipe and serve many sessions."""
+    if path in (None, "none"):
+        return False if path or conversing else None
+    if conversing:
+        raise UsageError("--output-schema shapes one result, and a conversation has none; use `agent-box run PROMPT`.")
+    return load_schema(path or "")

@@ -125,7 +125,7 @@ def _open(
     progress: Subscriber,
     confirm: Callable[[str], bool] | None = None,
 ) -> Session:
-    settings = settings_from(flags)
+    settings = settings_from(flags, conversing=True)
     subscribers: list[Subscriber] = [server.progress, progress]
     hooks = Hooks(model=OutsideModel(), approver=server.approver, subscribers=subscribers, confirm=confirm)
     if resume:

@@ -1,10 +1,10 @@
 """What a caller chooses for a run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Number
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from agent_box.policies.decision import MODES, Approve, Mode
 from agent_box.runner.model.registry import ModelSettings
@@ -60,6 +60,7 @@ class Settings:
     publish: Sequence[int | str] = ()  # each as PORT or HOSTPORT:PORT
     attach: Sequence[Path | str] = ()  # pictures and text files, for the first message
     best_of: int | None = None  # only `run` takes it
+    output_schema: Path | str | Mapping[str, Any] | Literal[False] | None = None  # False drops a recorded one
 
     def __post_init__(self) -> None:
         """Refuses values that can't work, or would pass for something else, such as a rule for each letter."""
@@ -82,5 +83,7 @@ class Settings:
         for name in _LIMITS:
             if not isinstance(getattr(self, name), Number | None):
                 raise UsageError(f"`{name}` is {getattr(self, name)!r}; give a number above 0.")
+        if self.output_schema is not False and not isinstance(self.output_schema, Path | str | Mapping | None):
+            raise UsageError("`output_schema` takes a file's path, or a dictionary such as `model_json_schema()`'s.")
         if not isinstance(self.model, ModelSettings):
             raise UsageError('`model` takes ModelSettings("PROVIDER/NAME"); a model of your own goes in `Hooks`.')

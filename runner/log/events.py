@@ -473,6 +473,8 @@ class TurnFinished:
     status: Status
     error: str | None = None
     type: Literal["turn_finished"] = "turn_finished"
+    _: KW_ONLY
+    data: str | None = None  # the JSON of the reply that fitted an output schema
 
 
 COMPLETED = TurnFinished("completed")
@@ -610,12 +612,16 @@ class Result:
     replayed: bool = False
     divergence: Divergence | None = None
     candidates: tuple[Candidate, ...] = field(default=(), kw_only=True)  # with --best-of, this session among them
+    data: Any = field(default=None, kw_only=True)  # the value of the last turn's reply, if that fitted its schema
+    has_data: bool = field(default=False, kw_only=True)  # since `null` can fit a schema too
 
     def as_json(self) -> dict[str, Any]:
         """Returns the object that `--output json` prints, without the fields that don't apply."""
         fields = asdict(self)
         if not fields.pop("replayed"):
             del fields["divergence"]
+        if not fields.pop("has_data"):
+            del fields["data"]
         if not self.candidates:
             del fields["candidates"]
         return {

@@ -93,6 +93,7 @@ class Player:
         except ModelError as error:
             return ev.TurnFinished("model_error", str(error))
         if live is None and not (self._live_from and turn is self._turns[-1]):
+            playback.copy_data(turn.ending.data if turn.ending else None)
             return ev.COMPLETED
         self._live = True
         self._answers.forget()

@@ -15,6 +15,7 @@ from agent_box.policies.errors import PolicyError
 from agent_box.policies.schema import Keys, Value, Variable
 from agent_box.runner.agent.prompt.template import names
 from agent_box.runner.config.files import HostFiles, RefFiles, Unreadable
+from agent_box.runner.config.output_schema.schema import checked
 from agent_box.runner.util.text import shorten
 from agent_box.runner.workflows.tasks import paths
 from agent_box.runner.workflows.tasks.inputs import Input, Kind, as_text, coerce, variable
@@ -40,6 +41,7 @@ class Step(Keys):
     run: Text | None = None
     agent: Text | None = None
     check: Text | None = None
+    output_schema: dict[str, Any] | None = Field(None, alias="schema")
     attempts: Annotated[int, Field(ge=1, le=1000)] | None = None
     env: dict[Variable, Value] = Field(default_factory=dict)
     timeout: Annotated[float, Field(gt=0, le=86_400)] | None = None
@@ -141,6 +143,11 @@ class _Checker:
         """Raises `PolicyError` for a step's first mistake."""
         place = ("steps", number)
         self._check_kind(place, step)
+        if step.output_schema is not None:
+            try:
+                checked(step.output_schema)
+            except ValueError as error:
+                raise self._document.error((*place, "schema"), f"it {error}.") from None
         if step.id is not None:
             _check_name(self._document, (*place, "id"), step.id)
             if step.id in self._inputs or step.id in self._ids[:number]:
@@ -163,12 +170,14 @@ class _Checker:
         if bool(step.run) == bool(step.agent):
             raise self._document.error(place, "a step has either `run` or `agent`; give exactly one.")
         other_kind = "agent" if step.run else "run"
-        misplaced = ("check", "attempts") if step.run else ("timeout",)
+        misplaced = ("check", "schema", "attempts") if step.run else ("timeout",)
+        written = step.model_dump(by_alias=True)
         for key in misplaced:
-            if getattr(step, key) is not None:
+            if written[key] is not None:
                 raise self._document.error((*place, key), f"it goes with `{other_kind}` steps only.")
-        if step.attempts and not step.check:
-            raise self._document.error((*place, "attempts"), "it needs a `check`, which decides on another attempt.")
+        if step.attempts and not step.check and step.output_schema is None:
+            needs = "it needs a `check` or a `schema`, which decides on another attempt."
+            raise self._document.error((*place, "attempts"), needs)
 
     def _check_path(self, number: int, key: tuple[str, ...], text: str, *, condition: bool = False) -> None:
         try:

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agent_box.runner.agent.prompt.template import fenced, fill
-from agent_box.runner.api.turn import Check, Turn
+from agent_box.runner.api.turn import Goal, Turn
+from agent_box.runner.config.output_schema.parsing import unfenced
 from agent_box.runner.log import events as ev
 from agent_box.runner.tools.bounds import MAX_STDOUT_BYTES
 from agent_box.runner.workflows.tasks import paths
@@ -56,7 +57,7 @@ async def perform_task(task: Task, inputs: Mapping[str, Any], turn: Turn) -> ev.
             if done and _stops_the_task(step, done.end):
                 where = f"{place}: step {step.id}" if step.id else place
                 return ev.TurnFinished(done.end.status, f"{where}: {done.end.error}")
-        end = await turn.verify(turn.settings_check(env))
+        end = await turn.verify(replace(turn.settings_goal(), env=env, schema=None))
     return await turn.deliver() if end.status == "completed" else end
 
 
@@ -84,9 +85,11 @@ async def _step(turn: Turn, task: Task, step: Step, values: Mapping[str, Any], e
     if step.run:
         ran = await turn.run(step.run, env, step.timeout, stdout=step.id in task.json_steps)
         return _Done(end=ran.end, output=ran.output, exit_code=ran.exit_code, json=ran.stdout or "")
-    asked = await turn.ask(prompt, Check(command=step.check, attempts=step.attempts, env=env) if step.check else None)
+    attempts = step.attempts or (None if step.output_schema is None else turn.settings_goal().attempts)
+    asked = await turn.ask(prompt, Goal(check=step.check, env=env, schema=step.output_schema, attempts=attempts))
     exit_code = int(asked.end.status != "completed") if asked.check is None else asked.check
-    return _Done(end=asked.end, output=asked.reply, exit_code=exit_code, json=_unfenced(asked.reply))
+    json = unfenced(asked.reply) if step.output_schema is None else asked.data or ""
+    return _Done(end=asked.end, output=asked.reply, exit_code=exit_code, json=json)
 
 
 def _prompt(template: str, values: Mapping[str, Any]) -> str:
@@ -114,9 +117,3 @@ def _text(path: str, values: Mapping[str, Any]) -> str:
         if dead_end.path[1:] == ("json",):
             why = f"that step's output is not JSON of at most {MAX_STDOUT_BYTES >> 20} MiB; send all else to stderr"
         raise _BadValue(f"{{{{ {path} }}}} has no value, since {why}.") from None
-
-
-def _unfenced(reply: str) -> str:
-    """Takes a reply out of its code block, in which a model that is asked for JSON often puts it."""
-    lines = reply.strip().split("\n")
-    return "\n".join(lines[1:-1]) if len(lines) > 2 and lines[0].startswith("```") and lines[-1] == "```" else reply

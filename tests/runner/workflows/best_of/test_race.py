@@ -241,3 +241,11 @@ def test_what_cannot_work_is_refused_and_leaves_no_session(core, settings, fix):
 def test_a_single_session_refuses_it(core):
     with core.invocation() as run, pytest.raises(UsageError, match="only `run`"):
         Session.create(replace(run.settings, best_of=2))
+
+
+def test_a_candidate_passes_only_if_its_reply_fits_the_schema(core):
+    small = [call("bash", command="touch answer"), say("Done.")]
+    large = [call("bash", command="echo more > answer"), say("[2]")]
+    result = race(core, small, large, output_schema={"type": "array"})
+    assert [each.status for each in result.candidates] == ["failed", "completed"]
+    assert result.data == [2] and core.read("answer") == "more\n"

@@ -1,0 +1,1 @@
+"""The JSON Schema that an agent's last reply must fit."""
