@@ -44,6 +44,7 @@ def every_event(text):
         ev.SideWorkSet((text,), 1),
         ev.HeadMoved("agent", text, ""),
         ev.Undone(1, changes, changes, changes),
+        ev.Forked(text, 1),
         ev.SetUpFinished(True, 0.5),
         ev.CommandStarted("task", text, {"A": text}, 1.5, "/outputs/a"),
         ev.CommandFinished("check", None, text),
