@@ -4,8 +4,10 @@ from agent_box.policies.policy import Policy
 from agent_box.runner.api.announce import announce, announce_offline
 from agent_box.runner.api.audit import AuditTrail
 from agent_box.runner.api.invocation import Invocation
-from agent_box.runner.api.resolve import RecordedSettings, ResolvedSettings, organisations_audit_logs
+from agent_box.runner.api.resolve import RecordedSettings, ResolvedSettings
 from agent_box.runner.api.runtime import Runtime
+from agent_box.runner.config.audit_log import auditing_refusals
+from agent_box.runner.config.organisation import organisations_audit_logs
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.errors import UsageError
 
@@ -47,9 +49,10 @@ class InForce:
         self.runtime = runtime.successor(resolved, as_resume=as_resume)
 
     async def follow_policy(self) -> None:
-        """Switches to the repo's policy as it now stands. One that is broken raises, and changes nothing."""
+        """Switches to the policies as they now stand. One that is broken raises, and changes nothing."""
         before = self.online()
-        resolved = self.resolved().followed()
+        with auditing_refusals(self.settings.repo, self._log.session):
+            resolved = self.resolved().followed()
         if resolved is before.resolved:
             return
         was_running = before.environment.filled
@@ -72,7 +75,7 @@ class InForce:
     def audit_offline_work(self) -> None:
         """Opens the audit logs before a write to the working tree, if no run has."""
         if self.runtime is None:
-            self._audit.open(organisations_audit_logs(self.settings.repo), self.settings.repo)
+            self._audit.open(organisations_audit_logs(), self.settings.repo)
 
     def _put(self, resolved: ResolvedSettings, *, switched: bool) -> None:
         if resolved is not self.settings:

@@ -1,10 +1,9 @@
 """Finishes the changes to working trees that a crash cut short, before anything else looks at them."""
 
 import contextlib
-from pathlib import Path
 
 from agent_box.runner.api.audit import AuditTrail
-from agent_box.runner.api.resolve import organisations_audit_logs
+from agent_box.runner.config.organisation import organisations_audit_logs
 from agent_box.runner.sync.delivery import Recovered, recover_interrupted
 from agent_box.runner.util.home import Home
 
@@ -16,7 +15,7 @@ def finish_interrupted(home: Home) -> list[str]:
     def settled(each: Recovered) -> None:
         if each.event:
             with contextlib.closing(AuditTrail(each.session)) as audit:
-                audit.open(organisations_audit_logs(Path(each.repo)), each.repo)
+                audit.open(organisations_audit_logs(), each.repo)
                 audit(each.event)
         done = "Finished" if each.event else "Took back"
         notes.append(f"{done} an interrupted change to the working tree by session {each.session}.")

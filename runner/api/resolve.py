@@ -1,5 +1,6 @@
 """Settles, or refuses, everything about a session's settings before anything is started or stored."""
 
+import copy
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -11,15 +12,16 @@ from typing import Any, Self
 
 from agent_box.policies.decision import MODES, Approve, Mode
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.layers import Layer, audit_logs, flatten
+from agent_box.policies.layers import Layer, flatten
 from agent_box.policies.policy import Policy
 from agent_box.runner.agent.prompt.attachments import Attachment, read_attachments
 from agent_box.runner.agent.prompt.sections import Section
 from agent_box.runner.agent.prompt.system import callers_sections
 from agent_box.runner.api.model_choice import Models, choose_models, provider_of
+from agent_box.runner.config.audit_log import auditing_refusals
 from agent_box.runner.config.follow import is_from_working_tree
 from agent_box.runner.config.output_schema.schema import Schema, load_schema
-from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy, organisation_layers, own_layers
+from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy, own_layers
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.environment.image import image_spec
 from agent_box.runner.environment.setup.run import SetUp
@@ -113,7 +115,8 @@ class ResolvedSettings:
         loaded = load_policy(
             PolicyRequest(self.source, mode=mode, approve=approve), self.loaded.home, recorded=self.loaded.layers
         )
-        loaded = replace(loaded, inputs=self.loaded.inputs, waiting=self.loaded.waiting)
+        # A copy, since the former settings may come back, and must then still see what has changed since their load.
+        loaded = replace(loaded, inputs=copy.copy(self.loaded.inputs), waiting=self.loaded.waiting)
         models = self.models
         if model:
             settings = replace(settings, model=_model_over(ModelSettings(model), asdict(self._recorded_model())))
@@ -126,7 +129,7 @@ class ResolvedSettings:
         )
 
     def followed(self) -> Self:
-        """Returns these settings as the repo's policy and git hooks now have them; itself if nothing has changed.
+        """Returns these settings as the policies and git hooks now have them; itself if nothing has changed.
 
         Raises `PolicyError` or `UsageError` if the new policy can't work, and again on each call until it can.
         """
@@ -286,10 +289,11 @@ def check_settings(settings: Settings, home: Home) -> None:
     """Raises for what would fail in any repo, so that a batch says it once."""
     _require_one_session(settings)
     request = replace(policy_request(settings, Source(Path.cwd(), None)), ref=None)
-    loaded = load_policy(request, home, recorded=own_layers(request.source))
+    with auditing_refusals(settings.repo):
+        loaded = load_policy(request, home, recorded=own_layers(request.source))
+        choose_models(settings, loaded)
     _sections(settings)
     read_attachments(settings.attach)
-    choose_models(settings, loaded)
 
 
 def policy_request(settings: Settings, source: Source) -> PolicyRequest:
@@ -314,11 +318,6 @@ def policy_request(settings: Settings, source: Source) -> PolicyRequest:
         engine=settings.engine,
         limits={name: value for name, value in limits.items() if value is not None},
     )
-
-
-def organisations_audit_logs(repo: Path) -> Sequence[str]:
-    """Returns the audit logs that today's organisation names, whatever a session recorded."""
-    return audit_logs(organisation_layers(Source(repo, None)))
 
 
 def _require_one_session(settings: Settings) -> None:

@@ -34,6 +34,7 @@ from agent_box.runner.api.visitors import Visitors
 from agent_box.runner.api.visits import Visits
 from agent_box.runner.archive.collect import collect
 from agent_box.runner.archive.expiry import expire_volumes
+from agent_box.runner.config.audit_log import auditing_refusals
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.enforcement import left_behind
 from agent_box.runner.enforcement.unapproved import Unapproved
@@ -101,7 +102,9 @@ class Session:
         home = Home.find()
         hooks = hooks or Hooks()
         notes = finish_interrupted(home)
-        resolved = resolve_settings(settings or Settings(), home, model=hooks.model, confirm=hooks.confirm)
+        settings = settings or Settings()
+        with auditing_refusals(settings.repo):
+            resolved = resolve_settings(settings, home, model=hooks.model, confirm=hooks.confirm)
         resolved = replace(resolved, notices=(*notes, *resolved.notices))
         with contextlib.ExitStack() as files:
             log = files.enter_context(new_log(home, resolved.source.folder))
@@ -120,7 +123,8 @@ class Session:
             log = files.enter_context(stored_log(home, name))
             settings = replace(settings, repo=settings.repo or RecordedSettings(home, log, None).repo)
             resolve = partial(resolve_settings, recorded=log.position.run, last_image=lambda: last_image(log.events()))
-            resolved = resolve(settings, home, model=hooks.model, confirm=hooks.confirm)
+            with auditing_refusals(settings.repo, log.session):
+                resolved = resolve(settings, home, model=hooks.model, confirm=hooks.confirm)
             resolved = replace(resolved, notices=(*notes, *resolved.notices))
             return cls(home, log, resolved, hooks, files, parts=parts)
 
@@ -149,7 +153,8 @@ class Session:
         resolve = partial(
             resolve_settings, recorded=for_a_fork(origin.last_run), last_image=partial(last_image, origin.events)
         )
-        resolved = resolve(settings, home, model=hooks.model, confirm=hooks.confirm)
+        with auditing_refusals(settings.repo):
+            resolved = resolve(settings, home, model=hooks.model, confirm=hooks.confirm)
         with contextlib.ExitStack() as files:
             log = files.enter_context(new_log(home, resolved.repo, store=origin.started.store, forks=origin.id))
             notices = forking.inherit(log, origin, count, forked, resolved.repo)
@@ -385,7 +390,9 @@ class Session:
     ) -> None:
         """Changes the mode, the model (PROVIDER/NAME) or what is approved. Budgets and answers carry over."""
         self._guard.require_idle()
-        await self.switch_to(self._in_force.resolved().switched(mode=mode, model=model, approve=approve))
+        with auditing_refusals(self.repo, self.id):
+            resolved = self._in_force.resolved().switched(mode=mode, model=model, approve=approve)
+        await self.switch_to(resolved)
 
     async def switch_to(self, resolved: ResolvedSettings, *, as_resume: bool = False) -> None:
         """Replaces the settings whole. With `as_resume`, the container, the jobs and the user's answers go too."""

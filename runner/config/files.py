@@ -1,5 +1,6 @@
 """Where policy files come from: the host, a repo's working tree, or a git ref."""
 
+import logging
 import os
 import stat
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from agent_box.policies.spelling import quoted
 from agent_box.runner.workspace.git import git, git_text
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.source import Source
+
+_logger = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 16 << 20
 _MAX_LINKS = 40
@@ -146,6 +149,17 @@ class RefFiles(RepoFiles):
             raise Unreadable(f"is not in this clone of {self._ref}")
         _check_size(int(entry[3]))
         return git(self.top, "cat-file", "blob", entry[2]).stdout
+
+
+def read_if_present(path: Path, files: HostFiles) -> File | None:
+    """Reads a file that need not exist. Raises `PolicyError` if it does, and can't be read."""
+    try:
+        return files.read(path)
+    except Unreadable as error:
+        if isinstance(error, Missing) and not os.path.islink(path):
+            _logger.debug("there is no %s", path)
+            return None
+        raise PolicyError(f"{path} {error}; repair it or remove it.") from None
 
 
 def _read_file(path: Path, *, regular_only: bool) -> bytes:

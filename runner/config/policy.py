@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,10 +18,11 @@ from agent_box.policies.widening import Widening, widened_keys, widenings
 from agent_box.runner.config import git_hooks
 from agent_box.runner.config.devcontainer.finding import names_an_image
 from agent_box.runner.config.devcontainer.layer import Devcontainer, Placement, trusted_devcontainer
-from agent_box.runner.config.files import File, HostFiles, Missing, RefFiles, RepoFiles, Unreadable
+from agent_box.runner.config.files import File, HostFiles, RefFiles, RepoFiles, Unreadable, read_if_present
 from agent_box.runner.config.follow import differences, follow
 from agent_box.runner.config.importing.denials import foreign_deny_notices
 from agent_box.runner.config.inputs import Inputs, NotedFiles
+from agent_box.runner.config.organisation import organisation_chains
 from agent_box.runner.config.project import POLICY_PATH, pin_name, project_layers, protected, with_services
 from agent_box.runner.config.saved import saved_layer
 from agent_box.runner.config.trust import changed_pins, digest, is_trusted, pins_of, record_trust, trusted_pins
@@ -36,7 +36,6 @@ from agent_box.runner.workspace.source import Source
 
 _logger = logging.getLogger(__name__)
 
-SYSTEM_POLICY = Path("/etc/agent-box/policy.yaml")
 _NAMED_CHANGES = 20
 _LIMIT_FLAGS = {
     "steps": "--max-steps",
@@ -99,7 +98,7 @@ class LoadedPolicy:
     files: RepoFiles
     _source: Source
     home: Home
-    inputs: Inputs = field(default_factory=Inputs)  # of the repo's policy, its trust and the git hooks
+    inputs: Inputs = field(default_factory=Inputs)  # of the organisation's and the repo's policy, trust and git hooks
     news: tuple[str, ...] = ()  # sentences on how it differs from the recorded policy
     waiting: tuple[str, ...] = ()  # the changes to the repo's policy that it leaves out until they are trusted
 
@@ -193,7 +192,7 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     if request.files or request.ref is not None:
         replaced.add("project")
     kept = [DEFAULT, user] if recorded is None else [layer for layer in recorded if layer.kind not in replaced]
-    layers = [layer for layer in (*kept, *organisation_layers(source), saved) if layer]
+    layers = [layer for layer in (*kept, *organisation_layers(source, inputs), saved) if layer]
     flagged = flatten([layer for layer in layers if layer.kind == "flags"]).sandbox.get("image")
     placement = Placement(request.image or flagged, request.engine or config.engine)
     untrusted = None
@@ -292,16 +291,6 @@ def _untrusted(project: list[Layer], below: list[Layer], source: Source, home: H
     return Untrusted(tuple(layer.name for layer in project), tuple(widened), pins, tuple(changed))
 
 
-def _read_if_present(path: Path) -> File | None:
-    try:
-        return HostFiles().read(path)
-    except Unreadable as error:
-        if isinstance(error, Missing) and not os.path.islink(path):
-            _logger.debug("there is no %s", path)
-            return None
-        raise PolicyError(f"{path} {error}; repair it or remove it.") from None
-
-
 def _layer(file: File, kind: LayerKind, source: Source) -> Layer:
     from agent_box.runner.config.chain import read_chain
 
@@ -310,7 +299,7 @@ def _layer(file: File, kind: LayerKind, source: Source) -> Layer:
 
 
 def _user(source: Source) -> tuple[Layer | None, UserConfig]:
-    if (file := _read_if_present(config_path())) is None:
+    if (file := read_if_present(config_path(), HostFiles())) is None:
         return None, UserConfig()
     from agent_box.runner.config.chain import read_chain
     from agent_box.runner.config.schemas import UserFile
@@ -320,15 +309,9 @@ def _user(source: Source) -> tuple[Layer | None, UserConfig]:
     return protected(chain.layer, chain.files, source), chain.keys.config()
 
 
-def organisation_layers(source: Source) -> list[Layer]:
-    """Reads the system's policy and the one that AGENT_BOX_SYSTEM_POLICY names, where they exist."""
-    found = [_read_if_present(SYSTEM_POLICY)]
-    if named := os.environ.get("AGENT_BOX_SYSTEM_POLICY"):
-        try:
-            found.append(HostFiles().read(Path(os.path.expanduser(named))))
-        except Unreadable as error:
-            raise PolicyError(f"AGENT_BOX_SYSTEM_POLICY names {named}, which {error}; correct the path.") from None
-    return [_layer(file, "organisation", source) for file in found if file]
+def organisation_layers(source: Source, inputs: Inputs | None = None) -> list[Layer]:
+    """Returns a layer for each of the organisation's files, which are noted in `inputs`."""
+    return [protected(chain.layer, chain.files, source) for chain in organisation_chains(inputs)]
 
 
 def _layer_from_flag(path: Path, source: Source) -> Layer:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer
+from agent_box.runner.config.audit_log import audit_trust
 from agent_box.runner.config.state import read_state, state_file, update_state
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
@@ -65,6 +66,7 @@ def record_trust(home: Home, source: Source, subject: str, pins: Pins) -> None:
         subjects = _parse(data, path) | {subject: dict(pins)}
         return json.dumps({"version": VERSION, "folder": str(source.folder), "pins": subjects}, indent=2).encode()
 
+    audit_trust(source.folder, subject, pins)
     update_state(home, path, add)
 
 

@@ -12,6 +12,7 @@ from agent_box.runner.api.recovery import finish_interrupted
 from agent_box.runner.api.resolve import OUTSIDE_AGENT, ResolvedSettings, resolve_settings
 from agent_box.runner.api.session import Session
 from agent_box.runner.archive.bundle.reading import read_bundle
+from agent_box.runner.config.audit_log import auditing_refusals
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.stored import Stored, find
@@ -43,7 +44,7 @@ def open_replay(
         )
     home = Home.find()
     finish_interrupted(home)
-    with contextlib.ExitStack() as files:
+    with contextlib.ExitStack() as files, auditing_refusals(settings.repo):
         if os.path.isfile(name) or os.sep in name or "." in name:
             source = Source.locate(settings.repo or ".")
             store = store_folder(home.folder, source.folder).name

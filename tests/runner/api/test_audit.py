@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
-from agent_box import UsageError
+from agent_box import PolicyError, UsageError
+from agent_box.runner.api.audit import AuditTrail
+from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
+from agent_box.runner.model.types import Usage
 from tests.support.model_server import bash, say
 
 RELEASED = Path(__file__).with_name("fixtures") / "audit-1.jsonl"
@@ -91,3 +95,50 @@ def test_an_apply_that_a_crash_cut_short_is_audited_when_it_is_finished(core, au
     (core.folder / "audit.jsonl").rmdir()
     assert "Finished an interrupted change" in core.cli("sessions").expect(0).stderr
     assert [(entry["paths"], entry["repo"]) for entry in audited("applied")] == [(["a"], str(core.repo))]
+
+
+def test_trust_is_audited_however_it_is_given(core, audited):
+    core.commit({".agent-box/policy.yaml": "allow: ['bash(make *)']"})
+    core.cli("trust").expect(0)
+    core.commit({".agent-box/policy.yaml": "allow: ['bash(*)']"})
+    core.run(hooks={"confirm": lambda text: True}).expect("completed")
+    first, second = audited("trust")
+    assert (first["subject"], first["session"], first["repo"]) == ("policy", None, str(core.repo))
+    assert list(first["files"]) == [".agent-box/policy.yaml"] and first["files"] != second["files"]
+
+
+def test_nothing_is_trusted_unless_it_can_be_audited(core, audited):
+    core.commit({".agent-box/policy.yaml": "allow: ['bash(make *)']"})
+    (core.folder / "audit.jsonl").mkdir()
+    assert "audit log" in core.cli("trust").expect(2).stderr
+    with pytest.raises(PolicyError, match="not trusted"):
+        core.run()
+
+
+def test_each_way_to_start_audits_its_refusal(core, audited):
+    session = core.run(bash("touch a")).session
+    core.policy_file(audit_log="audit.jsonl", max_mode="edit")
+    attempts = (
+        core.run,
+        lambda: core.resume(session),
+        lambda: core.fork(session),
+        lambda: core.replay(session),
+        lambda: core.converse(lambda opened: opened.switch(mode="auto"), mode="ask"),
+    )
+    for attempt in attempts:
+        with pytest.raises(PolicyError):
+            attempt()
+    refused = audited("refused")
+    assert [entry["session"] for entry in refused] == [None, session, None, None, audited("run")[-1]["session"]]
+    assert all("max_mode" in entry["reason"] and entry["user"] for entry in refused)
+
+
+def test_each_turn_has_its_own_tokens_and_cost(tmp_path):
+    trail = AuditTrail("one")
+    trail.open([str(tmp_path / "audit")], tmp_path)
+    failed = ev.StepFailed(1, "", "fatal", Usage(input_tokens=10, output_tokens=1, cost_usd=0.25), [])
+    for event in (failed, replace(failed, agent="1.1"), ev.COMPLETED, ev.COMPLETED):
+        trail(event)
+    trail.close()
+    turns = map(json.loads, (tmp_path / "audit").read_text().splitlines())
+    assert [(turn["usage"]["input_tokens"], turn["cost_usd"]) for turn in turns] == [(20, 0.5), (0, None)]
