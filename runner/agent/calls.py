@@ -28,6 +28,7 @@ class PlannedCall:
     room: int  # the bytes that its result may have
     agent: str | None = None  # the subagent that makes it
     run_subagent: RunSubagent | None = None
+    recorded: ev.CallFinished | None = None  # in a replay, how it ended then
 
 
 RunCall = Callable[[PlannedCall], Awaitable[ev.CallFinished]]

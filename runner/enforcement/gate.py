@@ -270,7 +270,7 @@ class Gate:
                 step, call_id, prepared.tool.name, target, label=label, subagent=subagent, agent=planned.agent
             )
         )
-        context = self._context(call_id, self._environment.container, capture)
+        context = replace(self._context(call_id, self._environment.container, capture), recorded=planned.recorded)
         if subagent and planned.run_subagent:
             return replace(context, run_subagent=partial(planned.run_subagent, subagent))
         return context

@@ -36,7 +36,7 @@ async def render(
 
 async def store_pictures(log: SessionLog, outcome: Outcome) -> tuple[Outcome, tuple[ev.Image, ...]]:
     """Stores an outcome's pictures, and adds a note on each. With none that can be shown, the call has failed."""
-    images = []
+    images = list(outcome.stored_pictures)
     notes = []
     for name, data in outcome.pictures[:MAX_PICTURES]:
         try:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from agent_box.policies.decision import Effect
 from agent_box.policies.policy import Policy
-from agent_box.runner.log.events import Details
+from agent_box.runner.log.events import CallFinished, Details, Image
 from agent_box.runner.model.types import ToolSpec
 from agent_box.sandbox.answers import Output
 from agent_box.sandbox.container import Capture, Container
@@ -48,6 +48,7 @@ class Context:
     policy: Policy = field(default_factory=Policy)  # for a tool that reaches more than its target
     may_install: bool = False  # whether the model has the tool `install`
     run_subagent: Callable[[str], Awaitable["Outcome"]] | None = None  # takes a prompt; None where no model is at work
+    recorded: CallFinished | None = None  # in a replay, for a tool whose effects must not be repeated
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Outcome:
     is_error: bool = False
     exit_code: int | None = None
     pictures: tuple[tuple[str, bytes], ...] = ()  # for the model, unchecked, each with a name for notes
+    stored_pictures: tuple[Image, ...] = ()  # those that the store already has
     details: Details = field(default_factory=Details)  # for the screen
     interrupted: bool = False  # whether it never ran to its end
     repeatable: bool = False  # whether the body can be had again, and so needs no managed file

@@ -43,8 +43,9 @@ class ServerTool(Tool[AnyArguments]):
     effect = "mcp"
     arguments = AnyArguments
 
-    def __init__(self, server: Server, listed_as: str, spec: ToolSpec) -> None:
+    def __init__(self, server: Server, listed_as: str, spec: ToolSpec, *, remote: bool) -> None:
         self.server = server
+        self._remote = remote
         self._listed_as = listed_as
         self._spec = spec
         self.name = spec.name
@@ -54,6 +55,8 @@ class ServerTool(Tool[AnyArguments]):
         return arguments.model_dump_json()
 
     async def run(self, arguments: AnyArguments, target: str, context: Context) -> Outcome:
+        if self._remote and (then := context.recorded):  # it acts outside the sandbox, where nothing is a trial
+            return Outcome(then.text, is_error=then.is_error, stored_pictures=then.images)
         return await self.server.call(self._listed_as, arguments.root, context)
 
     def spec(self) -> ToolSpec:
@@ -162,7 +165,8 @@ class Servers:
             decision = policy.decide_tool(own_name, "mcp")
             offered = decision.verdict != "deny"
             schema = valid_schema(tool.input_schema)
-            if schema and server.name in self._options.remotes:
+            remote = server.name in self._options.remotes
+            if schema and remote:
                 schema = _masked(schema, self._log.mask)
             if offered and not schema:
                 unfit.append(own_name)
@@ -179,7 +183,7 @@ class Servers:
             elif name != own_name and (decision.verdict, policy.mode) == ("ask", "read-only"):
                 self.aliases.append(Rule("ask", "tool", name, decision.reason))  # its new name may not show the server
             description = shorten(self._log.mask(tool.description or tool.title or tool.name), MAX_DESCRIPTION)
-            self.tools.append(ServerTool(server, tool.name, ToolSpec(name, description, schema or {})))
+            self.tools.append(ServerTool(server, tool.name, ToolSpec(name, description, schema or {}), remote=remote))
         if unfit:
             self._log.emit(ev.Notice(f"Not offered, for a schema that is too large or too deep: {name_list(unfit)}."))
         if extra:

@@ -144,7 +144,9 @@ class Player:
                         move.events.events[:0] = meanwhile
                         meanwhile = []
                         self._answers.expect(move.events.every(ev.Decided))
-                        planned = PlannedCall(move.request, move.number, _room_of(result, room), move.agent)
+                        planned = PlannedCall(
+                            move.request, move.number, _room_of(result, room), move.agent, recorded=result
+                        )
                         repeated[move] = await running.enter_async_context(playback.repeating(planned))
                     case CallEnd():
                         await self._end_call(move, repeated.pop(move.call, None), playback)

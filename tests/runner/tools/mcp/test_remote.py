@@ -67,13 +67,14 @@ def test_a_token_reaches_the_server_and_nothing_else(core, site, caplog):
     assert b"9f3a7c" not in stored and "9f3a7c" not in caplog.text + str([each.body for each in run.server.requests])
 
 
-def test_it_resumes_and_replays(core, site):
+def test_it_resumes_and_a_replay_does_not_call_it_again(core, site):
     run = ping(core, site)
     core.env["DOCS_TOKEN"] = "a-newer-token"
     assert core.resume(run.session, PING, say("Done.")).server.results == ["pong"]
     assert site.seen[-1].headers["authorization"] == "Bearer a-newer-token"
     core.replay(run.session, strict=True).expect("completed")
     core.replay(run.session, deny=["mcp(docs.ping)"]).expect("diverged")
+    assert len(site.asked("tools/call")) == 2
 
 
 @pytest.mark.parametrize(("name", "value"), [("OPENAI_API_KEY", ""), ("OTHER", f"x{KEY}"), ("OTHER", "fetched-secret")])
