@@ -15,11 +15,12 @@ from agent_box.policies.parsed import Document, Place
 from agent_box.policies.spelling import quoted
 from agent_box.policies.validation import Model, check
 
-__all__ = ["Document", "Place", "read_document", "validate"]
+__all__ = ["Document", "Place", "content_of", "read_document", "validate"]
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 20_000
 MAX_DEPTH = 32
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def read_document(data: bytes, name: str, *, foreign: bool = False) -> Document:
@@ -30,12 +31,19 @@ def read_document(data: bytes, name: str, *, foreign: bool = False) -> Document:
     if len(data) > MAX_BYTES:
         raise PolicyError(f"{name}:1: the file is larger than {MAX_BYTES >> 20} MiB; shorten it.")
     try:
-        return _Reader(name, yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), foreign).read()
+        return _Reader(name, yaml.parse(data, _LOADER), foreign).read()
     except yaml.MarkedYAMLError as error:
         raise PolicyError(_syntax_message(error, data, name)) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise PolicyError(f"{name}:{line}: this is not text ({error.reason}); save the file as UTF-8.") from None
+
+
+def content_of(data: bytes) -> bytes:
+    """Returns all that a valid YAML file says, without its comments and layout."""
+    parts = ("anchor", "tag", "value", "style")
+    events = yaml.parse(data, _LOADER)
+    return repr([(type(each).__name__, *(getattr(each, part, None) for part in parts)) for each in events]).encode()
 
 
 def validate(document: Document, model: type[Model], hints: Mapping[str, str] | None = None) -> Model:

@@ -47,6 +47,7 @@ class Layer:
     audit_log: str | None = None
     origins: dict[str, str] = field(default_factory=dict)  # `file:line` by key, such as `sandbox.memory`
     pins: dict[str, str] = field(default_factory=dict)  # for a repo's own policy, the digest of each trusted file
+    meanings: dict[str, str] = field(default_factory=dict)  # for some of those, a digest without comments; not logged
     notes: tuple[str, ...] = ()  # for the user, on what was left out of a file that it names
 
     def origin(self, key: str) -> str:
@@ -56,7 +57,7 @@ class Layer:
     def to_json(self) -> dict[str, Any]:
         """Returns the fields that are set, as JSON values for the log."""
         fields = asdict(self) | {"mcp": {name: server.to_json() for name, server in self.mcp.items()}}
-        return {key: value for key, value in fields.items() if value}
+        return {key: value for key, value in fields.items() if value and key != "meanings"}
 
 
 # The same as presets/default.yaml, so that a run with no policy file loads no parser.

@@ -25,7 +25,9 @@ from agent_box.runner.config.importing.settings import import_settings
 from agent_box.runner.config.policy import (
     LoadedPolicy,
     PolicyRequest,
+    changes_lines,
     inspect_policy,
+    lasts_until,
     project_widenings,
     user_config,
 )
@@ -33,7 +35,7 @@ from agent_box.runner.config.project import POLICY_PATH, project_layers
 from agent_box.runner.config.rule_warnings import rule_warnings
 from agent_box.runner.config.starter import chosen_image, proposal_for, write_starter
 from agent_box.runner.config.toolchain.proposal import Proposal
-from agent_box.runner.config.trust import pins_of, record_trust, trust_command
+from agent_box.runner.config.trust import changes_since_trust, pins_of, record_trust, trust_command
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.util.text import name_list, plural
@@ -105,9 +107,13 @@ def run_trust(repo: Path) -> None:
     layers = inspect_policy(PolicyRequest(source, mode="read-only"), home).layers
     below = [layer for layer in layers if layer.kind not in ("project", "flags")]
     project = project_layers(source, files)
-    record_trust(home, source, "policy", pins_of(project))  # with none, sessions may drop a deleted one's rules
+    changes = changes_since_trust(home, source, "policy", project)
+    record_trust(home, source, "policy", pins_of(project), project)  # with none, a deleted one's rules may go
     if project:
-        _say_trusted(source, "policy", project, below)
+        _say_trusted(source, "policy", project, below, changes)
+    else:
+        for line in changes_lines(changes):
+            _say(line)
     proposal = proposal_for(source, None, None)
     placement = Placement(chosen_image(None), user_config().engine)
     if (review := review_devcontainer(files, proposal, placement, [*below, *project])) is None:
@@ -120,8 +126,8 @@ def run_trust(repo: Path) -> None:
         _note(f"{name} is not used, since a policy sets sandbox.image or sandbox.dockerfile.")
         return
     if review.layer:
-        trust_devcontainer(home, source, review.layer)
-        _say_trusted(source, "devcontainer", [review.layer], below)
+        changes = trust_devcontainer(home, source, review.layer)
+        _say_trusted(source, "devcontainer", [review.layer], below, changes)
         if others := [name for name in in_subfolders(files) if f"/{name}/" not in review.layer.name]:
             _note(f"There are other devcontainers ({name_list(others, 20)}); {HOW_TO_CHOOSE} chooses one.")
     for note in review.notes:
@@ -137,12 +143,11 @@ def run_trust(repo: Path) -> None:
         _note(problem)
 
 
-def _say_trusted(source: Source, subject: str, layers: list[Layer], below: list[Layer]) -> None:
+def _say_trusted(source: Source, subject: str, layers: list[Layer], below: list[Layer], changes: list[str]) -> None:
     widened = project_widenings(layers, below)
     _say(f"Trusted the {subject} of {source.folder}. " + ("It widens:" if widened else "It widens nothing."))
-    for line in widened:
-        _say(f"  {line}")
-    _say(f"Trust lasts until one of these changes: {', '.join(pins_of(layers))}")
+    for line in (*(f"  {each}" for each in widened), *changes_lines(changes), lasts_until(layers)):
+        _say(line)
 
 
 def run_trust_bundle(path: Path, repo: Path) -> None:
@@ -179,6 +184,8 @@ def inspect(
         _note(notice)
     if loaded.untrusted:
         _note(f"{loaded.untrusted.summary()}. This is how it would decide after `{trust_command(source)}`.")
+        for line in changes_lines(loaded.untrusted.changes):
+            _note(line)
     return loaded
 
 

@@ -1,6 +1,6 @@
 """Moves a session's policy towards the repo's: what tightens at once, and what widens once it is trusted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from math import inf
 from typing import Any
@@ -10,17 +10,17 @@ from agent_box.policies.layers import CAPS, Layer, flatten
 from agent_box.policies.settings import Limits, SandboxSettings
 from agent_box.runner.config.devcontainer.finding import is_devcontainer, names_an_image
 from agent_box.runner.config.devcontainer.layer import Placement, trusted_devcontainer
+from agent_box.runner.config.differences import differences, settings_of, written
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.inputs import Inputs
 from agent_box.runner.config.project import POLICY_PATH, named_files, pin_name, project_layers
-from agent_box.runner.config.trust import folders_from_top, is_trusted, pins_of, record_path
+from agent_box.runner.config.trust import folders_from_top, is_trusted, meanings_of, pins_of, record_path
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
 
 _FORMER = "this session's former policy"
 # Lists of what the host gives. Each item can be taken back alone.
 _GRANTS = ("include", "pass_env", "setup_env", "setup_hosts", "ports")
-_NOT_SETTINGS = ("kind", "name", "rules", "examples", "origins", "pins", "notes")
 
 
 @dataclass(frozen=True)
@@ -63,26 +63,10 @@ def follow(
     return policy
 
 
-def differences(before: Sequence[Layer], after: Sequence[Layer]) -> list[str]:
-    """Lists how two sets of layers differ in effect, as phrases such as `added deny bash(rm *)`."""
-    old = flatten(before)
-    new = flatten(after)
-    old_rules = dict.fromkeys(map(_written, old.rules))
-    new_rules = dict.fromkeys(map(_written, new.rules))
-    old_values = dict(_settings(old))
-    new_values = dict(_settings(new))
-    changed = [key for key in old_values | new_values if old_values.get(key) != new_values.get(key)]
-    return [
-        *(f"added {rule}" for rule in new_rules if rule not in old_rules),
-        *(f"removed {rule}" for rule in old_rules if rule not in new_rules),
-        *(_change(key, new_values.get(key)) for key in changed),
-    ]
-
-
 def _policy(former: list[Layer], below: Sequence[Layer], source: Source, files: RepoFiles, home: Home) -> Followed:
     current = project_layers(source, files)
     pins = pins_of(current)
-    if (pins and pins == pins_of(former)) or is_trusted(home, source, "policy", pins):
+    if (pins and pins == pins_of(former)) or is_trusted(home, source, "policy", pins, meanings_of(current)):
         return Followed(current, [])
     base = replace(flatten(below), kind="preset", rules=())
     held = _tightened(flatten(former), flatten(current), base)
@@ -117,11 +101,11 @@ def _tightened(old: Layer, new: Layer, base: Layer) -> Layer:
 
 
 def _tightened_rules(old: Sequence[Rule], new: Sequence[Rule]) -> tuple[Rule, ...]:
-    was = set(map(_written, old))
-    stay = [rule for rule in new if rule.verdict != "allow" or _written(rule) in was]
+    was = set(map(written, old))
+    stay = [rule for rule in new if rule.verdict != "allow" or written(rule) in was]
     # A deny rule does all that an ask rule of the same text did.
-    covered = {*map(_written, stay), *(f"ask {rule.text}" for rule in stay if rule.verdict == "deny")}
-    removed = [rule for rule in old if rule.verdict != "allow" and _written(rule) not in covered]
+    covered = {*map(written, stay), *(f"ask {rule.text}" for rule in stay if rule.verdict == "deny")}
+    removed = [rule for rule in old if rule.verdict != "allow" and written(rule) not in covered]
     return tuple(dict.fromkeys([*stay, *(replace(rule, origin=_FORMER) for rule in removed)]))
 
 
@@ -149,26 +133,5 @@ def _make_up(old: Layer, new: Layer) -> dict[str, Any]:
 
 def _origins_in(new: Layer, held: Layer) -> dict[str, str]:
     """Returns the places in `new` of the settings that `held` shares with it."""
-    shared = dict(_settings(held))
-    return {key: new.origins[key] for key, value in _settings(new) if key in new.origins and shared.get(key) == value}
-
-
-def _written(rule: Rule) -> str:
-    return f"{rule.verdict} {rule.text}"
-
-
-def _settings(layer: Layer) -> Iterator[tuple[str, Any]]:
-    """Yields all that a layer sets besides rules, by keys such as `sandbox.memory`."""
-    for key, value in layer.to_json().items():
-        if key in _NOT_SETTINGS:
-            continue
-        if isinstance(value, dict):
-            yield from ((f"{key}.{name}", each) for name, each in value.items())
-        else:
-            yield key, value
-
-
-def _change(key: str, value: Any) -> str:
-    if value is None:
-        return f"removed {key}"
-    return f"set {key} to {value}" if isinstance(value, str | int | float) else f"changed {key}"
+    shared = dict(settings_of(held))
+    return {key: new.origins[key] for key, value in settings_of(new) if key in new.origins and shared.get(key) == value}

@@ -18,14 +18,24 @@ from agent_box.policies.widening import Widening, widened_keys, widenings
 from agent_box.runner.config import git_hooks
 from agent_box.runner.config.devcontainer.finding import names_an_image
 from agent_box.runner.config.devcontainer.layer import Devcontainer, Placement, trusted_devcontainer
+from agent_box.runner.config.differences import differences
 from agent_box.runner.config.files import File, HostFiles, RefFiles, RepoFiles, Unreadable, read_if_present
-from agent_box.runner.config.follow import differences, follow
+from agent_box.runner.config.follow import follow
 from agent_box.runner.config.importing.denials import foreign_deny_notices
 from agent_box.runner.config.inputs import Inputs, NotedFiles
 from agent_box.runner.config.organisation import organisation_chains
 from agent_box.runner.config.project import POLICY_PATH, pin_name, project_layers, protected, with_services
 from agent_box.runner.config.saved import saved_layer
-from agent_box.runner.config.trust import changed_pins, digest, is_trusted, pins_of, record_trust, trusted_pins
+from agent_box.runner.config.trust import (
+    changed_files,
+    changes_since_trust,
+    digest,
+    is_trusted,
+    meanings_of,
+    pins_of,
+    record_trust,
+    trusted_pins,
+)
 from agent_box.runner.config.trust import trust_command as trust_command
 from agent_box.runner.config.user import UserConfig, config_path
 from agent_box.runner.model.providers import PROVIDERS
@@ -69,21 +79,22 @@ class PolicyRequest:
 class Untrusted:
     """What a repo's own policy widens, while the user has not trusted it."""
 
-    names: tuple[str, ...]
+    layers: tuple[Layer, ...]
     widenings: tuple[Widening, ...]
-    pins: dict[str, str]
-    changed: tuple[str, ...]  # since it was last trusted
+    changed: tuple[str, ...]  # the files, since it was last trusted
+    changes: tuple[str, ...]  # likewise, as phrases on each rule and setting
 
     def summary(self) -> str:
         """Says in one line which keys are widened, and why they are not trusted."""
         keys = widened_keys(self.widenings)
         state = f"is no longer trusted, since {name_list(self.changed)} changed" if self.changed else "is not trusted"
-        return on_one_line(f"{' with '.join(self.names)} widens what the agent may do ({keys}) and {state}")
+        names = " with ".join(layer.name for layer in self.layers)
+        return on_one_line(f"{names} widens what the agent may do ({keys}) and {state}")
 
     def details(self) -> str:
-        """Returns the summary with each widening on a line of its own, safe to print."""
-        lines = [f"{self.summary()}:", *(f"  {each}" for each in self.widenings)]
-        return "\n".join(map(on_one_line, [*lines, f"Trust lasts until one of these changes: {', '.join(self.pins)}"]))
+        """Returns the summary with each widening and each change on a line of its own, safe to print."""
+        lines = [f"{self.summary()}:", *(f"  {each}" for each in self.widenings), *changes_lines(self.changes)]
+        return "\n".join(map(on_one_line, [*lines, lasts_until(self.layers)]))
 
 
 @dataclass(frozen=True)
@@ -176,8 +187,10 @@ def load_policy(
     if (untrusted := loaded.untrusted) is None:
         return loaded
     if confirm is None or not confirm(untrusted.details()):
-        raise PolicyError(f"{untrusted.summary()}; read it, then run `{trust_command(request.source)}`.")
-    record_trust(home, request.source, "policy", untrusted.pins)
+        refusal = f"{untrusted.summary()}; read it, then run `{trust_command(request.source)}`."
+        unseen = changes_lines(untrusted.changes) if confirm is None else []
+        raise PolicyError("\n".join([refusal, *map(on_one_line, unseen)]))
+    record_trust(home, request.source, "policy", pins_of(untrusted.layers), untrusted.layers)
     return replace(loaded, untrusted=None)
 
 
@@ -246,6 +259,16 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     )
 
 
+def changes_lines(changes: Sequence[str]) -> list[str]:
+    """Returns the lines that show the changes since the last trust, if there are any."""
+    return ["Since it was last trusted:", *(f"  {each}" for each in changes)] if changes else []
+
+
+def lasts_until(layers: Sequence[Layer]) -> str:
+    """Returns the sentence that names the files which trust in the layers is pinned to."""
+    return f"Trust lasts until one of these changes: {', '.join(pins_of(layers))}"
+
+
 def own_layers(source: Source) -> list[Layer]:
     """Returns the layers of the default preset and the user's config."""
     return [layer for layer in (DEFAULT, _user(source)[0]) if layer]
@@ -283,12 +306,14 @@ def _hook_news(recorded: Sequence[Layer], layers: list[Layer]) -> list[str]:
 
 def _untrusted(project: list[Layer], below: list[Layer], source: Source, home: Home) -> Untrusted | None:
     widened = project_widenings(project, below)
-    pins = pins_of(project)
-    if not widened or is_trusted(home, source, "policy", pins):
+    if not widened or is_trusted(home, source, "policy", pins_of(project), meanings_of(project)):
         return None
-    before = next(iter(trusted_pins(home, source, "policy")), pins)
-    changed = changed_pins(before, pins)
-    return Untrusted(tuple(layer.name for layer in project), tuple(widened), pins, tuple(changed))
+    return Untrusted(
+        layers=tuple(project),
+        widenings=tuple(widened),
+        changed=tuple(changed_files(home, source, "policy", project)),
+        changes=tuple(changes_since_trust(home, source, "policy", project)),
+    )
 
 
 def _layer(file: File, kind: LayerKind, source: Source) -> Layer:

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -37,10 +37,10 @@ def project_layers(source: Source, files: RepoFiles) -> list[Layer]:
 
             chain = read_chain(file, "project", files)
             layer = with_services(moved_down(chain.layer, source.folder.relative_to(folder)), files)
-            named = {folder / POLICY_PATH: file} | {each.path: each for each in chain.files[1:]}
-            named |= named_files(layer, files)
-            pins = {pin_name(path, files): digest(each.data) for path, each in named.items()}
-            layers.append(replace(protected(layer, chain.files, source), pins=pins))
+            documents = {folder / POLICY_PATH: file} | {each.path: each for each in chain.files[1:]}
+            documents |= _named_by("compose", layer, files)
+            layer = pinned(layer, documents, _programs(layer, files), files)
+            layers.append(protected(layer, chain.files, source))
     return layers
 
 
@@ -51,6 +51,20 @@ def with_services(layer: Layer, files: RepoFiles) -> Layer:
     from agent_box.runner.config.compose.services import with_compose
 
     return with_compose(layer, files)
+
+
+def pinned(layer: Layer, documents: Mapping[Path, File], programs: Mapping[Path, File], files: RepoFiles) -> Layer:
+    """Returns the layer with the pins of the YAML `documents` that it is read from and the `programs` that it runs.
+
+    Only a document's comments may change freely. What is a comment in a program depends on what runs it.
+    """
+    from agent_box.policies.documents import content_of
+
+    pins = {pin_name(path, files): digest(file.data) for path, file in {**documents, **programs}.items()}
+    run = {file.path for file in programs.values()}
+    only_read = {path: file for path, file in documents.items() if file.path not in run}
+    meanings = {pin_name(path, files): digest(content_of(file.data)) for path, file in only_read.items()}
+    return replace(layer, pins=pins, meanings=meanings)
 
 
 def pin_name(path: Path, files: RepoFiles) -> str:
@@ -119,7 +133,11 @@ def named_files(layer: Layer, files: RepoFiles) -> dict[Path, File]:
 
     Data, such as a lockfile, may change freely.
     """
-    found = named_dockerfile(layer, files) | _named_by("compose", layer, files)
+    return _programs(layer, files) | _named_by("compose", layer, files)
+
+
+def _programs(layer: Layer, files: RepoFiles) -> dict[Path, File]:
+    found = named_dockerfile(layer, files)
     if isinstance(files, RefFiles):  # the caller vouches for it, and each look-up would start git
         return found
     return found | named_scripts(layer, files)

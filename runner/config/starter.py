@@ -93,7 +93,7 @@ def write_starter(
     _write(source, _filled(lines, imported or Imported()))
     if trust and not above:
         layers = project_layers(source, RepoFiles(source))
-        record_trust(home, source, "policy", pins_of(layers))
+        record_trust(home, source, "policy", pins_of(layers), layers)
     return above
 
 

@@ -10,7 +10,14 @@ from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer, flatten
 from agent_box.runner.config.devcontainer.finding import find_devcontainer
 from agent_box.runner.config.files import RefFiles, RepoFiles
-from agent_box.runner.config.trust import changed_pins, record_trust, trust_command, trusted_pins
+from agent_box.runner.config.trust import (
+    changed_files,
+    changes_since_trust,
+    is_trusted,
+    record_trust,
+    trust_command,
+    trusted_pins,
+)
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.source import Source
@@ -44,10 +51,12 @@ class Devcontainer:
     notices: tuple[str, ...] = ()
 
 
-def trust_devcontainer(home: Home, source: Source, layer: Layer) -> None:
-    """Records that the user trusts all of a devcontainer, in place of any earlier one."""
-    record_trust(home, source, _SUBJECT, layer.pins)
+def trust_devcontainer(home: Home, source: Source, layer: Layer) -> list[str]:
+    """Records that the user trusts all of a devcontainer. Returns how it differs from the one trusted before."""
+    changes = changes_since_trust(home, source, _SUBJECT, [layer])
+    record_trust(home, source, _SUBJECT, layer.pins, [layer])
     record_trust(home, source, _BASIC_SUBJECT, {})
+    return changes
 
 
 def trusted_devcontainer(
@@ -86,7 +95,6 @@ def _if_trusted(path: Path, source: Source, files: RepoFiles, home: Home, placem
 
     name = files.name(path)
     fix = f"read it, then run `{trust_command(source)}`."
-    trusted = trusted_pins(home, source, _SUBJECT)
     basics = trusted_pins(home, source, _BASIC_SUBJECT)
     if basics and not isinstance(files, RefFiles):
         basic = read_basics(path, files)
@@ -94,9 +102,9 @@ def _if_trusted(path: Path, source: Source, files: RepoFiles, home: Home, placem
             more = f"{name} was trusted when less of it was read. To use the rest, such as features and folders, {fix}"
             return Devcontainer(basic.layer, (*basic.notes, *([more] if basic.has_more else [])))
     whole = read_devcontainer(path, files, image=placement.image, may_add=placement.may_add)
-    if isinstance(files, RefFiles) or whole.layer.pins in trusted:
+    if isinstance(files, RefFiles) or is_trusted(home, source, _SUBJECT, whole.layer.pins, whole.layer.meanings):
         return Devcontainer(whole.layer, (*whole.notes, *doubt_notices(whole)))
-    if not (before := next(iter([*trusted, *basics]), None)):
+    since = (changed_files(home, source, subject, [whole.layer]) for subject in (_SUBJECT, _BASIC_SUBJECT))
+    if not (changed := name_list(next(filter(None, since), []))):
         return Devcontainer(None, (f"{name} is not trusted, so it was skipped; to use it, {fix}",))
-    changed = name_list(changed_pins(before, whole.layer.pins))
     return Devcontainer(None, (f"{name} was skipped, since {changed} changed after it was trusted; to use it, {fix}",))

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from agent_box.runner.config.devcontainer.keys import Repo, Translation, checked
 from agent_box.runner.config.devcontainer.scripts import scripts_of
 from agent_box.runner.config.files import File, RepoFiles, Unreadable
 from agent_box.runner.config.jsonc import read_jsonc
-from agent_box.runner.config.project import named_dockerfile, named_files, pin_name
+from agent_box.runner.config.project import named_dockerfile, named_files, pin_name, pinned
 from agent_box.runner.config.trust import digest
 from agent_box.runner.util.text import name_list
 
@@ -63,10 +63,12 @@ def read_devcontainer(path: Path, files: RepoFiles, *, image: str | None = None,
     # By itself, the cache finds only the scripts that are named from the workspace's top.
     inputs = _patterns({each for command in setup for each in scripts[command]}, files)
     sandbox = checked(fitting.sandbox | {"cache_inputs": inputs, "services": composed.others.services}, name)
-    pinned = {path: file} | composed.files | dockerfile
-    pinned |= {each: script for named in scripts.values() for each, script in named.items()}
+    programs = dockerfile | {each: script for named in scripts.values() for each, script in named.items()}
+    layer = pinned(Layer("project", name, sandbox=sandbox), composed.files, programs, files)
+    is_run = any(program.path == file.path for program in programs.values())
+    meaning = {} if is_run else {pin_name(path, files): digest(repr(keys).encode())}
     return Reading(
-        Layer("project", name, sandbox=sandbox, pins=_pins(pinned, files)),
+        replace(layer, pins=_pins({path: file}, files) | layer.pins, meanings=meaning | layer.meanings),
         (*_notes(name, found, fitting.notes), *composed.others.notes),
         tuple(fitting.doubts),
         installs=installs_dependencies(found, sources),

@@ -61,7 +61,7 @@ def test_trust_is_pinned_to_the_file_and_to_the_scripts_of_services_and_hooks(pl
     place.write({POLICY: json.dumps({"sandbox": sandbox, "hooks": {"after_edit": ['./lint.sh "$@"']}}), **named})
     for name, text in named.items():
         place.trust()
-        place.write({name: text + "# changed\n"})
+        place.write({name: text + "name: changed\n"})
         assert f"since {name} changed" in place.refusal()
 
 

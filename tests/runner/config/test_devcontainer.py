@@ -72,7 +72,7 @@ def test_a_trusted_one_is_a_layer_beneath_the_policy(trusted):
 
 @pytest.mark.parametrize("name", [FILE, ".devcontainer/Dockerfile", "tools/go.sh"])
 def test_a_change_ends_its_trust(trusted, name):
-    trusted.write({name: (trusted.repo / name).read_text() + "\n"})
+    trusted.write({name: (trusted.repo / name).read_text().replace("12", "13") + "\n"})
     loaded = trusted.load()
     assert not loaded.policy.sandbox.setup and f"since {name} changed" in loaded.notices[0]
 

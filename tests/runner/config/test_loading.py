@@ -67,7 +67,7 @@ def test_trust_is_pinned_to_the_policy_and_what_it_runs(place, changed):
     place.trust()
     place.write({"lock.txt": "new"})
     assert "notes" in place.load().policy.mcp
-    place.write({changed: (place.repo / changed).read_text() + "# more"})
+    place.write({changed: (place.repo / changed).read_text() + "mode: ask"})
     assert f"since {changed} changed" in place.refusal()
 
 
