@@ -15,6 +15,8 @@ from tests.support import images
 from tests.support.model_server import bash, call, error, say
 from tests.support.project import Project
 
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+
 
 def record(project):
     project.git("tag", "--annotate", "--message", "One", "v1")
@@ -37,17 +39,32 @@ def record(project):
     project.cli("undo", session).expect(0)
     project.write({"notes.txt": "From the user.\n"})
     project.run(bash("cat notes.txt calc.py > both"), say("Joined."), prompt="Join them.", command=resume).expect(0)
+    project.cli("shell", session, "--", "sh", "-c", "echo typed > by-hand").expect(0)
+    schema = project.folder / "schema.json"
+    schema.write_text('{"required": ["files"]}')
+    session = (
+        project.run(
+            call("delegate", prompt="What is in both?"),
+            call("read", path="both"),
+            say("A note and a function."),
+            bash(f"echo {PIXEL} | base64 -d > pixel.png; git stash -uq; git stash apply -q"),
+            call("read", path="pixel.png"),
+            bash("true", background=True),
+            call("job", action="wait", id=1),
+            say('{"files": 2}'),
+            prompt="Look it over.",
+            command=("fork", session),
+            flags=["--output-schema", schema],
+        )
+        .expect(0)
+        .session
+    )
     project.cli("export", session, "-o", project.folder / "run.bundle").expect(0)
     return Parts(project.folder / "run.bundle")
 
 
 def neutral(parts, folder):
-    for event in parts.events:
-        if event["type"] == "sandbox_started":
-            event["image"] = "example-image"
-        elif event["type"] == "run_started":
-            event["settings"]["image"] = "example-image"
-    text = parts.log().decode().replace(str(folder), "/example")
+    text = parts.log().decode().replace(str(folder), "/example").replace(images.full(), "example-image")
     text = re.sub(r"127\.0\.0\.1:\d+", "model.example.com", text)
     parts.events = [json.loads(line) for line in text.splitlines()]
     return parts
