@@ -1,5 +1,6 @@
 """Parses the JSON of schemas and replies, strictly and within limits."""
 
+import contextlib
 import json
 import math
 import re
@@ -20,12 +21,19 @@ def parse(text: str | bytes) -> Any:
         _check_depth(value)
         json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
-        raise ValueError(f"is not JSON ({error.msg}: line {error.lineno}, column {error.colno})") from None
+        raise ValueError(f"is not JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
     except UnicodeError:
         raise ValueError("holds bytes or escapes that are no Unicode text") from None
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     return value
+
+
+def holds_data(text: str) -> bool:
+    """Whether text is a JSON object or array, and so no prose."""
+    with contextlib.suppress(ValueError):
+        return isinstance(parse(text), dict | list)
+    return False
 
 
 def unfenced(reply: str) -> str:

@@ -29,11 +29,11 @@ class Judgement:
 async def judge(reply: str, schema: Mapping[str, Any], mask: Callable[[str], str]) -> Judgement:
     """Parses a reply and validates it. Secrets are masked first, so that the data both fits and holds none."""
     if len(reply.encode(errors="replace")) > MAX_BYTES:
-        return Judgement(mistakes=(f"The reply is over {MAX_BYTES >> 20} MiB",))
+        return Judgement(mistakes=(f"it is over {MAX_BYTES >> 20} MiB",))
     try:
         value = map_strings(parse(unfenced(reply.removeprefix("\ufeff"))), mask)
     except ValueError as error:
-        return Judgement(mistakes=(f"The reply {error}",))
+        return Judgement(mistakes=(f"it {error}",))
     mistakes = await _validate(schema, value)
     return Judgement(mistakes=tuple(mistakes)) if mistakes else Judgement(data=json.dumps(value, ensure_ascii=False))
 
@@ -52,9 +52,9 @@ async def _validate(schema: Mapping[str, Any], value: Any) -> list[str]:
             process.kill()
             await uninterrupted(process.communicate())
     if process.returncode == -signal.SIGPROF:
-        return [f"Validation took over {CPU_SECONDS:g} s, as when a `pattern` backtracks on a string that it rejects"]
+        return [f"validation took over {CPU_SECONDS:g} s, as when a `pattern` backtracks on a string that it rejects"]
     if process.returncode:
         cause = errors.decode(errors="replace").strip().rpartition("\n")[2] or f"exit code {process.returncode}"
-        return [f"The reply could not be validated ({shorten(cause, 200)})"]
+        return [f"it could not be validated: {shorten(cause, 200)}"]
     mistakes: list[str] = json.loads(output)
     return mistakes

@@ -9,9 +9,10 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.turns import Group, Item, call_id_of
 from agent_box.runner.model.types import ToolCall
 from agent_box.runner.ui.call_order import in_call_order
+from agent_box.runner.ui.report import markdown
 from agent_box.runner.ui.report.diffs import Diffs
 from agent_box.runner.ui.report.markup import Html, Quoter, dollars, duration, fold, in_and_out, join, tag
-from agent_box.runner.ui.report.outline import marks_in, marks_of, usage_of
+from agent_box.runner.ui.report.outline import PARTLY_FAILED, failed_calls, marks_in, marks_of, usage_of
 from agent_box.runner.ui.report.pictures import Pictures
 from agent_box.runner.ui.wording import News, call_target, grounds, news_line, outcome, set_up_outcome, undo_target
 from agent_box.runner.util.text import name_list, plural
@@ -49,7 +50,7 @@ class Rows:
         heading = (
             tag("span.number", "" if item.step is None else str(item.step)),
             tag("span.title", self.title(item)),
-            tag("span.marks", *(tag(f"span.badge.{mark}", mark) for mark in marks)),
+            tag("span.marks", *_badges(marks, item, None)),
             tag("span.figures", _figures(item)),
         )
         body = [*self._body(item)]
@@ -101,7 +102,7 @@ class Rows:
             return "No reply was recorded"
         message = replies[0].message
         if not message.calls:
-            return self._quote.line(" ".join(message.text.split())) or "An empty reply"
+            return markdown.gist(message.text, self._quote) or "An empty reply"
         call = message.calls[0]
         started = (call_target(each) for each in item.every(ev.CallStarted) if each.call_id == call.id)
         target = next(started, None) or next(iter(_arguments(call).values()), "")
@@ -141,7 +142,7 @@ class Rows:
         figures = (*counts, in_and_out(usage) if usage.input_tokens else "", dollars(usage.cost_usd))
         heading = (
             tag("b", self._quote.line(f"Subagent {agent}")),
-            *(tag(f"span.badge.{mark}", mark) for mark in marks_in(work)),
+            *_badges(marks_in(work, agent), work, agent),
             tag("span.figures", " · ".join(filter(None, figures))),
         )
         return fold("subagent", heading, *self._events(work, agent))
@@ -153,14 +154,14 @@ class Rows:
                 if message.reasoning:
                     yield fold("aside", ["Reasoning"], tag("div.prose.dim", quote.output(message.reasoning)))
                 if message.text:
-                    yield tag("div.prose", quote.output(message.text))
+                    yield markdown.reply(message.text, quote)
             case ev.MessageAdded() if event.source != "parent":  # which its call shows
                 yield tag("pre", quote.output(event.text))
             case ev.StepFailed():
                 again = "" if event.retry_in is None else f" Tried again after {duration(event.retry_in)}."
                 yield tag("p", tag("b.bad", f"Failed ({event.kind}): "), quote.output(event.error), again)
             case ev.Compacted():
-                yield tag("div.prose", quote.output(event.summary))
+                yield markdown.reply(event.summary, quote)
             case ev.Decided():
                 yield self._decision(event)
             case ev.CommandStarted():
@@ -210,6 +211,15 @@ class Rows:
             return fold("file", heading, tag("p.dim", diff.note), open=unfolded)
         runs = groupby(self._quote.exact(diff.hunks).split("\n"), lambda line: _LINES.get(line[:1], "span"))
         return fold("file", heading, tag("pre.diff", *(tag(name, "\n".join(run)) for name, run in runs)), open=unfolded)
+
+
+def _badges(marks: Sequence[str], group: Group, agent: str | None) -> Iterator[Html]:
+    for mark in marks:
+        words = mark
+        if mark == PARTLY_FAILED:
+            failed, calls = failed_calls(group, agent)
+            words = f"{failed:,} of {calls:,} calls failed"
+        yield tag(f"span.badge.{mark}", words)
 
 
 def _kind(change: Change) -> str:

@@ -1,4 +1,4 @@
-"""HTML in which every plain string is text: only `tag` makes markup."""
+"""HTML in which every plain string is text: only `tag`, and the renderer of Markdown, make markup."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -46,7 +46,7 @@ class Quoter:
 
     def line(self, text: str) -> str:
         """Returns text on one short line."""
-        return on_one_line(shorten(self._cleared(text), _LINE))
+        return on_one_line(shorten(self.withheld(text) or text, _LINE))
 
     def output(self, text: str) -> str:
         """Returns text without colour codes. Of a long one, both ends are kept."""
@@ -56,8 +56,13 @@ class Quoter:
         """Returns text with invisible characters spelt out, for commands and code, where they matter."""
         return spelt_out(self._clipped(text))
 
+    def withheld(self, text: str) -> str | None:
+        """Returns what stands in for text that holds a secret; None for any other."""
+        name = self._leaks.has_secrets and self._leaks.variable_in(text.encode(errors="replace"))
+        return f"[withheld: this holds the value of {name}]" if name else None
+
     def _clipped(self, text: str) -> str:
-        text = self._cleared(text).replace("\r\n", "\n").strip("\n")
+        text = (self.withheld(text) or text).replace("\r\n", "\n").strip("\n")
         if len(text) <= self.allowance:
             return text
         half = self.allowance // 2
@@ -67,10 +72,6 @@ class Quoter:
         head = head.rpartition("\n")[0] or head
         tail = tail.partition("\n")[2] or tail
         return f"{head}\n… {len(text) - len(head) - len(tail):,} characters left out of this report …\n{tail}"
-
-    def _cleared(self, text: str) -> str:
-        name = self._leaks.has_secrets and self._leaks.variable_in(text.encode(errors="replace"))
-        return f"[withheld: this holds the value of {name}]" if name else text
 
 
 def dollars(cost: float | None) -> str:

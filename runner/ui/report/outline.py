@@ -8,7 +8,9 @@ from agent_box.runner.log.stored import Stored
 from agent_box.runner.log.turns import Group, Item, LoggedTurn, StepOutcome, group_turns
 from agent_box.runner.model.types import Usage
 
-MARKS = ("denied", "failed", "retried", "compacted", "changed", "undone", "check", "task", "user")  # the gravest first
+PARTLY_FAILED = "partly-failed"
+# The gravest first.
+MARKS = ("denied", "failed", PARTLY_FAILED, "retried", "compacted", "changed", "undone", "check", "task", "user")
 _HIDDEN = (
     ev.SessionStarted, ev.RunStarted, ev.WorkspaceOpened, ev.GitSet, ev.HeadMoved, ev.IgnoreRulesSet,
     ev.ForcedFilesSet, ev.SideWorkSet, ev.GuidanceAboveSet,
@@ -30,20 +32,27 @@ def usage_of(item: Group) -> Usage:
 
 def marks_of(item: Item) -> list[str]:
     """Returns an item's marks, the gravest first."""
-    return marks_in(item, ["undone"] if item.undone else [])
+    return marks_in(item, None, ["undone"] if item.undone else [])
 
 
-def marks_in(group: Group, more: Iterable[str] = ()) -> list[str]:
-    """Returns the marks for some events, and `more`. The error that tells the model of a denial is no failure."""
-    # A command goes on without a host, so that denial is not what its result reports.
-    stopped = {
-        (each.agent, each.call_id) for each in group.every(ev.Decided) if not each.allowed and each.tool != "net"
-    }
+def marks_in(group: Group, agent: str | None, more: Iterable[str] = ()) -> list[str]:
+    """Returns the marks for an agent's events, and `more`. It has failed only if its request or all its calls have."""
     marks = set(more)
     for event in group.events:
-        if not (isinstance(event, ev.CallFinished) and (event.agent, event.call_id) in stopped):
-            marks.update(_marks(event))
+        marks.update(_marks(event, agent))
+    failed, calls = failed_calls(group, agent)
+    if failed:
+        marks.add("failed" if failed == calls else PARTLY_FAILED)
     return [mark for mark in MARKS if mark in marks]
+
+
+def failed_calls(group: Group, agent: str | None) -> tuple[int, int]:
+    """Counts an agent's calls that failed, and all of them. The error that tells it of a denial is no failure."""
+    own = group.of_agent(agent)
+    # A command goes on without a host, so that denial is not what its result reports.
+    stopped = {each.call_id for each in own.every(ev.Decided) if not each.allowed and each.tool != "net"}
+    results = own.every(ev.CallFinished)
+    return sum(bool(each.is_error or each.exit_code) for each in results if each.call_id not in stopped), len(results)
 
 
 def total(usages: Iterable[Usage]) -> Usage:
@@ -64,16 +73,16 @@ def _is_shown(event: ev.Event) -> bool:
     return not isinstance(event, _HIDDEN) and not (isinstance(event, ev.FilesChanged) and not event.changes)
 
 
-def _marks(event: ev.Event) -> Iterator[str]:
+def _marks(event: ev.Event, agent: str | None) -> Iterator[str]:
     match event:
         case ev.Decided() if not event.allowed:
             yield "denied"
-        case ev.CallFinished() if event.is_error or event.exit_code:
-            yield "failed"
         case ev.CommandFinished() if event.exit_code != 0:
             yield "failed"
-        case ev.StepFailed():
-            yield "failed" if event.retry_in is None else "retried"
+        case ev.StepFailed() if event.retry_in is not None:
+            yield "retried"
+        case ev.StepFailed() if event.agent == agent:  # a subagent's failure fails only the call that started it
+            yield "failed"
         case ev.Compacted():
             yield "compacted"
         case ev.FilesChanged() if event.changes:

@@ -128,7 +128,7 @@ def toolbar(items: Sequence[Item]) -> Html:
     """
     counts = Counter(mark for item in items for mark in marks_of(item))
     chips = (
-        tag(f"button.badge.{mark}", f"{mark} {counts[mark]:,}", data_mark=mark, aria_pressed="false")
+        tag(f"button.badge.{mark}", f"{mark.replace('-', ' ')} {counts[mark]:,}", data_mark=mark, aria_pressed="false")
         for mark in MARKS
         if counts[mark]
     )

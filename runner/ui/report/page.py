@@ -12,7 +12,7 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.stored import Stored
 from agent_box.runner.log.trees import agents_changes
 from agent_box.runner.log.turns import Item, LoggedTurn
-from agent_box.runner.ui.report import overview
+from agent_box.runner.ui.report import markdown, overview
 from agent_box.runner.ui.report.diffs import Diffs
 from agent_box.runner.ui.report.items import FILES_IN_A_STEP, Rows
 from agent_box.runner.ui.report.markup import Html, Quoter, date, dollars, duration, fold, in_and_out, tag
@@ -107,7 +107,7 @@ class _Page:
         outcomes = (item.outcome for item in items if not item.undone)
         replies = [outcome.message for outcome in outcomes if isinstance(outcome, ev.ModelReplied)]
         if replies and replies[-1].text:
-            reply = tag("div.prose", quote.output(replies[-1].text))
+            reply = markdown.reply(replies[-1].text, quote)
             yield fold("section", [tag("h2", "Last reply")], reply, open=True)
         if changes := self._changes:
             listed = self._rows.files(changes, _FILES, unfolded=len(items) <= _UNFOLDED_ROWS)

@@ -3,6 +3,8 @@ import json
 import pytest
 
 from agent_box import PolicyError, Settings, UsageError
+from agent_box.runner.cli.flags import RunFlags
+from agent_box.runner.cli.running import settings_from
 from tests.support.model_server import after, bash, say, stalled
 
 SCHEMA = {"type": "object", "required": ["line"], "properties": {"line": {"type": "integer"}}}
@@ -96,4 +98,11 @@ def test_settings_that_cannot_work_start_nothing(core):
     with pytest.raises(UsageError, match="a dictionary"):
         Settings(output_schema=True)
     assert not list(core.home.glob("sessions/*"))
-    assert "a conversation has none" in core.cli("acp", "--output-schema", "schema.json").expect(2).stderr
+
+
+def test_a_conversation_refuses_a_schema_and_drops_a_recorded_one():
+    with pytest.raises(UsageError, match="a conversation has none"):
+        settings_from(RunFlags(output_schema="schema.json"), conversing=True)
+    assert settings_from(RunFlags(), conversing=True).output_schema is False
+    assert settings_from(RunFlags(output_schema="none")).output_schema is False
+    assert settings_from(RunFlags()).output_schema is None

@@ -97,7 +97,7 @@ def test_a_reply_is_bare_or_in_one_fence(reply):
 )
 def test_anything_else_is_a_mistake(reply):
     judgement = asyncio.run(replies.judge(reply, {}, str))
-    assert judgement.data is None and judgement.mistakes[0].startswith("The reply ")
+    assert judgement.data is None and judgement.mistakes[0].startswith("it ")
 
 
 def test_mistakes_are_few_and_short():

@@ -67,6 +67,17 @@ def test_every_kind_of_step_is_shown(tmp_path):
         assert part in shown.text
 
 
+def test_a_step_has_failed_only_if_all_its_calls_have(tmp_path):
+    log = Log(tmp_path)
+    log.turn("Go.")
+    for codes in ((0, 0, 1), (1, 2)):
+        log.reply("", *(ToolCall(f"c{n}", "bash", "{}") for n in range(len(codes))))
+        log.add(*(ev.CallFinished(log.step, f"c{n}", "", exit_code=code) for n, code in enumerate(codes)))
+    shown = page(log)
+    assert shown.marks["step-1"] == ["partly-failed"] and "1 of 3 calls failed" in shown.rows["step-1"]
+    assert shown.marks["step-2"] == ["failed"] and "partly failed 1" in shown.text
+
+
 def filled_with(folder, text):
     log = Log(folder)
     log.turn(text)
