@@ -47,6 +47,7 @@ _RECORDED = (
     "engine",
     "changes",
     "branch",
+    "message",
     "base",
     "check",
     "output_schema",
@@ -249,6 +250,7 @@ def resolve_settings(
     _require_one_session(settings)
     source = replaying_in or Source.locate(settings.repo or ".")
     kept = recorded.settings if recorded else {}
+    _require_a_branch_for_message(settings, kept)
     settings = _over(settings, kept)
     if settings.branch and settings.changes is None:
         settings = replace(settings, changes="branch")
@@ -288,6 +290,7 @@ def resolve_settings(
 def check_settings(settings: Settings, home: Home) -> None:
     """Raises for what would fail in any repo, so that a batch says it once."""
     _require_one_session(settings)
+    _require_a_branch_for_message(settings, {})
     request = replace(policy_request(settings, Source(Path.cwd(), None)), ref=None)
     with auditing_refusals(settings.repo):
         loaded = load_policy(request, home, recorded=own_layers(request.source))
@@ -323,6 +326,12 @@ def policy_request(settings: Settings, source: Source) -> PolicyRequest:
 def _require_one_session(settings: Settings) -> None:
     if settings.best_of is not None:
         raise UsageError("--best-of starts new sessions on one prompt, which only `run` does; leave it out here.")
+
+
+def _require_a_branch_for_message(settings: Settings, recorded: Mapping[str, Any]) -> None:
+    changes = settings.changes or recorded.get("changes") or (settings.branch and "branch")
+    if settings.message and changes != "branch":
+        raise UsageError("--message is the commit message for --changes branch; add that, or leave it out.")
 
 
 def _output_schema(settings: Settings) -> Schema | None:

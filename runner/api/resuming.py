@@ -16,8 +16,8 @@ def last_image(events: Sequence[ev.Event]) -> ImageSpec | None:
 
 
 def for_a_fork(run: ev.RunStarted | None) -> ev.RunStarted | None:
-    """Returns an origin's settings as a fork takes them over: the origin's branch is not the fork's."""
-    return run and replace(run, settings=run.settings | {"branch": None})
+    """Returns an origin's settings as a fork takes them over: its branch and message are not the fork's."""
+    return run and replace(run, settings=run.settings | {"branch": None, "message": None})
 
 
 def require_unfinished_turn(log: SessionLog) -> None:

@@ -35,7 +35,7 @@ from agent_box.runner.api.visits import Visits
 from agent_box.runner.archive.collect import collect
 from agent_box.runner.archive.expiry import expire_volumes
 from agent_box.runner.config.audit_log import auditing_refusals
-from agent_box.runner.config.settings import Settings
+from agent_box.runner.config.settings import Settings, check_message
 from agent_box.runner.enforcement import left_behind
 from agent_box.runner.enforcement.unapproved import Unapproved
 from agent_box.runner.log import events as ev
@@ -323,9 +323,10 @@ class Session:
         """Runs a command of the user's in the sandbox. The model sees it with its next request."""
         return await self.perform(f"!{command}", lambda turn: turn.run_for_user(command))
 
-    async def commit_to_branch(self, name: str | None = None) -> ev.Result:
+    async def commit_to_branch(self, name: str | None = None, message: str | None = None) -> ev.Result:
         """Puts the agent's commits and other changes on a branch, as `--changes branch` would have."""
-        return await self.perform("/branch", lambda turn: turn.commit_to(name))
+        check_message(message)
+        return await self.perform("/branch", lambda turn: turn.commit_to(name, message))
 
     async def prepare(self) -> None:
         """Builds and sets the sandbox up now, if the policy asks for anything that takes time."""

@@ -188,7 +188,7 @@ class Turn:
             tell(self._log, _USER_RAN.format(command=fenced(command), how=_ending(done), output=fenced(done.text)))
         return ev.COMPLETED if had_kept_changes or not self._log.trees.pending() else await self.deliver()
 
-    async def commit_to(self, branch: str | None) -> ev.TurnFinished:
+    async def commit_to(self, branch: str | None, message: str | None) -> ev.TurnFinished:
         """Puts the agent's commits, and then its other changes, on a branch, whatever the settings say."""
         from agent_box.runner.sync.branch.deliver import check_branch, to_branch
 
@@ -198,7 +198,8 @@ class Turn:
         async with self.working():
             policy = await self._runtime.policy_for_delivery()
             await self._runtime.environment.recover()
-            await to_branch(self._runtime.environment.container, self._log, source, policy, name)
+            container = self._runtime.environment.container
+            await to_branch(container, self._log, source, policy, name, message or self._settings.message)
         return ev.COMPLETED
 
     async def verify(self, goal: Goal) -> ev.TurnFinished:
@@ -219,7 +220,16 @@ class Turn:
         """Measures the changes that wait to be delivered."""
         return await in_thread(size_of, self._log.store, self._log.trees.pending())
 
-    async def deliver(self) -> ev.TurnFinished:
+    @property
+    def takes_message(self) -> bool:
+        """Whether `deliver` would use a workflow's commit message. The settings' own comes first."""
+        return self._settings.changes == "branch" and not (self._read_only or self._settings.message)
+
+    def notify(self, text: str) -> None:
+        """Tells the user something."""
+        self._log.emit(ev.Notice(text))
+
+    async def deliver(self, message: str | None = None) -> ev.TurnFinished:
         """Sends the changes where the settings say, unless a refusal has blocked the turn, or it was read-only."""
         if blocked := self._blocked():
             return blocked
@@ -231,7 +241,7 @@ class Turn:
         if blocked := self._blocked():
             return blocked
         try:
-            await self._send_changes(policy)
+            await self._send_changes(policy, self._settings.message or message)
         except UsageError as error:
             return ev.TurnFinished("conflict", self._not_delivered(str(error)))
         except OSError as error:
@@ -266,10 +276,10 @@ class Turn:
         if not judgement.mistakes:
             return []
         error = f"reply does not fit the schema ({'; '.join(judgement.mistakes[:3])})"
-        self._log.emit(ev.Notice(f"The {error}."))
+        self.notify(f"The {error}.")
         return [_Shortfall(error=error, feedback=_UNFIT.format(mistakes=fenced("\n".join(judgement.mistakes))))]
 
-    async def _send_changes(self, policy: Policy) -> None:
+    async def _send_changes(self, policy: Policy, message: str | None) -> None:
         resolved = self._runtime.resolved
         container = self._runtime.environment.container
         pending = [change.path for change in self._log.trees.pending()]
@@ -279,7 +289,7 @@ class Turn:
         if self._settings.changes == "branch":
             from agent_box.runner.sync.branch.deliver import to_branch
 
-            await to_branch(container, self._log, resolved.source, policy, self._branch())
+            await to_branch(container, self._log, resolved.source, policy, self._branch(), message)
         else:
             if (head := self._log.position.head) and head.who == "agent":
                 from agent_box.runner.sync.branch.deliver import mention_commits

@@ -30,10 +30,14 @@ def run_diff(name: str, *, pending: bool) -> None:
         print_patch(lambda binary: session.diff(pending=pending, binary=binary))
 
 
-def run_apply(name: str, repo: Path | None, paths: Sequence[str] = (), branch: str | None = None) -> None:
+def run_apply(
+    name: str, repo: Path | None, paths: Sequence[str] = (), branch: str | None = None, message: str | None = None
+) -> None:
     """Applies a session's kept changes, or those at `paths`, and says which. With `branch`, it commits them there."""
     if branch and paths:
         raise UsageError("A branch gets all of the agent's work; leave out --branch or the paths.")
+    if message is not None and not branch:
+        raise UsageError("--message is for a commit; add --branch NAME, or leave it out.")
     approver = terminal_approver(stdin_used=False)
     with _to_change(name, repo, "Apply", approver) as session:
         if not branch:
@@ -42,12 +46,12 @@ def run_apply(name: str, repo: Path | None, paths: Sequence[str] = (), branch: s
             return emit(describe_apply(session.apply([_in_repo(path, session) for path in paths])), sys.stderr)
     hooks = Hooks(model=NoModel(), approver=approver, subscribers=[_show_notices])
     with_sandbox = Session.resume(session.id, Settings(repo=repo), hooks)  # which holds the commits
-    return emit(describe_branch(asyncio.run(_commit(with_sandbox, branch))), sys.stderr)
+    return emit(describe_branch(asyncio.run(_commit(with_sandbox, branch, message))), sys.stderr)
 
 
-async def _commit(session: Session, branch: str) -> ev.Result:
+async def _commit(session: Session, branch: str, message: str | None) -> ev.Result:
     async with session:
-        result = await session.commit_to_branch(branch)
+        result = await session.commit_to_branch(branch, message)
     if result.error:
         raise Conflict(result.error) if result.status == "conflict" else SandboxError(result.error)
     return result

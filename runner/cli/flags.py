@@ -95,6 +95,9 @@ Deny = Annotated[list[str] | None, Option(metavar="RULE", help="One more deny ru
 Publish = Annotated[
     list[str] | None, Option(metavar="[HOSTPORT:]PORT", help="Open a port of the sandbox on 127.0.0.1. Repeatable.")
 ]
+Message = Annotated[
+    str | None, Option(metavar="TEXT", help="The commit message on a branch. Default: one that describes the change.")
+]
 Verbose = Annotated[
     bool,
     Option("--verbose", callback=_start_debug_log, help="Write a debug log to stderr, or at a terminal to a file."),
@@ -127,6 +130,7 @@ class RunFlags(NamedTuple):
         Option(help="Where changes go. Default: apply, to the working tree at the turn's end; live, at once."),
     ] = None
     branch: Annotated[str | None, Option(metavar="NAME", help="For --changes branch. Default: agent-box/ID.")] = None
+    message: Message = None
     base: Annotated[
         list[str] | None, Option(metavar="REF", help="A git ref to bring into the sandbox. Repeatable.")
     ] = None

@@ -142,6 +142,7 @@ def settings_from(flags: RunFlags, *, conversing: bool = False) -> Settings:
         engine=flags.engine.value if flags.engine else None,
         changes=flags.changes.value if flags.changes else None,
         branch=flags.branch,
+        message=flags.message,
         base=flags.base or None,
         check=flags.check,
         output_schema=_output_schema(flags.output_schema, conversing),

@@ -9,8 +9,10 @@ from typing import Any, Literal
 from agent_box.policies.decision import MODES, Approve, Mode
 from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.util.errors import UsageError
+from agent_box.runner.util.safe_text import stripped
 
 MAX_CANDIDATES = 16
+MAX_MESSAGE_CHARACTERS = 64_000
 
 _CHOICES = {
     "mode": MODES,
@@ -19,7 +21,7 @@ _CHOICES = {
     "engine": ("docker", "kubernetes"),
 }
 _LISTS = ("base", "setup", "policy_files", "allow", "deny", "instructions", "system_prompts", "publish", "attach")
-_TEXTS = ("image", "branch", "check", "policy_ref", "summary_model")
+_TEXTS = ("image", "branch", "message", "check", "policy_ref", "summary_model")
 _COUNTS = {"attempts": 1, "max_retries": 0}  # each with its least value
 _LIMITS = ("max_steps", "token_budget", "cost_budget", "time_budget")  # the policy checks their range, as a file's
 
@@ -38,6 +40,7 @@ class Settings:
     engine: Literal["docker", "kubernetes"] | None = None
     changes: Literal["apply", "keep", "branch", "live"] | None = None
     branch: str | None = None
+    message: str | None = None  # of the commit on that branch
     base: Sequence[str] | None = None  # git refs to bring into the sandbox
     check: str | None = None
     attempts: int | None = None
@@ -74,6 +77,7 @@ class Settings:
         for name in _TEXTS:
             if not isinstance(getattr(self, name), str | None):
                 raise UsageError(f"`{name}` takes a string, not {getattr(self, name)!r}.")
+        check_message(self.message)
         for name, least in _COUNTS.items():
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int) and value >= least):
@@ -87,3 +91,13 @@ class Settings:
             raise UsageError("`output_schema` takes a file's path, or a dictionary such as `model_json_schema()`'s.")
         if not isinstance(self.model, ModelSettings):
             raise UsageError('`model` takes ModelSettings("PROVIDER/NAME"); a model of your own goes in `Hooks`.')
+
+
+def check_message(message: str | None) -> None:
+    """Raises `UsageError` for a commit message that is blank or too long."""
+    if message is None:
+        return
+    if len(message) > MAX_MESSAGE_CHARACTERS:
+        raise UsageError(f"The commit message is over {MAX_MESSAGE_CHARACTERS:,} characters; shorten it.")
+    if not stripped(message).strip():
+        raise UsageError("The commit message is empty; give some text, or leave it out for the default.")

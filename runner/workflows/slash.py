@@ -82,7 +82,7 @@ class Commands(ABC):
             "/plan": Command("Plan read-only, then ask whether to go ahead", None, "TASK"),
             "/diff": Command("Show all that the agent has changed", self._diff),
             "/apply": Command("Put kept changes in the working tree", self._apply, "[PATH…]", self._kept),
-            "/branch": Command("Put the agent's commits on a branch", self._branch, "[NAME]"),
+            "/branch": Command("Put the agent's commits on a branch", self._branch, "[NAME] [-m MESSAGE]"),
             "/undo": Command("Take back the last turn, or go to a step's end", self._undo, "[STEP]"),
             "/mode": Command("Show or set what the agent may do unasked", self._mode, "[MODE]", lambda: MODES),
             "/approve": Command(
@@ -164,8 +164,10 @@ class Commands(ABC):
         await self._session.approve_pending()
         self._say(describe_apply(self._session.apply(paths)))
 
-    async def _branch(self, name: str) -> None:
-        result = await self._session.commit_to_branch(name or None)
+    async def _branch(self, words: str) -> None:
+        name, *rest = re.split(r"(?:^|\s)(?:-m|--message)(?:\s+|=|$)", words, maxsplit=1)
+        message = re.sub(r"""(?s)^(["'])(.*)\1$""", r"\2", rest[0]) if rest else None  # quotes, out of a shell's habit
+        result = await self._session.commit_to_branch(name.strip() or None, message)
         if result.error:
             raise UsageError(result.error)
         self._say(describe_branch(result))

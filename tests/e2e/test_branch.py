@@ -41,11 +41,18 @@ def test_commits_keep_their_order_authors_and_content(project):
         "git commit -qam 'Change a'; git checkout -qb side HEAD~; echo s > s; git add s; git commit -qm Side;"
         "git checkout -q main; git merge -q side; git commit -qm Empty --allow-empty; echo b > b; chmod +x b",
     )
-    assert history(project) == [["Add a", "a"], ["Change a", "a"], ["Side", "s"], ["Empty"], ["Do the task.", "b"]]
+    assert history(project) == [["Add a", "a"], ["Change a", "a"], ["Side", "s"], ["Empty"], ["Add b", "b"]]
     assert project.git("log", "-1", "--format=%an %ae", "work~4") == "Ann ann@example.com\n"
     assert project.git("show", "work~4:a").split() == [str(n + 1) for n in range(100000)]
     assert project.git("ls-tree", "work", "b").startswith("100755")
     assert run.result["commit"] == project.git("rev-parse", "work").strip()
+
+
+def test_a_message_leaves_the_agents_own_commits_alone(project):
+    run = deliver(project, "touch a; git add a; git commit -qm Mine", flags=["--message", "Add the marker"])
+    assert history(project) == [["Mine", "a"]] and "message given was not used" in notices(project, run)
+    project.resume(run.session, bash("touch b"), say("Done.")).expect(0)
+    assert history(project) == [["Mine", "a"], ["Add the marker", "b"]]
 
 
 def test_nothing_refused_rides_in_on_an_earlier_commit(project):
@@ -89,7 +96,7 @@ def test_line_ends_are_converted_and_no_hook_runs(project):
 def test_a_sub_folder(project):
     project.commit({"pkg/a": "a\n", "pkg/gone": "", "other": "o\n"})
     deliver(project, "echo b > a; git commit -qam Edit; rm gone", flags=["--repo", "pkg"])
-    assert history(project) == [["Edit", "pkg/a"], ["Do the task.", "pkg/gone"]]
+    assert history(project) == [["Edit", "pkg/a"], ["Remove pkg/gone", "pkg/gone"]]
 
 
 def test_a_repo_without_commits(project):
@@ -104,7 +111,7 @@ def test_a_rewritten_history_and_a_lost_one(project):
     run = deliver(project, "echo a > a; git add -A; git commit -qm First", flags=["--deny", "read(secrets/**)"])
     assert history(project) == [["First", "a"]]
     project.resume(run.session, bash("rm -rf .git/objects/*; echo b > b"), say("Done.")).expect(0)
-    assert history(project) == [["Do the task.", "a", "b"]] and "arrive as one" in notices(project, run)
+    assert history(project) == [["Add a and b", "a", "b"]] and "arrive as one" in notices(project, run)
 
 
 def test_later_turns_undo_and_a_merged_branch(project):
@@ -117,7 +124,7 @@ def test_later_turns_undo_and_a_merged_branch(project):
     assert project.git("rev-parse", "work") == first
     project.git("merge", "-q", "work")
     project.resume(session, bash("echo c > c"), say("Done.")).expect(0)
-    assert history(project) == [["Do the task.", "c"]]
+    assert history(project) == [["Add c", "c"]]
 
 
 def test_no_changes_make_no_branch(project):

@@ -14,7 +14,7 @@ _with_flags = partial(
     f.with_run_flags,
     names=(
         *("repo", "mode", "approve", "policy", "policy_ref", "allow", "deny", "fail_on_denial"),
-        *("image", "engine", "setup", "rebuild", "publish", "base", "branch"),
+        *("image", "engine", "setup", "rebuild", "publish", "base", "branch", "message"),
         *("max_steps", "time_budget", "instructions"),
     ),
 )

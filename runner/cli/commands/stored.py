@@ -72,11 +72,12 @@ def apply(
     branch: Annotated[
         str | None, typer.Option(metavar="NAME", help="Put the agent's commits on this branch instead.")
     ] = None,
+    message: f.Message = None,
 ) -> None:
     """Merge a session's kept changes into the working tree."""
     from agent_box.runner.cli.changes import run_apply
 
-    run_apply(session, repo, paths or (), branch)
+    run_apply(session, repo, paths or (), branch, message)
 
 
 @command()

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
-from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.sync.branch.checks import Checks, Overlay
 from agent_box.runner.sync.branch.guest_commits import MAX_COMMITS, GuestCommits, Label, Unreadable
+from agent_box.runner.sync.branch.message import TRAILER, account_of, as_body, signed, subject_of
 from agent_box.runner.sync.branch.repo import Repo
 from agent_box.runner.sync.delivery import report_skipped, require_resolved
 from agent_box.runner.sync.reverts import name_reverts
@@ -27,16 +27,28 @@ from agent_box.sandbox.container import Container
 from agent_box.sandbox.errors import GuestError, SandboxDied
 
 _UNREAD = (Unreadable, GuestError, SandboxDied)
-_TRAILER = "Agent-Box-Session"
 _MAX_NAME_BYTES = 240  # A file's name, with room for git's `.lock`
 
 
 class _Step(NamedTuple):
     """One commit to make."""
 
-    label: Label
+    label: Label | None  # None for what the agent left uncommitted
     overlay: Overlay
     empty: bool  # whether the agent made it empty
+
+
+class _Wording(NamedTuple):
+    """What the commit of the uncommitted changes says."""
+
+    given: str | None  # the caller's message
+    account: str  # the agent's, for the default one
+    session: str
+
+    def message(self, repo: Repo, old: str, new: str) -> str:
+        """Returns the message for a commit that leads from one tree to another."""
+        text = self.given or f"{subject_of(repo.statuses(old, new))}\n\n{as_body(self.account)}"
+        return signed(text, self.session)
 
 
 def check_branch(log: SessionLog, source: Source, name: str) -> None:
@@ -61,8 +73,13 @@ async def mention_commits(container: Container, log: SessionLog) -> None:
             log.notify_once(f"{made}. {offer}; --changes branch always keeps commits.")
 
 
-async def to_branch(container: Container, log: SessionLog, source: Source, policy: Policy, name: str) -> None:
-    """Commits the agent's work to a branch. With nothing to commit, none is made, and an earlier one goes to HEAD."""
+async def to_branch(
+    container: Container, log: SessionLog, source: Source, policy: Policy, name: str, message: str | None
+) -> None:
+    """Commits the agent's work to a branch. With nothing to commit, none is made, and an earlier one goes to HEAD.
+
+    `message` is for the commit of what the agent left uncommitted.
+    """
     require_resolved(log)
     previous = log.position.branches.get(name)
     events = log.events()
@@ -76,13 +93,15 @@ async def to_branch(container: Container, log: SessionLog, source: Source, polic
             why = error if isinstance(error, Unreadable) else "the sandbox did not answer"
             log.emit(ev.Notice(f"The agent's commits arrive as one, because {why}."))
             steps = []
-        rest = _Step(repo.label(_message(log, events)), tip, empty=False)
-        commit = await in_thread(_write, repo, [*steps, rest], previous)
+        wording = _Wording(message and log.mask(message), log.mask(account_of(events)), log.session)
+        commit, has_rest = await in_thread(_write, repo, [*steps, _Step(None, tip, empty=False)], previous, wording)
         lost = await in_thread(_lost_commits, repo, previous, commit) if previous else 0
     moved = await in_thread(_move, source, name, previous, commit, made=commit != repo.head)
     _report(log, checks.skipped | dict.fromkeys(repo.refused, UNSAFE), checks.entangled)
     if moved:
         log.emit(ev.Branched(name, moved))
+        if message and steps and not has_rest:
+            log.emit(ev.Notice("The agent committed all of its work itself, so the message given was not used."))
         if lost:
             text = f"The branch {name} was rewritten, and no longer has {plural(lost, 'commit')} that it had"
             log.emit(ev.Notice(f"{text}. Its old tip is {previous}."))
@@ -110,13 +129,15 @@ async def _own_steps(container: Container, log: SessionLog, repo: Repo, checks: 
     return steps
 
 
-def _write(repo: Repo, steps: Sequence[_Step], previous: str | None) -> str | None:
-    """Writes a commit for each step, and returns the last. A commit of which nothing is left is dropped."""
+def _write(repo: Repo, steps: Sequence[_Step], previous: str | None, wording: _Wording) -> tuple[str | None, bool]:
+    """Writes a commit for each step. Returns the last, and whether that holds what the agent left uncommitted.
+
+    A commit of which nothing is left is dropped.
+    """
     commit = repo.head
     tree = repo.tree({})
     before = Overlay()
-    for step in steps:
-        label, overlay, empty = step
+    for label, overlay, empty in steps:
         changes = {path: repo.committed(path) for path in before.keys() - overlay.keys()}
         changes |= dict(overlay.items() - before.items())
         old = tree
@@ -124,9 +145,12 @@ def _write(repo: Repo, steps: Sequence[_Step], previous: str | None) -> str | No
         before = overlay
         if tree == old and not empty:
             continue
-        unchanged = step is steps[-1] and previous and repo.holds(previous, tree, commit)
-        commit = previous if unchanged else repo.commit(tree, commit, label)
-    return commit
+        if label is None:
+            message = wording.message(repo, old, tree)
+            unchanged = previous and repo.holds(previous, tree, commit, message if wording.given else None)
+            return previous if unchanged else repo.commit(tree, commit, repo.label(message)), True
+        commit = repo.commit(tree, commit, label)
+    return commit, False
 
 
 def _lost_commits(repo: Repo, previous: str, commit: str | None) -> int:
@@ -136,7 +160,7 @@ def _lost_commits(repo: Repo, previous: str, commit: str | None) -> int:
     """
     old = repo.labels(previous, commit, 10 * MAX_COMMITS)
     new = repo.labels(commit, previous, 10 * MAX_COMMITS)
-    return sum(f"\n{_TRAILER}: " not in label.message for label in old - new)
+    return sum(f"\n{TRAILER}: " not in label.message for label in old - new)
 
 
 def _move(source: Source, name: str, previous: str | None, commit: str | None, *, made: bool) -> str | None:
@@ -184,14 +208,6 @@ def _is_branch_name(top: Path, name: str) -> bool:
     ):
         return False
     return git(top, "check-ref-format", f"refs/heads/{name}", ok=(0, 1)).returncode == 0
-
-
-def _message(log: SessionLog, events: Sequence[ev.Event]) -> str:
-    prompts = (e.text for e in Timeline(events).live() if isinstance(e, ev.MessageAdded) and e.source == "user")
-    first_line = next(prompts, "").strip().partition("\n")[0][:500]
-    words = "".join(c if c.isprintable() else " " for c in first_line).split()
-    subject = shorten(" ".join(words), 72) or "Changes by the agent"
-    return f"{subject}\n\n{_TRAILER}: {log.session}\n"
 
 
 def _report(log: SessionLog, skipped: dict[str, str], entangled: set[str]) -> None:

@@ -112,13 +112,25 @@ class Repo:
         email = self._config.get("user.email")
         return Label(name or "agent-box", email or "agent-box@example.com", "", message)
 
-    def holds(self, commit: str, tree: str, parent: str | None) -> bool:
-        """Whether the commit is this tree on this parent."""
-        lines = git_text(self._top, "cat-file", "commit", commit, ok=(0, 128)).partition("\nauthor ")[0].split("\n")
+    def holds(self, commit: str, tree: str, parent: str | None, message: str | None) -> bool:
+        """Whether the commit is this tree on this parent, with this message if one is given."""
+        header, _, written = git(self._top, "cat-file", "commit", commit, ok=(0, 128)).stdout.partition(b"\n\n")
+        lines = os.fsdecode(header).partition("\nauthor ")[0].split("\n")
         expected = [f"tree {tree}"]
         if parent:
             expected.append(f"parent {parent}")
-        return lines == expected
+        return lines == expected and (message is None or written == message.encode())
+
+    def statuses(self, old: str, new: str) -> dict[str, str]:
+        """Returns git's status letter for each path that differs between two trees. A moved file has its new path."""
+        # Only exact moves, for which git reads no content: a partial clone would have to fetch it.
+        words = iter(self._git("diff-tree", "-r", "-z", "--name-status", "-M100%", old, new).split("\0")[:-1])
+        statuses = {}
+        for status in words:
+            if status.startswith("R"):
+                next(words)
+            statuses[next(words)] = status[0]
+        return statuses
 
     def labels(self, tip: str | None, start: str | None, most: int) -> set[Label]:
         """Returns the labels of the last `most` commits that `tip` has gained since `start`."""

@@ -54,6 +54,7 @@ class TaskKeys(Keys):
     version: Annotated[int, Field(ge=1, le=1)] = 1
     name: str = ""
     description: str = ""
+    message: Text | None = None
     inputs: dict[str, InputKeys | None] = Field(default_factory=dict)
     steps: list[Step] = Field(default_factory=list)
 
@@ -66,6 +67,7 @@ class Task:
     steps: list[Step]
     places: list[str]  # `file:line` of each step
     json_steps: set[str]  # the ids of the steps whose `json` a later one uses
+    message: str | None  # a template for the commit message
 
 
 def load_task(path: Path, repo: Path, ref: str | None) -> Task:
@@ -94,11 +96,13 @@ def read_task(data: bytes, name: str) -> Task:
     checker = _Checker(document, inputs, [step.id for step in keys.steps])
     for number, step in enumerate(keys.steps):
         checker.check(number, step)
+    checker.check_message(keys.message or "")
     return Task(
         inputs,
         keys.steps,
         [document.where("steps", number) for number in range(len(keys.steps))],
         json_steps=checker.json_steps,
+        message=keys.message,
     )
 
 
@@ -153,18 +157,23 @@ class _Checker:
             if step.id in self._inputs or step.id in self._ids[:number]:
                 raise self._document.error((*place, "id"), f"{step.id} already names an input or a step; rename one.")
         if step.condition:
-            self._check_path(number, ("if",), step.condition, condition=True)
+            self._check_path(number, (*place, "if"), step.condition, condition=True)
         templates: dict[tuple[str, ...], str] = {("env", name): text for name, text in step.env.items()}
         templates[("agent",)] = step.agent or ""
         for key, template in templates.items():
             for text, _ in names(template):
-                self._check_path(number, key, text)
+                self._check_path(number, (*place, *key), text)
         for name, command in (("run", step.run), ("check", step.check)):
             for text, _ in names(command or ""):
                 root = re.split(r"[.\[]", text)[0]
                 if root in self._inputs or root in self._ids:
                     fix = f'use "${variable(root)}"' if root in self._inputs else "pass it through the step's `env`"
                     raise self._document.error((*place, name), f"values are never pasted into a command; {fix}.")
+
+    def check_message(self, template: str) -> None:
+        """Raises `PolicyError` for a mistake in the commit message, which may use every step's values."""
+        for text, _ in names(template):
+            self._check_path(len(self._ids), ("message",), text)
 
     def _check_kind(self, place: tuple[str, int], step: Step) -> None:
         if bool(step.run) == bool(step.agent):
@@ -179,7 +188,7 @@ class _Checker:
             needs = "it needs a `check` or a `schema`, which decides on another attempt."
             raise self._document.error((*place, "attempts"), needs)
 
-    def _check_path(self, number: int, key: tuple[str, ...], text: str, *, condition: bool = False) -> None:
+    def _check_path(self, number: int, place: tuple[str | int, ...], text: str, *, condition: bool = False) -> None:
         try:
             path = paths.parse_condition(text)[1] if condition else paths.parse(text)
             problem = self._problem(path, number)
@@ -187,7 +196,7 @@ class _Checker:
             negation = ", with at most a `not` before it" if condition else ""
             problem = f"{shorten(text, 60)!r} is not allowed; {error}{negation}."
         if problem:
-            raise self._document.error(("steps", number, *key), problem)
+            raise self._document.error(place, problem)
         if path[1:2] == ("json",):
             self.json_steps.add(str(path[0]))
 

@@ -8,8 +8,10 @@ from typing import Any
 from agent_box.runner.agent.prompt.template import fenced, fill
 from agent_box.runner.api.turn import Goal, Turn
 from agent_box.runner.config.output_schema.parsing import unfenced
+from agent_box.runner.config.settings import check_message
 from agent_box.runner.log import events as ev
 from agent_box.runner.tools.bounds import MAX_STDOUT_BYTES
+from agent_box.runner.util.errors import UsageError
 from agent_box.runner.workflows.tasks import paths
 from agent_box.runner.workflows.tasks.file import Step, Task
 from agent_box.runner.workflows.tasks.inputs import MAX_BYTES, as_text, parse_json, variable
@@ -59,7 +61,20 @@ async def perform_task(task: Task, inputs: Mapping[str, Any], turn: Turn) -> ev.
                 where = f"{place}: step {step.id}" if step.id else place
                 return ev.TurnFinished(done.end.status, f"{where}: {done.end.error}")
         end = await turn.verify(replace(turn.settings_goal(), env=env, schema=None))
-    return await turn.deliver() if end.status == "completed" else end
+    return await turn.deliver(_message(turn, task, values)) if end.status == "completed" else end
+
+
+def _message(turn: Turn, task: Task, values: Mapping[str, Any]) -> str | None:
+    """Fills in the task's commit message. Finished work does not fail for the lack of one."""
+    if not (task.message and turn.takes_message):
+        return None
+    try:
+        message = fill(task.message, lambda path: _text(path, values))
+        check_message(message)
+    except (_BadValue, UsageError) as error:
+        turn.notify(f"The task's `message` can't be used, so a commit gets the default one. {error}")
+        return None
+    return message
 
 
 def _wanted(step: Step, values: Mapping[str, Any]) -> bool:
