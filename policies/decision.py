@@ -39,6 +39,12 @@ class Decision:
     reason: str  # a phrase, such as "the rule deny bash(git push *) in policy.yaml:3"
     rule: Rule | None = None
     always: tuple[str, ...] = ()  # allow rules that would spare this question; none if it comes from an ask rule
+    by_ceiling: bool = False  # whether one of the organisation's lists denies it
+
+    @property
+    def is_default(self) -> bool:
+        """Whether neither a rule nor a ceiling had a say."""
+        return not (self.rule or self.by_ceiling)
 
     @classmethod
     def by(cls, rule: Rule) -> "Decision":

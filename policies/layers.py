@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from agent_box.policies.aliases import nested
+from agent_box.policies.ceilings import LISTS, AllowList, Ceilings
 from agent_box.policies.decision import MODES, Approve, Mode, Rule, RuleKind, Verdict
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.policy import Policy
@@ -45,6 +46,10 @@ class Layer:
     max_mode: Mode | None = None
     models: tuple[str, ...] = ()
     audit_log: str | None = None
+    hosts: tuple[str, ...] | None = None  # for these three, None allows anything, and an empty list nothing
+    images: tuple[str, ...] | None = None
+    mcp_servers: tuple[str, ...] | None = None
+    lock_allow: bool | None = None
     origins: dict[str, str] = field(default_factory=dict)  # `file:line` by key, such as `sandbox.memory`
     pins: dict[str, str] = field(default_factory=dict)  # for a repo's own policy, the digest of each trusted file
     meanings: dict[str, str] = field(default_factory=dict)  # for some of those, a digest without comments; not logged
@@ -57,7 +62,8 @@ class Layer:
     def to_json(self) -> dict[str, Any]:
         """Returns the fields that are set, as JSON values for the log."""
         fields = asdict(self) | {"mcp": {name: server.to_json() for name, server in self.mcp.items()}}
-        return {key: value for key, value in fields.items() if value and key != "meanings"}
+        del fields["meanings"]
+        return {key: value for key, value in fields.items() if value or (key in LISTS and value is not None)}
 
 
 # The same as presets/default.yaml, so that a run with no policy file loads no parser.
@@ -79,14 +85,15 @@ def combine(layers: Sequence[Layer]) -> Policy:
         raise PolicyError(f"{whole.origin('sandbox.services')}: sandbox.services: {clash}")
     return Policy(
         mode=_mode(layers),
-        rules=whole.rules,
+        rules=counted_rules(layers),
         sandbox=SandboxSettings(**sandbox, hidden=hidden_patterns(whole.rules)),
         limits=Limits(**values["limits"]),
-        mcp=whole.mcp,
+        mcp=whole.mcp | pinned_servers(layers),
         after_edit=whole.after_edit,
-        approve=_approve(whole, layers),
+        approve=_approve(layers),
         max_mode=MODES[_ceiling(layers)[0]],
         audit_log=next(iter(audit_logs(layers)), None),
+        ceilings=ceilings_of(layers),
     )
 
 
@@ -118,6 +125,10 @@ def stack(lower: Layer, upper: Layer) -> Layer:
         max_mode=upper.max_mode or lower.max_mode,
         models=tuple(dict.fromkeys(lower.models + upper.models)),
         audit_log=upper.audit_log or lower.audit_log,
+        hosts=_joined(lower.hosts, upper.hosts),
+        images=_joined(lower.images, upper.images),
+        mcp_servers=_joined(lower.mcp_servers, upper.mcp_servers),
+        lock_allow=lower.lock_allow if upper.lock_allow is None else upper.lock_allow,
         origins=lower.origins | upper.origins,
         pins=lower.pins | upper.pins,
     )
@@ -126,6 +137,32 @@ def stack(lower: Layer, upper: Layer) -> Layer:
 def audit_logs(layers: Sequence[Layer]) -> list[str]:
     """Lists the audit logs that the organisation's layers name."""
     return list(dict.fromkeys(layer.audit_log for layer in _organisations(layers) if layer.audit_log))
+
+
+def ceilings_of(layers: Sequence[Layer]) -> Ceilings:
+    """Returns the lists and the lock that the organisation's layers set."""
+    organisations = _organisations(layers)
+
+    def lists(key: str) -> tuple[AllowList, ...]:
+        setters = (layer for layer in organisations if getattr(layer, key) is not None)
+        return tuple(AllowList(key, getattr(layer, key), layer.origin(key)) for layer in setters)
+
+    lock = next((layer.origin("lock_allow") for layer in organisations if layer.lock_allow), None)
+    return Ceilings(lists("hosts"), lists("images"), lists("mcp_servers"), lock)
+
+
+def counted_rules(layers: Sequence[Layer]) -> tuple[Rule, ...]:
+    """Returns the layers' rules, without the allow rules that `lock_allow` leaves out."""
+    may_allow = {rule for layer in _up_to_lock(layers) for rule in layer.rules}
+    return tuple(rule for rule in flatten(layers).rules if rule.verdict != "allow" or rule in may_allow)
+
+
+def pinned_servers(layers: Sequence[Layer]) -> dict[str, McpServer]:
+    """Returns the organisation's own MCP servers if it lists names, since no later layer may then take theirs."""
+    organisations = _organisations(layers)
+    if all(layer.mcp_servers is None for layer in organisations):
+        return {}
+    return {name: server for layer in reversed(organisations) for name, server in layer.mcp.items()}
 
 
 def overruled(layers: Sequence[Layer]) -> list[str]:
@@ -140,6 +177,20 @@ def overruled(layers: Sequence[Layer]) -> list[str]:
 
 def _organisations(layers: Sequence[Layer]) -> list[Layer]:
     return [layer for layer in layers if layer.kind == "organisation"]
+
+
+def _up_to_lock(layers: Sequence[Layer]) -> list[Layer]:
+    """Returns the layers up to the first that sets `lock_allow`, or all of them.
+
+    So the file that a variable names adds nothing to what the system's file has locked.
+    """
+    ordered = in_order(layers)
+    locks = (n for n, layer in enumerate(ordered) if layer.kind == "organisation" and layer.lock_allow)
+    return ordered[: next(locks, len(ordered)) + 1]
+
+
+def _joined(lower: tuple[str, ...] | None, upper: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    return lower if upper is None else tuple(dict.fromkeys((lower or ()) + upper))
 
 
 def _stack_sandbox(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
@@ -191,7 +242,8 @@ def _ceiling(layers: Sequence[Layer]) -> tuple[int, str]:
     return min(ceilings, default=(len(MODES) - 1, ""))
 
 
-def _approve(whole: Layer, layers: Sequence[Layer]) -> Approve:
+def _approve(layers: Sequence[Layer]) -> Approve:
+    whole = replace(flatten(_up_to_lock(layers)), mode=flatten(layers).mode)
     rank, origin = _ceiling(layers)
     if whole.approve == "effects" and MODES[rank] != "auto" and whole.mode != "read-only":
         raise PolicyError(

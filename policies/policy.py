@@ -9,6 +9,7 @@ from functools import cached_property
 
 from agent_box.policies import hosts
 from agent_box.policies.aliases import from_workspace
+from agent_box.policies.ceilings import Ceilings
 from agent_box.policies.decision import (
     MODES,
     Approve,
@@ -87,13 +88,14 @@ class Policy:
     after_edit: tuple[str, ...] = ()  # hooks
     approve: Approve = "commands"
     max_mode: Mode = "auto"  # the organisation's ceiling
+    ceilings: Ceilings = field(default_factory=Ceilings)  # its others
 
     def with_grant(self, grant: Grant) -> "Policy | None":
         """Returns a copy with what an answer would allow for the session; None if it can't be, or already is."""
         if grant == "edit":
             return replace(self, mode="edit") if self.mode == "ask" and self.max_mode in MODES[2:] else None
         may_skip = self.mode in ("ask", "edit") and self.approve == "commands" and self.max_mode == "auto"
-        return replace(self, approve="effects") if may_skip else None
+        return replace(self, approve="effects") if may_skip and not self.ceilings.lock_allow else None
 
     @cached_property
     def by_commands(self) -> "Policy":
@@ -114,9 +116,13 @@ class Policy:
             return self._default("edits")
         if effect == "install" and self.mode == "read-only":
             return self._default("system packages")
+        if effect == "install" and (denial := self.ceilings.deny_builds()):
+            return denial
         names = [("tool", tool)]
         if effect == "mcp":
             server, _, name = tool.partition("__")
+            if server in self.mcp and (denial := self.ceilings.deny_server(server)):
+                return denial
             names += [("mcp", server), ("mcp", f"{server}.*"), ("mcp", f"{server}.{name}"), ("mcp", "*")]
         ruled = strictest(*(Decision.by(rule) for name in names for rule in self._named.get(name, ())))
         if ruled:
@@ -181,7 +187,9 @@ class Policy:
 
     def decide_host(self, host: str, port: int) -> Decision:
         """Decides on a network connection."""
-        always = (f"net({hosts.pattern_for(host, port)})",)
+        if denial := self.ceilings.deny_host(host, port):
+            return denial
+        always = () if self.ceilings.lock_allow else (f"net({hosts.pattern_for(host, port)})",)
         rule = self._hosts.match(host, port)
         # An ask rule needs no trust, so it must not open a network that read-only mode keeps shut.
         if rule and not (rule.verdict == "ask" and self.mode == "read-only"):
@@ -203,7 +211,8 @@ class Policy:
             case "install":
                 return self.decide("install", "install", target)
             case "mcp":
-                return self.decide_tool(target.replace(".", "__", 1), "mcp")
+                denial = self.ceilings.deny_server(target.partition(".")[0])
+                return denial or self.decide_tool(target.replace(".", "__", 1), "mcp")
             case "tool":
                 return self.decide_tool(target, _EFFECTS.get(target, "mcp" if "__" in target else "command"))
 

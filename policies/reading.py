@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from agent_box.policies.ceilings import LISTS, ORGANISATION_KEYS
 from agent_box.policies.decision import Rule, Verdict
 from agent_box.policies.documents import Document
 from agent_box.policies.errors import PolicyError
@@ -21,7 +22,7 @@ _ONLY_ORGANISATION = (
 )
 _ONLY_USER = "a policy can't choose the model or its address; use the flag, or your own agent-box/config.yaml."
 MISPLACED = {
-    **dict.fromkeys(("max_mode", "models", "audit_log"), _ONLY_ORGANISATION),
+    **dict.fromkeys(ORGANISATION_KEYS, _ONLY_ORGANISATION),
     **dict.fromkeys(("model", "base_url"), _ONLY_USER),
     **dict.fromkeys(("mcpservers", "servers"), "a policy has its MCP servers under `mcp`; call this key that."),
     "api_key": "a key is never read from a file; set the provider's variable or LLM_API_KEY.",
@@ -49,7 +50,7 @@ def layer_of(document: Document, keys: PolicyFile, kind: LayerKind) -> Layer:
     """Makes a layer of the file's own keys, without what it extends."""
     sandbox = keys.sandbox.model_dump(exclude_defaults=True) if keys.sandbox else {}
     limits = keys.limits.model_dump(exclude_defaults=True) if keys.limits else {}
-    places = [(key,) for key in ("mode", "approve", "max_mode", "models") if getattr(keys, key, None)]
+    places = [(key,) for key in ("mode", "approve") if getattr(keys, key)]
     inner = [*(("sandbox", key) for key in sandbox), *(("limits", key) for key in limits)]
     examples = []
     for n, example in enumerate(keys.examples):
@@ -73,8 +74,20 @@ def layer_of(document: Document, keys: PolicyFile, kind: LayerKind) -> Layer:
         origins={".".join(place): document.where(*place) for place in [*places, *inner]},
     )
     if isinstance(keys, OrganisationFile):
-        return replace(layer, max_mode=keys.max_mode, models=tuple(keys.models or ()), audit_log=keys.audit_log)
+        return _with_ceilings(layer, document, keys)
     return layer
+
+
+def _with_ceilings(layer: Layer, document: Document, keys: OrganisationFile) -> Layer:
+    for written, value in (document.data or {}).items():
+        # Elsewhere such a key counts as absent. Here, the last item's removal would then allow everything.
+        if value is None and written.strip().lower() in LISTS:
+            raise document.error(
+                (written,), "this has no value; write [] to allow none, or remove the key to allow any."
+            )
+    given = {key: getattr(keys, key) for key in ORGANISATION_KEYS if getattr(keys, key) is not None}
+    values: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
+    return replace(layer, origins=layer.origins | {key: document.where(key) for key in given}, **values)
 
 
 def layer_from_json(data: Any) -> Layer:

@@ -120,12 +120,16 @@ Host = Annotated[str, AfterValidator(check_pattern)]
 Call = Annotated[str, _parsing(lambda text: parse_call(text, ""))]
 Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name; use letters, digits and `_`")]
 Image = Annotated[str, _matching(r"\w[\w.:/@\[\]-]*", "an image's name; write one such as node:22")]
+ImagePattern = Annotated[
+    str, _matching(r"(?!.*//|.*[/:]$)[\w*][\w.:/@*\[\]-]*", "an image's name; write one such as example.com/team/*")
+]
 Package = Annotated[str, _matching(r"\w[\w.+:=~@-]*", "a package's name; give one name in each item")]
 Runtime = Annotated[str, _matching(r"\w[\w.-]*", "a runtime's name; write one such as runsc")]
 Stage = Annotated[str, _matching(r"\w[\w.-]*", "a stage's name; write what follows AS in the Dockerfile")]
 Alias = Annotated[str, AfterValidator(check_alias)]
 RepoPath = Annotated[str, _matching(r"[^/~\x00][^\x00]*", "a path in the repo; write one such as docker/Dockerfile")]
 Server = Annotated[str, _matching(SERVER_NAME, "a server's name; use letters and digits, joined by one `-` or `_`")]
+ServerPattern = Annotated[str, _matching(r"[\w*-]+", "a server's name; write its key under `mcp`, with any `*`")]
 ServiceName = Annotated[str, _matching(SERVICE_NAME, "a service's name; use letters, digits, `-`, `_` and `.`")]
 Folder = Annotated[str, _matching(r"(/[^/\x00:,]+)+/?", "an absolute path to a folder; write one such as /data")]
 Port = Annotated[str, AfterValidator(check_port), WithJsonSchema({"type": ["integer", "string"]})]
@@ -330,6 +334,10 @@ class OrganisationFile(PolicyFile):
         "Only in an organisation's policy: the allowed models (PROVIDER/NAME, with *) and addresses."
     )
     audit_log: Text | None = _key("Only in an organisation's policy: a JSON Lines file that records every session.")
+    hosts: list[Host] | None = _key("Only in an organisation's policy: the only hosts that may be reached.")
+    images: list[ImagePattern] | None = _key("Only in an organisation's policy: the only images to run or build on.")
+    mcp_servers: list[ServerPattern] | None = _key("Only in an organisation's policy: the only MCP servers, by name.")
+    lock_allow: bool | None = _key("Only in an organisation's policy: only its own allow rules and approve count.")
 
 
 def json_schema() -> str:

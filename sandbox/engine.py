@@ -14,6 +14,7 @@ ACCOUNT_ENTRIES = {"passwd": f"{USER}:x:{UID}:{UID}::{HOME}:/bin/bash", "group":
 HOME_LABEL = "agent-box.home"  # on all that an engine makes: the state folder that owns it
 SESSION_LABEL = "agent-box.session"
 BASE_LABEL = "agent-box.base"  # on a base's volumes, and on the overlays that need them
+DEFAULT_BASE = "python:3.13-slim"
 FOREIGN = "exec format error"  # what the kernel says of another platform's program
 
 Progress = Callable[[str], None]
@@ -58,6 +59,7 @@ class ImageSpec:
     base: str | None = None  # None stands for the default image
     packages: tuple[str, ...] = ()
     build: Build | None = None  # in place of `base`
+    no_builds: str | None = field(default=None, compare=False)  # why the engine may build nothing new, as a phrase
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from agent_box.runner.config.policy import PolicyRequest, inspect_policy
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
-from agent_box.sandbox.docker.engine import DEFAULT_BASE, DockerEngine
-from agent_box.sandbox.engine import Detail, ImageSpec
+from agent_box.sandbox.docker.engine import DockerEngine
+from agent_box.sandbox.engine import DEFAULT_BASE, Detail, ImageSpec
 from agent_box.sandbox.errors import SandboxError
 from scripts import debian_image
 from scripts.debian_image import SetupError, tell

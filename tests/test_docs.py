@@ -8,6 +8,7 @@ import pytest
 import typer
 import yaml
 
+from agent_box.policies.ceilings import ORGANISATION_KEYS
 from agent_box.policies.documents import read_document, validate
 from agent_box.runner.cli.commands import app
 from agent_box.runner.config.schemas import UserFile
@@ -16,7 +17,6 @@ from agent_box.runner.workflows.tasks.file import read_task
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "AGENTS.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = sorted(path for path in ROOT.glob("examples/**/*") if path.suffix in (".yaml", ".yml", ".py", ".md"))
-ORGANISATIONS_KEYS = {"max_mode", "models", "audit_log"}
 USERS_KEYS = set(UserFile.model_fields) - {
     "version",
     "extends",
@@ -71,7 +71,7 @@ def test_yaml_is_what_it_looks_like(text, tmp_path, monkeypatch):
         (path := tmp_path / "policy.yaml").write_text(text)
         monkeypatch.setenv("AGENT_BOX_HOME", str(tmp_path / "state"))
         monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-        own = bool(ORGANISATIONS_KEYS & set(data))
+        own = bool(set(ORGANISATION_KEYS) & set(data))
         monkeypatch.setenv("AGENT_BOX_SYSTEM_POLICY", str(path) if own else "")
         flags = [] if own else ["--policy", str(path)]
         assert app(["policy", "check", "--repo", str(tmp_path), *flags], standalone_mode=False) == 0

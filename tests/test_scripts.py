@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_box.sandbox.docker.engine import DEFAULT_BASE
+from agent_box.sandbox.engine import DEFAULT_BASE
 from agent_box.sandbox.errors import SandboxError
 from scripts import debian_image, run_demo
 from scripts.debian_image import SetupError
@@ -290,7 +290,7 @@ def test_the_demo_runs_on_a_fresh_machine(docker_engine, tmp_path):
     # The copy gets image names of its own, so the engine's images are of no use to it. Its registry is a closed port.
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        rewrite(copy / "sandbox/docker/engine.py", DEFAULT_BASE, f"127.0.0.1:{closed.getsockname()[1]}/base")
+        rewrite(copy / "sandbox/engine.py", DEFAULT_BASE, f"127.0.0.1:{closed.getsockname()[1]}/base")
         rewrite(copy / "scripts/run_demo.py", LOCAL_IMAGE, image)
         try:
             first, second = demo(), demo("--output", "json")

@@ -23,6 +23,7 @@ from agent_box.runner.config.follow import is_from_working_tree
 from agent_box.runner.config.output_schema.schema import Schema, load_schema
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy, own_layers
 from agent_box.runner.config.settings import Settings
+from agent_box.runner.environment.ceilings import check_cluster, check_named_images, within_ceilings
 from agent_box.runner.environment.image import image_spec
 from agent_box.runner.environment.setup.run import SetUp
 from agent_box.runner.environment.spec import EnvironmentSpec, container_options, services_in
@@ -167,7 +168,7 @@ class ResolvedSettings:
             self,
             loaded=loaded,
             ends_grants=_is_tighter(loaded.policy.mode, self.policy.mode),
-            environment=_environment(loaded, image, self.settings.rebuild),
+            environment=_environment(loaded, image, self.settings),
             mcp=options_for(loaded.policy, key_variables(loaded.config.models)),
             notices=(*loaded.news, *(notice for notice in _standing_notices(loaded) if notice not in given)),
         )
@@ -278,7 +279,7 @@ def resolve_settings(
         loaded=loaded,
         models=models,
         sections=sections,
-        environment=_environment(loaded, _image(loaded, source, last_image), settings.rebuild),
+        environment=_environment(loaded, _image(loaded, source, last_image), settings),
         mcp=options_for(loaded.policy, key_variables(loaded.config.models)),
         notices=(*loaded.news, *_standing_notices(loaded), *models.notices),
         follows=follows,
@@ -295,6 +296,8 @@ def check_settings(settings: Settings, home: Home) -> None:
     with auditing_refusals(settings.repo):
         loaded = load_policy(request, home, recorded=own_layers(request.source))
         choose_models(settings, loaded)
+        if request.image:
+            check_named_images(ImageSpec(request.image), loaded.layers)
     _sections(settings)
     read_attachments(settings.attach)
 
@@ -396,15 +399,20 @@ def _model_over(chosen: ModelSettings, recorded: dict[str, Any]) -> ModelSetting
     return ModelSettings(**fields)
 
 
-def _environment(loaded: LoadedPolicy, image: ImageSpec, rebuild: bool) -> EnvironmentSpec:
+def _environment(loaded: LoadedPolicy, image: ImageSpec, settings: Settings) -> EnvironmentSpec:
     policy = loaded.policy
+    image = within_ceilings(image, loaded.layers)
+    if settings.engine == "kubernetes":
+        check_cluster(loaded.config.kubernetes, policy.ceilings)
     key_names = key_variables(loaded.config.models)
     others = indirect_keys(os.environ)
     secrets = masking.passed(policy.sandbox.pass_env, os.environ, key_names, "sandbox.pass_env", others)
     set_ups_secrets = masking.passed(policy.sandbox.setup_env, os.environ, key_names, "sandbox.setup_env", others)
     set_up = None
     if policy.sandbox.setup:
-        set_up = SetUp(policy.sandbox, set_ups_secrets, loaded.home.make("setups"), rebuild, loaded.file_to_edit)
+        set_up = SetUp(
+            policy.sandbox, set_ups_secrets, loaded.home.make("setups"), settings.rebuild, loaded.file_to_edit
+        )
     services = services_in(policy.sandbox)
     return EnvironmentSpec(
         image=image,
@@ -416,4 +424,5 @@ def _environment(loaded: LoadedPolicy, image: ImageSpec, rebuild: bool) -> Envir
         set_up=set_up,
         start=policy.sandbox.start,
         services=services,
+        hosts=policy.ceilings.hosts,
     )

@@ -14,8 +14,10 @@ from agent_box.policies.policy import Policy
 from agent_box.policies.rules import parse_rule
 from agent_box.policies.schema import SandboxKeys
 from agent_box.runner.api.audit import AuditTrail
+from agent_box.runner.config.audit_log import auditing_refusals
 from agent_box.runner.config.policy import organisation_layers
 from agent_box.runner.enforcement.network import judge_without_session
+from agent_box.runner.environment.ceilings import within_ceilings
 from agent_box.runner.environment.spec import container_options
 from agent_box.runner.log import events as ev
 from agent_box.runner.util.aio import uninterrupted
@@ -48,7 +50,9 @@ def standalone_layers(allow: Sequence[str], **sandbox: object) -> list[Layer]:
 @contextlib.asynccontextmanager
 async def standalone_container(layers: Sequence[Layer]) -> AsyncIterator[Container]:
     """Starts a container with its proxy, and removes it with its volumes when the block ends."""
-    policy = combine(layers)
+    with auditing_refusals(Path.cwd()):
+        policy = combine(layers)
+        image = within_ceilings(ImageSpec(policy.sandbox.image, tuple(sorted(set(policy.sandbox.packages)))), layers)
     name = f"alone-{secrets.token_hex(6)}"
     cleanup = contextlib.AsyncExitStack()
     try:
@@ -58,10 +62,10 @@ async def standalone_container(layers: Sequence[Layer]) -> AsyncIterator[Contain
         engine = DockerEngine(Home.find().make())
         cleanup.push_async_callback(engine.aclose)
         try:
-            container = await _start(engine, name, policy, cleanup, complete=False)
+            container = await _start(engine, name, image, policy, cleanup, complete=False)
         except MissingPrograms:
             # Under another name: the first one's volumes are now unmounted, so `prune` may be about to remove them.
-            container = await _start(engine, f"{name}-2", policy, cleanup, complete=True)
+            container = await _start(engine, f"{name}-2", image, policy, cleanup, complete=True)
         egress = Egress(container, judge_without_session(policy, audit))
         cleanup.push_async_callback(egress.close)
         await egress.start()
@@ -72,13 +76,11 @@ async def standalone_container(layers: Sequence[Layer]) -> AsyncIterator[Contain
 
 
 async def _start(
-    engine: Engine, name: str, policy: Policy, cleanup: contextlib.AsyncExitStack, *, complete: bool
+    engine: Engine, name: str, spec: ImageSpec, policy: Policy, cleanup: contextlib.AsyncExitStack, *, complete: bool
 ) -> Container:
-    sandbox = policy.sandbox
-    spec = ImageSpec(sandbox.image, tuple(sorted(set(sandbox.packages))))
     image = await engine.image(spec, lambda _: None, complete=complete)
     cleanup.push_async_callback(_remove, engine, name)
-    container = await Container.start(engine, name, image, container_options(sandbox))
+    container = await Container.start(engine, name, image, container_options(policy.sandbox))
     cleanup.push_async_callback(container.close)
     return container
 

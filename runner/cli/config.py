@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from agent_box.policies.ceilings import ORGANISATION_KEYS
 from agent_box.policies.decision import STRICTEST_FIRST
 from agent_box.policies.layers import Layer
 from agent_box.runner.config.editing import get_value, set_value
@@ -57,7 +58,7 @@ def _rows(loaded: LoadedPolicy) -> Iterator[tuple[str, str]]:
     yield f"mode: {policy.mode}", source("mode", policy.mode) if asked == policy.mode else ceiling
     yield f"approve: {policy.approve}", source("approve", policy.approve)
     for layer, values in layers:
-        for key in ("max_mode", "models", "audit_log"):
+        for key in ORGANISATION_KEYS:
             if key in values:
                 yield f"{key}: {_written(values[key])}", layer.origin(key)
     for verdict in STRICTEST_FIRST:

@@ -9,11 +9,13 @@ import sys
 from pathlib import Path
 
 from agent_box.policies.errors import PolicyError
+from agent_box.policies.layers import ceilings_of, flatten
 from agent_box.policies.models import check_model
 from agent_box.runner.api.model_choice import choose_model
 from agent_box.runner.cli.live_check import round_trip
 from agent_box.runner.config.policy import organisation_layers, user_config
 from agent_box.runner.config.user import UserConfig
+from agent_box.runner.environment.ceilings import check_cluster, within_ceilings
 from agent_box.runner.environment.engines import open_engine
 from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.model.types import ModelError
@@ -51,9 +53,17 @@ def run_doctor(
         _say("FAIL", "host", str(error))
         return 2
     code = _try_model(ModelSettings(model, base_url), config, live)
-    spec = ImageSpec(image or os.environ.get("AGENT_BOX_IMAGE") or None)
+    engine = engine or config.engine
     try:
-        asyncio.run(_try_sandbox(home, spec, engine or config.engine, config))
+        organisation = organisation_layers(Source(Path.cwd(), None))
+        named = image or os.environ.get("AGENT_BOX_IMAGE")
+        spec = ImageSpec(named or flatten(organisation).sandbox.get("image"))
+        if engine == "kubernetes":
+            check_cluster(config.kubernetes, ceilings_of(organisation))
+        asyncio.run(_try_sandbox(home, within_ceilings(spec, organisation), engine, config))
+    except PolicyError as error:
+        _say("FAIL", "policy", str(error))
+        return 2
     except (SandboxError, GuestError) as error:
         _say("FAIL", "sandbox", str(error))
         return 7

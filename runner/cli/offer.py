@@ -7,6 +7,7 @@ from pathlib import Path
 from agent_box.runner.config.devcontainer.layer import Placement
 from agent_box.runner.config.devcontainer.review import review_devcontainer
 from agent_box.runner.config.files import RepoFiles
+from agent_box.runner.config.organisation import organisations_ceilings
 from agent_box.runner.config.policy import user_config
 from agent_box.runner.config.project import POLICY_PATH
 from agent_box.runner.config.starter import chosen_image, proposal_for, write_starter
@@ -35,7 +36,7 @@ def offer_setup(
     if any(map(_has_policy, folders_from_top(source))):
         return
     proposal = proposal_for(source, image, engine)
-    if not proposal.tools:
+    if not proposal.tools or (proposal.image and organisations_ceilings().list_without_image(proposal.image)):
         return
     placement = Placement(chosen_image(image), engine or user_config().engine)
     review = review_devcontainer(RepoFiles(source), proposal, placement)

@@ -12,6 +12,7 @@ from typing import cast
 from agent_box.policies.decision import Mode
 from agent_box.policies.errors import Mistakes, PolicyError
 from agent_box.policies.layers import Layer
+from agent_box.policies.lint.ceilings import left_open
 from agent_box.policies.lint.warnings import cautions
 from agent_box.policies.rules import parse_call, parse_rule
 from agent_box.runner.archive.bundle.reading import read_bundle
@@ -36,6 +37,8 @@ from agent_box.runner.config.rule_warnings import rule_warnings
 from agent_box.runner.config.starter import chosen_image, proposal_for, write_starter
 from agent_box.runner.config.toolchain.proposal import Proposal
 from agent_box.runner.config.trust import changes_since_trust, pins_of, record_trust, trust_command
+from agent_box.runner.environment.ceilings import check_named_images
+from agent_box.runner.environment.image import image_spec
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.util.text import name_list, plural
@@ -217,8 +220,10 @@ def run_check(loaded: LoadedPolicy) -> int:
     """Prints a policy's warnings and failed examples, and returns the exit code."""
     if dockerfile := loaded.policy.sandbox.dockerfile:
         loaded.read_file(dockerfile)
+    if loaded.policy.ceilings.hosts or loaded.policy.ceilings.images:
+        check_named_images(image_spec(loaded, loaded.source), loaded.layers)
     saved = [rule for layer in loaded.layers if layer.kind == "saved" for rule in layer.rules]
-    for warning in cautions(loaded.policy, saved):
+    for warning in (*cautions(loaded.policy, saved), *left_open(loaded.layers, loaded.policy)):
         _note(f"warning: {warning}")
     examples = [example for layer in loaded.layers for example in layer.examples]
     failed = 0

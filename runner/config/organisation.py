@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agent_box.policies.ceilings import Ceilings
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.layers import audit_logs
+from agent_box.policies.layers import audit_logs, ceilings_of
 from agent_box.runner.config.files import File, HostFiles, Unreadable, read_if_present
 from agent_box.runner.config.inputs import Inputs
 
@@ -40,6 +41,11 @@ def organisation_chains(inputs: Inputs | None = None) -> list["Chain"]:
     from agent_box.runner.config.chain import read_chain
 
     return [read_chain(file, "organisation", files) for file in found if file]
+
+
+def organisations_ceilings() -> Ceilings:
+    """Returns today's ceilings, for work that loads no whole policy."""
+    return ceilings_of([chain.layer for chain in organisation_chains()])
 
 
 def organisations_audit_logs() -> list[str]:

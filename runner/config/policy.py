@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,7 +10,18 @@ from pathlib import Path
 from agent_box.policies import models
 from agent_box.policies.decision import Approve, Mode
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.layers import DEFAULT, Layer, LayerKind, audit_logs, combine, flatten, in_order, overruled
+from agent_box.policies.layers import (
+    DEFAULT,
+    Layer,
+    LayerKind,
+    audit_logs,
+    ceilings_of,
+    combine,
+    flatten,
+    in_order,
+    overruled,
+)
+from agent_box.policies.lint.ceilings import left_out
 from agent_box.policies.policy import Policy
 from agent_box.policies.ports import check_port
 from agent_box.policies.rules import parse_rule
@@ -107,7 +119,7 @@ class LoadedPolicy:
     notices: tuple[str, ...]
     untrusted: Untrusted | None  # always None from `load_policy`
     files: RepoFiles
-    _source: Source
+    source: Source
     home: Home
     inputs: Inputs = field(default_factory=Inputs)  # of the organisation's and the repo's policy, trust and git hooks
     news: tuple[str, ...] = ()  # sentences on how it differs from the recorded policy
@@ -120,7 +132,7 @@ class LoadedPolicy:
             return ()
         return (
             f"The repo's policy now widens what the agent may do ({name_list(self.waiting, _NAMED_CHANGES)}). "
-            f"This session keeps its former rules there until you read it and run `{trust_command(self._source)}`.",
+            f"This session keeps its former rules there until you read it and run `{trust_command(self.source)}`.",
         )
 
     @property
@@ -139,7 +151,7 @@ class LoadedPolicy:
             return files[-1]
         if any(name.startswith("the preset ") for name in names):  # it stands in for the repo's policy
             return str(config_path())
-        return str(self._source.folder / POLICY_PATH)
+        return str(self.source.folder / POLICY_PATH)
 
     def read_file(self, path: str | Path) -> bytes:
         """Reads a file that the policy names, relative to the workspace.
@@ -154,7 +166,7 @@ class LoadedPolicy:
         name = pin_name(full, self.files)
         pinned = [layer.pins for layer in self.layers if name in layer.pins]
         if pinned and not isinstance(self.files, RefFiles):
-            known = [*pinned, *trusted_pins(self.home, self._source, "policy")]
+            known = [*pinned, *trusted_pins(self.home, self.source, "policy")]
             if all(pins.get(name) != digest(data) for pins in known):
                 raise PolicyError(
                     f"{quoted(name)} has changed since it was trusted; read it, then run `agent-box trust`."
@@ -207,7 +219,9 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     kept = [DEFAULT, user] if recorded is None else [layer for layer in recorded if layer.kind not in replaced]
     layers = [layer for layer in (*kept, *organisation_layers(source, inputs), saved) if layer]
     flagged = flatten([layer for layer in layers if layer.kind == "flags"]).sandbox.get("image")
-    placement = Placement(request.image or flagged, request.engine or config.engine)
+    placement = Placement(
+        request.image or flagged, request.engine or config.engine, not ceilings_of(layers).deny_builds()
+    )
     untrusted = None
     former = None
     waiting: list[str] = []
@@ -237,7 +251,7 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     _check_compose(layers)
     policy = combine(layers)
     notes = [*devcontainer.notices, *(note for layer in layers for note in layer.notes)]
-    notices = (*overruled(layers), *map(on_one_line, notes))
+    notices = (*overruled(layers), *map(on_one_line, [*left_out(layers, policy), *notes]))
     if not request.replaying and request.ref is None:
         notices += tuple(foreign_deny_notices(source, files, policy))
     if policy.rules:
@@ -251,7 +265,7 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
         notices=notices,
         untrusted=untrusted,
         files=files,
-        _source=source,
+        source=source,
         home=home,
         inputs=inputs,
         news=() if recorded is None else (*_policy_news(former, layers, files), *_hook_news(recorded, layers)),
@@ -362,6 +376,9 @@ def _flags(request: PolicyRequest) -> list[Layer]:
     sandbox = {key: value for key, value in sandbox.items() if value}
     limits: dict[str, float] = {}
     origins = {key: f"--{key}" for key in ("mode", "approve") if getattr(request, key)}
+    if request.image:
+        is_variable = request.image == os.environ.get("AGENT_BOX_IMAGE")
+        origins["sandbox.image"] = "AGENT_BOX_IMAGE" if is_variable else "--image"
     for key, value in request.limits.items():
         flag = _LIMIT_FLAGS.get(key, key)
         origins[f"limits.{key}"] = flag

@@ -10,6 +10,7 @@ from agent_box.policies.decision import STRICTEST_FIRST
 from agent_box.policies.spelling import quoted
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.importing.settings import Imported
+from agent_box.runner.config.organisation import organisations_ceilings
 from agent_box.runner.config.policy import PolicyRequest, Untrusted, inspect_policy, user_config
 from agent_box.runner.config.project import POLICY_PATH, project_layers
 from agent_box.runner.config.toolchain.proposal import Proposal, propose
@@ -61,11 +62,21 @@ def proposal_for(source: Source, image: str | None, engine: str | None) -> Propo
     image = chosen_image(image)
     _check_image(image)
     proposal = propose(source.folder, image)
-    if not proposal.tools or (engine or user_config().engine) != "kubernetes":
+    if not proposal.tools:
+        return proposal
+    ceilings = organisations_ceilings()
+    if proposal.image and (listed := ceilings.list_without_image(proposal.image)):
+        note = f"{proposal.image} is not among {listed}; name one that is in sandbox.image."
+        proposal = replace(proposal, notes=(*proposal.notes, note))
+    if (engine or user_config().engine) == "kubernetes":
+        cause = "Kubernetes can't add packages to an image"
+    elif ceilings.hosts:
+        cause = f"No packages can be added to an image under {ceilings.hosts[0]}"
+    else:
         return proposal
     needs = ", ".join(["bash", "git", "Python 3", *proposal.packages])
     note = (
-        f"Kubernetes can't add packages to an image, and this project needs: {needs}. "
+        f"{cause}, and this project needs: {needs}. "
         f"If {proposal.image} lacks one, build an image that has them, and name it in sandbox.image."
     )
     return replace(proposal, packages=(), notes=(*proposal.notes, note))

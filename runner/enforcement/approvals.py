@@ -45,8 +45,8 @@ class Approvals:
         return self._approver is not None
 
     def enforce(self, policy: Policy) -> None:
-        """Replaces the policy. The user's answers still hold."""
-        self._policy = policy.with_rules(self._granted)
+        """Replaces the policy. The user's answers still hold, unless the organisation has locked allow rules."""
+        self._policy = policy if policy.ceilings.lock_allow else policy.with_rules(self._granted)
         self._with_grants.clear()
 
     async def settle(self, decision: Decision, question: Question) -> ev.Decided:
@@ -55,6 +55,8 @@ class Approvals:
         if decision.verdict == "ask":
             # A rule is shown, logged and stored as it is, so one that holds a secret is not offered.
             always = decision.always if all(self._log.mask(rule) == rule for rule in decision.always) else ()
+            if self._policy.ceilings.lock_allow:
+                always = ()
             decided = await self._ask(decided, replace(question, reason=decision.reason, always=always))
         self._log.emit(decided)
         return decided
@@ -78,6 +80,8 @@ class Approvals:
             reason = f"it needs approval ({decided.reason}), and there is no terminal to ask at"
             if len(question.always) == 1 and question.tool != "net":
                 reason += f"; --allow {shlex.quote(question.always[0])} would permit it"
+            elif self._policy.ceilings.lock_allow:
+                reason += f"; under {self._policy.ceilings.lock}, only its own rules can allow it"
             return replace(decided, answer="unavailable", reason=reason)
         if not answer.allowed:
             reason = f"the user said no: {answer.reason}" if answer.reason else "the user said no"

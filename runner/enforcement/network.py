@@ -125,7 +125,7 @@ def judge_for_set_up(log: SessionLog, policy: Policy) -> NetworkJudge:
 
     def decide(host: str, port: int) -> Decision:
         decision = policy.decide_host(host, port)
-        if decision.rule and decision.verdict == "deny":
+        if decision.verdict == "deny" and not decision.is_default:
             return decision
         if own.match(host, port):  # as if by name, so that a wildcard opens private addresses too
             return Decision.by(Rule("allow", "net", hosts.pattern_for(host, port), _SETUP_HOSTS))
@@ -144,9 +144,11 @@ def judge_without_session(policy: Policy, audit: Callable[[ev.Event], None]) -> 
 
     def decide(host: str, port: int) -> Decision:
         decision = policy.decide_host(host, port)
-        if decision.rule and decision.verdict != "ask":
+        if decision.verdict != "ask" and not decision.is_default:
             return decision
         missing = f"`allow` has no rule net({hosts.pattern_for(host, port)})"
+        if policy.ceilings.lock_allow:
+            missing = f"no rule allows it under {policy.ceilings.lock}"
         return Decision("deny", decision.reason if decision.rule else missing)
 
     return NetworkJudge(decide=decide, record=_recorder(audit, step=0))

@@ -416,7 +416,7 @@ class Environment:
         """Returns the policy's image, with a layer for each `install`, so that none has to repeat the others' work."""
         spec = self._spec.image
         for packages in self._log.position.packages:
-            spec = ImageSpec(await self._engine.image(spec, self._progress), packages)
+            spec = ImageSpec(await self._engine.image(spec, self._progress), packages, no_builds=spec.no_builds)
         return spec
 
     def _adopt(self, container: Container) -> None:

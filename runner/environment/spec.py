@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from agent_box.policies.ceilings import AllowList
 from agent_box.policies.settings import SandboxSettings
 from agent_box.runner.environment.service_spec import Service, services_of
 from agent_box.runner.environment.setup.run import SetUp
@@ -24,6 +25,7 @@ class EnvironmentSpec:
     set_up: SetUp | None
     start: tuple[str, ...] = ()  # commands
     services: tuple[Service, ...] = ()
+    hosts: tuple[AllowList, ...] = ()  # the organisation's: a change ends the container, and its open connections
 
     @property
     def takes_time(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from agent_box.policies.layers import Layer, flatten
+from agent_box.policies.layers import Layer, counted_rules, flatten
 from agent_box.policies.policy import Policy
 from agent_box.runner.log import events as ev
 
@@ -16,7 +16,7 @@ def recorded_layers(run: ev.RunStarted) -> list[Layer]:
 
 def recorded_rules(run: ev.RunStarted | None) -> Policy:
     """Returns a policy with a recorded run's rules, in a mode that denies nothing by itself."""
-    return Policy("auto", flatten(recorded_layers(run)).rules if run else ())
+    return Policy("auto", counted_rules(recorded_layers(run)) if run else ())
 
 
 def ever_included(events: Iterable[ev.Event]) -> list[tuple[str, ...]]:

@@ -16,6 +16,8 @@ _PLATFORM = re.compile(r"\$\{?((?:BUILD|TARGET)(?:PLATFORM|OS|ARCH|VARIANT))\b")
 _REMOTE = re.compile(r"\w+://|git@")
 _CLASSIC_FLAGS = ("--from", "--chown")
 
+Instruction = tuple[str, list[str], str, bool]  # the keyword, the flags, the rest, and whether it has a here-document
+
 
 @dataclass
 class Needs:
@@ -29,7 +31,7 @@ def needs_of(dockerfile: str, arguments: Mapping[str, str]) -> Needs:
     """Works out what a Dockerfile needs, given its build arguments."""
     needs = Needs()
     variables: dict[str, str] = {}
-    for keyword, flags, rest, has_heredoc in _instructions(dockerfile):
+    for keyword, flags, rest, has_heredoc in instructions(dockerfile):
         features = ["a here-document"] if has_heredoc else []
         features += [f"${name}" for name in _PLATFORM.findall(" ".join([*flags, rest])) if name not in variables]
         if keyword in ("ARG", "ENV"):
@@ -41,7 +43,8 @@ def needs_of(dockerfile: str, arguments: Mapping[str, str]) -> Needs:
     return needs
 
 
-def _instructions(text: str) -> Iterator[tuple[str, list[str], str, bool]]:
+def instructions(text: str) -> Iterator[Instruction]:
+    """Yields a Dockerfile's instructions, without the text of their here-documents."""
     escape = "`" if _ESCAPE.match(text) else "\\"
     lines = (line.rstrip() for line in text.split("\n"))
     pending: list[str] = []
@@ -50,7 +53,7 @@ def _instructions(text: str) -> Iterator[tuple[str, list[str], str, bool]]:
             continue
         pending.append(line.removesuffix(escape))
         if not line.endswith(escape):
-            keyword, flags, rest = _split("".join(pending))
+            keyword, flags, rest = split_instruction("".join(pending))
             pending = []
             words = _WORD.findall(rest) if keyword in ("RUN", "COPY", "ADD") else []
             ends = [found[1] for word in words if (found := _HEREDOC.fullmatch(word))]
@@ -58,10 +61,11 @@ def _instructions(text: str) -> Iterator[tuple[str, list[str], str, bool]]:
                 next((body for body in lines if body.lstrip("\t") == end), None)
             yield keyword, flags, rest, bool(ends)
     if pending:
-        yield *_split("".join(pending)), False
+        yield *split_instruction("".join(pending)), False
 
 
-def _split(instruction: str) -> tuple[str, list[str], str]:
+def split_instruction(instruction: str) -> tuple[str, list[str], str]:
+    """Returns an instruction's keyword in capitals, its flags, and the rest."""
     found = re.fullmatch(r"\s*(\S*)\s*((?:--\S+\s*)*)(.*)", instruction, re.DOTALL)
     assert found
     return found[1].upper(), found[2].split(), found[3]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from agent_box.sandbox.docker.connection import DockerConnection
 from agent_box.sandbox.engine import (
+    DEFAULT_BASE,
     Connection,
     ContainerSpec,
     ImageSpec,
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Connection | Sidecar)
-
-DEFAULT_BASE = "python:3.13-slim"
 
 
 class DockerEngine:

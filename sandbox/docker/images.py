@@ -77,9 +77,10 @@ class Images:
                 raise SandboxError(f"{package!r} is not a package's name; correct `sandbox.packages` in the policy.")
         packages = " ".join(sorted(set(spec.packages)))
         if spec.build:
+            _require_builds(spec, f"{spec.build.name} can't be built")
             name = self._project(spec.build)
         elif spec.base is None:
-            name = self._default(default_base)
+            name = self._default(default_base, spec)
         else:
             name = self._obtain(spec.base)
             if (complete or packages) and not self._client.image(self._completed_tag(name, packages)):
@@ -88,6 +89,7 @@ class Images:
         if not (complete or packages or self._client.image(tag)):
             tag = name
         elif not self._client.image(tag):
+            _require_builds(spec, f"The image {name} lacks {packages or 'a program that the sandbox needs'}")
             self._extend(tag, name, {"EXTRA_PACKAGES": packages} if packages else {})
         _logger.debug("the image to start is %s", tag)
         return tag
@@ -99,10 +101,11 @@ class Images:
         except _NotPulled as error:
             raise SandboxError(f"{error.cause}; pull or build it, or give the service {service} another.") from error
 
-    def _default(self, base: str) -> str:
+    def _default(self, base: str, spec: ImageSpec) -> str:
         # Keyed by the base's name, so that once built it needs neither the base nor a registry.
         tag = f"agent-box-default:{_digest(base + self._client.platform)}"
         if not self._client.image(tag):
+            _require_builds(spec, "No image is named, and the default one has not been built")
             self._extend(tag, self._obtain(base, native=True), {"DEVELOPER_TOOLS": "1"})
         return tag
 
@@ -243,6 +246,13 @@ class Images:
         """Lets one session at a time pull or build the image."""
         notice = f"Waiting for another session to prepare {name}"
         return locked(self._state / f"{_digest(name)}.lock", on_wait=lambda: self._progress(notice))
+
+
+def _require_builds(spec: ImageSpec, cause: str) -> None:
+    if spec.no_builds:
+        raise SandboxError(
+            f"{cause}, and {spec.no_builds}; pass --image with one that has bash, git, Python 3.8+ and all else needed."
+        )
 
 
 def _digest(key: str) -> str:

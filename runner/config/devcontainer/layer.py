@@ -36,11 +36,12 @@ class Placement:
 
     image: str | None = None  # from --image, in place of its own
     engine: str | None = None
+    may_build: bool = True  # as far as the organisation goes
 
     @property
     def may_add(self) -> bool:
         """Whether the engine can add packages to an image."""
-        return self.engine != "kubernetes"
+        return self.may_build and self.engine != "kubernetes"
 
 
 @dataclass(frozen=True)

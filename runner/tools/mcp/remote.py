@@ -51,6 +51,6 @@ def remote_for(name: str, policy: Policy, environ: Mapping[str, str], key_names:
 def _decide(name: str, policy: Policy, host: str, port: int) -> Decision:
     """Decides on a server's host. Its entry has been trusted, so it needs no rule and no question."""
     decision = policy.decide_host(host, port)
-    if decision.rule and decision.verdict != "ask":
+    if decision.verdict != "ask" and not decision.is_default:
         return decision
     return Decision("allow", f"the policy names it for the MCP server {name}")

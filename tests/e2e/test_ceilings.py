@@ -1,0 +1,42 @@
+"""The organisation's `hosts`, against real connections and a real engine."""
+
+import asyncio
+import json
+
+import pytest
+
+from agent_box.sandbox.docker.engine import DockerEngine
+from agent_box.sandbox.engine import ImageSpec
+from agent_box.sandbox.errors import SandboxError
+from tests.support.model_server import bash
+from tests.support.web import Site
+
+
+def test_set_up_commands_and_servers_reach_only_listed_hosts(project):
+    with Site() as listed, Site() as other:
+        (project.folder / "org.yaml").write_text(json.dumps({"hosts": [listed.name]}))
+        project.env["AGENT_BOX_SYSTEM_POLICY"] = str(project.folder / "org.yaml")
+        server = f"127.0.0.1:{other.server_port}"
+        flags = project.policy(
+            allow=[f"net({listed.name})", f"net({other.name})", f"net({server})"],
+            sandbox={"setup": [f"curl {listed.name}/setup {other.name}; true"], "setup_hosts": [other.name]},
+            mcp={"docs": {"url": f"http://{server}/mcp"}},
+        )
+        run = project.run(bash(f"curl {listed.name}/agent {other.name}"), flags=flags).expect(0)
+    assert (listed.paths, other.paths) == (["/setup", "/agent"], [])
+    refused = {each["target"] for each in run.result["denials"] if "organisation's hosts" in each["reason"]}
+    assert refused == {other.name, server}
+
+
+@pytest.mark.parametrize("default", [True, False])
+def test_an_engine_builds_nothing_that_turns_out_to_be_needed(image, tmp_path, default):
+    async def prepare():
+        engine = DockerEngine(tmp_path, default_base="never-built")
+        spec = ImageSpec(None if default else image, ("never-added",), no_builds="the ceiling holds")
+        try:
+            await engine.image(spec, pytest.fail)
+        finally:
+            await engine.aclose()
+
+    with pytest.raises(SandboxError, match="the ceiling holds; pass --image"):
+        asyncio.run(prepare())

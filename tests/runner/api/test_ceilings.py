@@ -1,0 +1,120 @@
+"""The organisation's ceilings hold for a session, however it is opened and whatever the user answers."""
+
+import asyncio
+import json
+import os
+
+import pytest
+
+from agent_box import Answer, PolicyError, Sandbox
+from agent_box.runner.cli.offer import offer_setup
+from agent_box.runner.config.starter import proposal_for
+from agent_box.runner.workspace.source import Source
+from tests.support.core import Answers
+from tests.support.model_server import bash, call, say
+
+DOCKERFILE = {"Dockerfile": "ARG BASE=fake\nFROM $BASE\n"}
+
+
+@pytest.fixture
+def organisation(core):
+    def write(**keys):
+        (core.folder / "org.yaml").write_text(json.dumps(keys))
+        core.env["AGENT_BOX_SYSTEM_POLICY"] = str(core.folder / "org.yaml")
+
+    write()
+    return write
+
+
+@pytest.mark.parametrize(
+    ("ceiling", "sandbox", "cause"),
+    [
+        ({"images": ["fake"]}, {"image": "node"}, "policy.yaml:1: the image node"),
+        ({"images": ["fake"]}, {}, "the default one's base python:"),
+        ({"images": ["fake"]}, {"image": "fake", "services": {"db": {"image": "redis"}}}, "service db's image redis"),
+        ({"images": ["fake"]}, {"image": "fake", "compose": "compose.yaml"}, "service db's image postgres"),
+        ({"images": ["fake"]}, {"dockerfile": "Dockerfile", "build_args": {"BASE": "node"}}, "the image node"),
+        ({"images": ["fake"]}, {"dockerfile": "Dockerfile", "build_args": {"BASE": "a b"}}, "is not known"),
+        ({"hosts": ["*"]}, {"dockerfile": "Dockerfile"}, "Dockerfile can't be built"),
+        ({"hosts": ["*"]}, {"image": "fake", "packages": ["jq"]}, "jq can't be added"),
+    ],
+)
+def test_an_image_or_build_outside_the_ceilings_starts_nothing(core, organisation, ceiling, sandbox, cause):
+    core.write(DOCKERFILE | {"compose.yaml": "services: {db: {image: postgres}}"})
+    del core.env["AGENT_BOX_IMAGE"]
+    organisation(**ceiling)
+    with pytest.raises(PolicyError, match=rf"{cause}.* organisation's {next(iter(ceiling))} \(.*org.yaml:1\)"):
+        core.run(policy_files=[core.policy_file(sandbox=sandbox)])
+    assert not list(core.home.glob("sessions/*"))
+
+
+def test_a_feature_cannot_swap_in_another_image(core, organisation):
+    features = {"ghcr.io/devcontainers/features/go:1": {"version": "1.22"}}
+    core.write({".devcontainer.json": json.dumps({"image": "debian:12", "features": features})})
+    del core.env["AGENT_BOX_IMAGE"]
+    core.cli("trust").expect(0)
+    organisation(images=["debian:*"])
+    with pytest.raises(PolicyError, match=r"\.devcontainer\.json: the image golang:1\.22"):
+        core.run()
+
+
+def test_older_sessions_are_bound_by_todays_images_and_can_still_be_applied(core, organisation):
+    session = core.run(bash("touch a"), changes="keep").session
+    organisation(images=["allowed"])
+    for reopen in (core.resume, core.fork, core.replay):
+        with pytest.raises(PolicyError, match="the image fake is not among"):
+            reopen(session)
+    core.apply(session)
+    assert core.has("a")
+    core.resume(session, image="allowed").expect("completed")
+
+
+def test_a_lock_ends_earlier_answers_at_the_next_turn_and_offers_no_more(core, organisation):
+    async def talk(session):
+        await session.turn("One.")
+        organisation(lock_allow=True)
+        await session.read_only_turn("Plan.")  # which puts the former settings back
+        await session.turn("Two.")
+
+    greedy = Answer(True, always=True, session=True)
+    user = Answers(Answer(True, always=True), Answer(True, session=True), greedy, greedy)
+    script = bash("mkdir a"), bash("touch b"), say("One."), say("Plan."), bash("mkdir a"), bash("mkdir a")
+    run = core.converse(talk, *script, mode="edit", approver=user).expect("completed")
+    assert [(bool(each.always), each.session) for each in user.questions] == [(True, "effects")] * 2 + [
+        (False, None)
+    ] * 2
+    assert "these allow rules don't count: bash(mkdir" in run.notices
+
+
+def test_without_a_terminal_a_refusal_names_the_ceiling_and_no_flag(core, organisation):
+    organisation(lock_allow=True, hosts=[], mcp_servers=[], allow=["install(jq)"])
+    servers = core.policy_file(mcp={"notes": {"command": "notes"}})
+    script = bash("touch a"), call("install", packages=["jq"])
+    run = core.run(*script, mode="edit", allow=["bash(*)"], approve="effects", policy_files=[servers])
+    locked, unbuilt = (denial.reason for denial in run.result.denials)
+    assert "lock_allow (" in locked and "--allow" not in locked and "organisation's hosts (" in unbuilt
+    assert "notes is not among" in run.notices and "Going on without" not in run.notices and not core.has("a")
+
+
+def test_a_sandbox_by_itself_is_bound_and_its_refusal_audited(core, organisation, monkeypatch):
+    organisation(images=[], audit_log="audit.jsonl")
+    for name, value in core.env.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(PolicyError, match="organisation's images"):
+        asyncio.run(Sandbox.open().__aenter__())
+    assert json.loads((core.folder / "audit.jsonl").read_text())["type"] == "refused"
+
+
+def test_a_user_cannot_accept_an_open_network_under_hosts(core, organisation):
+    core.cli("config", "set", "kubernetes.accept_open_network", "true").expect(0)
+    organisation(hosts=["example.com"])
+    with pytest.raises(PolicyError, match=r"accept_open_network .* organisation's hosts"):
+        core.run(engine="kubernetes")
+
+
+def test_a_first_run_is_offered_no_policy_that_would_be_refused(core, organisation, monkeypatch):
+    core.write({"go.mod": "module example.com/a\n\ngo 1.22\n"})
+    organisation(images=["example.com/*"])
+    monkeypatch.setattr(os, "environ", {name: value for name, value in core.env.items() if name != "AGENT_BOX_IMAGE"})
+    offer_setup(core.repo, lambda text: pytest.fail(text))
+    assert "organisation's images" in proposal_for(Source.locate(core.repo), None, None).notes[-1]
