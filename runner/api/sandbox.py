@@ -52,7 +52,7 @@ class Sandbox:
         """Starts a locked-down container with an empty workspace, and removes it when the block ends.
 
         It reaches only the hosts that the `net(...)` rules in `allow` name. `memory` is bytes, or a size such as "4g".
-        The organisation's policy binds caps, runtime and hosts. Raises `PolicyError` for a bad rule or value.
+        The organisation's policy binds it too. Raises `PolicyError` for a bad value, or an image that it forbids.
         """
         from agent_box.runner.api.standalone import standalone_container, standalone_layers
 
