@@ -69,7 +69,7 @@ def _rows(loaded: LoadedPolicy) -> Iterator[tuple[str, str]]:
         "sandbox": {key: value for key, value in asdict(policy.sandbox).items() if key != "hidden"},
         "limits": asdict(policy.limits),
         "hooks": {"after_edit": policy.after_edit},
-        "mcp": {name: server.to_json() for name, server in policy.mcp.items()},
+        "mcp": {name: server.to_json() for name, server in policy.mcp.items() if not policy.ceilings.deny_server(name)},
     }
     for section, values in sections.items():
         yield from [(f"{section}:", "")] * any(values.values())

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.layers import ceilings_of, flatten
+from agent_box.policies.layers import Layer, ceilings_of, flatten
 from agent_box.policies.models import check_model
 from agent_box.runner.api.model_choice import choose_model
 from agent_box.runner.cli.live_check import round_trip
@@ -55,12 +55,7 @@ def run_doctor(
     code = _try_model(ModelSettings(model, base_url), config, live)
     engine = engine or config.engine
     try:
-        organisation = organisation_layers(Source(Path.cwd(), None))
-        named = image or os.environ.get("AGENT_BOX_IMAGE")
-        spec = ImageSpec(named or flatten(organisation).sandbox.get("image"))
-        if engine == "kubernetes":
-            check_cluster(config.kubernetes, ceilings_of(organisation))
-        asyncio.run(_try_sandbox(home, within_ceilings(spec, organisation), engine, config))
+        asyncio.run(_try_sandbox(home, _allowed_image(image, engine, config), engine, config))
     except PolicyError as error:
         _say("FAIL", "policy", str(error))
         return 2
@@ -68,6 +63,16 @@ def run_doctor(
         _say("FAIL", "sandbox", str(error))
         return 7
     return code
+
+
+def _allowed_image(flag: str | None, engine: str, config: UserConfig) -> ImageSpec:
+    """Returns the image to try: the one given, or else the organisation's. Raises `PolicyError` past a ceiling."""
+    layers = organisation_layers(Source(Path.cwd(), None))
+    if named := flag or os.environ.get("AGENT_BOX_IMAGE"):
+        layers.append(Layer("flags", "--image" if flag else "AGENT_BOX_IMAGE", sandbox={"image": named}))
+    if engine == "kubernetes":
+        check_cluster(config.kubernetes, ceilings_of(layers))
+    return within_ceilings(ImageSpec(flatten(layers).sandbox.get("image")), layers)
 
 
 def _try_model(settings: ModelSettings, config: UserConfig, live: bool) -> int:

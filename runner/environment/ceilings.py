@@ -38,7 +38,7 @@ def check_named_images(spec: ImageSpec, layers: Sequence[Layer]) -> None:
     if denial := ceilings.deny_builds():
         if spec.build:
             fix = f"pass --image with {_READY_IMAGE}"
-            raise _refusal(f"{place('dockerfile')}{spec.build.name} can't be built, since {denial.reason}; {fix}.")
+            raise _refusal(f"{place('dockerfile')}{spec.build.name} is refused, since {denial.reason}; {fix}.")
         if spec.packages:
             fix = f"remove sandbox.packages, and name {_READY_IMAGE}"
             raise _refusal(
