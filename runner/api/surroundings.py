@@ -18,9 +18,12 @@ def surroundings(resolved: ResolvedSettings, check: str | None, schema: Schema |
     policy = resolved.policy
     hosts = dict.fromkeys(rule.pattern for rule in policy.rules if (rule.kind, rule.verdict) == ("net", "allow"))
     hooks = (f"`{shorten(hook, 200)}`" for hook in policy.after_edit)
+    commits = _COMMITS[resolved.settings.changes or "apply"]
+    if resolved.settings.changes == "branch" and resolved.settings.message:
+        commits += ". The user has written the message for that one, so commit nothing yourself unless you are asked to"
     return {
         "Hosts that you can reach unasked": name_list(hosts, 40) or "none",
-        "Your commits": "" if policy.mode == "read-only" else _COMMITS[resolved.settings.changes or "apply"],
+        "Your commits": "" if policy.mode == "read-only" else commits,
         "The check that must pass when you end your turn": shorten(check or "", 1000),
         _SCHEMA: "" if schema is None else as_text(schema),
         "Services": "".join(f"\n- {each.name}: {each.summary()}" for each in resolved.environment.services),

@@ -55,7 +55,8 @@ def test_the_default_describes_the_change_and_not_the_prompt(core):
 
 def test_a_message_outlasts_a_resume_but_not_a_fork_and_a_new_one_rewords(core):
     session = core.run(bash("touch a"), say("Done."), branch="work", message="Mark it\r\n\r\n#1 é").session
-    core.resume(session, bash("touch b"), say("Done."))
+    run = core.resume(session, bash("touch b"), say("Done."))
+    assert "commit nothing yourself" in run.server.requests[0].text
     assert message(core) == "Mark it\n\n#1 é"
     core.resume(session, say("Nothing to do."), message="Reworded")
     assert message(core) == "Reworded"
