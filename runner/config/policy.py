@@ -219,9 +219,7 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
     kept = [DEFAULT, user] if recorded is None else [layer for layer in recorded if layer.kind not in replaced]
     layers = [layer for layer in (*kept, *organisation_layers(source, inputs), saved) if layer]
     flagged = flatten([layer for layer in layers if layer.kind == "flags"]).sandbox.get("image")
-    placement = Placement(
-        request.image or flagged, request.engine or config.engine, not ceilings_of(layers).deny_builds()
-    )
+    placement = Placement(request.image or flagged, request.engine or config.engine, ceilings_of(layers).deny_builds())
     untrusted = None
     former = None
     waiting: list[str] = []

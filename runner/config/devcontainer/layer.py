@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent_box.policies.aliases import overlap
+from agent_box.policies.decision import Decision
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer, flatten
 from agent_box.runner.config.devcontainer.finding import find_devcontainer
@@ -36,12 +37,12 @@ class Placement:
 
     image: str | None = None  # from --image, in place of its own
     engine: str | None = None
-    may_build: bool = True  # as far as the organisation goes
+    no_builds: Decision | None = None  # the organisation's word against image builds
 
     @property
     def may_add(self) -> bool:
         """Whether the engine can add packages to an image."""
-        return self.may_build and self.engine != "kubernetes"
+        return not self.no_builds and self.engine != "kubernetes"
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,12 @@ def _if_trusted(path: Path, source: Source, files: RepoFiles, home: Home, placem
             return Devcontainer(basic.layer, (*basic.notes, *([more] if basic.has_more else [])))
     whole = read_devcontainer(path, files, image=placement.image, may_add=placement.may_add)
     if isinstance(files, RefFiles) or is_trusted(home, source, _SUBJECT, whole.layer.pins, whole.layer.meanings):
-        return Devcontainer(whole.layer, (*whole.notes, *doubt_notices(whole)))
+        notices = [*whole.notes, *doubt_notices(whole)]
+        if placement.no_builds:
+            unbound = read_devcontainer(path, files, image=placement.image, may_add=True)
+            if packages := unbound.layer.sandbox.get("packages"):
+                notices.append(f"{name} goes without {name_list(packages)}, since {placement.no_builds.reason}.")
+        return Devcontainer(whole.layer, tuple(notices))
     since = (changed_files(home, source, subject, [whole.layer]) for subject in (_SUBJECT, _BASIC_SUBJECT))
     if not (changed := name_list(next(filter(None, since), []))):
         return Devcontainer(None, (f"{name} is not trusted, so it was skipped; to use it, {fix}",))

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 
 import pytest
 
@@ -35,7 +36,7 @@ def organisation(core):
         ({"images": ["fake"]}, {"image": "fake", "compose": "compose.yaml"}, "service db's image postgres"),
         ({"images": ["fake"]}, {"dockerfile": "Dockerfile", "build_args": {"BASE": "node"}}, "the image node"),
         ({"images": ["fake"]}, {"dockerfile": "Dockerfile", "build_args": {"BASE": "a b"}}, "is not known"),
-        ({"hosts": ["*"]}, {"dockerfile": "Dockerfile"}, "Dockerfile can't be built"),
+        ({"hosts": ["*"]}, {"dockerfile": "Dockerfile"}, "Dockerfile is refused"),
         ({"hosts": ["*"]}, {"image": "fake", "packages": ["jq"]}, "jq can't be added"),
     ],
 )
@@ -56,6 +57,21 @@ def test_a_feature_cannot_swap_in_another_image(core, organisation):
     organisation(images=["debian:*"])
     with pytest.raises(PolicyError, match=r"\.devcontainer\.json: the image golang:1\.22"):
         core.run()
+    organisation(hosts=[])
+    assert re.search("goes without golang-go.* organisation's hosts", core.run(image="debian:12").notices)
+
+
+def test_new_hosts_end_the_container_and_a_ruled_out_image_stops_the_turn(core, organisation):
+    async def talk(session):
+        await session.turn("One.")
+        organisation(hosts=["example.com"])
+        await session.turn("Two.")
+        organisation(images=[])
+        with pytest.raises(PolicyError, match="organisation's images"):
+            await session.turn("Three.")
+
+    run = core.converse(talk, bash("true"), say("One."), bash("true"), say("Two."))
+    assert "restarted under a changed policy" in run.notices and len(run.of("turn_started")) == 2
 
 
 def test_older_sessions_are_bound_by_todays_images_and_can_still_be_applied(core, organisation):
