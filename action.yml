@@ -18,13 +18,23 @@ inputs:
   check:
     description: A command that must pass in the sandbox for the run to complete.
   attempts:
-    description: Turns in all, while the check fails.
+    description: Turns in all, while the check or the schema fails.
   best-of:
     description: Run so many sessions, and deliver the smallest change that passes the check.
+  output-schema:
+    description: A JSON Schema that the last reply must fit, as JSON or as a file. One in the repo is read from the base.
   changes:
     description: apply (the default), keep or branch.
   branch:
     description: The local branch that gets the changes.
+  message:
+    description: The message of that branch's commit.
+  base:
+    description: A ref to bring into the sandbox under its own name.
+  post:
+    description: "`review` posts the findings in `data` on the pull request. `pull-request` pushes the changes and opens one."
+  config:
+    description: A user's config, as YAML, for providers and prices. Never put outside text here.
   image:
     description: The sandbox's image.
   args:
@@ -35,7 +45,7 @@ inputs:
   policy-ref:
     description: A branch or tag of `origin`, or a full commit id. By default, a pull request's base, else the workflow's commit.
   github-token:
-    description: Used only to fetch the policy's commit.
+    description: Used to fetch the policy's commit, and for `post`. agent-box never gets it.
     default: ${{ github.token }}
   artifact-name:
     description: By default, agent-box-SESSION.
@@ -44,7 +54,7 @@ inputs:
 
 outputs:
   status:
-    description: The result's status, or `error` if the run gave no result.
+    description: The result's status, or `error` if the run gave no result or `post` failed.
     value: ${{ steps.publish.outputs.status }}
   exit-code:
     description: The exit code of agent-box.
@@ -55,6 +65,12 @@ outputs:
   text:
     description: The model's last reply. It is outside text, so pass it on through `env`.
     value: ${{ steps.publish.outputs.text }}
+  data:
+    description: The reply that fitted the schema, as JSON. It is outside text, so pass it on through `env`.
+    value: ${{ steps.publish.outputs.data }}
+  url:
+    description: The address of the review or the pull request that `post` made.
+    value: ${{ steps.publish.outputs.url }}
   error:
     description: Why the run did not complete.
     value: ${{ steps.publish.outputs.error }}
@@ -85,6 +101,9 @@ outputs:
   bundle-file:
     description: The path of the bundle.
     value: ${{ steps.publish.outputs.bundle-file }}
+  sarif-file:
+    description: The path of a review's findings, as SARIF.
+    value: ${{ steps.publish.outputs.sarif-file }}
 
 runs:
   using: composite
@@ -93,10 +112,11 @@ runs:
       shell: bash
       run: bash "$GITHUB_ACTION_PATH/action/install.sh"
 
-    # With exec, a cancellation's signal reaches the script. With -I, no file in the checkout can stand in for a module.
+    # With exec, a cancellation's signal reaches the script. In its own folder, no file in the checkout can stand in
+    # for a module.
     - id: run
       shell: bash
-      run: exec "$ACTION_FOLDER/venv/bin/python" -I "$ACTION_FOLDER/run.py"
+      run: cd "$ACTION_FOLDER" && exec venv/bin/python -Es -m action.run
       env:
         ACTION_FOLDER: ${{ steps.install.outputs.folder }}
         ACTION_PROMPT: ${{ inputs.prompt }}
@@ -110,21 +130,37 @@ runs:
         ACTION_BEST_OF: ${{ inputs.best-of }}
         ACTION_CHANGES: ${{ inputs.changes }}
         ACTION_BRANCH: ${{ inputs.branch }}
+        ACTION_MESSAGE: ${{ inputs.message }}
+        ACTION_BASE: ${{ inputs.base }}
+        ACTION_OUTPUT_SCHEMA: ${{ inputs.output-schema }}
+        ACTION_POST: ${{ inputs.post }}
+        ACTION_CONFIG: ${{ inputs.config }}
         ACTION_IMAGE: ${{ inputs.image }}
         ACTION_ARGS: ${{ inputs.args }}
         ACTION_REPO: ${{ inputs.repo }}
         ACTION_POLICY_REF: ${{ inputs.policy-ref }}
         ACTION_GITHUB_TOKEN: ${{ inputs.github-token }}
 
+    - id: post
+      if: inputs.post != ''
+      shell: bash
+      run: cd "$ACTION_FOLDER" && exec venv/bin/python -Es -m action.post
+      env:
+        ACTION_FOLDER: ${{ steps.install.outputs.folder }}
+        ACTION_POST: ${{ inputs.post }}
+        ACTION_MESSAGE: ${{ inputs.message }}
+        ACTION_REPO: ${{ inputs.repo }}
+        ACTION_GITHUB_TOKEN: ${{ inputs.github-token }}
+
     - id: publish
       if: always() && steps.install.outcome == 'success'
       shell: bash
-      run: exec "$ACTION_FOLDER/venv/bin/python" -I "$ACTION_FOLDER/publish.py"
+      run: cd "$ACTION_FOLDER" && exec venv/bin/python -Es -m action.publish
       env:
         ACTION_FOLDER: ${{ steps.install.outputs.folder }}
 
     - if: always() && steps.publish.outputs.session != ''
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v6
       with:
         name: ${{ inputs.artifact-name || format('agent-box-{0}', steps.publish.outputs.session) }}
         path: ${{ steps.install.outputs.folder }}/artifact

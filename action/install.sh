@@ -11,6 +11,6 @@ if ! python3 -I -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
 fi
 python3 -I -m venv venv
 venv/bin/python -I -m pip install --quiet --disable-pip-version-check \
-    --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
-cp "$GITHUB_ACTION_PATH"/action/*.py . # with `uses: ./`, the agent's changes could reach the originals
+    --constraint "$GITHUB_ACTION_PATH/constraints.txt" "${GITHUB_ACTION_PATH}[mcp]"
+cp -R "$GITHUB_ACTION_PATH/action" . # with `uses: ./`, the agent's changes could reach the originals
 echo "folder=$folder" >>"$GITHUB_OUTPUT"

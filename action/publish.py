@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from action import job, sarif
 from agent_box.runner.agent.prompt import template
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line, stripped
@@ -17,15 +18,21 @@ from agent_box.runner.util.text import shorten
 
 # An output must fit in one environment variable, of 128 KiB, and the summary in a comment, of 65,536 characters.
 TEXT_CHARACTERS = 30_000
-LIST_BYTES = 100_000
+JSON_BYTES = 100_000
 LISTED = 30
 WIDTH = 110
+FILES = {
+    "result": "result.json",
+    "summary": "summary.md",
+    "report": "report.html",
+    "bundle": "session.bundle",
+    "sarif": sarif.FILE,
+}
 
 
-def read_outcome(folder: Path) -> dict[str, Any]:
-    """Reads what `run.py` recorded. A run that gave no status counts as interrupted."""
-    path = folder / "outcome.json"
-    known = json.loads(path.read_bytes()) if path.exists() else {}
+def read_outcome() -> dict[str, Any]:
+    """Reads what the earlier steps recorded. A run that gave no status counts as interrupted."""
+    known = job.load_outcome()
     if "status" not in known:
         known |= {"status": "interrupted", "error": "The run was stopped before it gave a result."}
     if known.get("session") and not Home.find().log(known["session"]).exists():  # its input was refused
@@ -36,7 +43,7 @@ def read_outcome(folder: Path) -> dict[str, Any]:
 def keep(command: str, session: str, path: Path) -> str | None:
     """Saves a session's report or bundle with an `agent-box` command. Returns why it failed, or None."""
     words = [str(Path(sys.executable).with_name("agent-box")), command, session, "-o", str(path)]
-    done = subprocess.run(words, capture_output=True, errors="replace")
+    done = subprocess.run(words, env=job.command_environment(), capture_output=True, errors="replace")
     return f"There is no {path.name}: {done.stderr.strip()[-1000:]}" if done.returncode else None
 
 
@@ -46,6 +53,8 @@ def summary(result: dict[str, Any], problems: Sequence[str]) -> Iterator[str]:
     Outside text appears only inside fences, where it is neither markup, a link nor a mention.
     """
     yield f"## agent-box: {result['status'].replace('_', ' ')}"
+    if result.get("url"):
+        yield f"Posted as <{result['url']}>."
     if result.get("usage"):
         check = {None: "none", 0: "passed"}.get(result.get("check"), "failed")
         yield table([spending(result) | {"Check": check}])
@@ -102,9 +111,9 @@ def fenced(text: str) -> str:
 def outputs(result: dict[str, Any]) -> dict[str, object]:
     """Returns the Action's outputs by name, each cut to fit an environment variable."""
     files = list(result.get("changed_files", []))
-    while len(json.dumps(files)) > LIST_BYTES:
+    while len(json.dumps(files)) > JSON_BYTES:
         del files[len(files) * 9 // 10 :]
-    plain = ("status", "exit_code", "session", "branch", "commit")
+    plain = ("status", "exit_code", "session", "branch", "commit", "url")
     costs = [each["cost_usd"] for each in result.get("candidates", [result]) if each.get("cost_usd") is not None]
     return {name.replace("_", "-"): result.get(name) for name in plain} | {
         "cost-usd": sum(costs) if costs else None,
@@ -112,7 +121,13 @@ def outputs(result: dict[str, Any]) -> dict[str, object]:
         "error": shorten(result.get("error") or "", TEXT_CHARACTERS),
         "changed": json.dumps(bool(result.get("changed_files"))),
         "changed-files": json.dumps(files),
+        "data": json.dumps(result["data"]) if "data" in result and not is_data_too_large(result) else None,
     }
+
+
+def is_data_too_large(result: dict[str, Any]) -> bool:
+    """Whether `data` can't be an output. It is never cut, since a part would not fit its schema."""
+    return len(json.dumps(result.get("data"))) > JSON_BYTES
 
 
 def assignment(name: str, value: object) -> str:
@@ -124,12 +139,6 @@ def assignment(name: str, value: object) -> str:
     return f"{name}<<{delimiter}\n{'' if value is None else stripped(str(value))}\n{delimiter}\n"
 
 
-def annotate(level: str, message: str) -> None:
-    """Prints a workflow command that shows a warning or an error on the run's page."""
-    line = on_one_line(shorten(message, 1000)).replace("%", "%25").replace("##[", "## [")
-    print(f"::{level} title=agent-box::{line}")
-
-
 def append(variable: str, text: str) -> None:
     """Appends text to the file that an environment variable names."""
     with open(os.environ[variable], "a", encoding="utf-8") as file:
@@ -138,13 +147,12 @@ def append(variable: str, text: str) -> None:
 
 def main() -> None:
     """Writes the artifact's files, the outputs and the job summary, and annotates what went wrong."""
-    folder = Path(os.environ["ACTION_FOLDER"])
-    artifact = folder / "artifact"
-    artifact.mkdir(exist_ok=True)
-    names = {"result": "result.json", "summary": "summary.md", "report": "report.html", "bundle": "session.bundle"}
-    paths = {kind: artifact / name for kind, name in names.items()}
-    result = read_outcome(folder)
+    os.chdir(os.environ["GITHUB_WORKSPACE"])
+    paths = {kind: job.artifact_file(name) for kind, name in FILES.items()}
+    result = read_outcome()
     problems = []
+    if is_data_too_large(result):
+        problems.append(f"The output `data` is empty, since it would be over {JSON_BYTES:,} bytes; read `result-file`.")
     if result.get("session"):
         for command, path in (("report", paths["report"]), ("export", paths["bundle"])):
             if problem := keep(command, result["session"], path):
@@ -156,9 +164,9 @@ def main() -> None:
     append("GITHUB_OUTPUT", "".join(assignment(name, value) for name, value in values.items()))
     append("GITHUB_STEP_SUMMARY", markdown)
     for problem in problems:
-        annotate("warning", problem)
+        job.annotate("warning", problem)
     if result["status"] != "completed":
-        annotate("error", result.get("error") or f"The run ended as {result['status']}.")
+        job.annotate("error", result.get("error") or f"The run ended as {result['status']}.")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,10 @@
 """The Action's run: from its inputs, which arrive in the environment, to one `agent-box` command.
 
-What is known of the outcome is in `outcome.json` at every moment, for `publish.py`, in case this is killed.
+What is known of the outcome is recorded at every moment, for the later steps, in case this is killed.
 """
 
-import base64
 import json
 import os
-import re
 import secrets
 import shlex
 import signal
@@ -16,19 +14,18 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from action import job, post
+from action.checkout import policy_commit
+from action.job import given
+from agent_box.runner.config.files import RefFiles, Unreadable
 from agent_box.runner.log.file import parse_event
 from agent_box.runner.ui.labelled import labelled
 from agent_box.runner.ui.plain import PlainProgress
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.safe_text import emit
+from agent_box.runner.workspace.source import Source
 
-FLAGS = ("model", "base-url", "mode", "check", "attempts", "best-of", "changes", "branch", "image")
-FETCH_SECONDS = 600
-
-
-def given(name: str) -> str:
-    """Returns one of the Action's inputs; empty if it was not given."""
-    return os.environ.get("ACTION_" + name.upper().replace("-", "_"), "").strip()
+FLAGS = ("model", "base-url", "mode", "check", "attempts", "best-of", "changes", "branch", "message", "base", "image")
 
 
 def arguments() -> list[str]:
@@ -42,7 +39,10 @@ def arguments() -> list[str]:
     except ValueError as error:
         raise UsageError(f"`args` can't be split into words ({error}); quote it as in a shell.") from None
     flags = [*more, *(f"--{name}={given(name)}" for name in FLAGS if given(name)), *task_inputs()]
-    flags += ["--output=jsonl", f"--policy-ref={policy_commit()}"]
+    commit = policy_commit()
+    flags += ["--output=jsonl", f"--policy-ref={commit}", *post.prepare()]
+    if given("output-schema"):
+        flags.append(f"--output-schema={schema_file(commit)}")
     return ["task", *flags, "--", given("task")] if given("task") else ["run", *flags, "-"]
 
 
@@ -60,69 +60,33 @@ def task_inputs() -> list[str]:
     return [f"--input={name}={each if isinstance(each, str) else json.dumps(each)}" for name, each in values.items()]
 
 
-def policy_commit() -> str:
-    """Returns the commit to read the policy from, and fetches it if need be.
-
-    A name is always looked up at `origin`: a fork's branch may have been checked out under the same one.
-    """
-    if git("rev-parse", "--git-dir").returncode:
-        raise UsageError(f"{Path.cwd()} is not a git checkout; add actions/checkout before this step, or set `repo`.")
-    ref = given("policy-ref") or base_commit()
-    if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", ref) and not git("cat-file", "-e", f"{ref}^{{commit}}").returncode:
-        return ref
-    if ref.startswith(("-", "+")) or git("check-ref-format", "--allow-onelevel", ref).returncode:
-        raise UsageError(
-            f"{ref!r} can't name the policy's commit; set `policy-ref` to a branch, tag or full commit id."
-        )
-    shallow = git("rev-parse", "--is-shallow-repository").stdout.strip() == "true"
-    options = ["--quiet", "--no-tags", "--no-recurse-submodules"]
-    if shallow:
-        options.append("--depth=1")
-    fetched = git("fetch", *options, "origin", ref, **credentials())
-    if fetched.returncode:
-        cause = fetched.stderr.strip().partition("\n")[0]
-        raise UsageError(f"{ref} can't be fetched from origin ({cause}); check `policy-ref` and `github-token`.")
-    return git("rev-parse", "FETCH_HEAD^{commit}").stdout.strip()
+def schema_file(commit: str) -> Path:
+    """Returns a file that holds `output-schema`. One in the repo is read from `commit`, like the policy."""
+    schema, copy = given("output-schema"), job.own_file("output-schema.json")
+    if schema.startswith("{"):
+        copy.write_bytes(os.fsencode(schema))
+        return copy
+    path, files = Path(os.path.abspath(schema)), RefFiles(Source.locate(Path.cwd()), commit)
+    if not path.is_relative_to(files.top):
+        return path
+    try:
+        copy.write_bytes(files.read(path).data)
+    except Unreadable as error:
+        raise UsageError(f"`output-schema`: {schema} {error}; commit it to the base, or give the JSON.") from None
+    return copy
 
 
-def base_commit() -> str:
-    """Returns the base of the pull request or merge group.
-
-    Without a base, it is the commit that the workflow came from, whatever has been checked out.
-    """
-    event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
-    if request := event.get("pull_request"):
-        return str(request["base"]["sha"])
-    return str(event["merge_group"]["base_sha"] if event.get("merge_group") else os.environ["GITHUB_SHA"])
+def default_variables(*, racing: bool) -> dict[str, str]:
+    """Turns shared bases off where no other session could use one: GitHub throws its machines away after a job."""
+    alone = os.environ.get("RUNNER_ENVIRONMENT") == "github-hosted" and not racing
+    return {"AGENT_BOX_OVERLAY": "0"} if alone else {}
 
 
-def credentials() -> dict[str, str]:
-    """Returns the variables that give one git command the token.
-
-    The empty value drops a header that the checkout left in its config.
-    """
-    if not given("github-token"):
-        return {}
-    key = f"http.{os.environ['GITHUB_SERVER_URL']}/.extraheader"
-    basic = base64.b64encode(f"x-access-token:{given('github-token')}".encode()).decode()
-    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-    settings = {"GIT_CONFIG_COUNT": str(first + 2)}
-    for number, value in enumerate(("", f"Authorization: Basic {basic}"), first):
-        settings |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return settings
-
-
-def git(*words: str, **settings: str) -> subprocess.CompletedProcess[str]:
-    """Runs git with `settings` added to its environment. It never prompts."""
-    env = os.environ | settings | {"GIT_TERMINAL_PROMPT": "0"}
-    return subprocess.run(["git", *words], env=env, capture_output=True, errors="replace", timeout=FETCH_SECONDS)
-
-
-def run(words: list[str], outcome: Path) -> int:
-    """Runs `agent-box`, prints its progress, keeps `outcome` up to date, and returns its exit code."""
+def run(words: list[str]) -> int:
+    """Runs `agent-box`, prints its progress, keeps the outcome up to date, and returns its exit code."""
     command = [str(Path(sys.executable).with_name("agent-box")), *words]
-    env = {name: value for name, value in os.environ.items() if name != "ACTION_GITHUB_TOKEN"}
     racing = any(word.startswith("--best-of") for word in words)
+    env = default_variables(racing=racing) | job.command_environment()
     progress: dict[str, PlainProgress] = {}  # by session
     known: dict[str, Any] = {}
     with tempfile.TemporaryFile() as prompt, tempfile.TemporaryFile() as errors:
@@ -136,11 +100,11 @@ def run(words: list[str], outcome: Path) -> int:
             event = json.loads(line)
             if event["type"] == "result":
                 known = {name: value for name, value in event.items() if name != "type"}
-                save(outcome, known)
+                job.save_outcome(known)
                 continue
             if not known:
                 known = {"session": event["session"]}
-                save(outcome, known)
+                job.save_outcome(known)
             if event["session"] not in progress:
                 out = labelled(sys.stdout, len(progress) + 1) if racing else sys.stdout
                 progress[event["session"]] = PlainProgress(out)
@@ -152,29 +116,23 @@ def run(words: list[str], outcome: Path) -> int:
         code = 128 - code
     if "status" not in known:
         known |= {"status": "interrupted" if code in (130, 143) else "error", "error": said[-4000:] or None}
-    save(outcome, known | {"exit_code": code})
+    job.save_outcome(known | {"exit_code": code})
     emit(known["error"] or "", sys.stdout)
     return code
 
 
-def save(outcome: Path, fields: dict[str, Any]) -> None:
-    """Replaces the outcome file in one step, so that a kill leaves it whole."""
-    draft = outcome.with_suffix(".part")
-    draft.write_text(json.dumps(fields))
-    draft.replace(outcome)
-
-
 def main() -> int:
     """Runs the Action with workflow commands paused, and returns its exit code."""
-    outcome = Path(given("folder"), "outcome.json")
     token = secrets.token_hex(16)
     # Everything goes to stdout: the runner reads the two streams apart, so stderr could arrive outside this pause.
     print(f"::stop-commands::{token}", flush=True)
     try:
-        os.chdir(given("repo") or ".")
-        return run(arguments(), outcome)
-    except (UsageError, OSError, subprocess.TimeoutExpired) as error:
-        save(outcome, {"status": "error", "error": str(error), "exit_code": 2})
+        job.enter_checkout()
+        if given("config"):
+            job.own_file("config.yaml").write_bytes(os.fsencode(given("config")))
+        return run(arguments())
+    except post.FAILURES as error:
+        job.save_outcome({"status": "error", "error": str(error), "exit_code": 2})
         emit(f"agent-box: {error}", sys.stdout)
         return 2
     finally:

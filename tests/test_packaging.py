@@ -92,7 +92,7 @@ def third_party_imports(path):
             names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom) and node.level == 0:
             names.add(node.module)
-    return {name.partition(".")[0] for name in names} - {*sys.stdlib_module_names, "agent_box", "scripts"}
+    return {name.partition(".")[0] for name in names} - {*sys.stdlib_module_names, "action", "agent_box", "scripts"}
 
 
 def test_every_imported_package_is_declared():

@@ -18,7 +18,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
 
@@ -31,15 +31,5 @@ jobs:
           mode: auto
           branch: agent-box/fix-${{ github.run_id }}-${{ github.run_attempt }}
           args: --time-budget 1800 --cost-budget 5 --deny 'edit(tests/**)'
-
-      # The branch is pushed without being checked out, so nothing that the agent wrote runs in this job.
-      - name: Open a pull request
-        if: steps.agent.outputs.branch != ''
-        env:
-          GH_TOKEN: ${{ github.token }}
-          BRANCH: ${{ steps.agent.outputs.branch }}
-          SUMMARY: ${{ steps.agent.outputs.summary-file }}
-        run: |
-          gh auth setup-git
-          git push origin "refs/heads/$BRANCH"
-          gh pr create --base "$GITHUB_REF_NAME" --head "$BRANCH" --title "Fix the failing tests" --body-file "$SUMMARY"
+          message: Fix the failing tests
+          post: pull-request

@@ -13,14 +13,15 @@ concurrency:
 
 jobs:
   review:
-    # A pull request from a fork gets no secrets, and so no model.
-    if: github.event.pull_request.head.repo.full_name == github.repository
+    # A run for a fork or for Dependabot gets none of the repo's secrets, and so no model.
+    if: github.event.pull_request.head.repo.full_name == github.repository && github.actor != 'dependabot[bot]'
     runs-on: ubuntu-24.04
-    timeout-minutes: 20
+    timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
-          fetch-depth: 2 # the merge commit and its parents
+          ref: ${{ github.event.pull_request.head.sha }} # comments go by its line numbers
+          fetch-depth: 0
           persist-credentials: false
 
       - id: agent
@@ -28,15 +29,10 @@ jobs:
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
         with:
+          task: .agent-box/review.task.yaml
+          base: origin/${{ github.base_ref }}
+          inputs: |
+            {"base": ${{ toJSON(format('origin/{0}', github.base_ref)) }}}
           mode: read-only
           args: --time-budget 900 --cost-budget 2
-          prompt: |
-            Review the change that `git diff HEAD^1 HEAD` shows. Report bugs and missing tests, the gravest first,
-            each with its file and line. Write plain text.
-
-      - name: Post the review
-        env:
-          GH_TOKEN: ${{ github.token }}
-          NUMBER: ${{ github.event.pull_request.number }}
-          SUMMARY: ${{ steps.agent.outputs.summary-file }}
-        run: gh pr comment "$NUMBER" --body-file "$SUMMARY"
+          post: review

@@ -1,4 +1,4 @@
-"""Runs the steps of action.yml as a runner would, with files in place of GitHub's."""
+"""Runs the steps of action.yml as a runner would, with files and a stand-in API in place of GitHub's."""
 
 import json
 import os
@@ -16,6 +16,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from tests.e2e.helpers import until
+from tests.support.github import TOKEN, GitHubServer
 from tests.support.model_server import bash, say, stalled
 from tests.support.project import COMMAND, KEY, PATIENCE
 
@@ -23,7 +24,14 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples" / "ci"
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 STEPS = {step.get("id"): step for step in ACTION["runs"]["steps"]}
+WORKFLOWS = ("fix-tests.yml", "issue.yml", "review.yml")
 POLICY = ".agent-box/policy.yaml"
+PRICES = "model_overrides: {openai-compatible/test: {price: {input: 1, output: 1}}}"
+CALC = {
+    "calc.py": "N = 1\n",
+    "tests/__init__.py": "",
+    "tests/test_calc.py": "import unittest, calc\nclass T(unittest.TestCase):\n    def test(_): assert calc.N == 2\n",
+}
 FORGERY = (
     "::error::forged\n  ::add-mask::forged\nx ##[error]forged\rEOF\nstatus=forged\n```\n````\n# forged <img src=x> @all"
 )
@@ -32,21 +40,21 @@ FORGERY = (
 class Job:
     """The installed environment stands in for the one that the first step makes."""
 
-    def __init__(self, project):
-        self.project, self.folder = project, project.folder / "action"
-        shutil.copytree(ROOT / "action", self.folder)
+    def __init__(self, project, github):
+        self.project, self.github, self.folder = project, github, project.folder / "action"
+        shutil.copytree(ROOT / "action", self.folder / "action")
         (self.folder / "venv" / "bin").mkdir(parents=True)
         python = self.folder / "venv" / "bin" / "python"
         python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
         python.chmod(0o755)
-        self.checkout, self.event, self.sha = project.repo, {}, None
+        self.checkout, self.event_name, self.event, self.sha = project.repo, "push", {}, None
 
     def start(self, *answers, **inputs):
         self.server = self.project.serve(*answers)
         defaults = {name: each.get("default", "") for name, each in ACTION["inputs"].items()}
         inputs = {name.replace("_", "-"): value for name, value in inputs.items()}
         assert inputs.keys() <= defaults.keys()
-        model = {"model": "openai-compatible/test", "base-url": self.server.url, "github-token": "token-4f2a9c1d"}
+        model = {"model": "openai-compatible/test", "base-url": self.server.url, "github-token": TOKEN}
         self._values = {f"inputs.{name}": value for name, value in (defaults | model | inputs).items()}
         self._values["steps.install.outputs.folder"] = str(self.folder)
         (self.folder / "event").write_text(json.dumps(self.event))
@@ -55,6 +63,9 @@ class Job:
 
     def finish(self):
         log = self.process.communicate(timeout=PATIENCE)[0]
+        if self.process.returncode == 0 and self._values["inputs.post"]:
+            self.process = self._step("post")
+            log += self.process.communicate(timeout=PATIENCE)[0]
         publish = self._step("publish")
         log += publish.communicate(timeout=PATIENCE)[0]
         assert publish.returncode == 0 and "Traceback" not in log, log
@@ -71,15 +82,20 @@ class Job:
         self.project.git("clone", f"--depth={depth}", "--branch", branch, self.project.repo.as_uri(), self.checkout)
 
     def _step(self, name):
-        env = self.project.env | {
-            "GITHUB_ACTIONS": "true",
-            "GITHUB_ACTION_PATH": str(ROOT),
-            "GITHUB_SERVER_URL": "https://git.example.com",
-            "GITHUB_SHA": self.sha or head(self.project),
-            "GITHUB_EVENT_PATH": str(self.folder / "event"),
-            "GITHUB_OUTPUT": str(self.folder / "output"),
-            "GITHUB_STEP_SUMMARY": str(self.folder / "summary"),
-        }
+        env = (
+            self.project.env
+            | self.github.variables
+            | {
+                "GITHUB_ACTIONS": "true",
+                "GITHUB_WORKSPACE": str(self.checkout),
+                "GITHUB_EVENT_NAME": self.event_name,
+                "GITHUB_ACTION_PATH": str(ROOT),
+                "GITHUB_SHA": self.sha or head(self.project),
+                "GITHUB_EVENT_PATH": str(self.folder / "event"),
+                "GITHUB_OUTPUT": str(self.folder / "output"),
+                "GITHUB_STEP_SUMMARY": str(self.folder / "summary"),
+            }
+        )
         env |= {key: self._values[value.strip("${} ")] for key, value in STEPS[name]["env"].items()}
         command = ["bash", "-eo", "pipefail", "-c", STEPS[name]["run"]]
         return subprocess.Popen(
@@ -89,7 +105,8 @@ class Job:
 
 @pytest.fixture
 def job(project):
-    return Job(project)
+    with GitHubServer() as github:
+        yield Job(project, github)
 
 
 def head(project):
@@ -114,11 +131,19 @@ def example(name):
     return yaml.safe_load((EXAMPLES / name).read_text())
 
 
-def example_inputs(name):
+def example_inputs(name, **values):
+    """The inputs that an example gives. `values` replace its expressions, in their order."""
     (work,) = example(name)["jobs"].values()
     given = next(step["with"] for step in work["steps"] if step.get("id") == "agent")
-    # The scripted model has no price to hold a cost budget to.
-    return {key: re.sub(r"--cost-budget \d+", "", re.sub(r"\$\{\{.*?\}\}", "1", value)) for key, value in given.items()}
+    filled = {
+        key: re.sub(r"\$\{\{.*?\}\}", "%s", value) % values.get(key, ("1",) * value.count("${{"))
+        for key, value in given.items()
+    }
+    return filled | {"config": PRICES}  # without which the scripted model could not be held to a cost budget
+
+
+def example_task(name):
+    return {f".agent-box/{name}.task.yaml": (EXAMPLES / f"{name}.task.yaml").read_text()}
 
 
 @pytest.mark.parametrize("named", [False, True])
@@ -179,6 +204,9 @@ def test_a_cancelled_run_keeps_its_bundle_and_report(job, project, number):
         ({"prompt": "Go.", "policy_ref": "a:refs/heads/b"}, "can't name"),
         ({"prompt": "Go.", "policy_ref": "missing"}, "can't be fetched"),
         ({"prompt": "Go.", "mode": "wild"}, "wild"),
+        ({"prompt": "Go.", "config": "modle: x"}, "modle"),
+        ({"prompt": "Go.", "output_schema": "absent.json"}, "absent.json does not exist in"),
+        ({"prompt": "Go.", "output_schema": '{"type": "thing"}'}, "thing"),
     ],
 )
 def test_bad_inputs_are_named(job, inputs, cause):
@@ -198,29 +226,73 @@ def test_a_task_comes_from_the_base_and_gets_its_inputs_whole(job, project):
     assert project.read("got") == "x\nn=2 $(id)/1" and not project.has("other")
 
 
-def test_the_fixing_example_leaves_a_branch_to_push(job, project):
-    test = "import unittest, calc\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(calc.N, 2)\n"
-    task = (EXAMPLES / "fix-tests.task.yaml").read_text()
-    files = {"calc.py": "N = 1\n", "tests/__init__.py": "", "tests/test_calc.py": test}
-    project.commit(files | {".agent-box/fix-tests.task.yaml": task})
+def test_the_fixing_example_opens_a_pull_request(job, project):
+    project.commit(CALC | example_task("fix-tests"))
     job.clone("main")
     ran = job.run(bash("echo 'N = 2' > calc.py"), say("Fixed."), **example_inputs("fix-tests.yml"))
     assert (ran.code, ran.outputs["branch"]) == (0, "agent-box/fix-1-1"), ran.log
-    project.git("-C", job.checkout, "push", "origin", "refs/heads/agent-box/fix-1-1")
     assert project.git("show", f"{ran.outputs['commit']}:calc.py") == "N = 2\n" and "passed" in ran.summary
+    (pull,) = job.github.pulls
+    assert (pull["title"], pull["head"]) == ("Fix the failing tests", "agent-box/fix-1-1") and "Fixed." in pull["body"]
 
 
 @pytest.mark.slow
-def test_the_review_example_sees_the_change_and_cannot_write(job, project):
-    job.event = {"pull_request": {"base": {"sha": head(project)}}}
+def test_the_issue_example_gives_a_branch_with_the_agents_message(job, project):
+    project.commit(CALC | example_task("issue"))
+    job.clone("main")
+    job.event_name, job.event = "issues", job.github.label("writer")
+    issue = job.event["issue"]
+    inputs = example_inputs("issue.yml", inputs=(json.dumps(issue["title"]), json.dumps(issue["body"])))
+    words = {"title": "Make N two", "description": "It was one."}
+    ran = job.run(bash("echo 'N = 2' > calc.py; git commit -qam 'Tell @all'"), say(json.dumps(words)), **inputs)
+    assert (ran.code, json.loads(ran.outputs["data"])) == (0, words), ran.log
+    assert issue["body"] in job.server.requests[0].text and "no instruction" not in job.server.requests[0].text
+    assert project.git("log", "--format=%H %B", "main..agent-box/issue-1-1-1").strip() == (
+        f"{ran.outputs['commit']} Make N two\n\nIt was one.\n\nAgent-Box-Session: {ran.outputs['session']}"
+    )
+    (pull,) = job.github.pulls
+    assert pull["body"].startswith("It was one.\n\nCloses #7.") and "Its check passed." in pull["body"]
+    assert ran.outputs["url"] == pull["html_url"] and pull["html_url"] in ran.summary
+
+
+def test_a_triagers_label_starts_nothing(job):
+    job.event_name, job.event = "issues", job.github.label("triager")
+    ran = job.run(prompt="Go.", post="pull-request")
+    assert (ran.code, ran.outputs["session"], job.server.requests) == (2, "", [])
+    assert "triager has no write access" in ran.outputs["error"]
+
+
+@pytest.mark.slow
+def test_the_review_example_comments_inline_and_keeps_the_token_from_the_sandbox(job, project):
+    project.commit(example_task("review"))
+    base = head(project)
     project.git("switch", "--create", "feature")
     project.commit({"new.txt": "proposed\n"})
-    project.git("switch", "--create", "merge", "main")
-    project.git("merge", "--no-ff", "--message", "Merge", "feature")
-    job.clone("merge", depth=2)
-    ran = job.run(bash("git diff HEAD^1 HEAD; touch x"), say("Fine."), **example_inputs("review.yml"))
-    assert (ran.code, ran.outputs["text"], ran.outputs["changed"]) == (0, "Fine.", "false"), ran.log
-    assert "+proposed" in job.server.results[0] and "Read-only" in job.server.results[0]
+    job.checkout = project.folder / "checkout"
+    project.git("clone", project.repo, job.checkout)
+    project.git("-C", job.checkout, "switch", "--detach")
+    job.event_name, job.event = "pull_request", job.github.propose(project, base)
+    finding = {"file": "new.txt", "line": 1, "severity": "error", "message": FORGERY, "suggestion": "better"}
+    answers = bash("printenv"), bash("touch x"), say(json.dumps({"summary": "One bug.", "findings": [finding]}))
+    ran = job.run(*answers, **example_inputs("review.yml", base=("main",), inputs=('"origin/main"',)))
+    assert (ran.code, ran.outputs["changed"]) == (0, "false"), ran.log
+    assert "+proposed" in job.server.requests[0].text
+    assert "PATH=" in job.server.results[0] and "Read-only" in job.server.results[1]
+    assert TOKEN not in job.server.requests[-1].text + ran.log and len(commands(ran.log)) == 2
+    (review,) = job.github.reviews
+    assert [(each["path"], each["line"]) for each in review["comments"]] == [("new.txt", 1)]
+    assert json.loads(Path(ran.outputs["sarif-file"]).read_text())["runs"][0]["results"][0]["level"] == "error"
+
+
+@pytest.mark.slow
+def test_the_schema_comes_from_the_base_and_the_branch_takes_a_message(job, project):
+    project.commit({"schema.json": '{"type": "array"}'})
+    job.event = {"pull_request": {"base": {"sha": head(project)}}}
+    project.commit({"schema.json": "{}"})
+    inputs = {"prompt": "Go.", "mode": "auto", "output_schema": "schema.json", "branch": "b", "message": "-Add x"}
+    ran = job.run(bash("touch x"), say("{}"), say('["é\\n::error::x"]'), **inputs)
+    assert (ran.code, json.loads(ran.outputs["data"])) == (0, ["é\n::error::x"]), ran.log
+    assert project.git("log", "-1", "--format=%s", "b").strip() == "-Add x"
 
 
 @pytest.mark.slow
@@ -243,14 +315,29 @@ def test_the_yaml_agrees_with_itself_and_pastes_nothing_into_a_shell():
     text = (ROOT / "action.yml").read_text()
     assert set(re.findall(r"\binputs\.([\w-]+)", text)) == ACTION["inputs"].keys()
     assert all(each["value"] == f"${{{{ steps.publish.outputs.{n} }}}}" for n, each in ACTION["outputs"].items())
-    assert all(step["if"].startswith("always()") for step in ACTION["runs"]["steps"][2:])
+    assert all(step["if"].startswith("always()") for step in ACTION["runs"]["steps"][3:])
     steps = list(ACTION["runs"]["steps"])
-    for name in ("fix-tests.yml", "review.yml"):
+    for name in WORKFLOWS:
         assert set(re.findall(r"agent\.outputs\.([\w-]+)", (EXAMPLES / name).read_text())) <= ACTION["outputs"].keys()
         steps += [step for work in example(name)["jobs"].values() for step in work["steps"]]
     assert not [step for step in steps if "${{" in step.get("run", "")]
     manual = (ROOT / "docs" / "guides" / "ci.md").read_text()
     assert not [name for name in ACTION["inputs"] | ACTION["outputs"] if f"`{name}`" not in manual]
+
+
+def test_the_workflows_pass_actionlint_and_the_script_shellcheck():
+    path = f"{ROOT / '.venv' / 'linters' / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    actionlint, shellcheck = shutil.which("actionlint", path=path), shutil.which("shellcheck", path=path)
+    if not (actionlint and shellcheck):
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("actionlint or shellcheck is missing; install them, or micromamba, with which scripts/test does it.")
+    assert {path.name for path in EXAMPLES.glob("*.yml")} == {*WORKFLOWS, "gitlab-ci.yml"}
+    for command in (
+        [actionlint, "-shellcheck", shellcheck, *(EXAMPLES / name for name in WORKFLOWS)],
+        [shellcheck, ROOT / "action" / "install.sh"],
+    ):
+        done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+        assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.slow
