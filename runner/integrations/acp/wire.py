@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, BinaryIO
 
-from acp import RequestError
+from agent_box.runner.integrations.jsonrpc import Malformed, parse
 
 MAX_MESSAGE_BYTES = 64 << 20
 
@@ -26,7 +26,7 @@ class Wire:
     def __init__(self, source: BinaryIO, write: Callable[[bytes], object]) -> None:
         """A thread of its own reads `source`, so that the editor can always get rid of what it is sending."""
         self._write = write
-        self._lines: asyncio.Queue[bytes | RequestError | None] = asyncio.Queue()
+        self._lines: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._follow_ups: dict[RequestId, Callable[[], None]] = {}
         threading.Thread(target=self._read, args=(source, asyncio.get_running_loop()), daemon=True).start()
 
@@ -43,57 +43,29 @@ class Wire:
     async def receive(self) -> dict[str, Any] | None:
         """Returns the next well-formed message; None at the end of input."""
         while (line := await self._lines.get()) is not None:
-            message = line if isinstance(line, RequestError) else _parse(line)
-            if isinstance(message, RequestError):
-                await self._refuse(None, message)
-            elif problem := _problem(message):
-                known = message.get("id") if isinstance(message, dict) else None
-                await self._refuse(known if _is_id(known) else None, RequestError(-32600, problem))
+            try:
+                message = parse(line, MAX_MESSAGE_BYTES)
+            except Malformed as malformed:
+                await self.send(malformed.answer)
+                if malformed.stand_in:
+                    return malformed.stand_in
             else:
                 request_id.set(message.get("id"))
-                return dict(message)
+                return message
         return None
 
     async def close(self) -> None:
         """Does nothing: the streams are the caller's."""
 
-    async def _refuse(self, known: RequestId, error: RequestError) -> None:
-        await self.send({"jsonrpc": "2.0", "id": known, "error": error.to_error_obj()})
-
     def _read(self, source: BinaryIO, loop: asyncio.AbstractEventLoop) -> None:
-        def put(item: bytes | RequestError | None) -> None:
+        def put(item: bytes | None) -> None:
             with contextlib.suppress(RuntimeError):  # the loop has ended
                 loop.call_soon_threadsafe(self._lines.put_nowait, item)
 
         with contextlib.suppress(OSError):  # as when the editor's socket is reset
             while line := source.readline(MAX_MESSAGE_BYTES + 1):
-                if len(line) > MAX_MESSAGE_BYTES:
-                    put(RequestError(-32600, f"The message is over {MAX_MESSAGE_BYTES >> 20} MiB; attach less."))
-                    while line and not line.endswith(b"\n"):
-                        line = source.readline(1 << 20)
-                elif line.strip():
+                if line.strip():
                     put(line)
+                while line and not line.endswith(b"\n"):  # the rest of one that is too long
+                    line = source.readline(1 << 20)
         put(None)
-
-
-def _parse(line: bytes) -> Any:
-    """Returns a line's JSON value, or the error to answer with."""
-    try:
-        return json.loads(line)
-    except (ValueError, RecursionError):
-        return RequestError(-32700, "The line is not JSON, or is nested too deeply; send one message a line.")
-
-
-def _problem(message: Any) -> str | None:
-    if not isinstance(message, dict):
-        return "A message is one JSON object; batches are not served."
-    if not _is_id(message.get("id")):
-        return "The id must be a string or a whole number."
-    if "method" in message:
-        return None if isinstance(message["method"], str) else "The method must be a string."
-    is_response = "id" in message and ("result" in message or "error" in message)
-    return None if is_response else "A message needs a method, or an id with a result or an error."
-
-
-def _is_id(value: object) -> bool:
-    return value is None or type(value) in (int, str)

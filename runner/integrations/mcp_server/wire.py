@@ -6,7 +6,6 @@ ones unanswered.
 
 import asyncio
 import contextlib
-import json
 import os
 import select
 from collections.abc import AsyncIterator, Callable
@@ -17,6 +16,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
+from agent_box.runner.integrations.jsonrpc import INVALID_REQUEST, PARSE_ERROR, Malformed, parse
 from agent_box.runner.util.aio import in_background
 
 MAX_MESSAGE_BYTES = 4 << 20
@@ -24,13 +24,6 @@ _READ_BYTES = 1 << 16
 _LAST_WORDS_SECONDS = 1
 
 Incoming = SessionMessage | Exception
-
-
-class _Malformed(Exception):
-    """A line that is no message, with the protocol's answer to it."""
-
-    def __init__(self, code: int, text: str, request: types.RequestId | None = None) -> None:
-        self.answer = types.JSONRPCError(jsonrpc="2.0", id=request, error=types.ErrorData(code=code, message=text))
 
 
 @contextlib.asynccontextmanager
@@ -45,9 +38,11 @@ async def message_streams(
         with received, contextlib.suppress(OSError):
             async for line in _lines(source):
                 try:
-                    await received.send(SessionMessage(parse(line)))
-                except _Malformed as malformed:
-                    await outgoing.send(SessionMessage(malformed.answer))
+                    await received.send(SessionMessage(_typed(line)))
+                except Malformed as malformed:
+                    await outgoing.send(SessionMessage(types.JSONRPCError.model_validate(malformed.answer)))
+                    if malformed.stand_in:
+                        await received.send(SessionMessage(types.JSONRPCError.model_validate(malformed.stand_in)))
 
     async def write() -> None:
         with received, to_send, contextlib.suppress(OSError):
@@ -61,32 +56,18 @@ async def message_streams(
             await asyncio.wait([writing], timeout=_LAST_WORDS_SECONDS)
 
 
-def parse(line: bytes) -> types.JSONRPCMessage:
-    """Returns the message on a line. Raises `_Malformed`."""
-    if len(line) > MAX_MESSAGE_BYTES:
-        raise _Malformed(types.INVALID_REQUEST, f"The message is over {MAX_MESSAGE_BYTES >> 20} MiB; send less.")
+def _typed(line: bytes) -> types.JSONRPCMessage:
+    """Returns the message on a line, as the SDK takes it. Raises `Malformed`."""
+    sent = parse(line, MAX_MESSAGE_BYTES)
+    if "method" in sent and sent.get("id", "") is None:  # it would pass for a notification, and never be answered
+        raise Malformed(INVALID_REQUEST, "A request's id must not be null.")
     try:
-        message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+        return types.jsonrpc_message_adapter.validate_json(line, by_name=False)
     except ValidationError as error:
         problem = error.errors()[0]
-        if problem["type"] == "json_invalid":
-            raise _Malformed(types.PARSE_ERROR, f"{problem['msg']}.", _request_id(line)) from None
-        raise _Malformed(types.INVALID_REQUEST, "This is no JSON-RPC 2.0 message.", _request_id(line)) from None
-    # A request with a bad id passes for a notification, and would never be answered.
-    if isinstance(message, types.JSONRPCNotification) and json.loads(line).get("id") is not None:
-        raise _Malformed(types.INVALID_REQUEST, "A request's id must be a string or a whole number.")
-    return message
-
-
-def _request_id(line: bytes) -> types.RequestId | None:
-    """Returns a malformed request's id, if it can be made out, so that the client does not wait in vain."""
-    with contextlib.suppress(ValueError, RecursionError):
-        match json.loads(line.decode(errors="replace")):
-            case {"id": bool()} | {"result": _} | {"error": _}:
-                return None
-            case {"id": int() | str() as found} if str(found).isprintable():
-                return found
-    return None
+        if problem["type"] == "json_invalid":  # such as half of a surrogate pair
+            raise Malformed(PARSE_ERROR, f"{problem['msg']}.", sent) from None
+        raise Malformed(INVALID_REQUEST, "This is no JSON-RPC 2.0 message.", sent) from None
 
 
 async def _lines(source: int) -> AsyncIterator[bytes]:

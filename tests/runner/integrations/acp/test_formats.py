@@ -26,6 +26,7 @@ MALFORMED = [
     (b'{"id": 7}', -32600, 7),
     (b'{"id": 7, "method": []}', -32600, 7),
     (b'{"id": {}, "method": "initialize"}', -32600, None),
+    (b'{"id": 7, "method": "caf\xe9"}', -32700, 7),
     (b"x" * 3_000_000, -32600, None),
 ]
 
@@ -41,6 +42,18 @@ def test_a_malformed_message_gets_one_error_and_the_next_is_read(line, code, kno
 
     assert asyncio.run(main()) == [{"method": "next"}, None]
     assert [(each["error"]["code"], each["id"]) for each in map(json.loads, written)] == [(code, known)]
+
+
+@pytest.mark.parametrize("error", [3, None, "no", [1], {"code": "x"}])
+def test_a_malformed_response_ends_the_wait_for_it_and_answers_no_request_of_the_editors(error):
+    written = []
+
+    async def main():
+        return await wire.Wire(io.BytesIO(json.dumps({"id": 7, "error": error}).encode()), written.append).receive()
+
+    received = asyncio.run(main())
+    assert (received["id"], received["error"]["code"]) == (7, -32600)
+    assert [json.loads(each)["id"] for each in written] == [None]
 
 
 def test_no_text_becomes_markup():
