@@ -9,7 +9,7 @@ from functools import reduce
 from agent_box.policies.decision import Decision, Grant, Rule
 from agent_box.policies.policy import Policy
 from agent_box.policies.rules import parse_rule
-from agent_box.runner.enforcement.approver import Approver, Question
+from agent_box.runner.enforcement.approver import Approver, Question, Unanswered
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 
@@ -76,13 +76,14 @@ class Approvals:
             shown = replace(question, target=mask(question.target), diff=question.diff and mask(question.diff))
             async with self._asking:
                 answer = await self._approver.approve(shown)
-        if answer is None:
-            reason = f"it needs approval ({decided.reason}), and there is no terminal to ask at"
+        if answer is None or isinstance(answer, Unanswered):
+            why = answer.reason if answer else ""
+            reason = f"it needs approval ({decided.reason}), and {why or 'there is no terminal to ask at'}"
             if len(question.always) == 1 and question.tool != "net":
                 reason += f"; --allow {shlex.quote(question.always[0])} would permit it"
             elif self._policy.ceilings.lock_allow:
                 reason += f"; under {self._policy.ceilings.lock}, only its own rules can allow it"
-            return replace(decided, answer="unavailable", reason=reason)
+            return replace(decided, answer="unavailable", reason=reason, comment=why)
         if not answer.allowed:
             reason = f"the user said no: {answer.reason}" if answer.reason else "the user said no"
             return replace(decided, answer="no", reason=reason, comment=answer.reason)

@@ -32,6 +32,16 @@ class Answer:
     session: bool = False
 
 
+@dataclass(frozen=True)
+class Unanswered(Answer):
+    """No answer, as None is, from an approver that has more to say than that there is no terminal.
+
+    Its `reason` goes on from "it needs approval, and".
+    """
+
+    allowed: bool = False
+
+
 class Approver(Protocol):
     """Answers the policy's questions, one at a time."""
 

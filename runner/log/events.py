@@ -276,7 +276,7 @@ class Decided(_OfCall):
     saved: tuple[str, ...] = ()  # the rules that an "always" added
     type: Literal["decided"] = "decided"
     _: KW_ONLY
-    comment: str = ""  # the user's own words with a no
+    comment: str = ""  # the user's own words with a no, or why they could not be asked
     granted: Grant | None = None  # what a yes has allowed for the rest of the session
     for_set_up: bool = False  # whether set-up asked, which reports all its refusals at once
 

@@ -1,6 +1,6 @@
 """Words the policy's questions, wherever they are asked."""
 
-from agent_box.runner.enforcement.approver import Question
+from agent_box.runner.enforcement.approver import Answer, Question
 from agent_box.runner.util.safe_text import on_one_line, spelt_out
 
 _TITLES = {
@@ -10,6 +10,12 @@ _TITLES = {
     "delegate": "The agent wants to give this to a subagent:",
     "plan": "Carry this plan out?",
     "setup": "This set-up needs new volumes, so the sandbox's home folder, ignored files and /outputs would go:",
+}
+ANSWERS = {  # by the names that another program's menu gives back
+    "yes": Answer(True),
+    "session": Answer(True, session=True),
+    "always": Answer(True, always=True),
+    "no": Answer(False),
 }
 
 

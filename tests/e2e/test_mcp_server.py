@@ -100,6 +100,7 @@ def test_a_malformed_message_gets_an_error_and_the_session_goes_on(project):
         b"[]": (None, -32600),
         b'{"jsonrpc": "2.0", "id": 7}': (7, -32600),
         b'{"jsonrpc": "2.0", "id": {}, "method": "ping"}': (None, -32600),
+        b'{"jsonrpc": "2.0", "id": null, "method": "ping"}': (None, -32600),
         b'{"jsonrpc": "2.0", "id": 8, "method": "ping", "params": {"a": "\\ud800"}}': (8, -32700),
         b'{"jsonrpc": "2.0", "id": 9, "method": "nonesuch"}': (9, -32601),
         b'{"jsonrpc": "2.0", "id": 10, "method": "tools/call", "params": {"name": 1}}': (10, -32602),
@@ -145,6 +146,19 @@ def test_a_signal_between_calls_still_delivers(project):
     client.process.send_signal(signal.SIGINT)
     client.process.send_signal(signal.SIGTERM)
     assert client.process.wait(PATIENCE) == 0 and project.has("a")
+
+
+@pytest.mark.slow
+def test_a_malformed_answer_to_a_question_is_a_denial_that_replays(project):
+    client = RawClient(project, "--mode", "ask")
+    client.greet(elicitation={})
+    client.send(id="call", method="tools/call", params={"name": "bash", "arguments": {"command": "touch a"}})
+    client.send(id=client.receive()["id"], error=3)
+    answers = {each["id"]: each for each in (client.receive(), client.receive())}
+    assert answers[None]["error"]["code"] == -32600
+    assert "the MCP client gave no usable answer" in answers["call"]["result"]["content"][0]["text"]
+    assert client.leave() == 3 and not project.has("a")
+    project.cli("replay", "last", "--strict").expect(0)
 
 
 def test_a_session_with_no_call_is_not_kept(project):

@@ -31,9 +31,9 @@ class RawClient:
         project._cleanup.enter_context(closing(self))
         self._count = 0
 
-    def greet(self):
+    def greet(self, **offers):
         info = {"name": "raw client", "version": "1"}
-        result = self.ask("initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo=info)["result"]
+        result = self.ask("initialize", protocolVersion="2025-06-18", capabilities=offers, clientInfo=info)["result"]
         self.send(method="notifications/initialized")
         return result
 

@@ -81,7 +81,7 @@ class Conversation:
         """Returns the session's status, with any settings that wait for the turn's end."""
         return replace(self.session.status(), **self._wanted)
 
-    async def approve(self, question: Question) -> Answer | None:
+    async def approve(self, question: Question) -> Answer:
         """Asks the editor."""
         return await self._permissions.approve(question)
 
@@ -180,7 +180,7 @@ class Conversation:
                 reason = await self._turn(session.read_only_turn(plan_prompt(task), attach=attach))
                 if session.result().status != "completed" or former == "read-only":
                     return reason
-                if (answer := await self.approve(Question("plan", ""))) and answer.allowed:
+                if (await self.approve(Question("plan", ""))).allowed:
                     await self._switch_as_wanted()
                     return await self._turn(session.turn(CARRY_OUT_PLAN))
                 self.outbox.notice(f"Nothing was changed. The mode is {former} again.")

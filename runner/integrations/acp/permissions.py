@@ -7,7 +7,7 @@ from acp import RequestError, schema
 from acp.interfaces import Client
 from pydantic import ValidationError
 
-from agent_box.runner.enforcement.approver import Answer, Question
+from agent_box.runner.enforcement.approver import Answer, Question, Unanswered
 from agent_box.runner.integrations.acp.calls import KINDS, Calls, Card, title
 from agent_box.runner.integrations.acp.files import Content, HostFiles, text_content
 from agent_box.runner.integrations.acp.markdown import code, literal
@@ -16,12 +16,6 @@ from agent_box.runner.ui import questions
 from agent_box.runner.util.safe_text import on_one_line, spelt_out
 
 _SESSION = {"edit": "Allow all edits in this session", "effects": "Run commands unasked in this session"}
-_ANSWERS = {
-    "yes": Answer(True),
-    "session": Answer(True, session=True),
-    "always": Answer(True, always=True),
-    "no": Answer(False),
-}
 
 
 class Permissions:
@@ -34,7 +28,7 @@ class Permissions:
         self._calls = calls
         self._files = files
 
-    async def approve(self, question: Question) -> Answer | None:
+    async def approve(self, question: Question) -> Answer:
         """Asks, on the call's own card if the question is whether it may start. Only an offered yes allows it."""
         calls = self._calls
         waiting = None if question.done else calls.waiting(question.agent, question.call_id, question.tool)
@@ -52,19 +46,19 @@ class Permissions:
             if not waiting:
                 calls.show(card, status="completed" if answer and answer.allowed else "failed")
 
-    async def _ask(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> Answer | None:
+    async def _ask(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> Answer:
         try:
             response = await self._client.request_permission(session_id=self._session, tool_call=call, options=options)
         except ConnectionError:
-            return None
+            return Unanswered(reason="the editor has left")
         except (RequestError, ValidationError):
             self._outbox.notice("The editor gave no usable answer to a question, so nothing was allowed.")
-            return None
+            return Unanswered(reason="the editor gave no usable answer")
         if not isinstance(response.outcome, schema.AllowedOutcome):
             await asyncio.sleep(0)  # so that a `session/cancel` that came with this ends the turn first
             return Answer(False, "the question was dismissed")
         chosen = response.outcome.option_id
-        return _ANSWERS[chosen if chosen in (option.option_id for option in options) else "no"]
+        return questions.ANSWERS[chosen if chosen in (option.option_id for option in options) else "no"]
 
     def _content(self, question: Question) -> list[Content]:
         """Returns all that is being approved, since a title is cut to size, and why it is asked."""

@@ -4,17 +4,11 @@ from mcp.server.session import ServerSession
 from mcp.shared.exceptions import MCPError
 from pydantic import ValidationError
 
-from agent_box.runner.enforcement.approver import Answer, Question
-from agent_box.runner.ui.questions import diff_text, title
+from agent_box.runner.enforcement.approver import Answer, Question, Unanswered
+from agent_box.runner.ui.questions import ANSWERS, diff_text, title
 from agent_box.runner.util.safe_text import on_one_line, spelt_out
 
 _MOST_LINES = 200  # of a diff
-_ANSWERS = {
-    "yes": Answer(True),
-    "session": Answer(True, session=True),
-    "always": Answer(True, always=True),
-    "no": Answer(False),
-}
 _SESSION = {
     "edit": "Yes, and allow all edits in this session",
     "effects": "Yes, and run commands unasked in this session",
@@ -27,9 +21,11 @@ class ElicitingApprover:
     def __init__(self) -> None:
         self.client: ServerSession | None = None  # the one that made the latest call
 
-    async def approve(self, question: Question) -> Answer | None:
-        if not (self.client and _shows_forms(self.client)):
-            return None
+    async def approve(self, question: Question) -> Answer:
+        if not self.client:
+            return Unanswered(reason="no MCP client is there to ask through")
+        if not _shows_forms(self.client):
+            return Unanswered(reason="this MCP client can't ask the user, since it has no elicitation")
         choices = _choices(question)
         # There is always a field, since a client may accept an empty form without showing it.
         field = {"type": "string", "title": "Allow?", "enum": [*choices], "enumNames": [*choices.values()]}
@@ -37,11 +33,11 @@ class ElicitingApprover:
         try:
             result = await self.client.elicit_form(_message(question), schema)
         except (MCPError, ValidationError):  # the client has left, or can't ask after all
-            return None
+            return Unanswered(reason="the MCP client gave no usable answer")
         if result.action == "cancel":
             return Answer(False, "the question was dismissed, or their agent could not show it")
         chosen = (result.content or {}).get("answer", "yes")
-        return _ANSWERS[chosen if result.action == "accept" and isinstance(chosen, str) and chosen in choices else "no"]
+        return ANSWERS[chosen if result.action == "accept" and isinstance(chosen, str) and chosen in choices else "no"]
 
 
 def _shows_forms(client: ServerSession) -> bool:

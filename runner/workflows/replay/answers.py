@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from agent_box.runner.enforcement.approver import Answer, Question
+from agent_box.runner.enforcement.approver import Answer, Question, Unanswered
 from agent_box.runner.log import events as ev
 
 
@@ -27,6 +27,8 @@ class RecordedAnswers:
         decided = self._known.get((question.tool, question.target))
         if decided and decided.verdict == "allow" and decided.rule in self._saved:
             return Answer(True)
-        if decided is None or decided.answer not in ("yes", "no"):
+        if decided is None or decided.answer is None:
             return None
+        if decided.answer == "unavailable":
+            return Unanswered(reason=decided.comment)
         return Answer(decided.allowed, decided.comment, always=bool(decided.saved), session=bool(decided.granted))
