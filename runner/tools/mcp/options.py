@@ -1,6 +1,5 @@
 """What can be settled about a policy's servers before anything starts, without importing the SDK."""
 
-import importlib.util
 import os
 import re
 from collections.abc import Collection
@@ -43,11 +42,9 @@ def options_for(policy: Policy, key_names: Collection[str] = ()) -> Options | No
     servers = {name: server for name, server in policy.mcp.items() if policy.offers(f"{name}__", "mcp")}
     if not servers:
         return None
-    if not (importlib.util.find_spec("mcp") and importlib.util.find_spec("mcp_types")):
-        raise UsageError(
-            f"The policy names the MCP server {next(iter(servers))}, which needs the `mcp` extra; "
-            "install again from '/path/to/agent-box[mcp]', or pass --deny for that server."
-        )
+    from agent_box.runner.util.extras import require_extra
+
+    require_extra("mcp", f"Unless you deny it, the policy's MCP server {next(iter(servers))}")
     seconds = os.environ.get(_VARIABLE, "").strip() or str(SECONDS)
     if not re.fullmatch(r"[1-9][0-9]{0,5}", seconds):
         raise UsageError(f"{_VARIABLE} is {seconds[:40]!r}; set it to a whole number of seconds, such as 300.")

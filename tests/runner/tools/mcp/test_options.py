@@ -16,5 +16,5 @@ def test_the_sdk_is_needed_only_for_a_server(monkeypatch):
     loaded = f"import sys, {core}; print([m for m in sys.modules if m.startswith('mcp')])"
     assert subprocess.check_output([sys.executable, "-c", loaded], text=True) == "[]\n"
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(UsageError, match=r"agent-box\[mcp\]"):
+    with pytest.raises(UsageError, match=r"MCP server t needs the `mcp` extra; install it with:\n.* install .*\[mcp"):
         options_for(Policy(mcp={"t": McpServer(("t",))}))
