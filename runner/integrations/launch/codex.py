@@ -48,6 +48,7 @@ _SETTINGS = {
     "approval_policy": "on-request",  # under `never` it declines our questions unseen
     "approvals_reviewer": "user",  # and not a model
 }
+_MAX_INSTRUCTION_BYTES = 127 << 10  # they go in one argument, of which Linux takes 128 KiB
 _EXEC = ("exec", "e")
 _CALL_SECONDS = 7 * 24 * 3600  # the session bounds its calls, and a question may wait for long
 
@@ -103,6 +104,11 @@ class Codex(Program):
         self._require_no_tools(folder)
 
     def command(self, folder: Path, scratch: Path, server: Sequence[str], instructions: str) -> list[str]:
+        if len(toml(instructions).encode(errors="replace")) > _MAX_INSTRUCTION_BYTES:
+            raise UsageError(
+                f"Codex can be given at most {_MAX_INSTRUCTION_BYTES >> 10} KiB of instructions; "
+                "shorten the repo's, or those from --instructions."
+            )
         servers = dict(self._settings["mcp_servers"])
         name = SERVER
         while name in servers:  # or the user's entry would be merged with ours

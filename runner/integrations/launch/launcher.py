@@ -59,6 +59,7 @@ class Launcher:
             f"{program.title}'s program": program.path,
             f"{program.title}'s settings": program.settings_folder,
             "agent-box's state folder": home.folder,
+            "the folder for temporary files": Path(tempfile.gettempdir()),
         }
         for what, path in places.items():
             if path.is_relative_to(repo) or path.resolve().is_relative_to(repo):
@@ -73,7 +74,10 @@ class Launcher:
         relay_command = [sys.executable, "-I", "-S", relay.__file__, address]
         command = self._program.command(folder, scratch, relay_command, await agent.instructions())
         with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(address)
+            try:
+                listener.bind(address)
+            except OSError as error:
+                raise UsageError(f"No socket can be made in {scratch.parent} ({error}); set TMPDIR to /tmp.") from None
             listener.listen()
             listener.setblocking(False)
             async with in_background(_serve_all(listener, agent, server)):

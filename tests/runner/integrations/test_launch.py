@@ -148,6 +148,21 @@ def test_a_repo_that_holds_the_agents_settings_is_refused(install, core):
     assert not list(core.home.glob("sessions/*"))
 
 
+@pytest.mark.parametrize(("place", "words"), [("repo/tmp", "The repo holds the folder"), ("t" * 100, "set TMPDIR")])
+def test_a_folder_for_temporary_files_that_will_not_do_is_named(install, project, place, words):
+    folder = project.repo.parent / place.replace("repo", project.repo.name)
+    folder.mkdir()
+    project.env |= {"PATH": os.environ["PATH"], "TMPDIR": str(folder)}
+    assert words in project.cli("launch", "claude").expect(2).stderr
+
+
+def test_instructions_that_no_command_line_can_hold_are_refused(install, tmp_path):
+    codex = Codex([])
+    codex.prepare(tmp_path, tmp_path)
+    with pytest.raises(UsageError, match="at most 127 KiB of instructions"):
+        codex.command(tmp_path, tmp_path, ["server"], "規" * 44_000)
+
+
 @pytest.mark.slow
 def test_the_session_outlasts_the_agent_and_still_delivers(install, project):
     project.commit({"AGENTS.md": "Use tabs."})
