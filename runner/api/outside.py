@@ -86,8 +86,11 @@ class OutsideAgent:
         with self._subscriptions:
             self._starting.cancel()
             await asyncio.wait([self._starting])
+            was_between_turns = self._turn is not None and not self._takes_calls
             self._woken.set()
             await self._wait_for_turn()
+            if was_between_turns:  # a job may have written since, and no call will come to notice it
+                await self._runtime().salvage()
 
     async def started(self) -> str | None:
         """Waits for the sandbox's first start, and returns why it failed, if it did. The first call tries again."""

@@ -1,6 +1,6 @@
 """Passes on to an outside agent what our own model would read in its system prompt and between results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from agent_box.runner.agent.prompt.briefing import turn_facts
 from agent_box.runner.agent.prompt.facts import listing
@@ -10,6 +10,10 @@ from agent_box.runner.api.surroundings import surroundings
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.context import in_context
 from agent_box.runner.model.supplied import OutsideModel
+from agent_box.runner.util.text import name_list
+
+_UNDONE = "Since your last call the user has used undo, so what you remember of these files is out of date: {paths}"
+_MOST_PATHS = 50
 
 
 class OutsideBriefing:
@@ -37,12 +41,14 @@ class OutsideBriefing:
         return text
 
     async def start_turn(self) -> None:
-        """Logs a turn's header and facts. The first turn also makes up for what the opening lacked."""
+        """Logs a turn's header and facts. The first turn also makes up for what the agent has missed."""
         runtime = self._runtime()
         if not self._has_had_a_turn:
             self._has_had_a_turn = True
             if self._instructions != runtime.briefing.repo_instructions(OutsideModel.info):
                 self.add(self.opening(None))
+            if paths := _undone_since_last_call(runtime.invocation.log.events()):
+                self.add(_UNDONE.format(paths=name_list(paths, _MOST_PATHS)))
         await runtime.brief_for_turn(None)
 
     def hear(self, event: ev.Event | ev.Live) -> None:
@@ -60,3 +66,14 @@ class OutsideBriefing:
         news = tuple(self._news)
         self._news.clear()
         return news
+
+
+def _undone_since_last_call(events: Sequence[ev.Event]) -> list[str]:
+    """Returns the files that an undo has changed. It rewinds the log, but not an outside agent's own conversation."""
+    paths: set[str] = set()
+    for event in reversed(events):
+        if isinstance(event, ev.Undone):
+            paths.update(change.path for change in event.changes)
+        elif isinstance(event, ev.ModelReplied) and event.message.provider == OutsideModel.info.provider:
+            return sorted(paths)
+    return []

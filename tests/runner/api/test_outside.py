@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from agent_box.runner.api.outside import PAUSE_SECONDS
+from agent_box.runner.integrations.mcp_server.elicitation import ElicitingApprover
 from tests.support.core import YES, Answers, skip_time
 from tests.support.model_server import bash, say
 from tests.support.outside import as_outside_agent
@@ -178,3 +179,36 @@ def test_nothing_lands_without_its_approval(core):
 
     as_outside_agent(core, work, mode="ask", approver=Answers(YES, None)).expect("blocked")
     assert core.has("a") and not core.has("b")
+
+
+def test_a_denial_says_why_nobody_was_asked_and_so_does_its_replay(core):
+    async def work(agent):
+        assert "no MCP client is there to ask through; --allow" in (await sh(agent, "touch a")).text
+
+    run = as_outside_agent(core, work, mode="ask", approver=ElicitingApprover()).expect("blocked")
+    core.replay(run.session, strict=True).expect("completed")
+
+
+def test_the_agent_hears_once_of_an_undo_since_its_own_conversation_goes_on(core):
+    run = two_turns(core)
+    core.undo(run.session, to=1)
+    heard = []
+
+    async def work(agent):
+        heard.append("".join((await sh(agent, "true")).news))
+
+    for _ in range(2):
+        as_outside_agent(core, work, session=run.session)
+    assert "out of date: b, c\n" in heard[0] and "undo" not in heard[1]
+
+
+def test_what_a_job_writes_after_the_last_turn_is_kept(core):
+    async def work(agent):
+        await sh(agent, "true")
+        await pause(agent)
+        core.engine.write("/workspace/late", b"1")
+
+    run = as_outside_agent(core, work)
+    assert not core.has("late")
+    core.cli("apply", run.session).expect(0)
+    assert core.has("late")

@@ -28,6 +28,11 @@ class FakeEngine:
         (connection,) = [connection for _, connection in self._containers if connection.alive]
         connection.kill()
 
+    def write(self, path, data):
+        """Writes a file in the one container that is alive, as a job would."""
+        (session,) = self.running
+        Disk(self._volumes[session], read_only=False).write(path, data)
+
     def lose_volumes(self):
         """Has the next container of every session start on empty volumes."""
         self._volumes.clear()
