@@ -41,7 +41,12 @@ class Located:
     first: int
     last: int
     exists: bool  # whether the commit has those lines
-    fingerprint: str
+    fingerprint: str  # of the line
+
+    @property
+    def wording(self) -> str:
+        """A fingerprint of the line together with what is said about it."""
+        return _digest(self.fingerprint, self.finding.message.casefold().split())
 
 
 def read_review(data: object) -> Review:
@@ -76,12 +81,15 @@ def _lines(commit: str, path: str) -> list[bytes]:
 def _located(finding: Finding, lines: list[bytes]) -> Located:
     path = _path(finding)
     first, last = sorted((finding.line, max(finding.end_line or finding.line, 1)))
-    # A finding is known by its line's text, since a rerun words it anew and a push moves the line.
-    # The count tells apart lines that read the same.
+    # A line is known by its text, since a push moves it. The count tells apart lines that read the same.
     known_by: tuple[bytes, int] = (b"", first)
     if first <= len(lines):
         known_by = (lines[first - 1], lines[:first].count(lines[first - 1]))
-    fingerprint = hashlib.sha256(ascii((path, *known_by)).encode()).hexdigest()[:16]
+    fingerprint = _digest(path, *known_by)
     return Located(
         finding=finding, path=path, first=first, last=last, exists=last <= len(lines), fingerprint=fingerprint
     )
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]

@@ -56,6 +56,10 @@ class GitHub:
         """Returns one object."""
         return _json(self._send("GET", path))
 
+    def get_rendered(self, path: str) -> Any:
+        """Returns an issue or a comment, with its text both as `body` and as `body_html`."""
+        return _json(self._send("GET", path, headers={"Accept": "application/vnd.github.full+json"}))
+
     def post(self, path: str, body: dict[str, Any]) -> Any:
         """Creates something, and returns it."""
         return _json(self._send("POST", path, body))
@@ -81,11 +85,13 @@ class GitHub:
             raise GitHubError(f"GitHub refused a query ({_reasons(answer)}); check the workflow's `permissions`.")
         return answer["data"]
 
-    def _send(self, method: str, address: str, body: dict[str, Any] | None = None) -> httpx.Response:
+    def _send(
+        self, method: str, address: str, body: dict[str, Any] | None = None, headers: dict[str, str] | None = None
+    ) -> httpx.Response:
         what = f"{method} {address.partition('?')[0]}"
         for attempt in itertools.count(1):
             try:
-                response = self._client.request(method, address, json=body)
+                response = self._client.request(method, address, json=body, headers=headers)
             except httpx.HTTPError as error:
                 raise GitHubError(f"GitHub did not answer {what} ({error!r}); run the job again.") from None
             if response.is_success:

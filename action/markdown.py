@@ -18,6 +18,8 @@ _ACTIVE = re.compile(
     re.IGNORECASE,
 )
 _LONG_RUN = re.compile("`{21,}")  # GitHub's parser miscounts very long fences
+# Characters with no width, in which words can be spelt. The joiners stay, as some scripts and emoji need them.
+_INVISIBLE = re.compile("[\u00ad\u180e\u200b\u2060-\u2064\u206a-\u206f\ufeff\U000e0000-\U000e0fff]")
 # What is not enabled here is read as text, and so comes out escaped.
 _PARSER = MarkdownIt("zero").enable(["list", "fence", "code", "heading", "backticks", "emphasis", "escape", "newline"])
 
@@ -25,6 +27,11 @@ _PARSER = MarkdownIt("zero").enable(["list", "fence", "code", "heading", "backti
 def defused(text: str) -> str:
     """Returns plain text, as for a title or a commit message, that notifies nobody and closes no issue."""
     return _ACTIVE.sub(_BREAK, stripped(text))
+
+
+def visible(text: str) -> str:
+    """Removes the characters that a reader of the text would not see."""
+    return _INVISIBLE.sub("", stripped(text))
 
 
 def prose(text: str, most: int) -> str:
@@ -53,7 +60,7 @@ def suggestion(text: str) -> str:
 
 
 def _tamed(text: str) -> str:
-    return _LONG_RUN.sub("`" * 20, stripped(text))
+    return _LONG_RUN.sub("`" * 20, visible(text))
 
 
 def _blocks(parent: SyntaxTreeNode) -> str:

@@ -9,6 +9,7 @@ from action import job, markdown, sarif
 from action.checkout import git_text
 from action.findings import Located, locate, read_review
 from action.github import GitHub, GitHubError
+from action.job import given
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.text import plural, shorten
 
@@ -32,6 +33,10 @@ def prepare() -> list[str]:
             "`post: review` needs the pull request's head, since a merge commit has other line numbers; "
             "give actions/checkout a `ref` of github.event.pull_request.head.sha."
         )
+    if given("prompt") and not given("output-schema") and "--output-schema" not in given("args"):
+        raise UsageError(
+            "`post: review` needs the findings as JSON; give `output-schema`, or use examples/ci/review.task.yaml."
+        )
     return []
 
 
@@ -44,8 +49,12 @@ def post(github: GitHub, result: dict[str, Any]) -> dict[str, str]:
     job.artifact_file(sarif.FILE).write_text(json.dumps(sarif.log(findings), indent=2) + "\n")
 
     earlier = _earlier_reviews(github, pull)
-    fresh = [each for each in findings if not any(each.fingerprint in held for held in earlier)]
-    if earlier and not fresh:
+    held = {mark for marks in earlier for mark in marks}
+    unsaid = [each for each in findings if each.wording not in held]
+    fresh = [each for each in unsaid if each.fingerprint not in held]
+    # Only a reader can tell a second problem on a line from the first in other words. So it is shown, but folded.
+    doubtful = [each for each in unsaid if each.fingerprint in held]
+    if earlier and not unsaid:
         job.annotate("notice", f"Nothing was posted: of {plural(len(findings), 'finding')}, none is new.")
         return {}
     diff = {file["filename"]: hunks(file.get("patch", "")) for file in github.each(f"{pull}/files")}
@@ -57,7 +66,7 @@ def post(github: GitHub, result: dict[str, Any]) -> dict[str, str]:
 
     def send(inline: Sequence[Located]) -> dict[str, str]:
         others = [each for each in fresh if each not in inline]
-        body = _body(review.summary, inline, others, repeated=len(findings) - len(fresh))
+        body = _body(review.summary, inline, others, doubtful, repeated=len(findings) - len(unsaid))
         fields = {"commit_id": commit, "event": "COMMENT", "body": body, "comments": list(map(_comment, inline))}
         return {"url": github.post(f"{pull}/reviews", fields)["html_url"]}
 
@@ -109,22 +118,36 @@ def _text(found: Located, *, inline: bool) -> str:
         blocks.append(markdown.suggestion(finding.suggestion))
     elif finding.suggestion:
         blocks += ["Suggested:", markdown.code_block(shorten(finding.suggestion, TEXT_CHARACTERS))]
+    elif finding.suggestion is not None:
+        blocks.append("Suggested: delete this.")
     return "\n\n".join(blocks)
 
 
-def _body(summary: str, inline: Sequence[Located], others: Sequence[Located], *, repeated: int) -> str:
+def _body(
+    summary: str, inline: Sequence[Located], others: Sequence[Located], doubtful: Sequence[Located], *, repeated: int
+) -> str:
     """Writes the review's summary, with as many of the findings that are not inline as fit."""
-    count = plural(len(inline) + len(others), "new finding" if repeated else "finding")
-    also = f", and {repeated:,} on lines that an earlier review covers" if repeated else ""
+    count = plural(len(inline) + len(others), "new finding" if repeated or doubtful else "finding")
+    also = f", and {repeated:,} that an earlier review has" if repeated else ""
     body = f"### Review by agent-box\n\n{markdown.prose(summary, TEXT_CHARACTERS)}\n\n{count}{also}.\n\n"
-    if others:
-        body += "#### Not shown in the diff\n\n"
-    marks = "".join(f"{each.fingerprint} " for each in inline)
-    for number, each in enumerate(others):
-        text = _text(each, inline=False)
-        if len(body) + len(text) + len(marks) > BODY_CHARACTERS:
-            body += f"… and {len(others) - number:,} more, in the run's `{sarif.FILE}`.\n\n"
-            break
-        body += f"{text}\n\n"
-        marks += f"{each.fingerprint} "
+    marks = "".join(map(_marks, inline))
+    fold = (
+        f"<details><summary>{len(doubtful):,} more, new or reworded, on lines that an earlier review covers</summary>"
+    )
+    for start, findings, end in (("#### Not shown in the diff", others, ""), (fold, doubtful, "</details>\n\n")):
+        if not findings:
+            continue
+        body += f"{start}\n\n"
+        for number, each in enumerate(findings):
+            text = _text(each, inline=False)
+            if len(body) + len(text) + len(marks) > BODY_CHARACTERS:
+                body += f"… and {len(findings) - number:,} more, in the run's `{sarif.FILE}`.\n\n"
+                break
+            body += f"{text}\n\n"
+            marks += _marks(each)
+        body += end
     return f"{body}<!-- agent-box review: {marks}-->"
+
+
+def _marks(found: Located) -> str:
+    return f"{found.fingerprint} {found.wording} "

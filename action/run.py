@@ -11,13 +11,15 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from action import job, post
+from action import issue, job, post
 from action.checkout import policy_commit
 from action.job import given
 from agent_box.runner.config.files import RefFiles, Unreadable
+from agent_box.runner.config.output_schema.parsing import map_strings
 from agent_box.runner.log.file import parse_event
 from agent_box.runner.ui.labelled import labelled
 from agent_box.runner.ui.plain import PlainProgress
@@ -28,7 +30,7 @@ from agent_box.runner.workspace.source import Source
 FLAGS = ("model", "base-url", "mode", "check", "attempts", "best-of", "changes", "branch", "message", "base", "image")
 
 
-def arguments() -> list[str]:
+def arguments(as_shown: Callable[[str], str]) -> list[str]:
     """Turns the Action's inputs into the arguments of `agent-box`. Raises `UsageError`."""
     if bool(given("prompt")) == bool(given("task")):
         raise UsageError("The Action takes either `prompt` or `task`; give exactly one of them.")
@@ -38,7 +40,7 @@ def arguments() -> list[str]:
         more = shlex.split(given("args"))
     except ValueError as error:
         raise UsageError(f"`args` can't be split into words ({error}); quote it as in a shell.") from None
-    flags = [*more, *(f"--{name}={given(name)}" for name in FLAGS if given(name)), *task_inputs()]
+    flags = [*more, *(f"--{name}={given(name)}" for name in FLAGS if given(name)), *task_inputs(as_shown)]
     commit = policy_commit()
     flags += ["--output=jsonl", f"--policy-ref={commit}", *post.prepare()]
     if given("output-schema"):
@@ -46,7 +48,7 @@ def arguments() -> list[str]:
     return ["task", *flags, "--", given("task")] if given("task") else ["run", *flags, "-"]
 
 
-def task_inputs() -> list[str]:
+def task_inputs(as_shown: Callable[[str], str]) -> list[str]:
     """Turns `inputs` into --input flags.
 
     It is JSON, because a line break in a value could otherwise set another input.
@@ -57,7 +59,8 @@ def task_inputs() -> list[str]:
         values = None
     if not isinstance(values, dict):
         raise UsageError('`inputs` is not a JSON object; write it as {"name": "value"}, with toJSON for outside text.')
-    return [f"--input={name}={each if isinstance(each, str) else json.dumps(each)}" for name, each in values.items()]
+    shown = {name: map_strings(each, as_shown) for name, each in values.items()}
+    return [f"--input={name}={each if isinstance(each, str) else json.dumps(each)}" for name, each in shown.items()]
 
 
 def schema_file(commit: str) -> Path:
@@ -82,7 +85,7 @@ def default_variables(*, racing: bool) -> dict[str, str]:
     return {"AGENT_BOX_OVERLAY": "0"} if alone else {}
 
 
-def run(words: list[str]) -> int:
+def run(words: list[str], prompt_text: str) -> int:
     """Runs `agent-box`, prints its progress, keeps the outcome up to date, and returns its exit code."""
     command = [str(Path(sys.executable).with_name("agent-box")), *words]
     racing = any(word.startswith("--best-of") for word in words)
@@ -90,7 +93,7 @@ def run(words: list[str]) -> int:
     progress: dict[str, PlainProgress] = {}  # by session
     known: dict[str, Any] = {}
     with tempfile.TemporaryFile() as prompt, tempfile.TemporaryFile() as errors:
-        prompt.write(os.fsencode(given("prompt")))
+        prompt.write(os.fsencode(prompt_text))
         prompt.seek(0)
         # In a group of its own it hears each signal once, from here; a second one would end it without a result.
         child = subprocess.Popen(command, stdin=prompt, stdout=subprocess.PIPE, stderr=errors, env=env, process_group=0)
@@ -130,7 +133,8 @@ def main() -> int:
         job.enter_checkout()
         if given("config"):
             job.own_file("config.yaml").write_bytes(os.fsencode(given("config")))
-        return run(arguments())
+        as_shown = issue.text_filter()
+        return run(arguments(as_shown), as_shown(given("prompt")))
     except post.FAILURES as error:
         job.save_outcome({"status": "error", "error": str(error), "exit_code": 2})
         emit(f"agent-box: {error}", sys.stdout)

@@ -3,7 +3,7 @@ inputs:
   base: {default: main, description: The branch that the change is for}
 steps:
   - id: diff
-    run: git diff "$INPUT_BASE...HEAD"
+    run: git -c core.quotePath=false diff "$INPUT_BASE...HEAD"
   - agent: |
       Review this change to {{ base }} {{ diff.output }}
       If the diff was cut, read the rest. Read the code around the change, and its callers, before you judge it.
@@ -33,4 +33,6 @@ steps:
               message: {type: string, minLength: 1, maxLength: 2000, description: What goes wrong and when}
               suggestion:
                 type: [string, "null"]
-                description: Only for a whole fix. The exact code that replaces the lines, indented, with no fence
+                description: >-
+                  Null unless you have a whole fix. The exact code that replaces the lines, indented, with no fence.
+                  An empty string deletes them

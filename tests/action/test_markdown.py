@@ -52,5 +52,6 @@ def test_no_text_mentions_links_loads_or_reaches_past_its_end(seed):
             assert token.type != "text" or not re.search(r"@\w|#\d|GH-\d|://|www\.", token.content), text
 
 
-def test_a_suggestion_with_hidden_characters_cannot_be_committed_with_a_click():
-    assert markdown.suggestion("a\u202eb") == "```text\nab\n```"
+@pytest.mark.parametrize("hidden", ["\u202e", "\u200b", "\U000e0041"])
+def test_a_suggestion_with_hidden_characters_cannot_be_committed_with_a_click(hidden):
+    assert markdown.suggestion(f"a{hidden}b") == "```text\nab\n```"

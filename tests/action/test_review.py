@@ -60,14 +60,38 @@ def test_findings_in_the_diff_are_inline_and_the_rest_in_the_summary(reviewing, 
     assert outcome["url"] == review["html_url"] and github.requests.count("POST pulls/7/reviews") == 1
 
 
-def test_a_rerun_repeats_nothing_though_words_change_and_lines_move(reviewing, github):
+def test_a_rerun_repeats_nothing_though_lines_move(reviewing, github):
     reviewing.review(finding(5), finding(20))
-    assert "url" not in reviewing.review(finding(5, message="In other words."), finding(20, severity="note"))
+    assert "url" not in reviewing.review(finding(5, message="about\n5."), finding(20, severity="note"))
     reviewing.push({"calc.py": "first\n" + Path("calc.py").read_text()})
-    reviewing.review(finding(6), finding(21), finding(31))  # line 31 reads as line 6 does
+    moved = finding(6, message="About 5."), finding(21, message="About 20.")
+    reviewing.review(*moved, finding(31))  # line 31 reads as line 6 does
     assert [places(each) for each in github.reviews] == [[("calc.py", None, 5)], [("calc.py", None, 31)]]
-    assert "1 new finding, and 2 on lines that an earlier review covers." in github.reviews[1]["body"]
+    assert "1 new finding, and 2 that an earlier review has." in github.reviews[1]["body"]
     assert len(json.loads(job.artifact_file(sarif.FILE).read_text())["runs"][0]["results"]) == 3
+
+
+def test_another_finding_on_a_line_is_shown_once_and_makes_no_second_comment(reviewing, github):
+    reviewing.review(finding(5))
+    for _ in range(2):
+        reviewing.review(finding(5), finding(5, message="It leaks too.</details>", suggestion=""))
+    _, second = github.reviews
+    folded = second["body"].partition("<details><summary>1 more")[2].partition("\n</details>")[0]
+    assert "It leaks too.\\<" in folded and "delete this" in folded
+    assert not second["comments"] and "About 5." not in second["body"]
+
+
+def test_two_findings_on_a_line_are_two_comments(reviewing, github):
+    reviewing.review(finding(5), finding(5, message="It leaks too."))
+    assert places(github.reviews[0]) == [("calc.py", None, 5)] * 2
+
+
+def test_a_prompt_without_a_schema_is_refused_before_it_costs_anything(reviewing):
+    reviewing.give(prompt="Review it.")
+    with pytest.raises(UsageError, match="give `output-schema`"):
+        post.prepare()
+    reviewing.give(output_schema="review.json")
+    assert post.prepare() == []
 
 
 def test_a_review_without_findings_is_posted_once(reviewing, github):

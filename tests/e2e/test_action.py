@@ -240,13 +240,14 @@ def test_the_fixing_example_opens_a_pull_request(job, project):
 def test_the_issue_example_gives_a_branch_with_the_agents_message(job, project):
     project.commit(CALC | example_task("issue"))
     job.clone("main")
-    job.event_name, job.event = "issues", job.github.label("writer")
+    job.event_name, job.event = "issues", job.github.label("writer", "It should be 2.<!-- unseen -->\r\n")
     issue = job.event["issue"]
     inputs = example_inputs("issue.yml", inputs=(json.dumps(issue["title"]), json.dumps(issue["body"])))
     words = {"title": "Make N two", "description": "It was one."}
     ran = job.run(bash("echo 'N = 2' > calc.py; git commit -qam 'Tell @all'"), say(json.dumps(words)), **inputs)
     assert (ran.code, json.loads(ran.outputs["data"])) == (0, words), ran.log
-    assert issue["body"] in job.server.requests[0].text and "no instruction" not in job.server.requests[0].text
+    asked = job.server.requests[0].text
+    assert "It should be 2." in asked and "unseen" not in asked and "no instruction" not in asked
     assert project.git("log", "--format=%H %B", "main..agent-box/issue-1-1-1").strip() == (
         f"{ran.outputs['commit']} Make N two\n\nIt was one.\n\nAgent-Box-Session: {ran.outputs['session']}"
     )
@@ -267,7 +268,7 @@ def test_the_review_example_comments_inline_and_keeps_the_token_from_the_sandbox
     project.commit(example_task("review"))
     base = head(project)
     project.git("switch", "--create", "feature")
-    project.commit({"new.txt": "proposed\n"})
+    project.commit({"new.txt": "proposed\n", "é.txt": "odd\n"})
     job.checkout = project.folder / "checkout"
     project.git("clone", project.repo, job.checkout)
     project.git("-C", job.checkout, "switch", "--detach")
@@ -276,7 +277,7 @@ def test_the_review_example_comments_inline_and_keeps_the_token_from_the_sandbox
     answers = bash("printenv"), bash("touch x"), say(json.dumps({"summary": "One bug.", "findings": [finding]}))
     ran = job.run(*answers, **example_inputs("review.yml", base=("main",), inputs=('"origin/main"',)))
     assert (ran.code, ran.outputs["changed"]) == (0, "false"), ran.log
-    assert "+proposed" in job.server.requests[0].text
+    assert "+proposed" in job.server.requests[0].text and "b/é.txt" in job.server.requests[0].text
     assert "PATH=" in job.server.results[0] and "Read-only" in job.server.results[1]
     assert TOKEN not in job.server.requests[-1].text + ran.log and len(commands(ran.log)) == 2
     (review,) = job.github.reviews

@@ -11,6 +11,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
+from markdown_it import MarkdownIt
+
 REPOSITORY = "example/calc"
 TOKEN = "token-4f2a9c1d"
 NUMBER = 7
@@ -63,10 +65,10 @@ class GitHubServer:
             self.files.append({"filename": name} | ({"patch": start + rest.removesuffix("\n")} if start else {}))
         return {"pull_request": {"number": NUMBER, "base": {"sha": base}, "head": {"sha": self.head}}}
 
-    def label(self, login):
+    def label(self, login, body="It should be 2."):
         """Has someone label a new issue, and returns the event."""
         label, user = {"name": "agent-box"}, {"login": login}
-        text = {"title": 'N is "wrong"', "body": "It should be 2."}
+        text = {"title": 'N is "wrong"', "body": body}
         self.issue = {"number": NUMBER, "state": "open", "labels": [label], "updated_at": LABELLED, **text}
         self.events.append({"event": "labeled", "actor": user, "label": label, "created_at": LABELLED})
         return {"action": "labeled", "issue": copy.deepcopy(self.issue), "label": label, "sender": user}
@@ -92,7 +94,8 @@ class GitHubServer:
         if request == f"GET pulls/{NUMBER}":
             return 200, {"head": {"sha": self.head}}, {}
         if request == f"GET issues/{NUMBER}":
-            return 200, self.issue, {}
+            html = {"body_html": MarkdownIt().render(self.issue["body"] or "")} if ".full" in headers["Accept"] else {}
+            return 200, self.issue | html, {}
         if request == f"POST pulls/{NUMBER}/reviews":
             return self._review(body)
         if request == "POST pulls":
