@@ -21,7 +21,9 @@ _LONG_RUN = re.compile("`{21,}")  # GitHub's parser miscounts very long fences
 # Characters with no width, in which words can be spelt. The joiners stay, as some scripts and emoji need them.
 _INVISIBLE = re.compile("[\u00ad\u180e\u200b\u2060-\u2064\u206a-\u206f\ufeff\U000e0000-\U000e0fff]")
 # What is not enabled here is read as text, and so comes out escaped.
-_PARSER = MarkdownIt("zero").enable(["list", "fence", "code", "heading", "backticks", "emphasis", "escape", "newline"])
+_RULES = ("list", "fence", "code", "table", "heading", "backticks", "emphasis", "escape", "newline")
+_MAX_NESTING = 20  # past it, the parser drops text
+_PARSER = MarkdownIt("zero", {"maxNesting": _MAX_NESTING}).enable(_RULES)
 
 
 def defused(text: str) -> str:
@@ -35,8 +37,15 @@ def visible(text: str) -> str:
 
 
 def prose(text: str, most: int) -> str:
-    """Rewrites up to `most` characters of Markdown, keeping only its paragraphs, lists, emphasis and code."""
-    return _blocks(SyntaxTreeNode(_PARSER.parse(_tamed(shorten(text, most)))))
+    """Rewrites up to `most` characters of Markdown, keeping only its paragraphs, lists, emphasis and code.
+
+    A table is shown as code, and so is a text that is nested too deeply.
+    """
+    text = _tamed(shorten(text, most))
+    tokens = _PARSER.parse(text)
+    if any(token.level >= _MAX_NESTING - 1 for token in tokens):
+        return code_block(text)
+    return _blocks(SyntaxTreeNode(tokens), text.split("\n"))
 
 
 def code(text: str) -> str:
@@ -63,18 +72,20 @@ def _tamed(text: str) -> str:
     return _LONG_RUN.sub("`" * 20, visible(text))
 
 
-def _blocks(parent: SyntaxTreeNode) -> str:
-    return "\n\n".join(filter(None, map(_block, parent.children)))
+def _blocks(parent: SyntaxTreeNode, source: list[str]) -> str:
+    return "\n\n".join(filter(None, (_block(node, source) for node in parent.children)))
 
 
-def _block(node: SyntaxTreeNode) -> str:
+def _block(node: SyntaxTreeNode, source: list[str]) -> str:
+    if node.type == "table" and node.map:
+        return code_block(textwrap.dedent("\n".join(source[slice(*node.map)])))
     if node.type in ("fence", "code_block"):
         return code_block(node.content)
     if node.type in ("bullet_list", "ordered_list"):
         items = []
         for number, item in enumerate(node.children, int(node.attrs.get("start", 1))):
             marker = f"{number % 1000}. " if node.type == "ordered_list" else "- "
-            items.append(marker + textwrap.indent(_blocks(item), " " * len(marker)).lstrip())
+            items.append(marker + textwrap.indent(_blocks(item, source), " " * len(marker)).lstrip())
         return "\n".join(items)
     text = _inline(node).strip()
     if node.type == "heading":

@@ -3,7 +3,10 @@ inputs:
   base: {default: main, description: The branch that the change is for}
 steps:
   - id: diff
-    run: git -c core.quotePath=false diff "$INPUT_BASE...HEAD"
+    # Output is read as a terminal shows it, where a control character could hide the code around it.
+    run: |
+      set -o pipefail
+      git -c core.quotePath=false diff "$INPUT_BASE...HEAD" | sed 's/\r$//' | tr '\000-\010\013-\037' '?'
   - agent: |
       Review this change to {{ base }} {{ diff.output }}
       If the diff was cut, read the rest. Read the code around the change, and its callers, before you judge it.

@@ -38,6 +38,12 @@ def test_what_helps_a_reader_is_kept():
     assert markdown.prose("## Why\nList<T> a_b\nasks @you", 1000) == "**Why**\n\nList\\<T\\> a\\_b asks @&#8203;you"
 
 
+def test_a_table_keeps_its_rows_and_a_deep_list_its_words():
+    table = "| a | @b |\n|---|---|\n| 1 | 2 | 3 |"
+    assert markdown.prose(f"See:\n{table}\n\nSo.", 1000) == f"See:\n\n```text\n{table}\n```\n\nSo."
+    assert "item 13" in markdown.prose("".join(f"{'  ' * depth}- item {depth}\n" for depth in range(14)), 1000)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_no_text_mentions_links_loads_or_reaches_past_its_end(seed):
     chance = random.Random(seed)

@@ -268,7 +268,7 @@ def test_the_review_example_comments_inline_and_keeps_the_token_from_the_sandbox
     project.commit(example_task("review"))
     base = head(project)
     project.git("switch", "--create", "feature")
-    project.commit({"new.txt": "proposed\n", "é.txt": "odd\n"})
+    project.commit({"new.txt": "proposed\n", "é.txt": "one\rtwo\x1b]three\x07\r\n"})
     job.checkout = project.folder / "checkout"
     project.git("clone", project.repo, job.checkout)
     project.git("-C", job.checkout, "switch", "--detach")
@@ -277,7 +277,7 @@ def test_the_review_example_comments_inline_and_keeps_the_token_from_the_sandbox
     answers = bash("printenv"), bash("touch x"), say(json.dumps({"summary": "One bug.", "findings": [finding]}))
     ran = job.run(*answers, **example_inputs("review.yml", base=("main",), inputs=('"origin/main"',)))
     assert (ran.code, ran.outputs["changed"]) == (0, "false"), ran.log
-    assert "+proposed" in job.server.requests[0].text and "b/é.txt" in job.server.requests[0].text
+    assert all(each in job.server.requests[0].text for each in ("+proposed", "b/é.txt", "+one?two?]three?\n"))
     assert "PATH=" in job.server.results[0] and "Read-only" in job.server.results[1]
     assert TOKEN not in job.server.requests[-1].text + ran.log and len(commands(ran.log)) == 2
     (review,) = job.github.reviews
