@@ -22,10 +22,6 @@ _CONTENT = (
 class AuditTrail(AuditLog):
     """A subscriber that writes a session's entries to each of the organisation's audit logs."""
 
-    def __init__(self, session: str) -> None:
-        super().__init__(session)
-        self._used = Totals()  # since the last `turn` entry
-
     def run_started(self, run: ev.RunStarted, source: Source, model: str | None, untrusted: Sequence[str]) -> None:
         """Says who goes on under which policy, mode and model, and which changes to the repo's are left out."""
         if self.is_open:
@@ -59,6 +55,8 @@ class AuditTrail(AuditLog):
                     answer=event.answer,
                     allowed=event.allowed,
                     rule=event.rule,
+                    # Only for a denied host, since another reason may quote a command or the user.
+                    **({"reason": event.reason} if (event.tool, event.verdict) == ("net", "deny") else {}),
                     **({"agent": event.agent} if event.agent else {}),
                     **({"granted": event.granted} if event.granted else {}),
                 )
@@ -77,10 +75,12 @@ class AuditTrail(AuditLog):
             case ev.Forked():
                 self.write("forked", origin=event.origin, step=event.step, **self.who)
             case ev.ModelReplied() | ev.StepFailed() | ev.Compacted():
-                self._used = self._used.after(event)
+                # At once and not at the turn's end, which a killed runner never reaches.
+                used = Totals().after(event)
+                if used.tokens != ev.Tokens() or used.cost_usd:
+                    self.write("usage", step=event.step, **asdict(used.tokens), cost_usd=used.cost_usd)
             case ev.TurnFinished():
-                used, self._used = self._used, Totals()
-                self.write("turn", status=event.status, usage=asdict(used.tokens), cost_usd=used.cost_usd)
+                self.write("turn", status=event.status)
 
 
 def _target(decided: ev.Decided) -> str:

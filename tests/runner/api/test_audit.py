@@ -133,12 +133,32 @@ def test_each_way_to_start_audits_its_refusal(core, audited):
     assert all("max_mode" in entry["reason"] and entry["user"] for entry in refused)
 
 
-def test_each_turn_has_its_own_tokens_and_cost(tmp_path):
+def test_each_request_has_its_cost_audited_before_the_turn_ends(tmp_path):
     trail = AuditTrail("one")
     trail.open([str(tmp_path / "audit")], tmp_path)
     failed = ev.StepFailed(1, "", "fatal", Usage(input_tokens=10, output_tokens=1, cost_usd=0.25), [])
-    for event in (failed, replace(failed, agent="1.1"), ev.COMPLETED, ev.COMPLETED):
+    unpriced = ev.Compacted(2, "", "", Usage(input_tokens=5), [])
+    for event in (failed, replace(failed, agent="1.1"), replace(failed, usage=Usage()), unpriced):
         trail(event)
     trail.close()
-    turns = map(json.loads, (tmp_path / "audit").read_text().splitlines())
-    assert [(turn["usage"]["input_tokens"], turn["cost_usd"]) for turn in turns] == [(20, 0.5), (0, None)]
+    entries = map(json.loads, (tmp_path / "audit").read_text().splitlines())
+    assert [(each["input_tokens"], each["cost_usd"]) for each in entries] == [(10, 0.25), (10, 0.25), (5, None)]
+
+
+def test_the_usage_entries_add_up_to_the_result_and_a_replay_or_fork_repeats_none(core, audited):
+    run = core.run(bash("touch a"), say("Made."))
+    core.replay(run.session)
+    fork = core.fork(run.session, say("Forked."))
+    assert [each["session"] for each in audited("usage")] == [run.session, run.session, fork.session]
+    assert sum(each["input_tokens"] for each in audited("usage")[:2]) == run.result.usage.input_tokens
+
+
+def test_a_host_has_a_reason_only_if_the_policy_denied_it(tmp_path):
+    trail = AuditTrail("one")
+    trail.open([str(tmp_path / "audit")], tmp_path)
+    denied = ev.Decided(step=1, tool="net", target="example.com", verdict="deny", reason="the cause", rule=None)
+    for event in (denied, replace(denied, verdict="ask", answer="no"), replace(denied, tool="bash")):
+        trail(event)
+    trail.close()
+    entries = map(json.loads, (tmp_path / "audit").read_text().splitlines())
+    assert [each.get("reason") for each in entries] == ["the cause", None, None]
