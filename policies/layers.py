@@ -53,7 +53,7 @@ class Layer:
     origins: dict[str, str] = field(default_factory=dict)  # `file:line` by key, such as `sandbox.memory`
     pins: dict[str, str] = field(default_factory=dict)  # for a repo's own policy, the digest of each trusted file
     meanings: dict[str, str] = field(default_factory=dict)  # for some of those, a digest without comments; not logged
-    notes: tuple[str, ...] = ()  # for the user, on what was left out of a file that it names
+    notes: tuple[str, ...] = ()  # for the user, on what has no effect in it or in a file that it names
 
     def origin(self, key: str) -> str:
         """Returns where a key was set: its `file:line`, or else the layer's name."""
@@ -131,6 +131,7 @@ def stack(lower: Layer, upper: Layer) -> Layer:
         lock_allow=lower.lock_allow if upper.lock_allow is None else upper.lock_allow,
         origins=lower.origins | upper.origins,
         pins=lower.pins | upper.pins,
+        notes=lower.notes + upper.notes,
     )
 
 

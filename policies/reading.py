@@ -1,5 +1,6 @@
 """Makes layers from checked files and from logged data."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from agent_box.policies.ceilings import LISTS, ORGANISATION_KEYS
 from agent_box.policies.decision import Rule, Verdict
 from agent_box.policies.documents import Document
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.layers import Example, Layer, LayerKind
+from agent_box.policies.layers import CAPS, Example, Layer, LayerKind
 from agent_box.policies.placeholders import has_braced, in_sandbox
 from agent_box.policies.rules import parse_call, parse_rule
 from agent_box.policies.schema import OrganisationFile, PolicyFile, ServerKeys
@@ -21,6 +22,8 @@ _ONLY_ORGANISATION = (
     "or the file that AGENT_BOX_SYSTEM_POLICY names."
 )
 _ONLY_USER = "a policy can't choose the model or its address; use the flag, or your own agent-box/config.yaml."
+# Released versions took these with no value, so such a file must still load.
+_ONLY_WARNED = ("max_mode", "models", "audit_log", *(f"sandbox.{key}" for key in (*CAPS, "runtime")))
 MISPLACED = {
     **dict.fromkeys(ORGANISATION_KEYS, _ONLY_ORGANISATION),
     **dict.fromkeys(("model", "base_url"), _ONLY_USER),
@@ -79,15 +82,30 @@ def layer_of(document: Document, keys: PolicyFile, kind: LayerKind) -> Layer:
 
 
 def _with_ceilings(layer: Layer, document: Document, keys: OrganisationFile) -> Layer:
-    for written, value in (document.data or {}).items():
-        # Elsewhere such a key counts as absent. Here, the last item's removal would then allow everything.
-        if value is None and written.strip().lower() in LISTS:
-            raise document.error(
-                (written,), "this has no value; write [] to allow none, or remove the key to allow any."
-            )
+    notes = []
+    # Elsewhere a key with no value counts as absent. Here that would lift a ceiling, as when its last item is removed.
+    for place in _without_value(document.data or {}):
+        key = ".".join(part.strip().lower() for part in place)
+        if key in LISTS:
+            raise document.error(place, "this has no value; write [] to allow none, or remove the key to allow any.")
+        if key == "lock_allow":
+            raise document.error(place, "this has no value; write true or false.")
+        if key in _ONLY_WARNED or key.startswith("limits."):
+            idle = document.error(place, "this has no value, so it has no effect; give it one, or remove the key.")
+            notes.append(f"warning: {idle}")
     given = {key: getattr(keys, key) for key in ORGANISATION_KEYS if getattr(keys, key) is not None}
     values: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
-    return replace(layer, origins=layer.origins | {key: document.where(key) for key in given}, **values)
+    origins = layer.origins | {key: document.where(key) for key in given}
+    return replace(layer, origins=origins, notes=tuple(notes), **values)
+
+
+def _without_value(data: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    """Yields the place of each key that has no value, at the top of a file or in a section."""
+    for key, value in data.items():
+        if value is None:
+            yield (key,)
+        elif isinstance(value, dict):
+            yield from ((key, inner) for inner, each in value.items() if each is None)
 
 
 def layer_from_json(data: Any) -> Layer:

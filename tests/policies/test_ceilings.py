@@ -66,6 +66,7 @@ def test_an_empty_list_allows_nothing_even_when_read_from_a_log():
         ("images: [example.com/team/]", "not an image's name"),
         ("mcp_servers: ['https://example.com/mcp']", "not a server's name"),
         ("lock_allow: maybe", "lock_allow"),
+        ("lock_allow:", "org.yaml:1: lock_allow: this has no value"),
     ],
 )
 def test_a_ceiling_that_is_unclear_is_a_mistake(text, cause):

@@ -134,3 +134,13 @@ def test_a_first_run_is_offered_no_policy_that_would_be_refused(core, organisati
     monkeypatch.setattr(os, "environ", {name: value for name, value in core.env.items() if name != "AGENT_BOX_IMAGE"})
     offer_setup(core.repo, lambda text: pytest.fail(text))
     assert "organisation's images" in proposal_for(Source.locate(core.repo), None, None).notes[-1]
+
+
+@pytest.mark.parametrize(
+    "text", ["max_mode:", "Models:", "audit_log:", "limits: {seconds: }", "sandbox: {runtime: }", "sandbox: {cpus: }"]
+)
+def test_a_released_ceiling_with_no_value_loads_with_a_warning(core, organisation, text):
+    (core.folder / "base.yaml").write_text(f"allow:\n{text}\n")
+    organisation(extends="base.yaml")
+    notices = core.run().expect("completed").notices
+    assert re.search(r"warning: .*base\.yaml:2: .* has no value", notices) and notices.count("has no value") == 1
