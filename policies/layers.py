@@ -91,7 +91,7 @@ def combine(layers: Sequence[Layer]) -> Policy:
         mcp=whole.mcp | pinned_servers(layers),
         after_edit=whole.after_edit,
         approve=_approve(layers),
-        max_mode=MODES[_ceiling(layers)[0]],
+        max_mode=max_mode_of(layers),
         audit_log=next(iter(audit_logs(layers)), None),
         ceilings=ceilings_of(layers),
     )
@@ -150,6 +150,11 @@ def ceilings_of(layers: Sequence[Layer]) -> Ceilings:
 
     lock = next((layer.origin("lock_allow") for layer in organisations if layer.lock_allow), None)
     return Ceilings(lists("hosts"), lists("images"), lists("mcp_servers"), lock)
+
+
+def max_mode_of(layers: Sequence[Layer]) -> Mode:
+    """Returns the freest mode that the organisation's layers allow."""
+    return MODES[_ceiling(layers)[0]]
 
 
 def counted_rules(layers: Sequence[Layer]) -> tuple[Rule, ...]:

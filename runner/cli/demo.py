@@ -7,8 +7,9 @@ import tempfile
 from pathlib import Path
 
 from agent_box.runner.api.session import Session
-from agent_box.runner.cli.driver import CliDriver
+from agent_box.runner.cli.driver import CliDriver, terminal_approver
 from agent_box.runner.cli.flags import Format
+from agent_box.runner.config.organisation import organisations_max_mode
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.model.scripted import ScriptedModel, ScriptedReply, call, say
 from agent_box.runner.model.types import Request, ToolResult
@@ -57,18 +58,22 @@ def _conclude(request: Request) -> ScriptedReply:
     tests = request.messages[-1]
     if isinstance(tests, ToolResult) and not tests.is_error:
         return say("Fixed: `median` now averages the two middle values of an even count, and both tests pass.")
+    if isinstance(tests, ToolResult) and "was denied" in tests.text:
+        return say("I was not allowed to run the tests, so I can't say whether they pass.")
     return say("The tests still fail, which they should not. `agent-box doctor` may say why.")
 
 
 def run_demo(image: str | None, output: Format) -> int:
     """Runs the demo in a scratch folder, and returns the exit code."""
-    driver = CliDriver(output, model=script())
+    mode = organisations_max_mode()
+    approver = None if mode == "auto" else terminal_approver(stdin_used=False)
+    driver = CliDriver(output, model=script(), approver=approver)
     _tell(driver, "This demo's model is scripted. The container, the tools and the merge are real.", "dim")
     _tell(driver, f"> {PROMPT}", "bold")
     with tempfile.TemporaryDirectory(prefix="agent-box-demo-") as folder:
         for name, content in FILES.items():
             Path(folder, name).write_text(content)
-        session = Session.create(Settings(repo=Path(folder), mode="auto", image=image), driver.hooks)
+        session = Session.create(Settings(repo=Path(folder), mode=mode, image=image), driver.hooks)
         code = asyncio.run(driver.drive(session, lambda: session.turn(PROMPT), remove=True))
         fixed = Path(folder, "stats.py").read_text().splitlines()
     if code == 0:

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent_box.policies.ceilings import Ceilings
+from agent_box.policies.decision import Mode
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.layers import audit_logs, ceilings_of
+from agent_box.policies.layers import audit_logs, ceilings_of, max_mode_of
 from agent_box.runner.config.files import File, HostFiles, Unreadable, read_if_present
 from agent_box.runner.config.inputs import Inputs
 
@@ -46,6 +47,11 @@ def organisation_chains(inputs: Inputs | None = None) -> list["Chain"]:
 def organisations_ceilings() -> Ceilings:
     """Returns today's ceilings, for work that loads no whole policy."""
     return ceilings_of([chain.layer for chain in organisation_chains()])
+
+
+def organisations_max_mode() -> Mode:
+    """Returns today's freest mode, for commands that have no --mode."""
+    return max_mode_of([chain.layer for chain in organisation_chains()])
 
 
 def organisations_audit_logs() -> list[str]:
