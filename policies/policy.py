@@ -97,6 +97,18 @@ class Policy:
         may_skip = self.mode in ("ask", "edit") and self.approve == "commands" and self.max_mode == "auto"
         return replace(self, approve="effects") if may_skip and not self.ceilings.lock_allow else None
 
+    @property
+    def modes(self) -> tuple[Mode, ...]:
+        """The modes that the organisation lets a user choose."""
+        return MODES[: MODES.index(self.max_mode) + 1]
+
+    @property
+    def ways_to_approve(self) -> tuple[Approve, ...]:
+        """The values of `approve` that it lets a user choose."""
+        if self.ceilings.lock_allow:
+            return (self.approve,)
+        return ("commands", "effects") if self.max_mode == "auto" or self.approve == "effects" else ("commands",)
+
     @cached_property
     def by_commands(self) -> "Policy":
         """The same policy, if commands were approved and not their effects."""

@@ -16,6 +16,8 @@ class SessionStatus:
     repo: Path
     mode: Mode
     approve: Approve
+    modes: tuple[Mode, ...]  # those that the organisation lets a user choose
+    ways_to_approve: tuple[Approve, ...]  # likewise
     changes: str  # where they go, as `--changes` names it
     model: str | None  # PROVIDER/NAME; None where none is needed, as in a replay
     ports: Mapping[int, str]  # the address of each published one

@@ -20,6 +20,8 @@ def status_of(invocation: Invocation, resolved: ResolvedSettings, *, window: int
         repo=resolved.repo,
         mode=policy.mode,
         approve=policy.approve,
+        modes=policy.modes,
+        ways_to_approve=policy.ways_to_approve,
         changes=resolved.settings.changes or "apply",
         ports=invocation.ports.urls(),
         services=tuple(policy.sandbox.services),

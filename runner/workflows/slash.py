@@ -189,8 +189,10 @@ class Commands(ABC):
 
     async def _mode(self, name: str) -> None:
         if not name:
-            now = self._session.status().mode
-            rows = {f"{mode} (now)" if mode == now else mode: f"The agent {does}" for mode, does in MODE_MEANS.items()}
+            now = self._session.status()
+            rows = {
+                f"{mode} (now)" if mode == now.mode else mode: f"The agent {MODE_MEANS[mode]}" for mode in now.modes
+            }
             return self._list(rows, 17)
         mode = next((each for each in MODES if each == name.lower()), None)
         if mode is None:

@@ -1,5 +1,7 @@
 """The mode and the way to approve, in both forms that the protocol has for an editor's menus."""
 
+from collections.abc import Sequence
+
 from acp import schema
 
 from agent_box.runner.api.status import SessionStatus
@@ -14,20 +16,25 @@ CHOICES = {
 def mode_state(status: SessionStatus) -> schema.SessionModeState:
     """Returns the modes, for editors that know no config options."""
     modes = [
-        schema.SessionMode(id=mode, name=mode.capitalize(), description=text) for mode, text in CHOICES["mode"].items()
+        schema.SessionMode(id=mode, name=mode.capitalize(), description=CHOICES["mode"][mode]) for mode in status.modes
     ]
     return schema.SessionModeState(current_mode_id=status.mode, available_modes=modes)
 
 
 def config_options(status: SessionStatus) -> list[schema.SessionConfigOptionSelect | schema.SessionConfigOptionBoolean]:
     """Returns the settings that an editor can change."""
-    return [_select("mode", status.mode, "{}"), _select("approve", status.approve, "approve {}")]
+    return [
+        _select("mode", status.mode, status.modes, "{}"),
+        _select("approve", status.approve, status.ways_to_approve, "approve {}"),
+    ]
 
 
-def _select(name: str, current: str, label: str) -> schema.SessionConfigOptionSelect:
+def _select(name: str, current: str, values: Sequence[str], label: str) -> schema.SessionConfigOptionSelect:
     options = [
-        schema.SessionConfigSelectOption(value=value, name=label.format(value).capitalize(), description=text)
-        for value, text in CHOICES[name].items()
+        schema.SessionConfigSelectOption(
+            value=value, name=label.format(value).capitalize(), description=CHOICES[name][value]
+        )
+        for value in values
     ]
     category = "mode" if name == "mode" else None
     return schema.SessionConfigOptionSelect(
