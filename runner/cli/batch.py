@@ -45,7 +45,7 @@ def run_batch(path: Path, jobs: int, restart: bool, flags: RunFlags) -> int:
             results.append(result)
 
     with open_ledger(home, path, restart=restart) as ledger:
-        batch = Batch(settings, ledger, report)
+        batch = Batch(settings, ledger, report, lambda entry, text: emit(progress.note(entry, text), sys.stderr))
         with progress.shown(batch):
             signal = asyncio.run(until_signal(batch.run(entries, jobs), _quit))
     if flags.output is Format.JSON:

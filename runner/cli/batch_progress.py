@@ -43,6 +43,10 @@ class BatchProgress:
         data = f"\n  {on_one_line(shorten(json.dumps(result['data']), 400))}" if "data" in result else ""
         return f"{mark} {on_one_line(shorten(result['id'], 60))}: {', '.join(facts)}{where}{data}{error}"
 
+    def note(self, entry: str, text: str) -> str:
+        """Returns the line for a notice of an entry's session."""
+        return f"note: {on_one_line(shorten(entry, 60))}: {on_one_line(text)}"
+
     def summary(self, batch: Batch) -> str:
         """Says how many entries have ended, and what they used."""
         done = ", ".join(f"{number} {status}" for status, number in self.statuses.most_common())

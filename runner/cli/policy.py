@@ -37,7 +37,7 @@ from agent_box.runner.config.rule_warnings import rule_warnings
 from agent_box.runner.config.starter import chosen_image, proposal_for, write_starter
 from agent_box.runner.config.toolchain.proposal import Proposal
 from agent_box.runner.config.trust import changes_since_trust, pins_of, record_trust, trust_command
-from agent_box.runner.environment.ceilings import check_named_images
+from agent_box.runner.environment.ceilings import check_named_images, default_image_warnings
 from agent_box.runner.environment.image import image_spec
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
@@ -220,8 +220,12 @@ def run_check(loaded: LoadedPolicy) -> int:
     """Prints a policy's warnings and failed examples, and returns the exit code."""
     if dockerfile := loaded.policy.sandbox.dockerfile:
         loaded.read_file(dockerfile)
-    if loaded.policy.ceilings.hosts or loaded.policy.ceilings.images:
-        check_named_images(image_spec(loaded, loaded.source), loaded.layers)
+    ceilings = loaded.policy.ceilings
+    if ceilings.hosts or ceilings.images:
+        image = image_spec(loaded, loaded.source)
+        check_named_images(image, loaded.layers)
+        for warning in default_image_warnings(image, ceilings):
+            _note(f"warning: {warning}")
     saved = [rule for layer in loaded.layers if layer.kind == "saved" for rule in layer.rules]
     for warning in (*cautions(loaded.policy, saved), *left_open(loaded.layers, loaded.policy)):
         _note(f"warning: {warning}")

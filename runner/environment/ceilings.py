@@ -1,6 +1,6 @@
 """Holds all that an engine would run or build to the organisation's `images` and `hosts`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -52,6 +52,19 @@ def check_named_images(spec: ImageSpec, layers: Sequence[Layer]) -> None:
         if image := service.get("image"):
             owner = next(layer for layer in reversed(layers) if name in layer.sandbox.get("services", ()))
             _require_listed(ceilings, image, f"{owner.origin('sandbox.services')}: the service {name}'s image", "name")
+
+
+def default_image_warnings(spec: ImageSpec, ceilings: Ceilings) -> Iterator[str]:
+    """Yields a sentence if no image is named, and a ceiling is in the default one's way."""
+    if spec.base or spec.build:
+        return
+    if listed := ceilings.list_without_image(DEFAULT_BASE):
+        cause = f"the default one's base {DEFAULT_BASE} is not among {listed}"
+    elif denial := ceilings.deny_builds():
+        cause = f"the default one can't be built, since {denial.reason}"
+    else:
+        return
+    yield f"No image is named, and {cause}; set sandbox.image, or each run needs --image."
 
 
 def check_cluster(kubernetes: Mapping[str, Any], ceilings: Ceilings) -> None:

@@ -12,10 +12,14 @@ from tests.support.model_server import bash
 from tests.support.web import Site
 
 
+def set_ceilings(project, **keys):
+    (project.folder / "org.yaml").write_text(json.dumps(keys))
+    project.env["AGENT_BOX_SYSTEM_POLICY"] = str(project.folder / "org.yaml")
+
+
 def test_set_up_commands_and_servers_reach_only_listed_hosts(project):
     with Site() as listed, Site() as other:
-        (project.folder / "org.yaml").write_text(json.dumps({"hosts": [listed.name]}))
-        project.env["AGENT_BOX_SYSTEM_POLICY"] = str(project.folder / "org.yaml")
+        set_ceilings(project, hosts=[listed.name])
         server = f"127.0.0.1:{other.server_port}"
         flags = project.policy(
             allow=[f"net({listed.name})", f"net({other.name})", f"net({server})"],
@@ -40,3 +44,20 @@ def test_an_engine_builds_nothing_that_turns_out_to_be_needed(image, tmp_path, d
 
     with pytest.raises(SandboxError, match="the ceiling holds; pass --image"):
         asyncio.run(prepare())
+
+
+def test_commands_without_a_mode_flag_come_down_to_max_mode(project):
+    session = project.run(bash("echo made > /outputs/a"), flags=["--approve", "effects"]).expect(0).session
+    set_ceilings(project, max_mode="edit", allow=["bash(python3 -m unittest)"])
+    copied = project.cli("cp", f"{session}:/outputs/a", project.folder / "a").expect(0)
+    assert "now in edit mode, and approves commands" in copied.stderr
+    assert (project.folder / "a").read_text() == "made\n"
+    assert "both tests pass" in project.cli("demo").expect(0).stdout
+
+
+def test_a_batch_says_once_what_a_ceiling_leaves_out(project):
+    set_ceilings(project, lock_allow=True)
+    entries = project.folder / "batch.jsonl"
+    entries.write_text('{"id": "a", "prompt": "One."}\n{"id": "b", "prompt": "Two."}\n')
+    run = project.run(command=("batch", entries), prompt=None, flags=["--allow", "bash(*)"]).expect(0)
+    assert run.stderr.count("these allow rules don't count") == 1

@@ -37,11 +37,20 @@ class Active:
 class Batch:
     """Runs entries side by side. They share a budget, and one back-off for each provider."""
 
-    def __init__(self, settings: Settings, ledger: Ledger, report: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        report: Callable[[dict[str, Any]], None],
+        notify: Callable[[str, str], None] = lambda entry, text: None,
+    ) -> None:
+        """`notify` gets each notice that a session starts with, once, and the id of the first entry that had it."""
         # A session's own limits stay in its log, and would outlast the batch's. The cost has its price checked there.
         self._settings = replace(settings, token_budget=None, time_budget=None, changes=settings.changes or "keep")
         self._ledger = ledger
         self._report = report
+        self._notify = notify
+        self._noticed: set[str] = set()
         self._paces: defaultdict[str, Pace] = defaultdict(Pace)
         self.active: dict[str, Active] = {}
         self.budget = SharedBudget(
@@ -137,6 +146,9 @@ class Batch:
         if not active:
             return
         match event:
+            case ev.Notice() if not active.step and event.text not in self._noticed:
+                self._noticed.add(event.text)
+                self._notify(entry.id, event.text)
             case ev.StepStarted():
                 active.step = event.step
                 active.doing = "thinking"

@@ -10,6 +10,7 @@ import pytest
 from agent_box import Answer, PolicyError, Sandbox
 from agent_box.runner.cli.offer import offer_setup
 from agent_box.runner.config.starter import proposal_for
+from agent_box.runner.integrations.acp.modes import config_options, mode_state
 from agent_box.runner.workspace.source import Source
 from tests.support.core import Answers
 from tests.support.model_server import bash, call, say
@@ -144,3 +145,29 @@ def test_a_released_ceiling_with_no_value_loads_with_a_warning(core, organisatio
     organisation(extends="base.yaml")
     notices = core.run().expect("completed").notices
     assert re.search(r"warning: .*base\.yaml:2: .* has no value", notices) and notices.count("has no value") == 1
+
+
+@pytest.mark.parametrize(
+    ("ceiling", "modes", "ways"),
+    [
+        ({}, ["read-only", "ask", "edit", "auto"], ["commands", "effects"]),
+        ({"max_mode": "ask"}, ["read-only", "ask"], ["commands"]),
+        ({"lock_allow": True, "approve": "effects"}, ["read-only", "ask", "edit", "auto"], ["effects"]),
+    ],
+)
+def test_an_editors_menus_offer_only_what_can_be_chosen(core, organisation, ceiling, modes, ways):
+    async def talk(session):
+        status = session.status()
+        assert [mode.id for mode in mode_state(status).available_modes] == modes
+        assert [[each.value for each in menu.options] for menu in config_options(status)] == [modes, ways]
+
+    organisation(**ceiling)
+    core.converse(talk, mode="ask")
+
+
+@pytest.mark.parametrize("ceiling", ["images", "hosts"])
+def test_policy_check_warns_if_the_default_image_is_ruled_out(core, organisation, ceiling):
+    organisation(**{ceiling: []})
+    assert re.search(f"No image is named.* organisation's {ceiling}", core.cli("policy", "check").expect(0).stderr)
+    organisation(**{ceiling: ["example.com"]}, sandbox={"image": "example.com"})
+    assert "No image" not in core.cli("policy", "check").expect(0).stderr
