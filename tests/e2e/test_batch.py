@@ -29,6 +29,7 @@ def statuses(run):
 
 
 def test_failures_stay_apart_and_set_up_runs_once(project, site):
+    project.env["AGENT_BOX_OVERLAY"] = "0"  # or the volumes would include a base's
     entries = {
         "a": {},
         "b": {"check": "false"},
