@@ -322,7 +322,7 @@ def test_the_yaml_agrees_with_itself_and_pastes_nothing_into_a_shell():
         assert set(re.findall(r"agent\.outputs\.([\w-]+)", (EXAMPLES / name).read_text())) <= ACTION["outputs"].keys()
         steps += [step for work in example(name)["jobs"].values() for step in work["steps"]]
     assert not [step for step in steps if "${{" in step.get("run", "")]
-    manual = (ROOT / "docs" / "guides" / "ci.md").read_text()
+    manual = (ROOT / "docs" / "reference" / "action.md").read_text()
     assert not [name for name in ACTION["inputs"] | ACTION["outputs"] if f"`{name}`" not in manual]
 
 

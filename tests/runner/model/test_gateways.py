@@ -16,7 +16,7 @@ from agent_box.runner.util.errors import UsageError
 from tests.runner.model.helpers import KEY, ask
 from tests.support.model_server import ModelServer
 
-RECIPES = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[3] / "docs/guides/gateways.md").read_text(), re.S)
+RECIPES = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[3] / "docs/guides/proxy.md").read_text(), re.S)
 
 
 @pytest.fixture(autouse=True)
