@@ -156,23 +156,26 @@ class Keys(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, allow_inf_nan=False)
 
 
-def _key(description: str, default: Any = None) -> Any:
-    return Field(default, description=description)
+def described(description: str, default: Any = None, alias: str | None = None) -> Any:
+    """Declares a key of a file. Its description is what editors and the manual show."""
+    return Field(default, description=description, alias=alias)
 
 
 class ServiceKeys(Keys):
     """One service under `sandbox.services`."""
 
-    image: Image | None = _key("The image of its own container. Without one, it runs in the sandbox.")
-    command: str | list[Value] | None = _key("What to run. With an image, by default the image's own.")
-    entrypoint: list[Value] | None = _key("In place of the image's entrypoint.")
-    env: dict[Annotated[str, _matching(r"[^=\x00]+", "a variable's name")], Value] = _key("Variables to set.", {})
-    ready: int | Text | None = _key("A port that listens, or a command that succeeds, once it is ready.")
-    timeout: Amount | None = _key("The most seconds until it is ready; by default 120.")
-    aliases: list[ServiceName] = _key("Further names by which it is reached.", [])
-    data: list[Folder] = _key("Folders whose content lasts, besides /data and the image's volumes.", [])
-    user: Text | None = _key("In place of the image's user.")
-    workdir: Folder | None = _key("In place of the image's working folder.")
+    image: Image | None = described("The image of its own container. Without one, it runs in the sandbox.")
+    command: str | list[Value] | None = described(
+        "In the sandbox, a line of bash. With an image, words in place of its `CMD`, which no shell reads."
+    )
+    entrypoint: list[Value] | None = described("In place of the image's entrypoint.")
+    env: dict[Annotated[str, _matching(r"[^=\x00]+", "a variable's name")], Value] = described("Variables to set.", {})
+    ready: int | Text | None = described("A port that listens, or a command that succeeds, once it is ready.")
+    timeout: Amount | None = described("The most seconds until it is ready; by default 120.")
+    aliases: list[ServiceName] = described("Further names by which it is reached.", [])
+    data: list[Folder] = described("Folders whose content lasts, besides `/data` and the image's volumes.", [])
+    user: Text | None = described("In place of the image's user.")
+    workdir: Folder | None = described("In place of the image's working folder.")
 
     @field_validator("command", "ready", mode="before")
     @classmethod
@@ -210,31 +213,39 @@ def _word(value: Any) -> Any:
 class SandboxKeys(Keys):
     """A policy's `sandbox` section."""
 
-    image: Image | None = _key("The container's image.")
-    dockerfile: RepoPath | None = _key("A Dockerfile to build the image from, relative to the repo.")
-    build_context: RepoPath | None = _key("The folder that the Dockerfile copies from; by default its own.")
-    build_args: dict[Variable, Value] = _key("Values for the Dockerfile's ARG lines.", {})
-    build_target: Stage | None = _key("The Dockerfile's stage to build; by default the last.")
-    devcontainer: RepoPath | None = _key("Which devcontainer to use: a folder in .devcontainer, or a file's path.")
-    packages: list[Package] = _key("System packages to add to the image.", [])
-    setup: list[Text] = _key("Commands that run before the first model request.", [])
-    setup_env: list[Variable] = _key("Host variables that only set-up sees.", [])
-    setup_hosts: list[Host] = _key("Hosts that only set-up reaches, even at a private address.", [])
-    start: list[Text] = _key("Commands that run each time a container starts, under the agent's rules.", [])
-    compose: RepoPath | None = _key("A Compose file, whose services that name an image are started.")
-    services: Annotated[dict[ServiceName, ServiceKeys], Field(max_length=MAX_SERVICES)] = _key(
-        "Programs that run beside the agent, such as a database, and are reached by name or as localhost.", {}
+    image: Image | None = described("The container's image. A file sets this or `dockerfile`, not both.")
+    dockerfile: RepoPath | None = described("A Dockerfile to build the image from, relative to the repo.")
+    build_context: RepoPath | None = described("The folder that the Dockerfile copies from; by default its own.")
+    build_args: dict[Variable, Value] = described("Values for the Dockerfile's `ARG` lines.", {})
+    build_target: Stage | None = described("The Dockerfile's stage to build; by default the last.")
+    devcontainer: RepoPath | None = described(
+        "Which devcontainer to use: a folder in `.devcontainer`, or a file's path."
     )
-    ports: list[Port] = _key("Ports to publish on this machine's 127.0.0.1, as PORT or HOSTPORT:PORT.", [])
-    workspace_aliases: list[Alias] = _key("Further paths in the container that show the workspace.", [])
-    cache_inputs: list[Glob] = _key("Set-up runs again when these files change.", [])
-    include: list[Glob] = _key("Ignored files to bring into the sandbox.", [])
-    env: dict[Variable, Value] = _key("Variables to set in the sandbox.", {})
-    pass_env: list[Variable] = _key("Host variables that the agent's commands see; masked in results and logs.", [])
-    memory: Memory | None = _key("The most memory, such as 4g.")
-    cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = _key("The most processor cores.")
-    pids: Annotated[int, Field(ge=32, le=10**15)] | None = _key("The most processes and threads.")
-    runtime: Runtime | None = _key("The container runtime, such as runsc.")
+    packages: list[Package] = described("System packages to add to the image.", [])
+    setup: list[Text] = described("Commands that run before the first model request.", [])
+    setup_env: list[Variable] = described("Host variables that only set-up sees.", [])
+    setup_hosts: list[Host] = described("Hosts that only set-up reaches, even at a private address.", [])
+    start: list[Text] = described("Commands that run each time a container starts, under the agent's rules.", [])
+    compose: RepoPath | None = described("A Compose file, whose services that name an image are started.")
+    services: Annotated[dict[ServiceName, ServiceKeys], Field(max_length=MAX_SERVICES)] = described(
+        "Programs that run beside the agent, such as a database, and are reached by name or as `localhost`.", {}
+    )
+    ports: list[Port] = described("Ports to publish on this machine's 127.0.0.1, as `PORT` or `HOSTPORT:PORT`.", [])
+    workspace_aliases: list[Alias] = described(
+        "Further paths in the container that show the workspace, such as `/app`.", []
+    )
+    cache_inputs: list[Glob] = described("Files whose change makes set-up run again.", [])
+    include: list[Glob] = described("Files that git ignores, to bring into the sandbox.", [])
+    env: dict[Variable, Value] = described("Variables to set in the sandbox.", {})
+    pass_env: list[Variable] = described(
+        "Host variables that the agent's commands see; masked in results and logs.", []
+    )
+    memory: Memory | None = described("The most memory; by default `4g`, and at least `32m`.")
+    cpus: Annotated[float, Field(ge=0.01, le=4096)] | None = described("The most processor cores; by default 2.")
+    pids: Annotated[int, Field(ge=32, le=10**15)] | None = described(
+        "The most processes and threads; by default 1,024, and at least 32."
+    )
+    runtime: Runtime | None = described("The container runtime, such as `runsc`.")
 
     @model_validator(mode="after")
     def _one_image(self) -> Self:
@@ -246,17 +257,19 @@ class SandboxKeys(Keys):
 class LimitKeys(Keys):
     """A policy's `limits` section."""
 
-    steps: Count | None = _key("The most model requests.")
-    tokens: Count | None = _key("The most tokens.")
-    cost_usd: Amount | None = _key("The highest cost, in US dollars.")
-    seconds: Amount | None = _key("The longest time.")
-    output_file_bytes: Size | None = _key("The most output of one command, in bytes or such as 100m.")
+    steps: Count | None = described("The most model requests; by default 200.")
+    tokens: Count | None = described("The most tokens, in and out.")
+    cost_usd: Amount | None = described("The highest cost, in US dollars.")
+    seconds: Amount | None = described("The longest time, in seconds.")
+    output_file_bytes: Size | None = described("The most output of one command; by default `1g`.")
 
 
 class HookKeys(Keys):
     """A policy's `hooks` section."""
 
-    after_edit: list[Text] = _key('Commands to run in the sandbox after a call changed files, which are "$@".', [])
+    after_edit: list[Text] = described(
+        'Commands to run in the sandbox after a call changed files, which are `"$@"`.', []
+    )
 
 
 class ServerKeys(Keys):
@@ -264,15 +277,17 @@ class ServerKeys(Keys):
 
     hints: ClassVar[dict[str, str]] = FOREIGN_KEYS
 
-    type: Transport | None = _key("By default stdio, or http for a url.")
-    command: Words = _key("The program, or a list of it and its arguments. It runs in the sandbox.", [])
-    args: list[Value] = _key("The program's arguments. ${NAME} is a variable that commands have.", [])
-    env: dict[Variable, Value] = _key("Variables to set for the program.", {})
-    cwd: Value = _key("The program's working folder; by default the workspace.", "")
-    url: Annotated[str, AfterValidator(check_url)] | None = _key("A remote server, which the host connects to.")
-    headers: Headers = _key("Headers for a remote server. ${NAME} is a variable of the host's, and stays there.", {})
-    description: Value = _key("A comment.", "")
-    disabled: bool = _key("Leaves this entry out.", False)
+    type: Transport | None = described("The transport; by default `stdio`, or `http` for a `url`.")
+    command: Words = described("The program, or a list of it and its arguments. It runs in the sandbox.", [])
+    args: list[Value] = described("The program's arguments. `${NAME}` is a variable that commands have.", [])
+    env: dict[Variable, Value] = described("Variables to set for the program.", {})
+    cwd: Value = described("The program's working folder; by default the workspace.", "")
+    url: Annotated[str, AfterValidator(check_url)] | None = described("A remote server, which the host connects to.")
+    headers: Headers = described(
+        "Headers for a remote server. `${NAME}` is a variable of the host's, and stays there.", {}
+    )
+    description: Value = described("A comment.", "")
+    disabled: bool = described("Leaves this entry out.", False)
 
     @model_validator(mode="before")
     @classmethod
@@ -305,39 +320,49 @@ class ServerKeys(Keys):
 class ExampleKeys(Keys):
     """One item of a policy's `examples`."""
 
-    call: Call = Field(description="A call, such as bash(git push origin main).")
+    call: Call = Field(description="A call, such as `bash(git push origin main)`.")
     expect: Verdict = Field(description="The decision that it must get.")
 
 
 class PolicyFile(Keys):
     """The top-level keys of any policy file."""
 
-    version: Version | None = _key("The format's version.")
-    extends: Text | None = _key("A preset (default, ci, review), or a file relative to this one.")
-    mode: Mode | None = _key("What the agent may do where no rule matches.")
-    approve: Approve | None = _key("With effects, commands run unasked, and in ask mode their changes need a yes.")
-    allow: list[AllowRule] = _key("Rules for what needs no approval, such as bash(pytest *).", [])
-    ask: list[AskRule] = _key("Rules for what always needs approval. Ask beats allow.", [])
-    deny: list[DenyRule] = _key("Rules for what is refused. Deny beats ask and allow.", [])
-    sandbox: SandboxKeys | None = _key("The container: its image, set-up, variables and caps.")
-    limits: LimitKeys | None = _key("Budgets for one invocation.")
-    hooks: HookKeys | None = _key("Commands that run by themselves.")
-    mcp: dict[Server, ServerKeys] = _key("MCP servers by name. Their tools are called SERVER__TOOL.", {})
-    examples: list[ExampleKeys] = _key("Decisions that `agent-box policy check` verifies.", [])
+    version: Version | None = described("The format's version.")
+    extends: Text | None = described("A preset (`default`, `ci`, `review`), or a file relative to this one.")
+    mode: Mode | None = described("What the agent may do where no rule matches; by default `ask`.")
+    approve: Approve | None = described(
+        "With `effects`, commands run unasked, and in `ask` mode their changes need a yes."
+    )
+    allow: list[AllowRule] = described("Rules for what needs no approval, such as `bash(pytest *)`.", [])
+    ask: list[AskRule] = described("Rules for what always needs approval. Ask beats allow.", [])
+    deny: list[DenyRule] = described("Rules for what is refused. Deny beats ask and allow.", [])
+    sandbox: SandboxKeys | None = described("The container: its image, set-up, variables and caps.")
+    limits: LimitKeys | None = described("Budgets for one run.")
+    hooks: HookKeys | None = described("Commands that run by themselves.")
+    mcp: dict[Server, ServerKeys] = described("MCP servers by name. Their tools are called `SERVER__TOOL`.", {})
+    examples: list[ExampleKeys] = described("Decisions that `agent-box policy check` verifies.", [])
 
 
 class OrganisationFile(PolicyFile):
     """A policy file with the keys that only an organisation may set."""
 
-    max_mode: Mode | None = _key("Only in an organisation's policy: the freest mode that anyone may use.")
-    models: Annotated[list[Annotated[str, AfterValidator(_model)]], Field(min_length=1)] | None = _key(
-        "Only in an organisation's policy: the allowed models (PROVIDER/NAME, with *) and addresses."
+    max_mode: Mode | None = described("Only in an organisation's policy: the freest mode that anyone may use.")
+    models: Annotated[list[Annotated[str, AfterValidator(_model)]], Field(min_length=1)] | None = described(
+        "Only in an organisation's policy: the allowed models (`PROVIDER/NAME`, with `*`) and addresses."
     )
-    audit_log: Text | None = _key("Only in an organisation's policy: a JSON Lines file that records every session.")
-    hosts: list[Host] | None = _key("Only in an organisation's policy: the only hosts that may be reached.")
-    images: list[ImagePattern] | None = _key("Only in an organisation's policy: the only images to run or build on.")
-    mcp_servers: list[ServerPattern] | None = _key("Only in an organisation's policy: the only MCP servers, by name.")
-    lock_allow: bool | None = _key("Only in an organisation's policy: only its own allow rules and approve count.")
+    audit_log: Text | None = described(
+        "Only in an organisation's policy: a JSON Lines file that records every session."
+    )
+    hosts: list[Host] | None = described("Only in an organisation's policy: the only hosts that may be reached.")
+    images: list[ImagePattern] | None = described(
+        "Only in an organisation's policy: the only images to run or build on."
+    )
+    mcp_servers: list[ServerPattern] | None = described(
+        "Only in an organisation's policy: the only MCP servers, by name."
+    )
+    lock_allow: bool | None = described(
+        "Only in an organisation's policy: only its own allow rules and `approve` count."
+    )
 
 
 def json_schema() -> str:

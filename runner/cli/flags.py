@@ -77,12 +77,20 @@ Id = Annotated[
     str,
     Argument(metavar="ID", help="A session's id, a unique prefix of one, or `last`.", autocompletion=complete_session),
 ]
-Image = Annotated[str | None, Option(metavar="NAME", help="The sandbox's image. Also AGENT_BOX_IMAGE.")]
-Engine = Annotated[EngineName | None, Option(help="Where the sandbox runs. Default: your config's, else docker.")]
-ModelName = Annotated[str | None, Option(metavar="PROVIDER/NAME", help="Default: the provider whose key is set.")]
-BaseUrl = Annotated[str | None, Option(metavar="URL", help="The provider's address, ending in /v1 or its like.")]
+Image = Annotated[
+    str | None, Option(metavar="NAME", help="The sandbox's image, in place of the policy's. Also AGENT_BOX_IMAGE.")
+]
+Engine = Annotated[EngineName | None, Option(help="Where the sandbox runs. Default: your config's, else `docker`.")]
+ModelName = Annotated[
+    str | None,
+    Option(
+        metavar="PROVIDER/NAME",
+        help="The model. Default: AGENT_BOX_MODEL, your config's, or that of a key that is set.",
+    ),
+]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="The provider's address, ending in `/v1` or its like.")]
 Output = Annotated[
-    Format, Option(help="text: the answer on stdout, progress on stderr. json: the result. jsonl: each event.")
+    Format, Option(help="`text` is the answer on stdout and progress on stderr, `json` the result, `jsonl` each event.")
 ]
 PolicyFiles = Annotated[
     list[Path] | None,
@@ -90,8 +98,8 @@ PolicyFiles = Annotated[
 ]
 PolicyRef = Annotated[str | None, Option("--policy-ref", metavar="REF", help="Read the repo's policy from a git ref.")]
 DecidingMode = Annotated[Mode | None, Option(help="Decide as in this mode.")]
-Allow = Annotated[list[str] | None, Option(metavar="RULE", help="One more allow rule. Repeatable.")]
-Deny = Annotated[list[str] | None, Option(metavar="RULE", help="One more deny rule. Repeatable.")]
+Allow = Annotated[list[str] | None, Option(metavar="RULE", help="An allow rule, such as 'bash(pytest *)'. Repeatable.")]
+Deny = Annotated[list[str] | None, Option(metavar="RULE", help="A deny rule, such as 'edit(docs/**)'. Repeatable.")]
 Publish = Annotated[
     list[str] | None, Option(metavar="[HOSTPORT:]PORT", help="Open a port of the sandbox on 127.0.0.1. Repeatable.")
 ]
@@ -116,10 +124,10 @@ class RunFlags(NamedTuple):
     """The flags of `run`, which `resume`, `replay`, `task` and `batch` take too."""
 
     repo: AnyRepo = None
-    mode: Annotated[Mode | None, Option(help="What the agent may do without asking. Default: ask.")] = None
+    mode: Annotated[Mode | None, Option(help="What the agent may do without asking. Default: `ask`.")] = None
     approve: Annotated[
         Approve | None,
-        Option(help="With effects, commands run unasked and you approve their diffs. Default: commands."),
+        Option(help="With `effects`, commands run unasked and you approve their diffs. Default: `commands`."),
     ] = None
     model: ModelName = None
     base_url: BaseUrl = None
@@ -127,43 +135,56 @@ class RunFlags(NamedTuple):
     engine: Engine = None
     changes: Annotated[
         Changes | None,
-        Option(help="Where changes go. Default: apply, to the working tree at the turn's end; live, at once."),
+        Option(
+            help="Where changes go: to the working tree after each turn (`apply`, the default) or each call (`live`), "
+            "to a `branch`, or nowhere until you apply them (`keep`)."
+        ),
     ] = None
-    branch: Annotated[str | None, Option(metavar="NAME", help="For --changes branch. Default: agent-box/ID.")] = None
+    branch: Annotated[
+        str | None, Option(metavar="NAME", help="The branch for `--changes branch`. Default: `agent-box/ID`.")
+    ] = None
     message: Message = None
     base: Annotated[
         list[str] | None, Option(metavar="REF", help="A git ref to bring into the sandbox. Repeatable.")
     ] = None
-    setup: Annotated[list[str] | None, Option(metavar="COMMAND", help="A set-up command. Repeatable.")] = None
+    setup: Annotated[list[str] | None, Option(metavar="COMMAND", help="One more set-up command. Repeatable.")] = None
     rebuild: Annotated[bool, Option("--rebuild", help="Run set-up again, ignoring its cache.")] = False
     publish: Publish = None
     attach: Annotated[list[Path] | None, _file("A picture or a text file for the prompt. Repeatable.")] = None
     output: Output = Format.TEXT
-    check: Annotated[str | None, Option(metavar="COMMAND", help="Must pass for the run to complete.")] = None
+    check: Annotated[
+        str | None, Option(metavar="COMMAND", help="A command that must pass for the run to complete.")
+    ] = None
     output_schema: Annotated[
         str | None, _file("A JSON Schema that the last reply must fit; `none` drops a session's own.")
     ] = None
     attempts: Annotated[int | None, _number("Turns in all, while --check or --output-schema fails. Default: 3.")] = None
     best_of: Annotated[
         int | None,
-        Option(metavar="N", help="For run: of N sessions (up to 16), deliver the smallest change that passes."),
+        Option(metavar="N", help="For `run`: of N sessions (up to 16), deliver the smallest change that passes."),
     ] = None
-    policy: Annotated[list[Path] | None, _file("A policy to use in place of the repo's. Repeatable.")] = None
-    policy_ref: Annotated[str | None, Option(metavar="REF", help="Read the repo's policy from this git ref.")] = None
-    allow: Annotated[list[str] | None, Option(metavar="RULE", help="Such as 'bash(pytest *)'. Repeatable.")] = None
-    deny: Annotated[list[str] | None, Option(metavar="RULE", help="Such as 'edit(docs/**)'. Repeatable.")] = None
-    fail_on_denial: Annotated[bool, Option("--fail-on-denial", help="Any denial makes the run blocked.")] = False
-    max_steps: Annotated[int | None, _number("Stop after this many model requests.")] = None
+    policy: PolicyFiles = None
+    policy_ref: PolicyRef = None
+    allow: Allow = None
+    deny: Deny = None
+    fail_on_denial: Annotated[bool, Option("--fail-on-denial", help="End as `blocked` if any call was denied.")] = False
+    max_steps: Annotated[int | None, _number("Stop after this many model requests. Default: 200.")] = None
     token_budget: Annotated[int | None, _number("Stop after this many tokens, in and out.")] = None
     cost_budget: Annotated[float | None, Option(metavar="USD", help="Stop after this cost.")] = None
     time_budget: Annotated[float | None, Option(metavar="SECONDS", help="Stop after this long.")] = None
     instructions: Annotated[list[Path] | None, _file("Add a section to the system prompt. Repeatable.")] = None
     system_prompt: Annotated[list[Path] | None, _file("Replace the whole system prompt.")] = None
-    summary_model: Annotated[str | None, Option(metavar="PROVIDER/NAME", help="Writes compaction summaries.")] = None
-    max_retries: Annotated[int | None, Option(min=0, metavar="N", help="For each failed request. Default: 7.")] = None
-    context_window: Annotated[int | None, _number("The model's window, in tokens.")] = None
+    summary_model: Annotated[
+        str | None, Option(metavar="PROVIDER/NAME", help="The model that summarises a long history.")
+    ] = None
+    max_retries: Annotated[
+        int | None, Option(min=0, metavar="N", help="Retries of a failed model request. Default: 7.")
+    ] = None
+    context_window: Annotated[int | None, _number("The model's context window, in tokens.")] = None
     max_output_tokens: Annotated[int | None, _number("The longest reply, in tokens.")] = None
-    reasoning: Annotated[str | None, Option(metavar="EFFORT", help="Such as low, medium or high.")] = None
+    reasoning: Annotated[
+        str | None, Option(metavar="EFFORT", help="The model's reasoning effort, such as `low` or `high`.")
+    ] = None
 
 
 def with_run_flags(command: Callable[..., None], names: Collection[str] = RunFlags._fields) -> Callable[..., None]:

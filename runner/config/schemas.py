@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, field_validator, model_validator
 
-from agent_box.policies.schema import Amount, Count, Keys, Memory, PolicyFile, Text, Value, Variable, Version
+from agent_box.policies.schema import Amount, Count, Keys, Memory, PolicyFile, Text, Value, Variable, Version, described
 from agent_box.policies.spelling import quoted
 from agent_box.runner.config.user import UserConfig
 from agent_box.runner.model.access import is_url
@@ -76,15 +76,27 @@ Rate = Annotated[float, Field(ge=0, le=10**6)]
 class ProviderKeys(Keys):
     """One entry under `providers` in the user's config."""
 
-    like: Annotated[str, AfterValidator(_like)] | None = None
-    dialect: Literal[Dialect, "vertex"] | None = None
-    base_url: Annotated[str, AfterValidator(_url)] | None = None
-    key_variable: Variable | None = None
-    key_command: Text | None = None
-    headers: dict[Annotated[str, AfterValidator(_header_name)], Template] = {}  # noqa: RUF012 (pydantic copies it)
-    query: dict[Text, Template] = {}  # noqa: RUF012
-    default_model: Text | None = None
-    prices_from: Text | None = None
+    like: Annotated[str, AfterValidator(_like)] | None = described(
+        "A built-in provider whose address, quirks and prices to start from; by default the one of the same name."
+    )
+    dialect: Literal[Dialect, "vertex"] | None = described(
+        "The API; by default `chat`. `vertex` is Messages as Vertex AI serves it."
+    )
+    base_url: Annotated[str, AfterValidator(_url)] | None = described(
+        "The address, ending in `/v1` or its like. --base-url overrides it."
+    )
+    key_variable: Variable | None = described(
+        "The variable with the key, which is then required. By default, the provider's name in capitals and `_API_KEY`."
+    )
+    key_command: Text | None = described("A shell command on the host that prints the key, in place of any variable.")
+    headers: dict[Annotated[str, AfterValidator(_header_name)], Template] = described(
+        "Headers for each request. `${key}` is the key, and `${NAME}` a variable.", {}
+    )
+    query: dict[Text, Template] = described("Query fields for each request, filled in like `headers`.", {})
+    default_model: Text | None = described(
+        "The model to use when none is named and this provider's key is the first that is set."
+    )
+    prices_from: Text | None = described("A provider's id in genai-prices, such as `azure` or `together`.")
 
     def provider(self, name: str) -> Provider:
         """Makes the provider, starting from the built-in one that it is like or that has its name."""
@@ -115,19 +127,19 @@ class ProviderKeys(Keys):
 class PriceKeys(Keys):
     """A model's `price`, in US dollars for a million tokens."""
 
-    input: Rate
-    output: Rate
-    cache_read: Rate | None = None
-    cache_write: Rate | None = None
+    input: Rate = Field(description="For input.")
+    output: Rate = Field(description="For output.")
+    cache_read: Rate | None = described("For input that is read from the cache; by default as `input`.")
+    cache_write: Rate | None = described("For input that is written to the cache; by default as `input`.")
 
 
 class OverrideKeys(Keys):
     """One entry under `model_overrides` in the user's config."""
 
-    context_window: Count | None = None
-    max_output_tokens: Count | None = None
-    price: PriceKeys | None = None
-    vision: bool = True
+    context_window: Count | None = described("The context window, in tokens.")
+    max_output_tokens: Count | None = described("The longest reply, in tokens.")
+    price: PriceKeys | None = described("US dollars for a million tokens.")
+    vision: bool = described("If false, the model gets a note in place of each picture.", True)
 
     def override(self) -> Override:
         """Converts the keys to an `Override`."""
@@ -138,57 +150,79 @@ class OverrideKeys(Keys):
 class PodMetadataKeys(Keys):
     """What a pod template may add to a pod's metadata."""
 
-    labels: dict[Text, Value] | None = None
-    annotations: dict[Text, Value] | None = None
+    labels: dict[Text, Value] | None = described("Labels to add.")
+    annotations: dict[Text, Value] | None = described("Annotations to add.")
 
 
 class PodSpecKeys(Keys):
     """What a pod template may say: where a pod runs and how its image is pulled, and nothing that unlocks it."""
 
-    node_selector: dict[Text, Value] | None = Field(None, alias="nodeSelector")
-    tolerations: list[dict[Text, JsonValue]] | None = None
-    affinity: dict[Text, JsonValue] | None = None
-    spread: list[dict[Text, JsonValue]] | None = Field(None, alias="topologySpreadConstraints")
-    priority_class: Text | None = Field(None, alias="priorityClassName")
-    scheduler: Text | None = Field(None, alias="schedulerName")
-    service_account: Text | None = Field(None, alias="serviceAccountName")
-    pull_secrets: list[dict[Literal["name"], Text]] | None = Field(None, alias="imagePullSecrets")
+    node_selector: dict[Text, Value] | None = described("Labels that the node must have.", alias="nodeSelector")
+    tolerations: list[dict[Text, JsonValue]] | None = described("Taints that the pod accepts.")
+    affinity: dict[Text, JsonValue] | None = described("Rules for choosing a node.")
+    spread: list[dict[Text, JsonValue]] | None = described("How pods are spread.", alias="topologySpreadConstraints")
+    priority_class: Text | None = described("The priority class.", alias="priorityClassName")
+    scheduler: Text | None = described("The scheduler.", alias="schedulerName")
+    service_account: Text | None = described("The service account.", alias="serviceAccountName")
+    pull_secrets: list[dict[Literal["name"], Text]] | None = described(
+        "Secrets for pulling images.", alias="imagePullSecrets"
+    )
 
 
 class PodTemplateKeys(Keys):
     """`kubernetes.pod_template`, in Kubernetes' own spelling."""
 
-    metadata: PodMetadataKeys | None = None
-    spec: PodSpecKeys | None = None
+    metadata: PodMetadataKeys | None = described("Additions to each pod's metadata.")
+    spec: PodSpecKeys | None = described("Additions to each pod's spec.")
 
 
 class KubernetesKeys(Keys):
     """The `kubernetes` section of the user's config."""
 
-    context: Text | None = None
-    namespace: ObjectName | None = None
-    storage_class: ObjectName | None = None
-    storage_size: Memory | None = None
-    ephemeral_storage: Memory | None = None
-    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
-    request_share: Annotated[float, Field(gt=0, le=1)] | None = None
-    start_timeout: Seconds | None = None
-    deadline: Seconds | None = None
-    accept_open_network: bool | None = None
-    pod_template: PodTemplateKeys | None = None
+    context: Text | None = described("The context in which pods run; by default kubectl's.")
+    namespace: ObjectName | None = described("The namespace in which pods run; by default kubectl's.")
+    storage_class: ObjectName | None = described(
+        "Gives each session a volume claim. Without it, a session's volumes end with its pod."
+    )
+    storage_size: Memory | None = described("The size of that claim; by default `10g`.")
+    ephemeral_storage: Memory | None = described(
+        "The limit on a pod's local disk, which holds its volumes if there is no claim; by default the namespace's."
+    )
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = described(
+        "When to pull the image; by default as the cluster decides."
+    )
+    request_share: Annotated[float, Field(gt=0, le=1)] | None = described(
+        "The part of `sandbox.memory` and `sandbox.cpus` that a pod requests; by default 0.25. The whole is its limit."
+    )
+    start_timeout: Seconds | None = described(
+        "Seconds to wait for quota, a node, a webhook and the image; by default 120."
+    )
+    deadline: Seconds | None = described(
+        "Seconds after which the cluster ends a pod; by default 86,400. A session that is still at work gets a new one."
+    )
+    accept_open_network: bool | None = described("Start without confirming that the pod has no network.")
+    pod_template: PodTemplateKeys | None = described(
+        "Where pods run, in Kubernetes' own spelling. It takes nothing that would unlock a pod."
+    )
 
 
 class UserFile(PolicyFile):
     """The user's config file: a policy's keys, and those for models and the engine."""
 
-    model: Text | None = None
-    base_url: Text | None = None
-    summary_model: ModelName | None = None
-    providers: dict[Annotated[str, AfterValidator(_provider_name)], ProviderKeys] = {}  # noqa: RUF012
-    model_overrides: dict[ModelName, OverrideKeys] = {}  # noqa: RUF012
-    stall_timeout: Amount | None = None
-    engine: Literal["docker", "kubernetes"] | None = None
-    kubernetes: KubernetesKeys | None = None
+    model: Text | None = described("The model, as `PROVIDER/NAME`.")
+    base_url: Text | None = described(
+        "The address for that `model`. It is not used if a flag or a variable names the model."
+    )
+    summary_model: ModelName | None = described("The model that summarises a long history; by default the main one.")
+    providers: dict[Annotated[str, AfterValidator(_provider_name)], ProviderKeys] = described(
+        "Your own providers, such as a gateway, by name.", {}
+    )
+    model_overrides: dict[ModelName, OverrideKeys] = described("Facts about models, by `PROVIDER/NAME`.", {})
+    stall_timeout: Amount | None = described(
+        "Seconds of silence after which a model request is retried; by default 600."
+    )
+    engine: Literal["docker", "kubernetes"] | None = described("Where sandboxes run; by default `docker`.")
+    kubernetes: KubernetesKeys | None = described("Settings for that engine.")
 
     @field_validator("providers", "model_overrides")
     @classmethod

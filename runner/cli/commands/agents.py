@@ -19,7 +19,7 @@ _with_flags = partial(
     ),
 )
 _Changes = Annotated[
-    f.Changes | None, typer.Option(help="Where changes go. Default: live, to the working tree after each call.")
+    f.Changes | None, typer.Option(help="Where changes go. Default: `live`, to the working tree after each call.")
 ]
 _Resume = Annotated[
     str | None,
@@ -52,7 +52,9 @@ def mcp(changes: _Changes = None, resume: _Resume = None, *, flags: f.RunFlags) 
 @_with_flags
 def launch(
     agent: Annotated[Agent, typer.Argument(help="The program, as you have installed it.")],
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="-- ARGS", help="For that program.")] = None,
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="-- ARGS", help="Arguments for that program.")
+    ] = None,
     changes: _Changes = None,
     resume: _Resume = None,
     *,

@@ -11,7 +11,7 @@ from agent_box.runner.cli.commands.root import command, config_app, policy_app
 
 @command()
 def init(repo: f.Repo = Path(), image: f.Image = None, engine: f.Engine = None) -> None:
-    """Write .agent-box/policy.yaml, with set-up for the project, and trust it."""
+    """Write `.agent-box/policy.yaml`, with set-up for the project, and trust it."""
     from agent_box.runner.cli.policy import run_init
 
     run_init(repo, image, engine)
@@ -64,7 +64,9 @@ def show_policy(
 
 @command(group=policy_app)
 def explain(
-    call: Annotated[str, typer.Argument(help="Such as 'bash(git push)', 'edit(a.py)', 'net(example.com)' or glob.")],
+    call: Annotated[
+        str, typer.Argument(help="Such as 'bash(git push)', 'edit(a.py)' or 'net(example.com)', or a tool.")
+    ],
     repo: f.Repo = Path(),
     files: f.PolicyFiles = None,
     ref: f.PolicyRef = None,
@@ -78,12 +80,12 @@ def explain(
     run_explain(call, inspect(repo, files, ref, mode, allow, deny))
 
 
-Key = Annotated[str, typer.Argument(help="Such as model or sandbox.memory.")]
+Key = Annotated[str, typer.Argument(help="Such as `model` or `sandbox.memory`.")]
 
 
 @command(group=config_app, name="get")
 def get_config(key: Key) -> None:
-    """Print a key's value. Exits 1 if it is not set."""
+    """Print a key of your config. Exits 1 if it is not set."""
     from agent_box.runner.cli.config import run_get
 
     raise typer.Exit(run_get(key))
@@ -91,7 +93,7 @@ def get_config(key: Key) -> None:
 
 @command("agent-box config set model anthropic/claude-sonnet-4-5", group=config_app, name="set")
 def set_config(key: Key, value: Annotated[str, typer.Argument(help="Text, a number, or a list in brackets.")]) -> None:
-    """Set a key. The rest of the file stays as you wrote it."""
+    """Set a key of your config. The rest of the file stays as you wrote it."""
     from agent_box.runner.cli.config import run_set
 
     run_set(key, value)
@@ -99,7 +101,7 @@ def set_config(key: Key, value: Annotated[str, typer.Argument(help="Text, a numb
 
 @command(group=config_app)
 def path() -> None:
-    """Print where the file is, whether or not it exists."""
+    """Print where your config is, whether or not it exists."""
     from agent_box.runner.config.user import config_path
 
     print(config_path())

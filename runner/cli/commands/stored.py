@@ -12,7 +12,7 @@ from agent_box.runner.cli.commands.root import command
 @command()
 def sessions(
     repo: Annotated[Path | None, typer.Option(metavar="DIR", help="Only those started in or below DIR.")] = None,
-    output: Annotated[f.Format, typer.Option(help="text: a table. json: an array.")] = f.Format.TEXT,
+    output: Annotated[f.Format, typer.Option(help="`text` is a table, `json` an array.")] = f.Format.TEXT,
 ) -> None:
     """List the sessions, the most recently used first."""
     from agent_box.runner.cli.sessions import list_sessions
@@ -23,7 +23,9 @@ def sessions(
 @command()
 def show(
     session: f.Id,
-    full: Annotated[bool, typer.Option("--full", help="Whole calls and results, reasoning, every decision.")] = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="Show whole calls and results, reasoning and every decision.")
+    ] = False,
 ) -> None:
     """Print a session's transcript, with the step numbers that undo and replay take."""
     from agent_box.runner.cli.sessions import show_session
@@ -83,7 +85,10 @@ def apply(
 @command()
 def undo(
     session: f.Id,
-    to: Annotated[int | None, typer.Option(min=0, metavar="STEP", help="Default: to before the last turn.")] = None,
+    to: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="STEP", help="The step to go back to. Default: to before the last turn."),
+    ] = None,
     repo: f.AnyRepo = None,
 ) -> None:
     """Take the conversation, the workspace and the working tree back to the end of a step."""
@@ -95,7 +100,9 @@ def undo(
 @command("agent-box shell last", "agent-box shell last -- pytest -q")
 def shell(
     session: f.Id,
-    words: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="Default: bash.")] = None,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="The command to run. Default: bash.")
+    ] = None,
     publish: f.Publish = None,
 ) -> None:
     """Open a shell, or run one command, in a session's sandbox, while it runs or afterwards."""
@@ -106,7 +113,7 @@ def shell(
 
 @command("agent-box cp last:dist ./dist", "agent-box cp last:/outputs/job1.txt server.log")
 def cp(
-    source: Annotated[str, typer.Argument(metavar="ID:PATH", help="A relative PATH starts at /workspace.")],
+    source: Annotated[str, typer.Argument(metavar="ID:PATH", help="A relative PATH starts at `/workspace`.")],
     destination: Annotated[Path, typer.Argument(metavar="DEST", help="A file or folder that does not exist yet.")],
 ) -> None:
     """Copy a file or folder out of a session's sandbox, even one that git ignores."""

@@ -18,7 +18,7 @@ from agent_box.runner.cli.commands.root import command
 )
 @f.with_run_flags
 def run(
-    prompt: Annotated[list[str] | None, typer.Argument(help="The task, or - to read it from standard input.")] = None,
+    prompt: Annotated[list[str] | None, typer.Argument(help="The task, or `-` to read it from standard input.")] = None,
     *,
     flags: f.RunFlags,
 ) -> None:
@@ -39,7 +39,7 @@ def resume(
             autocompletion=f.complete_session,
         ),
     ] = None,
-    prompt: Annotated[list[str] | None, typer.Argument(help="The next message, or - for standard input.")] = None,
+    prompt: Annotated[list[str] | None, typer.Argument(help="The next message, or `-` for standard input.")] = None,
     *,
     flags: f.RunFlags,
 ) -> None:
@@ -54,14 +54,14 @@ def resume(
 @f.with_run_flags
 def fork(
     session: f.Id,
-    prompt: Annotated[list[str] | None, typer.Argument(help="The next message, or - for standard input.")] = None,
+    prompt: Annotated[list[str] | None, typer.Argument(help="The next message, or `-` for standard input.")] = None,
     at: Annotated[
         int | None, typer.Option(metavar="STEP", help="Start from the end of this step, as `show` numbers them.")
     ] = None,
     *,
     flags: f.RunFlags,
 ) -> None:
-    """Start a new session with another's history and files. It keeps its changes."""
+    """Start a new session with another's history and files. Its changes are kept, not applied."""
     from agent_box.runner.cli.running import run_fork
 
     raise typer.Exit(run_fork(session, at, " ".join(prompt) if prompt else None, flags))
@@ -78,7 +78,7 @@ def replay(
     ],
     strict: Annotated[bool, typer.Option("--strict", help="Diverge on any difference in output too.")] = False,
     live_from: Annotated[
-        int | None, typer.Option(min=1, metavar="STEP", help="Let the model answer from here.")
+        int | None, typer.Option(min=1, metavar="STEP", help="Let the model answer from this step on.")
     ] = None,
     *,
     flags: f.RunFlags,
@@ -93,7 +93,10 @@ def replay(
 @f.with_run_flags
 def task(
     file: Annotated[Path, typer.Argument(help="A task file.")],
-    inputs: Annotated[list[str] | None, typer.Option("--input", metavar="NAME=VALUE", help="Repeatable.")] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="NAME=VALUE", help="A value for one of its inputs. Repeatable."),
+    ] = None,
     *,
     flags: f.RunFlags,
 ) -> None:
@@ -106,8 +109,8 @@ def task(
 @command("agent-box batch entries.jsonl --jobs 8 --mode auto --cost-budget 20")
 @f.with_run_flags
 def batch(
-    file: Annotated[Path, typer.Argument(help='JSON Lines: {"id": "a", "repo": "path", "prompt": "..."}')],
-    jobs: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Sessions at a time.")] = 4,
+    file: Annotated[Path, typer.Argument(help='Lines such as `{"id": "a", "repo": "path", "prompt": "..."}`.')],
+    jobs: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many sessions run at a time.")] = 4,
     restart: Annotated[bool, typer.Option("--restart", help="Forget what earlier runs of it did.")] = False,
     *,
     flags: f.RunFlags,

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from agent_box.policies.documents import Document, read_document, validate
 from agent_box.policies.errors import PolicyError
-from agent_box.policies.schema import Keys, Value, Variable
+from agent_box.policies.schema import Keys, Value, Variable, described
 from agent_box.runner.agent.prompt.template import names
 from agent_box.runner.config.files import HostFiles, RefFiles, Unreadable
 from agent_box.runner.config.output_schema.schema import checked
@@ -28,35 +28,43 @@ Text = Annotated[Value, Field(min_length=1)]
 class InputKeys(Keys):
     """An entry under `inputs`, as it is written."""
 
-    type: Kind = "string"
-    default: Any = None
-    description: str = ""
+    type: Kind = described("The kind of value; by default `string`.", "string")
+    default: Any = described("The value when none is given. An input without one is required.")
+    description: str = described("A comment.", "")
 
 
 class Step(Keys):
     """One step: a command or a prompt, with its condition and limits."""
 
-    id: str | None = None
-    condition: Text | None = Field(None, alias="if")
-    run: Text | None = None
-    agent: Text | None = None
-    check: Text | None = None
-    output_schema: dict[str, Any] | None = Field(None, alias="schema")
-    attempts: Annotated[int, Field(ge=1, le=1000)] | None = None
-    env: dict[Variable, Value] = Field(default_factory=dict)
-    timeout: Annotated[float, Field(gt=0, le=86_400)] | None = None
-    continue_on_error: bool = False
+    id: str | None = described("The name by which later steps use this one's values.")
+    condition: Text | None = described(
+        "Run the step only if this value is true, as in `tests.failed` or `not tests.failed`.", alias="if"
+    )
+    run: Text | None = described("A bash command. A step has either this or `agent`.")
+    agent: Text | None = described("A prompt. The conversation goes on from one agent step to the next.")
+    check: Text | None = described("For `agent`: a command that must pass.")
+    output_schema: dict[str, Any] | None = described(
+        "For `agent`: a JSON Schema that the last reply must fit.", alias="schema"
+    )
+    attempts: Annotated[int, Field(ge=1, le=1000)] | None = described(
+        "For `agent`: turns in all, while `check` or `schema` fails; by default 3, or with a `schema` --attempts."
+    )
+    env: dict[Variable, Value] = described("Variables for `run` or `check`. Their values may use `{{ }}`.", {})
+    timeout: Annotated[float, Field(gt=0, le=86_400)] | None = described(
+        "For `run`: the most seconds; by default 3,600."
+    )
+    continue_on_error: bool = described("Go on after a failure, which later steps can read.", False)
 
 
 class TaskKeys(Keys):
     """A task file, as it is written."""
 
-    version: Annotated[int, Field(ge=1, le=1)] = 1
-    name: str = ""
-    description: str = ""
-    message: Text | None = None
-    inputs: dict[str, InputKeys | None] = Field(default_factory=dict)
-    steps: list[Step] = Field(default_factory=list)
+    version: Annotated[int, Field(ge=1, le=1)] = described("The format's version, which is 1.", 1)
+    name: str = described("A title, for readers of the file.", "")
+    description: str = described("A comment.", "")
+    message: Text | None = described("The commit message for `--changes branch`. It may use `{{ }}`.")
+    inputs: dict[str, InputKeys | None] = described("The values that --input gives, by name.", {})
+    steps: list[Step] = described("The steps, in order. There must be at least one.", [])
 
 
 @dataclass(frozen=True)

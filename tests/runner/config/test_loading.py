@@ -222,8 +222,9 @@ def test_saved_rules_survive_edits_and_concurrent_sessions(place):
 
 
 def test_the_manuals_policies_are_valid(place, monkeypatch):
-    manual = (Path(__file__).parents[3] / "docs/reference/policy.md").read_text()
-    project, user, organisation = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
+    reference = Path(__file__).parents[3] / "docs/reference"
+    manual = (reference / "policy.md").read_text() + (reference / "config.md").read_text()
+    project, organisation, user = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
     place.write({POLICY: project, "../config/agent-box/config.yaml": user})
     monkeypatch.setenv("AGENT_BOX_SYSTEM_POLICY", str(place.write({"../org.yaml": organisation})))
     loaded = place.trust()
