@@ -20,6 +20,7 @@ OPTIONAL = {
     "runner/tools/mcp": "mcp",
     "runner/integrations/mcp_server": "mcp",
     "runner/integrations/acp": "acp",
+    "scripts/package_readme.py": "dev",
     "runner/integrations/inspect_sandbox.py": "inspect",
 }
 
@@ -39,9 +40,9 @@ def files(folder):
 def source(tmp_path_factory):
     """A repo that holds the checkout as it stands, committed or not."""
     copy = tmp_path_factory.mktemp("source")
-    for name in (*ROOMS, "src"):
+    for name in (*ROOMS, "src", "docs", "scripts"):
         shutil.copytree(ROOT / name, copy / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__", ".DS_*"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", "Dockerfile.sandbox", ".gitignore"):
+    for name in ("pyproject.toml", "README.md", "CONTRIBUTING.md", "LICENSE", "Dockerfile.sandbox", ".gitignore"):
         shutil.copy(ROOT / name, copy)
     environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
     for arguments in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m Snapshot"):
@@ -66,8 +67,14 @@ def test_an_install_is_whole_and_runs(source, tmp_path, origin):
     run(*pip, "--target", site, origin(source, tmp_path))
 
     public = [path.name for path in source.glob("src/agent_box/*.py")]
-    expected = {f"{room}/{name}" for room in ROOMS for name in files(source / room)}
-    assert files(site / "agent_box") == expected | {*public, "py.typed", "Dockerfile.sandbox"}
+    expected = {f"{room}/{name}" for room in (*ROOMS, "docs") for name in files(source / room)}
+    assert files(site / "agent_box") == expected | {*public, "py.typed", "Dockerfile.sandbox", "CONTRIBUTING.md"}
+    page = next(site.glob("*.dist-info/METADATA")).read_text()
+    named = re.findall(r"\(`(\S+\.md)`\)", page)
+    assert (
+        named and all((site / "agent_box" / name).exists() for name in named)
+    assert not re.search(r"\]\((?!http)", page)
+    )
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"agent_box", "bin"}
 
     # With -S no .pth file is read, so the dependencies are there but the editable checkout is not.

@@ -276,9 +276,9 @@ def rewrite(path, old, new):
 @pytest.mark.slow
 def test_the_demo_runs_on_a_fresh_machine(docker_engine, tmp_path):
     copy, image = tmp_path / "checkout", f"agent-box-local:{uuid.uuid4().hex}"
-    for name in ("runner", "sandbox", "policies", "src", "scripts"):
+    for name in ("runner", "sandbox", "policies", "src", "scripts", "docs"):
         shutil.copytree(ROOT / name, copy / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "constraints.txt", "README.md", "LICENSE", "Dockerfile.sandbox"):
+    for name in ("pyproject.toml", "constraints.txt", "README.md", "CONTRIBUTING.md", "LICENSE", "Dockerfile.sandbox"):
         shutil.copy(ROOT / name, copy)
     env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "AGENT_BOX_IMAGE")}
 

@@ -1,8 +1,6 @@
+import re
 import signal
-import subprocess
-import sys
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 
@@ -114,8 +112,16 @@ def test_a_dumb_terminal_gets_no_escapes(project):
 
 
 @pytest.mark.slow
-def test_the_picture_is_of_a_real_run(project):
-    script, picture = Path(__file__).parents[2] / "scripts/picture", project.folder / "demo.svg"
-    subprocess.run([sys.executable, script, picture], env=project.env, check=True)
-    words = " ".join(" ".join(ElementTree.parse(picture).getroot().itertext()).split())
-    assert "FAILED" in words and "Changed 1 file: stats.py" in words and "Ctrl-C" not in words
+def test_the_readme_shows_a_real_session(project):
+    project.commit({"calc.py": "def add(a, b):\n    return a - b\n"})
+    fix = call("edit", path="calc.py", old_string="a - b", new_string="a + b")
+    run = talk(project, fix, say("Fixed: `add` now adds."), mode="ask")
+    run.child.send("fix add() in calc.py\r")
+    run.child.expect("Allow")
+    run.child.send("y")
+    run.child.expect(READY)
+    enter(run, "/undo")
+    shown = "".join(re.sub(r"\x1b\[[?0-9;]*[A-Za-z]", "", run.stdout).split())
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    for line in re.search(r"```text\n(.*?)```", readme, re.DOTALL)[1].splitlines():
+        assert "".join(line.split()) in shown, line
