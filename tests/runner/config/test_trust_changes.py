@@ -1,6 +1,7 @@
 """What ends trust, and what is shown when it has ended."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -104,3 +105,11 @@ def test_a_record_without_details_holds_and_names_the_files(trusted):
     assert trusted.load().policy.mode == "edit"
     trusted.write({POLICY: FIRST.replace("edit", "auto")})
     assert trusted.refusal().endswith(f"Since it was last trusted:\n  changed {POLICY}")
+
+
+def test_the_fixture_with_details_allows_a_comment_and_shows_a_change(trusted):
+    fixture = Path(__file__).parent / "fixtures/trust-1-details.json"
+    trusted.write({record_path(trusted.home, trusted.repo): fixture.read_text(), POLICY: f"# Why.\n{FIRST}"})
+    assert trusted.load().policy.mode == "edit"
+    trusted.write({POLICY: FIRST.replace("deny:", "# deny:")})
+    assert trusted.refusal().endswith("removed deny read(secrets/**)")
