@@ -223,7 +223,7 @@ def _codes(value: object) -> str:
 
 
 def _words(value: object, depth: int = 0) -> str:
-    if isinstance(value, str) or depth > 6:
+    if not isinstance(value, dict | list) or depth > 6:
         return as_text(value)
     if isinstance(value, list):
         return "; ".join(filter(None, (_words(item, depth + 1) for item in value)))
