@@ -71,10 +71,8 @@ def test_an_install_is_whole_and_runs(source, tmp_path, origin):
     assert files(site / "agent_box") == expected | {*public, "py.typed", "Dockerfile.sandbox", "CONTRIBUTING.md"}
     page = next(site.glob("*.dist-info/METADATA")).read_text()
     named = re.findall(r"\(`(\S+\.md)`\)", page)
-    assert (
-        named and all((site / "agent_box" / name).exists() for name in named)
+    assert named and all((site / "agent_box" / name).exists() for name in named)
     assert not re.search(r"\]\((?!http)", page)
-    )
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"agent_box", "bin"}
 
     # With -S no .pth file is read, so the dependencies are there but the editable checkout is not.

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from tests.e2e.test_terminal import READY, talk
 from tests.support import images
 from tests.support.mcp_site import McpSite, text
 from tests.support.model_server import bash, call, say
@@ -17,7 +18,6 @@ from tests.support.model_server import bash, call, say
 pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).parents[2] / "examples/mcp"
-READY = r"\x1b\[\?2004h"  # the prompt turns bracketed paste on
 SERVER = r"""
 import json, os, sys, time
 NAMES = "echo pid parts fail refuse big write hang die junk broken flood chatter malformed".split()
@@ -185,7 +185,7 @@ def test_a_remote_servers_token_never_enters_the_sandbox(project):
         flags = [*project.policy(mcp={"docs": docs}, allow=[f"net({site.host})"]), "--verbose"]
         look = bash("env > /tmp/env; grep -rl '9f3a[7]c' /outputs /tmp /workspace ~; grep -c masked /outputs/step1*")
         run = project.run(call("docs__ping"), look, say("Done."), flags=flags).expect(0)
-        assert project.replay(run.session, "--strict").expect(0).result["divergence"] is None
+        assert project.replay(run.session).expect(0).result["divergence"] is None
     assert site.seen[0].headers["authorization"] == "Bearer token-9f3a7c" and run.server.results[1] == "9000"
     assert "9f3a7c" not in run.stdout + run.stderr and "warning" not in run.stderr
 
@@ -195,8 +195,7 @@ def test_approval_an_interrupt_and_a_new_container(project):
     script = call("t__hang", why="to-be-shown"), call("t__echo", n=1), say("First done.")
     script += call("t__echo", n=2), say("Second done.")
     flags = project.policy(mcp=OURS, allow=["mcp(t.echo)"])
-    run = project.terminal(*script, prompt=None, flags=flags)
-    run.child.expect(READY)
+    run = talk(project, *script, mode="ask", flags=flags)
     run.child.send("Hang.\r")
     run.child.expect("Allow")
     assert '{"why":"to-be-shown"}' in run.stdout

@@ -56,6 +56,8 @@ class ServerTool(Tool[AnyArguments]):
 
     async def run(self, arguments: AnyArguments, target: str, context: Context) -> Outcome:
         if self._remote and (then := context.recorded):  # it acts outside the sandbox, where nothing is a trial
+            if then.output:  # a later call may read it, and the preview is all that the log has
+                await context.container.write(then.output, then.text.encode())
             return Outcome(then.text, is_error=then.is_error, stored_pictures=then.images)
         return await self.server.call(self._listed_as, arguments.root, context)
 
