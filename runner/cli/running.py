@@ -61,13 +61,14 @@ def run_fork(origin: str, step: int | None, prompt: str | None, flags: RunFlags)
     With neither a prompt nor a terminal, it finishes that step's turn: the model answers anew, unless it had the last
     word there, and then come the check and the delivery.
     """
-    if step == 0 and prompt is None and not _converses(prompt, flags):
+    conversing = _converses(prompt, flags)
+    if step == 0 and prompt is None and not conversing:
         raise UsageError("At step 0 there is no message to answer; give a prompt.")
     text = None if prompt is None else read_prompt(prompt)
     driver = CliDriver(flags.output, approver=terminal_approver(stdin_used=prompt == "-"))
-    settings = settings_from(flags, conversing=_converses(prompt, flags))
+    settings = settings_from(flags, conversing=conversing)
     session = Session.fork(origin, settings, driver.hooks, at=step)
-    if _converses(prompt, flags):
+    if conversing:
         return _converse(session, driver, settings, "forked")
 
     async def work() -> None:

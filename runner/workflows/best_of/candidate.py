@@ -25,8 +25,9 @@ def leader(candidates: Sequence[Candidate]) -> Candidate | None:
 
     One that has nothing to deliver comes last: what made its check pass, such as an ignored file, stays behind.
     """
-    ranks = {each.number: (not each.size.files, each.size, each.number) for each in candidates if each.size is not None}
-    return min((each for each in candidates if each.number in ranks), key=lambda each: ranks[each.number], default=None)
+    passed = [each for each in candidates if each.size is not None]
+    with_changes = [each for each in passed if each.size and each.size.files]
+    return min(with_changes or passed, key=lambda each: (each.size, each.number), default=None)
 
 
 def joint_result(candidates: Sequence[Candidate]) -> ev.Result:
