@@ -10,7 +10,8 @@ from agent_box.runner.log.stored import session_ids
 from agent_box.runner.util.errors import explain_os_error
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.database import NewerStore
-from agent_box.runner.workspace.store import Store, delete_store, sole_use
+from agent_box.runner.workspace.store import Store
+from agent_box.runner.workspace.store_cleanup import delete_store, drop, freed_by, sizes, sole_use
 
 _DIGEST = re.compile(rb"[0-9a-f]{64}")
 _TREE = re.compile(rb"[^\0]+\0[a-z]+\0[0-9a-f]{64}\0")  # how one starts
@@ -62,12 +63,12 @@ def _collect(home: Home, folder: Path, without: Collection[str], dry_run: bool) 
         return 0  # it may name blobs in ways that this version doesn't know
     if roots := _roots(logs):
         with Store(folder, lock=False) as store:
-            stored = store.sizes().keys()
+            stored = sizes(store).keys()
             dead = stored - _with_trees(store, roots & stored)
             if len(dead) < len(stored):
-                freed = store.freed_by(dead)
+                freed = freed_by(store, dead)
                 if not dry_run:
-                    store.drop(dead)
+                    drop(store, dead)
                 return freed
     size = folder_size(folder)
     if not dry_run:

@@ -3,12 +3,15 @@
 It searches with `bytes.find` and compares whole blocks, since a rolling hash is far too slow in Python.
 """
 
+import struct
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
 BASE = bytes(32)  # the source of a range that comes from the earlier version
+_EXTENT = struct.Struct("<32sQQ")
+EXTENT_BYTES = _EXTENT.size
 
 _BLOCK_BYTES = 1024**2
 _SHORT_PROBE = 64
@@ -48,6 +51,27 @@ class Extent(NamedTuple):
     source: bytes
     start: int
     length: int
+
+
+class Delta(NamedTuple):
+    """A blob as extents of another, and of pieces."""
+
+    base: str
+    extents: Sequence[Extent]
+
+    @classmethod
+    def parse(cls, row: bytes) -> "Delta":
+        """Reverses `row`."""
+        return cls(row[:32].hex(), list(map(Extent._make, _EXTENT.iter_unpack(row[32:]))))
+
+    def row(self) -> bytes:
+        """Returns the delta as it is stored: the base's digest, then the extents."""
+        return bytes.fromhex(self.base) + b"".join(_EXTENT.pack(*extent) for extent in self.extents)
+
+    @property
+    def size(self) -> int:
+        """The bytes that it takes in the store."""
+        return 32 + sum(EXTENT_BYTES + (length if source != BASE else 0) for source, _, length in self.extents)
 
 
 class Layout:

@@ -2,24 +2,23 @@
 
 Small blobs are rows in SQLite, which is far quicker than a file each; large ones are files, so that they can stream.
 A new version of a file is a delta from the one before, where that saves at least half.
+`store_cleanup` removes blobs.
 """
 
 import errno
 import hashlib
 import os
 import re
-import shutil
-import struct
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, NamedTuple, Self, cast
+from typing import IO, Self, cast
 
 from agent_box.runner.workspace import durable, limits
 from agent_box.runner.workspace.database import BUFFER_BYTES, FORMAT, Database
-from agent_box.runner.workspace.delta import BASE, Content, Extent, Layout, Match, flatten, matches
+from agent_box.runner.workspace.delta import BASE, EXTENT_BYTES, Content, Delta, Extent, Layout, Match, flatten, matches
 from agent_box.runner.workspace.quota import Quota
 from agent_box.runner.workspace.tree import Entry, Kind, Tree
 from agent_box.sandbox.locks import locked
@@ -29,8 +28,7 @@ SMALL_BYTES = 256 * 1024
 _PIECE_BYTES = 64 * 1024  # of a delta's new bytes in one row
 _LINK_BYTES = 1024  # what a delta is taken to cost its readers, apart from its bytes
 _BATCH_ROWS = 900
-_DIGEST = re.compile("[0-9a-f]{64}")
-_EXTENT = struct.Struct("<32sQQ")
+DIGEST = re.compile("[0-9a-f]{64}")
 _CHECKED = f"format-{FORMAT}"  # a file in `cache`
 
 
@@ -39,46 +37,8 @@ def store_folder(home: Path, repo: Path) -> Path:
     return home / "stores" / hashlib.sha256(os.fsencode(repo.resolve())).hexdigest()[:24]
 
 
-def sole_use(folder: Path) -> AbstractContextManager[None]:
-    """Locks a store, so that everyone else waits to open it. Raises `BlockingIOError` if anyone has it open."""
-    return _store_lock(folder, shared=False, timeout=0)
-
-
-def delete_store(folder: Path) -> None:
-    """Deletes a store, which needs `sole_use`.
-
-    The cache goes first and the lock last, so a crash part-way leaves a usable store.
-    """
-    for path in sorted(folder.iterdir(), key=lambda path: (path.name != "cache", path.name == "lock", path.name)):
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
-    with suppress(OSError):  # Someone is already making it anew.
-        folder.rmdir()
-
-
 class NoRoom(Exception):
     """A blob would add more to the store than its writer was allowed."""
-
-
-class _Delta(NamedTuple):
-    """A blob as extents of another, and of pieces. Its row is the base's digest, then the extents."""
-
-    base: str
-    extents: Sequence[Extent]
-
-    @classmethod
-    def parse(cls, row: bytes) -> "_Delta":
-        return cls(row[:32].hex(), list(map(Extent._make, _EXTENT.iter_unpack(row[32:]))))
-
-    def row(self) -> bytes:
-        return bytes.fromhex(self.base) + b"".join(_EXTENT.pack(*extent) for extent in self.extents)
-
-    @property
-    def size(self) -> int:
-        """The bytes that it takes in the store."""
-        return 32 + sum(_EXTENT.size + (length if source != BASE else 0) for source, _, length in self.extents)
 
 
 class Store:
@@ -88,18 +48,18 @@ class Store:
     """
 
     def __init__(self, folder: Path, *, lock: bool = True) -> None:
-        """Opens the store, making it if need be. `lock` is off only for a caller that is inside `sole_use`."""
+        """Opens the store, making it if need be. `lock` is off only for a caller that holds `store_lock` itself."""
         self.folder = folder.resolve()
         self._cap = limits.max_stored_bytes()  # read here, so that a bad value stops a session before it is made
         self._last_tree: dict[str, Tree] = {}
         with ExitStack() as stack:
             if lock:
-                stack.enter_context(_store_lock(self.folder, shared=True, timeout=None))
+                stack.enter_context(store_lock(self.folder, shared=True, timeout=None))
             for name in ("large", "tmp", "cache"):
                 (self.folder / name).mkdir(mode=0o700, exist_ok=True)
             large = f"{self.folder}/large/"
-            self._database = Database(self.folder, is_large=lambda key: os.path.exists(large + key.hex()))
-            stack.callback(self._database.close)
+            self.database = Database(self.folder, is_large=lambda key: os.path.exists(large + key.hex()))
+            stack.callback(self.database.close)
             if not (self.folder / "cache" / _CHECKED).exists():
                 self._forget_baseless_deltas()
             self._resources = stack.pop_all()
@@ -116,7 +76,7 @@ class Store:
 
     def open_quota(self, session: str) -> Quota:
         """Returns the count of what a session has stored."""
-        return Quota(self._database, session, self._cap)
+        return Quota(self.database, session, self._cap)
 
     def put(self, data: bytes, *, like: str | None = None) -> str:
         """Stores a blob, and returns its digest. A small one stays in memory until `flush`.
@@ -126,7 +86,7 @@ class Store:
         if like or len(data) > SMALL_BYTES:
             return self.put_chunks([data], like=like)[0]
         hashed = hashlib.sha256(data)
-        self._database.put("blobs", hashed.digest(), data)
+        self.database.put("blobs", hashed.digest(), data)
         return hashed.hexdigest()
 
     def put_chunks(self, chunks: Iterable[bytes], *, like: str | None = None) -> tuple[str, int]:
@@ -141,23 +101,23 @@ class Store:
 
     def writer(self) -> "BlobWriter":
         """Starts a blob that is written piece by piece."""
-        return BlobWriter(self)
+        return BlobWriter(self.folder / "tmp", self._save)
 
     def flush(self) -> None:
         """Writes out everything put so far, so that it outlasts this process."""
-        self._database.flush()
+        self.database.flush()
 
     def sync(self, entries: Iterable[Entry]) -> None:
         """Makes the content of these entries survive a power cut."""
-        self._database.sync()
+        self.database.sync()
         # A small blob can be a delta from a large one.
         roots = {self._chain(entry.digest)[1] for entry in entries if entry.size > _LINK_BYTES}
-        files = [self._large(name) for name in roots.intersection(os.listdir(self.folder / "large"))]
+        files = [self.large_file(name) for name in roots.intersection(os.listdir(self.folder / "large"))]
         durable.sync_together(durable.sync_path, [*files, self.folder / "large", self.folder, self.folder.parent])
 
     def has(self, digest: str) -> bool:
         """Says whether the store holds a blob."""
-        return bool(_DIGEST.fullmatch(digest)) and (self._in_database(digest) or self._large(digest).exists())
+        return bool(DIGEST.fullmatch(digest)) and (self._in_database(digest) or self.large_file(digest).exists())
 
     def get(self, digest: str) -> bytes:
         """Returns a whole blob."""
@@ -165,11 +125,11 @@ class Store:
 
     def content(self, digest: str) -> bytes | Path:
         """Returns a blob's file if it has one, and else its bytes."""
-        return self.get(digest) if self._in_database(digest) else self._large(digest)
+        return self.get(digest) if self._in_database(digest) else self.large_file(digest)
 
     def chunks(self, digest: str) -> Iterator[bytes]:
         """Yields a blob in pieces of `CHUNK_BYTES`. An empty one has one piece."""
-        if (small := self._database.get("blobs", _key(digest))) is not None:
+        if (small := self.database.get("blobs", _key(digest))) is not None:
             yield small
             return
         with self._open(*self._chain(digest)) as content:
@@ -179,7 +139,7 @@ class Store:
         """Yields every file with its content, in the tree's order."""
         for batch in _batches(tree):
             keys = [_key(entry.digest) for _, entry in batch]
-            small = self._database.get_many("blobs", keys)
+            small = self.database.get_many("blobs", keys)
             for key, (path, entry) in zip(keys, batch, strict=True):
                 data = small.get(key)
                 yield path, entry, self.chunks(entry.digest) if data is None else (data,)
@@ -215,81 +175,27 @@ class Store:
             draft.write_bytes(data)
             draft.replace(self._cache(name))
 
-    def sizes(self) -> dict[str, int]:
-        """Returns the bytes that each blob takes in the store, by digest."""
-        deltas = {digest: delta.size for digest, delta in self._deltas().items()}
-        small = {key.hex(): size for key, size in self._database.rows("blobs", "length(data)").items()}
-        large = (path for path in (self.folder / "large").iterdir() if _DIGEST.fullmatch(path.name))
-        return deltas | small | {path.name: path.stat().st_size for path in large}
+    def deltas(self) -> dict[str, Delta]:
+        """Returns every blob that is stored as a delta, by digest."""
+        return {key.hex(): Delta.parse(row) for key, row in self.database.rows("deltas", "data").items()}
 
-    def freed_by(self, digests: Collection[str]) -> int:
-        """Returns the bytes that `drop` would free."""
-        sizes = self.sizes()
-        orphans = _orphans(self._deltas(), digests).values()
-        growth = sum(Layout(delta.extents).size - delta.size for delta in orphans)
-        return max(sum(sizes[digest] for digest in digests) - growth, 0)
-
-    def drop(self, digests: Collection[str]) -> None:
-        """Removes blobs, and the drafts that a crash left. Only inside `sole_use`.
-
-        A delta that stays while its base goes is stored whole. That takes room, so all else is removed first.
-        """
-        for name in ("tmp", "cache") if digests else ("tmp",):
-            shutil.rmtree(self.folder / name)
-            (self.folder / name).mkdir(mode=0o700)
-        going = set(digests)
-        deltas = self._deltas()
-        orphans = _orphans(deltas, going)
-        needed: set[str] = set()
-        for digest in orphans:
-            while digest in deltas and (digest := deltas[digest].base) not in needed:
-                needed.add(digest)
-        self._remove(going - needed)
-        if orphans:
-            for digest in orphans:
-                self._store_whole(digest)
-            durable.sync_path(self.folder / "large")
-            self._database.delete("deltas", map(_key, orphans))
-            self._database.sync()
-            self._remove(going & needed)
-        self._database.shrink()
-
-    def _remove(self, digests: set[str]) -> None:
-        """Removes blobs. Files go first, since on a full disk the database needs room even to delete."""
-        for name in digests.intersection(os.listdir(self.folder / "large")):
-            self._large(name).unlink()
-        self._database.delete("deltas", map(_key, digests))
-        used = {extent.source for delta in self._deltas().values() for extent in delta.extents}
-        self._database.delete("pieces", self._database.rows("pieces", "length(data)").keys() - used)
-        self._database.delete("blobs", map(_key, digests))
-
-    def _store_whole(self, digest: str) -> None:
-        with self._open(*self._chain(digest)) as content:
-            if content.size <= SMALL_BYTES:
-                self._database.unpack(_key(digest), content.read(0, content.size))
-                return
-            handle, draft = tempfile.mkstemp(dir=self.folder / "tmp")
-            try:
-                with os.fdopen(handle, "wb") as file:
-                    file.writelines(content.blocks(0, content.size))
-                durable.sync_path(Path(draft), durable.barrier)
-                os.replace(draft, self._large(digest))
-            finally:
-                Path(draft).unlink(missing_ok=True)
+    def large_file(self, digest: str) -> Path:
+        """Returns where a blob lies if it is a file of its own."""
+        return self.folder / "large" / digest
 
     def _forget_baseless_deltas(self) -> None:
-        """Removes the deltas that a collection left without a base: one that crashed, or one by an earlier release.
+        """Removes the deltas that a clean-up left without a base: one that crashed, or one by an earlier release.
 
-        Every collection empties `cache`, so a file there says that this has been done since.
+        Every clean-up empties `cache`, so a file there says that this has been done since.
         """
-        deltas = self._deltas()
+        deltas = self.deltas()
         children: dict[str, list[str]] = {}
         for digest, delta in deltas.items():
             children.setdefault(delta.base, []).append(digest)
         lost = [digest for base in children.keys() - deltas.keys() if not self.has(base) for digest in children[base]]
         for digest in lost:
             lost += children.get(digest, ())
-        self._database.delete("deltas", map(_key, lost))
+        self.database.delete("deltas", map(_key, lost))
         (self.folder / "cache" / _CHECKED).touch(0o600)
 
     def _save(self, digest: str, content: Content, draft: str, like: str | None, room: int | None) -> int:
@@ -297,18 +203,18 @@ class Store:
         if self._in_database(digest):
             return 0
         with suppress(FileNotFoundError):  # A power cut may have left a file short.
-            if draft and self._large(digest).stat().st_size == content.size:
+            if draft and self.large_file(digest).stat().st_size == content.size:
                 return 0
         shared = self._shared(content, like) if like and like != digest else []
         added = content.size - sum(match.length for match in shared)
         if room is not None and added > room:
             raise NoRoom
         if like and shared:
-            self._database.put("deltas", _key(digest), _Delta(like, list(self._extents(content, shared))).row())
+            self.database.put("deltas", _key(digest), Delta(like, list(self._extents(content, shared))).row())
         elif draft:
-            os.replace(draft, self._large(digest))
+            os.replace(draft, self.large_file(digest))
         else:
-            self._database.put("blobs", _key(digest), content.read(0, content.size))
+            self.database.put("blobs", _key(digest), content.read(0, content.size))
         return added
 
     def _shared(self, content: Content, like: str) -> list[Match]:
@@ -323,7 +229,7 @@ class Store:
             if sum(delta.size + _LINK_BYTES for delta in chain) < 2 * content.size:
                 with self._open(chain, root) as base:
                     shared = list(matches(content, base))
-                if 2 * sum(match.length - 2 * _EXTENT.size for match in shared) >= content.size:
+                if 2 * sum(match.length - 2 * EXTENT_BYTES for match in shared) >= content.size:
                     return shared
         return []
 
@@ -333,35 +239,35 @@ class Store:
         for match in [*shared, Match(content.size, 0, 0)]:
             for piece in content.blocks(position, match.new, _PIECE_BYTES):
                 key = hashlib.sha256(piece).digest()
-                self._database.put("pieces", key, piece)
+                self.database.put("pieces", key, piece)
                 yield Extent(key, 0, len(piece))
             if match.length:
                 yield Extent(BASE, match.old, match.length)
             position = match.new + match.length
 
-    def _chain(self, digest: str) -> tuple[list[_Delta], str]:
+    def _chain(self, digest: str) -> tuple[list[Delta], str]:
         """Returns the deltas that lead to a blob, the newest first, and the whole blob that they start from."""
-        chain: dict[str, _Delta] = {}
-        while row := self._database.get("deltas", _key(digest)):
-            if digest in chain or len(row) % _EXTENT.size != 32:
+        chain: dict[str, Delta] = {}
+        while row := self.database.get("deltas", _key(digest)):
+            if digest in chain or len(row) % EXTENT_BYTES != 32:
                 raise OSError(errno.EIO, "a delta is damaged", str(self.folder))
-            chain[digest] = _Delta.parse(row)
+            chain[digest] = Delta.parse(row)
             digest = chain[digest].base
         return list(chain.values()), digest
 
     @contextmanager
-    def _open(self, chain: Sequence[_Delta], root: str) -> Iterator[Content]:
+    def _open(self, chain: Sequence[Delta], root: str) -> Iterator[Content]:
         with ExitStack() as stack:
-            if (small := self._database.get("blobs", _key(root))) is not None:
+            if (small := self.database.get("blobs", _key(root))) is not None:
                 whole = Content.of(small)
             else:
-                whole = _file_content(stack.enter_context(self._large(root).open("rb")))
+                whole = _file_content(stack.enter_context(self.large_file(root).open("rb")))
             yield self._patched(whole, Layout(flatten([delta.extents for delta in chain]))) if chain else whole
 
     def _patched(self, whole: Content, layout: Layout) -> Content:
         @lru_cache(maxsize=16)
         def piece(key: bytes) -> Content:
-            return Content.of(self._database.get("pieces", key) or b"")
+            return Content.of(self.database.get("pieces", key) or b"")
 
         def read_extent(extent: Extent) -> bytes:
             source = whole if extent.source == BASE else piece(extent.source)
@@ -371,30 +277,26 @@ class Store:
 
         return Content(layout.size, lambda offset, length: b"".join(map(read_extent, layout.within(offset, length))))
 
-    def _deltas(self) -> dict[str, _Delta]:
-        return {key.hex(): _Delta.parse(row) for key, row in self._database.rows("deltas", "data").items()}
-
     def _in_database(self, digest: str) -> bool:
         key = _key(digest)
-        return self._database.get("blobs", key) is not None or self._database.get("deltas", key) is not None
+        return self.database.get("blobs", key) is not None or self.database.get("deltas", key) is not None
 
     def _cache(self, name: str) -> Path:
         # With the format, since an earlier release must not find the digest of a delta there.
         return self.folder / "cache" / f"{FORMAT}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:24]}"
 
-    def _large(self, digest: str) -> Path:
-        return self.folder / "large" / digest
-
 
 class BlobWriter:
     """Takes one blob in pieces, holding at most `SMALL_BYTES` of it in memory."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, drafts: Path, save: Callable[[str, Content, str, str | None, int | None], int]) -> None:
+        """A large blob is drafted in the folder `drafts`. `save` is the store's `_save`."""
+        self.size = 0
         self.added = 0  # the bytes by which `finish` grew the store
-        self._store = store
+        self._drafts = drafts
+        self._save = save
         self._head = bytearray()
         self._hash = hashlib.sha256()
-        self.size = 0
         self._file: IO[bytes] | None = None
         self._draft = ""
 
@@ -406,7 +308,7 @@ class BlobWriter:
             self._head += data
             return
         if self._file is None:
-            handle, self._draft = tempfile.mkstemp(dir=self._store.folder / "tmp")
+            handle, self._draft = tempfile.mkstemp(dir=self._drafts)
             self._file = os.fdopen(handle, "w+b")
             self._file.write(self._head)
         self._file.write(data)
@@ -419,7 +321,7 @@ class BlobWriter:
         digest = self._hash.hexdigest()
         try:
             content = _file_content(self._file) if self._file else Content.of(bytes(self._head))
-            self.added = self._store._save(digest, content, self._draft, like, room)
+            self.added = self._save(digest, content, self._draft, like, room)
         finally:
             self.abort()
         return digest, self.size
@@ -430,11 +332,6 @@ class BlobWriter:
             with suppress(OSError):
                 self._file.close()
             Path(self._draft).unlink(missing_ok=True)
-
-
-def _orphans(deltas: Mapping[str, _Delta], going: Collection[str]) -> dict[str, _Delta]:
-    """Returns the deltas that stay while their bases go."""
-    return {digest: delta for digest, delta in deltas.items() if delta.base in going and digest not in going}
 
 
 def _key(digest: str) -> bytes:
@@ -465,7 +362,7 @@ def _batches(tree: Mapping[str, Entry]) -> Iterator[list[tuple[str, Entry]]]:
 
 
 @contextmanager
-def _store_lock(folder: Path, *, shared: bool, timeout: float | None) -> Iterator[None]:
+def store_lock(folder: Path, *, shared: bool, timeout: float | None) -> Iterator[None]:
     """Holds the store's lock. If the store was deleted during the wait, it is made again."""
     while True:
         with suppress(FileExistsError):

@@ -72,11 +72,11 @@ def test_threads_share_a_store(store):
 
 
 def test_a_full_database_is_an_os_error_and_loses_nothing(store):
-    store._database._db.execute("PRAGMA max_page_count = 12")
+    store.database._db.execute("PRAGMA max_page_count = 12")
     digest = store.put(b"x" * 100_000)
     with pytest.raises(OSError, match="full"):
         store.flush()
-    store._database._db.execute("PRAGMA max_page_count = 1000")
+    store.database._db.execute("PRAGMA max_page_count = 1000")
     store.flush()
     assert store.get(digest) == b"x" * 100_000
 

@@ -13,6 +13,7 @@ import pytest
 from agent_box.runner.archive.collect import folder_size
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.workspace.store import SMALL_BYTES, NoRoom, Store
+from agent_box.runner.workspace.store_cleanup import drop, freed_by, sizes
 from tests.runner.workspace.make_store_fixture import FILES, TREE
 
 FIXTURE_TREE = "51acaa86a1321ac3cfb85e2932b7e3aa7fe57019e281a222f7fbce8515ae176d"
@@ -73,7 +74,7 @@ def test_the_store_grows_with_what_was_written(tmp_path, edit, make, size):
     with Store(tmp_path / "store") as store:
         digests = put_versions(store, versions)
     with Store(tmp_path / "store") as store:
-        assert sum(store.sizes().values()) < 5 * size  # whole copies would take over 30 times
+        assert sum(sizes(store).values()) < 5 * size  # whole copies would take over 30 times
         assert [store.get(digest) for digest in digests] == versions
     assert digests[-1] == hashlib.sha256(versions[-1]).hexdigest()
 
@@ -93,9 +94,9 @@ def test_any_mix_of_edits_and_collections_reads_back(store, seed):
             digest, data = draw.choice(list(known.items()))
         if draw.random() < 0.1:
             going = draw.sample(list(known), len(known) // 2)
-            store.drop(going)
+            drop(store, going)
             known = {each: content for each, content in known.items() if each not in going}
-            assert store.sizes().keys() == known.keys()
+            assert sizes(store).keys() == known.keys()
     assert {each: store.get(each) for each in known} == known
 
 
@@ -103,7 +104,7 @@ def test_a_long_chain_starts_anew_and_stays_linear(store):
     draw = random.Random(1)
     data = noise(draw, 50_000)
     digests = put_versions(store, (data + b"%d" % number for number in range(500)))
-    assert 2 * len(data) < sum(store.sizes().values()) < 500 * 1024
+    assert 2 * len(data) < sum(sizes(store).values()) < 500 * 1024
     assert store.get(digests[-1]) == data + b"499"
 
 
@@ -111,8 +112,8 @@ def test_a_long_chain_starts_anew_and_stays_linear(store):
 def test_a_version_that_is_stored_again_takes_no_room(store, size):
     data = noise(random.Random(1), size)
     _, digest = put_versions(store, [data, data + b"more"])
-    before = store.sizes()
-    assert store.put(data + b"more") == digest and store.sizes() == before
+    before = sizes(store)
+    assert store.put(data + b"more") == digest and sizes(store) == before
     assert store.content(digest) == next(store.chunks(digest)) == data + b"more"
 
 
@@ -120,8 +121,8 @@ def test_a_removed_version_leaves_no_bytes_behind(tmp_path):
     data = noise(random.Random(1), 2 * SMALL_BYTES)
     with Store(tmp_path / "store") as store:
         digests = put_versions(store, [data + b"first secret", data + noise(random.Random(2), 200_000), data + b"end"])
-        assert 190_000 < store.freed_by(digests[:2]) < 210_000
-        store.drop(digests[:2])
+        assert 190_000 < freed_by(store, digests[:2]) < 210_000
+        drop(store, digests[:2])
         assert store.get(digests[2]) == data + b"end"
     assert folder_size(store.folder) < len(data) + 100_000
 
@@ -158,7 +159,7 @@ def test_a_blob_with_no_room_stores_nothing(store):
     writer.write(bytes(SMALL_BYTES + 1))
     with pytest.raises(NoRoom):
         writer.finish(room=SMALL_BYTES)
-    assert not store.sizes() and not any((store.folder / "tmp").iterdir())
+    assert not sizes(store) and not any((store.folder / "tmp").iterdir())
 
 
 @pytest.mark.parametrize("number", [1, 2])
@@ -168,7 +169,7 @@ def test_a_store_of_each_format_opens_whole_and_goes_on(tmp_path, number):
         assert store.get_tree(FIXTURE_TREE) == TREE
         assert {path: b"".join(chunks) for path, _, chunks in store.contents(TREE)} == FILES
         digest = store.put(FILES["large, cut"] + b"new", like=TREE["large, cut"].digest)
-        assert store.sizes()[digest] < 200 and store.get(digest) == FILES["large, cut"] + b"new"
+        assert sizes(store)[digest] < 200 and store.get(digest) == FILES["large, cut"] + b"new"
 
 
 def test_a_newer_store_is_refused(tmp_path):
