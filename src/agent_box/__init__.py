@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from agent_box.policies.errors import PolicyError
+    from agent_box.runner.api.custom_tools import tool
     from agent_box.runner.api.parts import Hooks
+    from agent_box.runner.api.sandbox import CommandResult, Sandbox
     from agent_box.runner.api.session import Session
     from agent_box.runner.api.status import SessionStatus
-    from agent_box.runner.enforcement.approver import Answer, Approver, Question
-    from agent_box.runner.util.errors import Conflict, UsageError
-    from agent_box.runner.model.registry import ModelSettings
-    from agent_box.runner.log.events import Result
     from agent_box.runner.config.settings import Settings
+    from agent_box.runner.enforcement.approver import Answer, Approver, Question
+    from agent_box.runner.log.events import Result
+    from agent_box.runner.model.registry import ModelSettings
+    from agent_box.runner.util.errors import Conflict, UsageError
     from agent_box.runner.workflows.blocking import replay, run, run_task
-    from agent_box.runner.api.sandbox import CommandResult, Sandbox
-    from agent_box.runner.api.custom_tools import tool
     from agent_box.sandbox.errors import SandboxError
 
 __version__ = "0.1.0"
