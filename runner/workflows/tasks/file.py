@@ -47,7 +47,7 @@ class Step(Keys):
         "For `agent`: a JSON Schema that the last reply must fit.", alias="schema"
     )
     attempts: Annotated[int, Field(ge=1, le=1000)] | None = described(
-        "For `agent`: turns in all, while `check` or `schema` fails; by default 3, or with a `schema` --attempts."
+        "For `agent`: turns in all, while `check` or `schema` fails; by default --attempts, or 3."
     )
     env: dict[Variable, Value] = described("Variables for `run` or `check`. Their values may use `{{ }}`.", {})
     timeout: Annotated[float, Field(gt=0, le=86_400)] | None = described(

@@ -31,8 +31,11 @@ def open_task(
         settings = replace(settings, output_schema=None)
     if settings.changes == "live" and any(step.output_schema is not None for step in task.steps):
         raise UsageError("--changes live lands each change before a schema could fail the task; use another --changes.")
+    has_agent_step = any(step.agent for step in task.steps)
+    if settings.attach and not has_agent_step:
+        raise UsageError("--attach is for the first agent step, and this task has none; leave it out.")
     values = read_inputs(task.inputs, inputs)
-    if not (hooks.model or settings.check or any(step.agent for step in task.steps)):
+    if not (hooks.model or settings.check or has_agent_step):
         hooks = replace(hooks, model=NoModel())
     session = Session.create(settings, hooks, parts=parts)
     return session, partial(session.perform, f"task {path}", partial(perform_task, task, values), task=True)

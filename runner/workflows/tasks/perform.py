@@ -1,7 +1,7 @@
 """Runs a task's steps in one session, and delivers their changes if all went well."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,6 +53,8 @@ async def perform_task(task: Task, inputs: Mapping[str, Any], turn: Turn) -> ev.
     values = dict(inputs)
     env = {variable(name): as_text(value) for name, value in inputs.items()}
     async with turn.working():
+        for notice in _without_effect(task, turn.settings_goal()):
+            turn.notify(notice)
         for step, place in zip(task.steps, task.places, strict=True):
             done = await _step(turn, task, step, values, env) if _wanted(step, values) else None
             if step.id:
@@ -62,6 +64,15 @@ async def perform_task(task: Task, inputs: Mapping[str, Any], turn: Turn) -> ev.
                 return ev.TurnFinished(done.end.status, f"{where}: {done.end.error}")
         end = await turn.verify(replace(turn.settings_goal(), env=env, schema=None))
     return await turn.deliver(_message(turn, task, values)) if end.status == "completed" else end
+
+
+def _without_effect(task: Task, goal: Goal) -> Iterator[str]:
+    """Yields a notice for each setting that a step will not use. `goal` is the one that the flags give."""
+    for step, place in zip(task.steps, task.places, strict=True):
+        if goal.attempts and step.attempts not in (None, goal.attempts):
+            yield f"{place}: this step keeps its own `attempts` of {step.attempts}; remove that to use --attempts."
+        if step.env and not (step.run or step.check):
+            yield f"{place}: `env` does not reach the agent's commands, only a `check`; use the policy's `sandbox.env`."
 
 
 def _message(turn: Turn, task: Task, values: Mapping[str, Any]) -> str | None:
@@ -101,7 +112,7 @@ async def _step(turn: Turn, task: Task, step: Step, values: Mapping[str, Any], e
     if step.run:
         ran = await turn.run(step.run, env, step.timeout, stdout=step.id in task.json_steps)
         return _Done(end=ran.end, output=ran.output, exit_code=ran.exit_code, json=ran.stdout or "")
-    attempts = step.attempts or (None if step.output_schema is None else turn.settings_goal().attempts)
+    attempts = step.attempts or turn.settings_goal().attempts
     asked = await turn.ask(prompt, Goal(check=step.check, env=env, schema=step.output_schema, attempts=attempts))
     exit_code = int(asked.end.status != "completed") if asked.check is None else asked.check
     json = unfenced(asked.reply) if step.output_schema is None else asked.data or ""

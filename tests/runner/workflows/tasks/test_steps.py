@@ -29,6 +29,23 @@ def test_a_steps_check_sends_the_agent_back(core):
     assert (run.expect("completed").result.check, run.result.steps) == (0, 3) and core.has("fixed")
 
 
+@pytest.mark.parametrize("goal", [{"check": "false"}, {"schema": {"type": "object"}}], ids=["check", "schema"])
+@pytest.mark.parametrize(("own", "flag", "turns"), [(None, None, 3), (None, 2, 2), (1, None, 1), (1, 1, 1), (1, 2, 1)])
+def test_a_steps_attempts_are_its_own_or_else_the_flags(core, goal, own, flag, turns):
+    step = {"agent": "Try.", **goal} | ({"attempts": own} if own else {})
+    run = core.task([step], attempts=flag).expect("failed")
+    assert len(run.server.requests) == turns
+    assert ("task.yaml:1: this step keeps its own `attempts` of 1" in run.notices) == ((own, flag) == (1, 2))
+
+
+def test_what_no_step_can_use_is_named(core):
+    step = {"agent": "Go.", "env": {"A": "1"}}
+    assert "`env` does not reach the agent" in core.task([step]).expect("completed").notices
+    assert "`env`" not in core.task([step | {"check": "true"}]).expect("completed").notices
+    with pytest.raises(UsageError, match="--attach is for the first agent step"):
+        core.task([{"run": "true"}], attach=["README.md"])
+
+
 def test_a_failing_step_stops_the_task_and_delivers_nothing(core):
     run = core.task([{"run": "touch a"}, {"id": "b", "run": "exit 3"}, {"run": "touch c"}]).expect("failed")
     assert "task.yaml:1: step b: The command exited with 3" in run.result.error
