@@ -1,1 +1,1 @@
-"""Ways to drive a session: task files, batches, replays and the blocking calls."""
+"""Ways to drive a session: task files, batches, best of N, replays, slash commands and the blocking calls."""

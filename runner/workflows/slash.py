@@ -84,10 +84,8 @@ class Commands(ABC):
             "/apply": Command("Put kept changes in the working tree", self._apply, "[PATH…]", self._kept),
             "/branch": Command("Put the agent's commits on a branch", self._branch, "[NAME] [-m MESSAGE]"),
             "/undo": Command("Take back the last turn, or go to a step's end", self._undo, "[STEP]"),
-            "/mode": Command("Show or set what the agent may do unasked", self._mode, "[MODE]", lambda: MODES),
-            "/approve": Command(
-                "Approve commands, or their effects", self._approve, "[WHAT]", lambda: [*APPROVE_MEANS]
-            ),
+            "/mode": Command("Show or set what the agent may do unasked", self._mode, "[MODE]", self._modes),
+            "/approve": Command("Approve commands, or their effects", self._approve, "[WHAT]", self._ways_to_approve),
             "/model": Command("Show or change the model", self._model, "[PROVIDER/NAME]", known_models),
             "/publish": Command("Open a port of the sandbox on this machine", self._publish, "[HOSTPORT:]PORT"),
             "/compact": Command("Replace the conversation by a summary", self._compact),
@@ -126,6 +124,12 @@ class Commands(ABC):
 
     def _kept(self) -> list[str]:
         return [change.path for change in self._session.pending() if change.path.isprintable()]
+
+    def _modes(self) -> Sequence[str]:
+        return self._session.status().modes
+
+    def _ways_to_approve(self) -> Sequence[str]:
+        return self._session.status().ways_to_approve
 
     async def _status(self, _: str) -> None:
         status = self._session.status()
@@ -196,7 +200,7 @@ class Commands(ABC):
             return self._list(rows, 17)
         mode = next((each for each in MODES if each == name.lower()), None)
         if mode is None:
-            raise UsageError(f"There is no mode {shorten(name, 40)!r}; choose from {name_list(MODES)}.")
+            raise UsageError(f"There is no mode {shorten(name, 40)!r}; choose from {name_list(self._modes())}.")
         await self._session.switch(mode=mode)
         mode = self._session.status().mode
         return self._say(f"The mode is now {mode}: the agent {MODE_MEANS[mode]}.")

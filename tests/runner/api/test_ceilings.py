@@ -9,6 +9,7 @@ import pytest
 
 from agent_box import Answer, PolicyError, Sandbox
 from agent_box.runner.cli.offer import offer_setup
+from agent_box.runner.cli.slash import TerminalCommands
 from agent_box.runner.config.starter import proposal_for
 from agent_box.runner.integrations.acp.modes import config_options, mode_state
 from agent_box.runner.workspace.source import Source
@@ -155,11 +156,13 @@ def test_a_released_ceiling_with_no_value_loads_with_a_warning(core, organisatio
         ({"lock_allow": True, "approve": "effects"}, ["read-only", "ask", "edit", "auto"], ["effects"]),
     ],
 )
-def test_an_editors_menus_offer_only_what_can_be_chosen(core, organisation, ceiling, modes, ways):
+def test_menus_and_completions_offer_only_what_can_be_chosen(core, organisation, ceiling, modes, ways):
     async def talk(session):
         status = session.status()
         assert [mode.id for mode in mode_state(status).available_modes] == modes
         assert [[each.value for each in menu.options] for menu in config_options(status)] == [modes, ways]
+        table = TerminalCommands(session, view=None).table
+        assert [list(table[name].choices()) for name in ("/mode", "/approve")] == [modes, ways]
 
     organisation(**ceiling)
     core.converse(talk, mode="ask")
