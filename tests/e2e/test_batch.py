@@ -66,6 +66,13 @@ def test_after_a_kill_it_goes_on_where_it_stopped(project):
     assert sorted(map(job, again.server.requests)) == ["b", "c"] and "unknown" in again.server.results[0]
 
 
+def test_an_entry_whose_session_is_gone_says_that_it_starts_afresh(project):
+    (stopped,) = batch(project, {"a": {}}, error(400, "bad")).expect(1).events
+    project.cli("rm", stopped["session"]).expect(0)
+    again = batch(project, {"a": {}}, say("Done.")).expect(0)
+    assert f"note: a: It starts afresh, since session {stopped['session']} can't be resumed" in again.stderr
+
+
 def test_one_budget_and_ctrl_c(project):
     entries = {name: {} for name in "abc"}
     run = batch(project, entries, say("Done."), "--jobs", 1, "--token-budget", 100).expect(1)

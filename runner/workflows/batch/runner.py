@@ -1,7 +1,6 @@
 """Runs a batch's entries, each in a session of its own, within one budget."""
 
 import asyncio
-import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -42,9 +41,9 @@ class Batch:
         settings: Settings,
         ledger: Ledger,
         report: Callable[[dict[str, Any]], None],
-        notify: Callable[[str, str], None] = lambda entry, text: None,
+        notify: Callable[[str, str], None],
     ) -> None:
-        """`notify` gets each notice that a session starts with, once, and the id of the first entry that had it."""
+        """`notify` gets an entry's id and a notice. One that several sessions start with comes only for the first."""
         # A session's own limits stay in its log, and would outlast the batch's. The cost has its price checked there.
         self._settings = replace(settings, token_budget=None, time_budget=None, changes=settings.changes or "keep")
         self._ledger = ledger
@@ -111,8 +110,10 @@ class Batch:
         )
         earlier = self._ledger.session(entry)
         if earlier and earlier_status in _CUT_SHORT:
-            with contextlib.suppress(UsageError):  # it was removed, or is damaged
+            try:
                 return Session.resume(earlier, settings, hooks, parts=parts)
+            except UsageError as error:  # it was removed, is damaged, or is open elsewhere
+                self._notify(entry.id, f"It starts afresh, since session {earlier} can't be resumed: {error}")
         return Session.create(settings, hooks, parts=parts)
 
     async def _perform(self, entry: Entry, session: Session) -> None:
