@@ -60,7 +60,7 @@ def _require_as_labelled(github: GitHub, issue: dict[str, Any], label: str, send
         for each in events
         if each["event"] == "labeled" and each["label"]["name"] == label and _login(each["actor"]) == sender
     ]
-    # The payload's time bounds it, so that a later labelling does not vouch for this run.
+    # The payload's time bounds it, so that a later labelling does not count for this run.
     labelled = min([issue["updated_at"], *labellings[-1:]], key=datetime.fromisoformat)
     seen_until = datetime.fromisoformat(labelled) - READING_TIME
     if any(datetime.fromisoformat(time) > seen_until and _login(editor) != sender for time, editor in edits):

@@ -89,6 +89,6 @@ def _body(result: dict[str, Any]) -> str:
     event = job.event()
     closes = f"Closes #{event['issue']['number']}." if os.environ["GITHUB_EVENT_NAME"] == "issues" else ""
     run = "{GITHUB_SERVER_URL}/{GITHUB_REPOSITORY}/actions/runs/{GITHUB_RUN_ID}".format_map(os.environ)
-    check = "Its check passed." if result.get("check") == 0 else "No check vouches for it."
+    check = "Its check passed." if result.get("check") == 0 else "It has not passed a check."
     origin = f"Written by agent-box. {check} [The run]({run}) has the report."
     return "\n\n".join(filter(None, [markdown.prose(description, TEXT_CHARACTERS), closes, "---", origin]))

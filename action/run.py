@@ -119,6 +119,8 @@ def run(words: list[str], prompt_text: str) -> int:
         code = 128 - code
     if "status" not in known:
         known |= {"status": "interrupted" if code in (130, 143) else "error", "error": said[-4000:] or None}
+    elif "--verbose" in words:  # otherwise stderr only repeats the events
+        emit(said, sys.stdout)
     job.save_outcome(known | {"exit_code": code})
     emit(known["error"] or "", sys.stdout)
     return code

@@ -164,6 +164,11 @@ def test_a_pull_request_runs_under_the_policy_of_its_base(job, project, named):
     assert Path(ran.outputs["bundle-file"]).stat().st_size and KEY not in ran.log + ran.summary
 
 
+def test_the_debug_log_reaches_the_jobs_log(job):
+    ran = job.run(say("Done."), prompt="Go.", args="--verbose")
+    assert ran.code == 0 and "turn_finished" in ran.log, ran.log
+
+
 def test_outside_text_issues_no_command_and_stays_text(job):
     answers = bash(f"printf %s {shlex.quote(FORGERY)}; touch {shlex.quote(FORGERY)}"), say(FORGERY)
     check = f"printf %s {shlex.quote(FORGERY)}; false"
