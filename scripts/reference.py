@@ -63,6 +63,7 @@ KEY_LINKS = {
     "../internals/formats.md#the-audit-log": ["audit_log"],
     "kubernetes.md": ["kubernetes"],
 }
+_EXPLAINED_ONCE = ("ID", "ID...", "PROMPT")  # arguments that the page describes for all commands together
 _TYPES = {"string": "text", "integer": "number", "array": "list", "object": "mapping", "boolean": "true or false"}
 
 Schema = dict[str, Any]
@@ -135,7 +136,7 @@ def _command_tables() -> dict[str, str]:
     takers: dict[str, list[str]] = {}  # the commands that take each selection of the shared flags
     for name, rows in parameters.items():
         for row in rows:
-            if row not in shared:
+            if row not in shared and row[0] not in _EXPLAINED_ONCE:
                 own.setdefault(row, []).append(name)
         if taken := [row[0].split()[0] for row in shared if row in rows]:
             takers.setdefault("All" if len(taken) == len(shared) else _code(taken), []).append(name)
