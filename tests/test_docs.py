@@ -1,22 +1,31 @@
-"""Every policy, task, config, command and link in the docs and the examples is checked against the product."""
+"""All YAML and JSON, and every command and link, in the docs and the examples is checked against the product."""
 
+import json
 import re
 import shlex
+import textwrap
 from pathlib import Path
 
 import pytest
 import typer
 import yaml
+from pydantic import TypeAdapter
 
+from action.findings import read_review
+from agent_box import Result
 from agent_box.policies.ceilings import ORGANISATION_KEYS
 from agent_box.policies.documents import read_document, validate
 from agent_box.runner.cli.commands import app
+from agent_box.runner.config.output_schema.schema import checked
+from agent_box.runner.config.output_schema.validation import mistakes
 from agent_box.runner.config.schemas import UserFile
+from agent_box.runner.workflows.batch.file import read_batch
 from agent_box.runner.workflows.tasks.file import read_task
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "AGENTS.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = sorted(path for path in ROOT.glob("examples/**/*") if path.suffix in (".yaml", ".yml", ".py", ".md"))
+COMMAND_LINE = re.compile(r"(?:^[\s#$-]*|\| |&& )(?:\w+=\S+ )*(agent-box [a-z].*)", re.MULTILINE)
 USERS_KEYS = set(UserFile.model_fields) - {
     "version",
     "extends",
@@ -36,9 +45,11 @@ def name(path):
 
 
 def blocks(language):
+    """The place and the text of each code block in a language, which may be a pattern. Those in lists count too."""
     for page in PAGES:
-        for found in re.finditer(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL):
-            yield f"{name(page)}:{page.read_text().count(chr(10), 0, found.start()) + 1}", found[1]
+        text = page.read_text()
+        for found in re.finditer(rf"^( *)```(?:{language})\n(.*?)^\1```", text, re.MULTILINE | re.DOTALL):
+            yield f"{name(page)}:{text.count(chr(10), 0, found.start()) + 1}", textwrap.dedent(found[2])
 
 
 def documents():
@@ -49,7 +60,7 @@ def documents():
 def commands():
     texts = [*blocks("sh"), *blocks("yaml"), *((name(path), path.read_text()) for path in EXAMPLES)]
     for place, text in texts:
-        for line in re.findall(r"^[\s#$-]*(agent-box [a-z].*)", text.replace("\\\n", " "), re.MULTILINE):
+        for line in re.findall(COMMAND_LINE, text.replace("\\\n", " ")):
             yield pytest.param(line, id=f"{place} {line[:40]}")
 
 
@@ -85,6 +96,40 @@ def action_inputs(value):
         yield from action_inputs(part)
 
 
+@pytest.mark.parametrize("text", [pytest.param(text, id=place) for place, text in blocks("jsonl?")])
+def test_json_is_what_the_product_takes_or_prints(text, tmp_path):
+    if '"prompt":' in text:
+        (path := tmp_path / "batch.jsonl").write_text(text)
+        assert len(read_batch(path, tmp_path)) == len(text.splitlines())
+        return
+    data = json.loads(text)
+    if servers := data.get("agent_servers") or data.get("mcpServers"):
+        assert servers["agent-box"]["command"].endswith("agent-box")
+        assert not parsed(servers["agent-box"]["args"]).args
+    elif "findings" in data:
+        review = read_task((ROOT / "examples/ci/review.task.yaml").read_bytes(), "review").steps[-1]
+        assert mistakes(review.output_schema, data) == [] and read_review(data).findings
+    elif "status" in data:
+        assert json.loads(json.dumps(TypeAdapter(Result).validate_json(text, strict=True).as_json())) == data
+    else:
+        assert "properties" in checked(data), "a new kind of sample needs a check here"
+
+
+def test_every_code_block_is_of_a_kind_that_is_checked():
+    """tests/e2e/test_python_samples.py runs the Python. Text and Markdown are only shown."""
+    assert [place for place, _ in blocks(r"(?!(?:sh|yaml|jsonl?|lua|python|text|markdown)\n)\w+")] == []
+    for _, text in blocks("lua"):  # an editor's settings
+        assert not parsed(json.loads(f"[{re.search('args = {(.*?)}', text)[1]}]")).args
+
+
+def parsed(words):
+    """Parses the words after `agent-box`. Raises for a command, a flag or a value that it does not take."""
+    command = typer.main.get_command(app)
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    return command.make_context(command.name, words)
+
+
 @pytest.mark.parametrize("line", list(commands()))
 def test_a_command_parses(line):
     lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
@@ -94,11 +139,7 @@ def test_a_command_parses(line):
         if re.fullmatch(r"[|&;<>]+", word):
             break
         words.append(word)
-    command = typer.main.get_command(app)
-    while hasattr(command, "commands"):
-        command = command.commands[words.pop(0)]
-    context = command.make_context(command.name, words)
-    assert not context.args
+    assert not parsed(words).args
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

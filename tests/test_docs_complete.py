@@ -101,7 +101,7 @@ def test_a_python_sample_imports_only_public_names(place):
 
 @pytest.mark.slow
 def test_the_python_samples_pass_the_type_checker(tmp_path):
-    """This finds a name, a member or a keyword that does not exist, with no container to run the samples in."""
+    """Users who copy a sample may check its types. tests/e2e/test_python_samples.py runs them."""
     assert SAMPLES
     for place, sample in SAMPLES.items():
         (tmp_path / (re.sub(r"\W", "_", place) + ".py")).write_text(sample)

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -154,12 +153,6 @@ async def test_cancelling_at_any_point_leaves_nothing(image, home, seconds):
         async with Sandbox.open(image) as box:
             await box.run("sleep 99")
     assert scope.cancelled_caught and not leftovers(home)
-
-
-def test_the_example_runs(image, home):
-    example = Path(__file__).parents[3] / "examples/python/sandbox_alone.py"
-    env = os.environ | {"AGENT_BOX_IMAGE": image}
-    assert subprocess.check_output([sys.executable, example], env=env, text=True) == "0 added up 42\n"
 
 
 def test_importing_it_is_light():

@@ -6,7 +6,6 @@ import importlib
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
@@ -14,8 +13,6 @@ from pydantic import BaseModel
 import agent_box
 from agent_box import Hooks, Session, Settings, UsageError, events, models
 from agent_box.testing import ScriptedModel, call, say
-
-EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 @pytest.fixture
@@ -31,18 +28,6 @@ def test_every_public_name_exists_and_importing_the_package_loads_nothing():
     assert {kind.__name__ for kind in (events.Event | events.Live).__args__} <= set(events.__all__)
     code = "import sys, agent_box; print([name for name in sys.modules if name.startswith('agent_box.')])"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
-
-
-@pytest.mark.parametrize(
-    ("name", "printed"),
-    [("own_parts", "completed ('counted',)"), ("check_a_policy", "denied: schema.sql")],
-)
-def test_an_example_runs(project, name, printed):
-    done = subprocess.run(
-        [sys.executable, EXAMPLES / "python" / f"{name}.py"], env=project.env, capture_output=True, text=True
-    )
-    assert printed in done.stdout and done.returncode == 0, done.stderr
-    assert name != "own_parts" or done.stdout.startswith("4\nThis call was denied")
 
 
 @pytest.mark.parametrize(
