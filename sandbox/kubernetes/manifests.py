@@ -234,6 +234,8 @@ def _sidecar(sidecar: SidecarSpec, spec: ContainerSpec, cluster: Cluster) -> Jso
     """Returns a service's container. As an init container that restarts, it does not keep the pod alive."""
     name = sidecar_name(sidecar.name)
     words = {"command": sidecar.entrypoint, "args": sidecar.command}
+    if sidecar.entrypoint == ():  # which clears the image's. Kubernetes would take an empty list for none given
+        words = {"command": sidecar.command}
     as_user = sidecar.user.partition(":")[0] if sidecar.user else ""
     user = {"runAsUser": int(as_user)} if as_user.isdigit() and int(as_user) else {}  # root is not to be had
     return {

@@ -212,3 +212,12 @@ def test_a_sidecar_gets_only_its_own_data_and_stays_restricted():
     assert [mount["subPath"].partition("/")[0] for mount in service["volumeMounts"]] == [service["name"]]
     assert service["securityContext"] == {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
     assert made["hostAliases"] == [{"ip": "127.0.0.1", "hostnames": ["my-db"]}]
+
+
+@pytest.mark.parametrize(
+    ("entrypoint", "command", "args"), [(None, None, ["run"]), (("init",), ["init"], ["run"]), ((), ["run"], None)]
+)
+def test_a_sidecars_entrypoint_is_kept_replaced_or_cleared(entrypoint, command, args):
+    spec = replace(SPEC, sidecars=(SidecarSpec(name="db", image="db:1", entrypoint=entrypoint, command=("run",)),))
+    _, service = manifests.session_job("job", OWNER, spec, Cluster())["spec"]["template"]["spec"]["initContainers"]
+    assert (service.get("command"), service.get("args")) == (command, args)
