@@ -25,7 +25,8 @@ MANIFESTS = (
     "packages.lock.json", "CMakeLists.txt", "configure.ac", "configure.in", "Makefile.am", "mise.toml", ".mise.toml",
     "environment[-_]*.yml", ".ruby-version", "**/.bundle/config", "**/.cargo/config.toml", ".pnpmfile.cjs",
     "**/.mvn/*.config", "**/.mvn/*.xml", "*.gradle", "*.gradle.kts", "gradle-wrapper.jar", "Directory.*.targets",
-    "[Nn]u[Gg]et.[Cc]onfig", "*.cmake", "*.m4",
+    "[Nn]u[Gg]et.[Cc]onfig", "*.cmake", "*.m4", ".bun-version", ".java-version", ".go-version", ".php-version",
+    ".sdkmanrc", "runtime.txt", "mise.local.toml", ".mise.local.toml", "**/mise/config.toml", "**/.mise/config.toml",
 )  # fmt: skip
 
 

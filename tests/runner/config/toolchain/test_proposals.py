@@ -8,6 +8,7 @@ import yaml
 
 from agent_box.policies.schema import SandboxKeys
 from agent_box.policies.settings import SandboxSettings
+from agent_box.runner.config.toolchain import pins
 from agent_box.runner.config.toolchain.proposal import propose
 from agent_box.runner.config.toolchain.search import LANGUAGES
 from agent_box.runner.environment.setup.key import cache_key
@@ -248,10 +249,11 @@ def test_a_broken_fixture_leaves_set_up_alone(tmp_path):
     assert "cargo fetch" in proposal.setup and not proposal.notes
 
 
-def test_every_manifest_and_lockfile_is_in_the_cache_key():
+def test_every_manifest_lockfile_and_version_file_is_in_the_cache_key():
     sandbox = SandboxSettings()
     globs = [glob for language in LANGUAGES for glob in (*language.manifests, *language.lockfiles)]
-    for name in [*globs, "NuGet.Config", ".mvn/maven.config", "deps.gradle", ".ruby-version", "cmake/a.cmake"]:
+    versions = [*pins._OWN_FILES, *pins._MISE_FILES, ".tool-versions", ".sdkmanrc", "runtime.txt"]
+    for name in [*globs, *versions, "NuGet.Config", ".mvn/maven.config", "deps.gradle", "cmake/a.cmake"]:
         tree = {"part/" + name.replace("*", "a").replace("[-_]", "-"): SimpleNamespace(digest="1")}
         assert cache_key(sandbox, "image", tree) != cache_key(sandbox, "image", {}), name
 
