@@ -63,10 +63,6 @@ class Link:
                     pass
         await self._tell(wire.CLOSE)
 
-    async def reset(self) -> None:
-        """Cuts the connection at once."""
-        await self._tell(wire.RESET)
-
     def deliver(self, kind: int, body: bytes) -> None:
         """Takes one message from the guest. Raises ValueError if the guest broke the protocol."""
         if kind == wire.DATA and len(self._inbox) + len(body) <= wire.WINDOW:

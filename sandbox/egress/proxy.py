@@ -61,13 +61,6 @@ class Egress:
             self._main.cancel()
             await asyncio.wait([self._main, *self._tasks])
 
-    async def drop_connections(self) -> None:
-        """Cuts every open connection, so that whatever follows is judged anew."""
-        links = [self._forget(number) for number in list(self._connections)]
-        with contextlib.suppress(SandboxDied, GuestError):
-            for link in links:
-                await link.reset()
-
     async def _run(self) -> None:
         try:
             async with self._container.stream("proxy", certificates=environment.certificates(self._environ)) as stream:
@@ -107,10 +100,9 @@ class Egress:
             else:
                 self._connections[number][0].deliver(kind, message[wire.MESSAGE.size :])
 
-    def _forget(self, number: int) -> Link:
-        link, task = self._connections.pop(number)
+    def _forget(self, number: int) -> None:
+        _, task = self._connections.pop(number)
         task.cancel()
-        return link
 
     async def _serve(self, number: int, link: Link) -> None:
         # Most runs make no connection, and should not pay for these imports.

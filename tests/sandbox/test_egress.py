@@ -312,14 +312,12 @@ print(sum("200 OK" in rest(s) for s in waiting))"""
     assert int(box.python(code)) == MAX_CONNECTIONS + 20
 
 
-def test_a_stalled_download_holds_up_nothing_and_can_be_dropped(box, serve):
+def test_a_stalled_download_holds_up_nothing(box, serve):
     url = f"http://site.test:{serve().port}"
-    box.sh(f"rm -f go began; (curl -sS {url}/blocks/9999 | (head -c1 >began; until [ -e go ]; do sleep .05; done; "
-           "cat >/dev/null); echo ${PIPESTATUS[0]} >status) >/dev/null 2>&1 &")  # fmt: skip
+    box.sh(f"rm -f go began status; (curl -sS {url}/blocks/9999 | (head -c1 >began; until [ -e go ]; do sleep .05; done; "
+           "true); echo ended >status) >/dev/null 2>&1 &")  # fmt: skip
     assert "site.test" in box.sh(f"until [ -s began ]; do sleep .05; done; curl -sS {url}/host")
-    box.wait(box.egress.drop_connections())
-    assert box.sh("touch go; until [ -s status ]; do sleep .05; done; cat status").strip() == "56"
-    assert "site.test" in box.sh(f"curl -sS {url}/host")
+    box.sh("touch go; until [ -s status ]; do sleep .05; done")
 
 
 def test_the_hosts_own_proxy(box, serve):
@@ -386,7 +384,6 @@ def test_it_ends_quietly_when_the_container_dies_during_a_question(image, tmp_pa
         await asked.wait()
         await container.close()
         await withdrawn.wait()
-        await egress.drop_connections()
         await egress.close()
 
     drive(tmp_path, scenario)
