@@ -138,9 +138,8 @@ class Ports:
             async with container.stream("watch_ports") as stream:
                 async for listing in stream:
                     for port in map(int, json.loads(listing)):
-                        if port in self._servers or not (
-                            port in (*unannounced, PROXY_PORT) or port >= _FIRST_EPHEMERAL
-                        ):
+                        may_be_a_page = port not in (*unannounced, PROXY_PORT) and port < _FIRST_EPHEMERAL
+                        if may_be_a_page or port in self._servers:
                             self._announce(port)
 
     def _announce(self, port: int) -> None:

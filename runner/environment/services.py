@@ -163,17 +163,19 @@ class Services:
             exit_code = await running.ended
             if exit_code == 0 and not (running.sidecar and service.ready):
                 return
-            again = running.sidecar and restarts_left
-            plan = "It is being started again" if again else "It starts again with the next resume"
+            to_restart = running.sidecar if restarts_left else None
+            plan = "It is being started again" if to_restart else "It starts again with the next resume"
             summary = f"The service {service.name} {_ending(exit_code)}. {plan}."
             report("\n".join([summary, *await self._end_of_log(running)]))
-            if not (again and running.sidecar):
+            if not to_restart:
                 return
-            await running.sidecar.close()
+            await to_restart.close()
             try:
                 running = await self._come_up(service, running.container, report)
             except SandboxError as error:
-                return None if running.container.death else report(str(error))
+                if not running.container.death:
+                    report(str(error))
+                return
 
     async def _end_of_log(self, running: _Running) -> list[str]:
         path = running.service.log_path

@@ -1,1 +1,1 @@
-"""The engine seam on Kubernetes, through `kubectl`."""
+"""The Kubernetes engine, which works through `kubectl`."""

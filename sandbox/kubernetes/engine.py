@@ -1,4 +1,4 @@
-"""The engine seam on Kubernetes: a pod for each session, whose containers are used one after another."""
+"""Runs each session in a pod, whose containers are used one after another."""
 
 import asyncio
 import contextlib
@@ -114,7 +114,7 @@ class KubernetesEngine:
         return PodSidecar(self._kubectl, pod.name, container, logs)
 
     async def remove(self, session: str, *, keep_data: bool = False) -> None:
-        """The sidecars' data goes too, since it is on the same volume."""
+        """Removes a session's pod and claim. The sidecars' data goes even with `keep_data`: it is on that volume."""
         await self._end(session)
         claimed = (self._state / session).exists()
         kinds, how = ("jobs,persistentvolumeclaims", "--wait") if claimed else ("jobs", "--wait=false")

@@ -1,7 +1,8 @@
 """Runs in a pod, on the image's Python. Others may read a pod's log, so nothing here prints to it.
 
 A sandbox's PID 1 waits at its door, a socket that only it and the relay's container have mounted. The relay, started
-by an exec, hands its own streams through. PID 1 then removes the door and becomes the guest.
+by an exec, hands its own streams through. PID 1 then removes the door and becomes the guest. An attach would need no
+relay, but its output, which holds source code, would be copied to the pod's log.
 """
 
 import array

@@ -47,22 +47,18 @@ class Jobs:
         """Returns a Job's pod, or None if it has none."""
         return next(iter(await self._kubectl.items("pods", f"--selector={JOB_LABEL}={name}")), None)
 
-    async def delete(self, *names: str, wait: bool = False) -> None:
-        """Deletes Jobs. With `wait`, it returns only once their pods have gone."""
-        how = "--cascade=foreground" if wait else "--wait=false"
-        await self._kubectl.delete("jobs", *names, "--ignore-not-found", how, seconds=30)
-
     async def discard(self, *names: str, wait: bool = False) -> None:
-        """Deletes Jobs, and ignores a failure."""
+        """Deletes Jobs, and ignores a failure. With `wait`, it returns only once their pods have gone."""
+        how = "--cascade=foreground" if wait else "--wait=false"
         with contextlib.suppress(SandboxError):  # with no relay, the pod ends by itself
-            await self.delete(*names, wait=wait)
+            await self._kubectl.delete("jobs", *names, "--ignore-not-found", how, seconds=30)
 
     async def sweep(self) -> None:
         """Deletes abandoned Jobs, and ignores a failure."""
         with contextlib.suppress(SandboxError):  # a later sweep will do, or the deadline
             pods = await self._kubectl.items("pods", self._owner.selector(), "--field-selector=status.phase=Pending")
             if names := abandoned(pods, time.time() - self._timeout - _ABANDONED_SECONDS):
-                await self.delete(*names)
+                await self.discard(*names)
 
     async def _events(self, name: str) -> list[Json]:
         return await self._kubectl.items("events", f"--field-selector=involvedObject.name={name}")

@@ -33,7 +33,9 @@ class Entry:
     def items(self, key: str) -> list[Any]:
         """Takes a list. A single value counts as a list of one, and a mapping as one of its keys."""
         value = self.keys.pop(key, None)
-        return list(value) if isinstance(value, list | dict) else [value] * (value is not None)
+        if value is None:
+            return []
+        return list(value) if isinstance(value, list | dict) else [value]
 
     def variables(self, value: Any, key: str) -> dict[str, str]:
         """Reads variables. One without a value would come from the host, and so stays unset."""

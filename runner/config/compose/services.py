@@ -82,7 +82,8 @@ def translate(
     for name in _in_order(compose, names, found.notes):
         entry = compose.entries[name]
         if name in given:
-            found.services |= {name: keys} if (keys := given[name]) else {}
+            if keys := given[name]:
+                found.services[name] = keys
         elif "build" in entry.keys:
             built.append(name)
         elif "image" not in entry.keys:

@@ -55,7 +55,9 @@ def without_compose(keys: Any, path: Path, files: RepoFiles) -> Composed:
 
 
 def _names(value: Any, key: str) -> list[str]:
-    names = value if isinstance(value, list) else [value] * bool(value)
+    if not value:
+        return []
+    names = value if isinstance(value, list) else [value]
     if not all(isinstance(each, str) and "\0" not in each for each in names):
         raise PolicyError(f"{key}: this takes a name, or a list of names.")
     return names

@@ -183,7 +183,10 @@ def _pipenv(project: PythonProject) -> _Install:
 
 def _conda(project: PythonProject) -> _Install:
     words = [f"{conda_forge.CREATE} --prefix {_VENV} --file {project.folder.first(*_CONDA_FILES)}"]
-    words += ["pip"] * project.is_package + ["pytest"] * project.pytest
+    if project.is_package:
+        words.append("pip")
+    if project.pytest:
+        words.append("pytest")
     setup = [" ".join(words), f"echo '*' > {_VENV}/.gitignore && {conda_forge.CLEAN}"]
     setup += [f"{_PIP} {each}" for each in _editable(project)]
     return "conda", setup, {"CONDA_PREFIX": _VENV} | conda_forge.ENV | _import_path(project)

@@ -41,7 +41,8 @@ def supply(programs: Sequence[Program], named: str | None) -> Supply:
             if named and served.pin and not _shows(named, served):
                 result.notes.append(f"{served.pin}; check that the {served.name} in {named} will do.")
         elif served.forge and (served.pin or not served.debian):
-            forges += [served.forge] if served is program else []
+            if served is program:
+                forges.append(served.forge)
         else:
             result.packages += program.debian
             result.notes += _on_packages(served, result.image)
@@ -65,7 +66,8 @@ def _on_packages(program: Program, image: str) -> list[str]:
 
 def _add_from_conda_forge(result: Supply, forges: list[Forge], named: bool) -> None:
     if not _has(result.image, conda_forge.MICROMAMBA, named):
-        result.packages += () if _has(result.image, INTERPRETER, named) else INTERPRETER.debian
+        if not _has(result.image, INTERPRETER, named):
+            result.packages += INTERPRETER.debian
         result.setup += conda_forge.bootstrap()
     result.setup += conda_forge.install([forge for forge in forges if forge.specs])
     result.env += [conda_forge.ENV, *(forge.env for forge in forges)]

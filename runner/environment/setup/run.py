@@ -195,7 +195,7 @@ class SetUp:
         if advice := self._advice_on_hosts(judge):
             fix = f"it {advice}"
         summary = f"The set-up command `{log.mask(command)}` failed ({'; '.join(reasons)}); {fix}. It ended with:"
-        raise SandboxError("\n".join([summary, *list(lines.last)[-_SHOWN_LINES:]]))
+        raise SandboxError("\n".join([summary, *lines.last]))
 
 
 async def find_changes(container: Container, log: SessionLog, tree: Mapping[str, Entry]) -> list[Change]:
