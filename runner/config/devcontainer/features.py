@@ -161,7 +161,7 @@ def serve(features: Mapping[str, Options], base: str, commands: str, *, may_swap
     base = (served.image or base).lower()
     for name, options in features.items():
         packages = _packages(name, options, base)
-        if packages is None or (packages and (not may_add or _names(base, _OTHER_PACKAGES))):
+        if packages is None or (packages and (not may_add or _mentions(base, _OTHER_PACKAGES))):
             served.lacking.append(name)
             served.absent |= dict.fromkeys(_programs(name), name)
             continue
@@ -213,7 +213,7 @@ def _packages(name: str, options: Options, base: str) -> tuple[str, ...] | None:
         return None if name == "github-cli" and re.search(_WITHOUT_GH, base) else _TOOLS[name][on_alpine]
     if not (language := LANGUAGES.get(name)):
         return None
-    extra = ("maven",) if options.get("installmaven") == "true" and not _names(base, "maven|universal") else ()
+    extra = ("maven",) if options.get("installmaven") == "true" and not _mentions(base, "maven|universal") else ()
     if options.get("version") == "none" or _has(base, language):
         return extra
     packages = language.alpine if on_alpine else language.debian
@@ -227,11 +227,11 @@ def _add_extras(served: Served, name: str, options: Options, base: str, commands
     if folder := language.env.get("PATH"):
         served.path.append(folder)
     asked = re.findall(r"(?:^|,) *(\w[\w-]*)", options.get("toolstoinstall", "")) if language.installer else ()
-    helpers = dict.fromkeys([*(each for each in language.helpers if _names(commands, each)), *asked])
+    helpers = dict.fromkeys([*(each for each in language.helpers if _mentions(commands, each)), *asked])
     served.setup += [f"command -v {each} || {language.installer} {each}" for each in helpers]
     if not ("devcontainers/" in base and _has(base, language)):
         served.absent |= dict.fromkeys(language.managers, name)
-    if options.get("installgradle") == "true" and not _names(base, "gradle|universal"):
+    if options.get("installgradle") == "true" and not _mentions(base, "gradle|universal"):
         served.absent["gradle"] = name
 
 
@@ -254,7 +254,7 @@ def _differences(name: str, version: str, options: Options, base: str) -> list[s
 
 def _has(base: str, language: Language) -> bool:
     """Guesses from an image's name whether it has a language. The universal image has them all, but for Rust."""
-    return _names(base, language.words) or ("devcontainers/universal" in base and language.words != "rust")
+    return _mentions(base, language.words) or ("devcontainers/universal" in base and language.words != "rust")
 
 
 def _programs(name: str) -> tuple[str, ...]:
@@ -265,7 +265,7 @@ def _programs(name: str) -> tuple[str, ...]:
     return (_PROGRAMS.get(name) or name.rpartition("/")[2].removesuffix("-cli"),)
 
 
-def _names(text: str, words: str) -> bool:
+def _mentions(text: str, words: str) -> bool:
     return bool(re.search(rf"(?<![a-z])({words})(?![a-z])", text))
 
 

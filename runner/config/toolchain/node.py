@@ -6,12 +6,12 @@ from typing import Any
 from agent_box.runner.config.toolchain.folder import Folder, string, strings, table
 from agent_box.runner.config.toolchain.pins import Pin, decline, find_pin, pinned_number
 from agent_box.runner.config.toolchain.toolchain import Forge, Language, Program, Toolchain
-from agent_box.runner.config.toolchain.versions import Series, choose, dotted, living
+from agent_box.runner.config.toolchain.versions import Series, choose, dotted, nearest_maintained
 
 _SERIES = [(major,) for major in (22, 24, 20, 18, 16, 14, 12, 26, 25, 23, 21)]
 _DEBIANS = (18,)  # the Node of the oldest Debian that serves packages
-_FIRST_LIVING = ((18, 17), (20, 4))
-_FIRST_LIVING_BUN = (1, 3)
+_FIRST_MAINTAINED = ((18, 17), (20, 4))
+_FIRST_MAINTAINED_BUN = (1, 3)
 _LTS = {"erbium": 12, "fermium": 14, "gallium": 16, "hydrogen": 18, "iron": 20, "jod": 22, "krypton": 24}
 _TAGS = {"lts/*": "lts", "lts": "lts", "node": "current", "stable": "current"}
 _LOCKS = {
@@ -82,7 +82,7 @@ def _node_program(folder: Folder, keys: dict[str, Any]) -> Program:
         version = series or _SERIES[0]
         is_strict = version != _SERIES[0] or (series and not choose(wanted, [_DEBIANS]))
         pin = Pin(folder.path("package.json"), "node", wanted) if is_strict else None
-    tag = (16,) if version[0] == 16 else living(version, _FIRST_LIVING)
+    tag = (16,) if version[0] == 16 else nearest_maintained(version, _FIRST_MAINTAINED)
     if pin and tag and tag != version:
         decline(folder, pin, f"that image's Debian serves no packages now, so Node {dotted(tag)} is proposed")
     image = "node:16-bookworm" if tag == (16,) else f"node:{dotted(tag)}" if tag else None
@@ -92,7 +92,7 @@ def _node_program(folder: Folder, keys: dict[str, Any]) -> Program:
 
 
 def _bun_program(folder: Folder, pin: Pin | None) -> Program:
-    if pin and pin.number() < _FIRST_LIVING_BUN:
+    if pin and pin.number() < _FIRST_MAINTAINED_BUN:
         decline(folder, pin, "the latest Bun 1 is proposed, since older images can't be added to")
         pin = None
     version = pin.number() if pin else (1,)

@@ -5,12 +5,12 @@ import re
 from agent_box.runner.config.toolchain.folder import Folder
 from agent_box.runner.config.toolchain.pins import Pin, decline, pinned_number
 from agent_box.runner.config.toolchain.toolchain import Language, Program, Toolchain
-from agent_box.runner.config.toolchain.versions import Series, choose, dotted, living
+from agent_box.runner.config.toolchain.versions import Series, choose, dotted, nearest_maintained
 
 _GEMFILES = ("Gemfile", "gems.rb")
 _LOCKS = ("Gemfile.lock", "gems.locked")
 _SERIES = [(3, 3), (3, 4), (3, 2), (3, 1), (4, 0)]
-_FIRST_LIVING = ((3, 1, 4), (3, 2, 2))
+_FIRST_MAINTAINED = ((3, 1, 4), (3, 2, 2))
 _DEBIAN = ("ruby", "ruby-dev", "ruby-bundler", "build-essential", "ca-certificates")
 
 
@@ -18,7 +18,7 @@ def _describe(folder: Folder) -> Toolchain | None:
     if not folder.has(*_GEMFILES):
         return None
     pin, version = _version(folder)
-    tag = living(version, _FIRST_LIVING) or _FIRST_LIVING[0][:2]
+    tag = nearest_maintained(version, _FIRST_MAINTAINED) or _FIRST_MAINTAINED[0][:2]
     if pin and tag != version:
         decline(folder, pin, f"that image's Debian serves no packages now, so Ruby {dotted(tag)} is proposed")
         pin = None

@@ -8,7 +8,7 @@ from agent_box.runner.config.toolchain.toolchain import Language, Program, Toolc
 from agent_box.runner.config.toolchain.versions import dotted
 
 _CHANNEL = r"1(\.[0-9]{1,3}){1,2}|(stable|beta|nightly)(-[0-9]{4}-[0-9]{2}-[0-9]{2})?"
-_FIRST_LIVING = (1, 73)  # earlier images are on Debian releases that serve no packages, so rustup supplies those
+_FIRST_MAINTAINED = (1, 73)  # earlier images are on Debian releases that serve no packages, so rustup supplies those
 _DEBIAN = ("cargo", "rust-clippy", "rustfmt", "ca-certificates")
 
 
@@ -28,7 +28,7 @@ def _describe(folder: Folder) -> Toolchain:
         env["RUSTUP_HOME"] = "$HOME/.rustup"
         setup.insert(0, f"if command -v rustup; then {_install(pin)} && rustup component add clippy rustfmt; fi")
     version = pin.number() if pin else ()
-    image = f"rust:{dotted(version) if version >= _FIRST_LIVING else 1}"
+    image = f"rust:{dotted(version) if version >= _FIRST_MAINTAINED else 1}"
     excluded = [f"!{path}{below}" for path in strings(keys, "workspace", "exclude") for below in ("", "/*")]
     return Toolchain(
         tool="Cargo",

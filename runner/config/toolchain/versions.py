@@ -44,7 +44,7 @@ def dotted(series: Series) -> str:
     return ".".join(map(str, series))
 
 
-def living(version: Series, firsts: Sequence[Series]) -> Series:
+def nearest_maintained(version: Series, firsts: Sequence[Series]) -> Series:
     """Returns the nearest version whose official image is on a Debian release that still serves packages.
 
     `firsts` has the first such release of each series that began before that, in order; later series all are. An
