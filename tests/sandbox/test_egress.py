@@ -314,10 +314,10 @@ print(sum("200 OK" in rest(s) for s in waiting))"""
 
 def test_a_stalled_download_holds_up_nothing(box, serve):
     url = f"http://site.test:{serve().port}"
-    box.sh(f"rm -f go began status; (curl -sS {url}/blocks/9999 | (head -c1 >began; until [ -e go ]; do sleep .05; done; "
-           "true); echo ended >status) >/dev/null 2>&1 &")  # fmt: skip
+    box.sh(f"rm -f go began; (curl -sS {url}/blocks/9999 | (head -c1 >began; until [ -e go ]; do sleep .05; done; "
+           "true); touch over) >/dev/null 2>&1 &")  # fmt: skip
     assert "site.test" in box.sh(f"until [ -s began ]; do sleep .05; done; curl -sS {url}/host")
-    box.sh("touch go; until [ -s status ]; do sleep .05; done")
+    box.sh("touch go; until [ -e over ]; do sleep .05; done")
 
 
 def test_the_hosts_own_proxy(box, serve):
