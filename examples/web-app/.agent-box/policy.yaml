@@ -6,4 +6,4 @@ sandbox:
   env: {DATABASE_URL: "postgresql://postgres@db/postgres"}
   services:
     db: {image: "agent-box-example-postgres", ready: 5432} # from postgres.Dockerfile; or use postgres:17
-    web: {command: "/usr/bin/python3 -m flask --app guestbook run --port 5000", ready: 5000}
+    web: {command: "/usr/bin/python3 -m flask --app guestbook run --port 5000 --reload", ready: 5000}
