@@ -5,8 +5,9 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, cast
 
 from acp import PROTOCOL_VERSION, Agent, RequestError, run_agent, schema
 from acp.interfaces import Client
@@ -33,7 +34,7 @@ PAGE = 100  # sessions in one answer to `session/list`
 
 
 async def serve(
-    settings: Settings, source: BinaryIO, write: Callable[[bytes], object], *, parts: Parts | None = None
+    settings: Settings, source: BufferedIOBase, write: Callable[[bytes], object], *, parts: Parts | None = None
 ) -> None:
     """Serves an editor until its input ends or this is cancelled, then closes every session."""
     wire = Wire(source, write)

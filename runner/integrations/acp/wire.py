@@ -9,9 +9,10 @@ import json
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, BinaryIO
+from io import BufferedIOBase
+from typing import Any
 
-from agent_box.runner.integrations.jsonrpc import Malformed, parse
+from agent_box.runner.integrations.jsonrpc import READ_BYTES, LineSplitter, Malformed, parse
 
 MAX_MESSAGE_BYTES = 64 << 20
 
@@ -23,7 +24,7 @@ request_id: ContextVar[RequestId] = ContextVar("request_id")
 class Wire:
     """Reads and writes messages, and answers a malformed one with an error."""
 
-    def __init__(self, source: BinaryIO, write: Callable[[bytes], object]) -> None:
+    def __init__(self, source: BufferedIOBase, write: Callable[[bytes], object]) -> None:
         """A thread of its own reads `source`, so that the editor can always get rid of what it is sending."""
         self._write = write
         self._lines: asyncio.Queue[bytes | None] = asyncio.Queue()
@@ -57,15 +58,17 @@ class Wire:
     async def close(self) -> None:
         """Does nothing: the streams are the caller's."""
 
-    def _read(self, source: BinaryIO, loop: asyncio.AbstractEventLoop) -> None:
+    def _read(self, source: BufferedIOBase, loop: asyncio.AbstractEventLoop) -> None:
         def put(item: bytes | None) -> None:
             with contextlib.suppress(RuntimeError):  # the loop has ended
                 loop.call_soon_threadsafe(self._lines.put_nowait, item)
 
+        splitter = LineSplitter(MAX_MESSAGE_BYTES)
         with contextlib.suppress(OSError):  # as when the editor's socket is reset
-            while line := source.readline(MAX_MESSAGE_BYTES + 1):
-                if line.strip():
+            while True:
+                data = source.read1(READ_BYTES)
+                for line in splitter.feed(data):
                     put(line)
-                while line and not line.endswith(b"\n"):  # the rest of one that is too long
-                    line = source.readline(1 << 20)
+                if not data:
+                    break
         put(None)

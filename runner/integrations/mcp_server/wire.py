@@ -16,11 +16,10 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
-from agent_box.runner.integrations.jsonrpc import INVALID_REQUEST, PARSE_ERROR, Malformed, parse
+from agent_box.runner.integrations.jsonrpc import INVALID_REQUEST, PARSE_ERROR, READ_BYTES, LineSplitter, Malformed, parse
 from agent_box.runner.util.aio import in_background
 
 MAX_MESSAGE_BYTES = 4 << 20
-_READ_BYTES = 1 << 16
 _LAST_WORDS_SECONDS = 1
 
 Incoming = SessionMessage | Exception
@@ -71,23 +70,17 @@ def _typed(line: bytes) -> types.JSONRPCMessage:
 
 
 async def _lines(source: int) -> AsyncIterator[bytes]:
-    """Yields the lines that are not blank. Of one that is too long, it keeps only enough to tell."""
+    """Yields the client's lines, without ever blocking the event loop."""
     loop = asyncio.get_running_loop()
-    line = bytearray()
+    splitter = LineSplitter(MAX_MESSAGE_BYTES)
     while True:
         while not select.select([source], [], [], 0)[0]:
             await _ready(source, loop.add_reader, loop.remove_reader)
-        data = os.read(source, _READ_BYTES)
-        *ends, start = (data or b"\n").split(b"\n")
-        for end in ends:
-            line += end
-            if line.strip():
-                yield bytes(line)
-            line.clear()
+        data = os.read(source, READ_BYTES)
+        for line in splitter.feed(data):
+            yield line
         if not data:
             return
-        if len(line) <= MAX_MESSAGE_BYTES:
-            line += start
         await asyncio.sleep(0)  # or an endless line would starve the session
 
 
