@@ -116,10 +116,9 @@ class _Conversation:
                     await self._answer(message)
 
     def name_unsent(self) -> None:
-        """Names the commands that still wait, and what is half typed."""
-        unsent = [*self._line.commands, *filter(None, [self._line.take_draft()])]
-        self._line.commands.clear()
-        if unsent:
+        """Names the messages and commands that still wait, and what is half typed."""
+        line = self._line
+        if unsent := [*line.take_queued(), *line.commands, *filter(None, [line.take_draft()])]:
             self._view.tell([(f"Not sent: {each}", "yellow") for each in unsent])
 
     def part(self) -> None:
@@ -172,14 +171,14 @@ class _Conversation:
             line.commands.clear()
         draft = "\n".join(filter(None, [*map(line.pastes.folded, waiting), line.take_draft()]))
         completer = PromptCompleter(self._commands.offered(), self._session.paths)
-        return await self._stoppable(self._prompt.read(completer, status_parts(self._session), draft))
+        typed = await self._stoppable(self._prompt.read(completer, status_parts(self._session), draft))
+        for key in self._prompt.take_typed_ahead():
+            line(key)
+        return typed
 
     async def _work(self, work: Awaitable[T]) -> T:
         """Awaits something that the user can interrupt, and type during."""
         with self._driver.showing(self._session, self._line):
-            if self._view.keyboard:
-                self._view.keyboard.deliver(self._prompt.typed_ahead)
-                self._prompt.typed_ahead = []
             return await self._stoppable(work)
 
     @contextlib.contextmanager

@@ -29,6 +29,19 @@ class Key(NamedTuple):
 Listener = Callable[[Key], None]
 
 
+def keys_of(presses: Iterable["KeyPress"]) -> Iterator[Key]:
+    """Turns prompt_toolkit's key presses into keys. An Escape with another key right behind it is that key with Alt."""
+    names = [(getattr(press.key, "value", "text"), press.data) for press in presses]
+    with_alt = False
+    for place, (name, text) in enumerate(names, 1):
+        if name == "escape" and place < len(names) and not with_alt:
+            with_alt = True
+            continue
+        name = _NAMES.get(name, name)
+        yield Key(f"alt-{name}" if with_alt and name != "escape" else name, text)
+        with_alt = False
+
+
 class Keyboard:
     """Gives each key to the latest listener. While there is one, the terminal neither echoes nor waits for Enter."""
 
@@ -97,18 +110,6 @@ class Keyboard:
         while (left := self.last_key_at + seconds - time.monotonic()) > 0:
             await asyncio.sleep(left)
 
-    def deliver(self, presses: Iterable["KeyPress"]) -> None:
-        """Gives keys to the listener. An Escape with another key right behind it is that key with Alt."""
-        names = [(getattr(press.key, "value", "text"), press.data) for press in presses]
-        with_alt = False
-        for place, (name, text) in enumerate(names, 1):
-            if name == "escape" and place < len(names) and not with_alt:
-                with_alt = True
-                continue
-            name = _NAMES.get(name, name)
-            self._give(Key(f"alt-{name}" if with_alt and name != "escape" else name, text))
-            with_alt = False
-
     async def _poll(self) -> None:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
@@ -143,7 +144,8 @@ class Keyboard:
             self._parser.flush()  # a lone Escape starts no sequence
         presses = self._parsed.copy()
         self._parsed.clear()
-        self.deliver(presses)
+        for key in keys_of(presses):
+            self._give(key)
 
     def _give(self, key: Key) -> None:
         if key.name != "closed":

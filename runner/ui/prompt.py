@@ -15,7 +15,8 @@ from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer, ThreadedCompleter
 from prompt_toolkit.filters import has_focus, is_searching
 from prompt_toolkit.history import FileHistory
-from prompt_toolkit.input.typeahead import get_typeahead
+from prompt_toolkit.input import Input
+from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import BufferControl, FormattedTextControl, HSplit, Layout, VerticalAlign, Window
@@ -24,7 +25,7 @@ from prompt_toolkit.output import create_output
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
-from agent_box.runner.ui.keyboard import Key
+from agent_box.runner.ui.keyboard import Key, keys_of
 from agent_box.runner.ui.pastes import Pastes
 from agent_box.runner.ui.rows import said, status_line
 from agent_box.runner.ui.view import View
@@ -52,7 +53,7 @@ class Prompt:
         self._history = history
         self._mask = mask
         self._pastes = pastes
-        self.typed_ahead: list[KeyPress] = []  # the keys that came right behind the last message
+        self._typed_ahead: list[KeyPress] = []
 
     async def read(self, completer: Completer, status: Sequence[str], draft: str = "") -> str | None:
         """Returns the user's next message, which starts as `draft`; None when the user leaves."""
@@ -70,19 +71,26 @@ class Prompt:
         self._screen.above_editor = lambda write: _above(application, write)
         self._view.from_editor = lambda: self._from_editor(application, editor.buffer)
         try:
-            message = await application.run_async(handle_sigint=False, set_exception_handler=False)
+            with application.input.raw_mode():
+                _restore_enters(application.input)
+                message = await application.run_async(handle_sigint=False, set_exception_handler=False)
         except EOFError:
             return None
         finally:
             self._screen.above_editor = None
             self._view.from_editor = contextlib.nullcontext
-        self.typed_ahead = get_typeahead(application.input)
+        self._typed_ahead = get_typeahead(application.input)
         if self._view.keyboard:
             self._view.keyboard.last_key_at = 0  # the message is whole, so no question need wait for more of it
         if message:
             message = self._pastes.unfolded(message).strip()
             self.remember(message)
         return message
+
+    def take_typed_ahead(self) -> list[Key]:
+        """Returns the keys that came right behind the last message, once."""
+        presses, self._typed_ahead = self._typed_ahead, []
+        return list(keys_of(presses))
 
     def remember(self, message: str) -> None:
         """Shows a message as said, and adds it to the history."""
@@ -120,6 +128,16 @@ class Prompt:
             if not line.endswith("\\\n"):
                 return (message + line).strip()
             message += line[:-2] + "\n"
+
+
+def _restore_enters(terminal: Input) -> None:
+    """Hands the editor what was typed before the terminal was raw, with each Enter as Enter.
+
+    The terminal has made a line feed of it, which the editor would take for Ctrl-J.
+    """
+    enter = KeyPress(Keys.Enter, "\r")
+    while presses := terminal.read_keys():
+        store_typeahead(terminal, [enter if press.key == Keys.ControlJ else press for press in presses])
 
 
 def _above(application: Application[str | None], write: Callable[[], None]) -> None:

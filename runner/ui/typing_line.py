@@ -80,6 +80,8 @@ class TypingLine:
 
     def go_on_with(self, session: Steerable, interrupt: Callable[[], None]) -> None:
         """Serves another session from now on, with all that is typed and waits."""
+        for message in self.take_queued():
+            session.steer(message)
         self._session = session
         self._interrupt = interrupt
 

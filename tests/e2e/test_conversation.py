@@ -164,3 +164,13 @@ def test_what_waits_goes_on_to_a_new_session(project):
     run.child.expect("half")
     go_on(project)
     run.child.expect(f"(?s)To go on.*42-new.*{READY}.*half")
+
+
+def test_what_is_typed_right_behind_a_command_is_not_lost(project):
+    run = talk(project, say("About plums."))
+    run.child.send("/new\rplums?\r")
+    run.child.expect(f"(?s)About plums.*{READY}")
+    run.child.send("/undoo\rpears?")
+    run.child.expect(f"(?s)did you mean /undo.*{READY}.*pears")
+    run.child.send("\x15/exit\rfigs?\r")
+    assert "Not sent: figs?" in run.expect(0).stdout
