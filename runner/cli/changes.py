@@ -11,10 +11,9 @@ from agent_box.runner.api.parts import Hooks
 from agent_box.runner.api.recovery import finish_interrupted
 from agent_box.runner.api.session import Session
 from agent_box.runner.cli.driver import terminal_approver
-from agent_box.runner.config.settings import Settings
+from agent_box.runner.cli.without_model import resume_without_model
 from agent_box.runner.enforcement.approver import Approver
 from agent_box.runner.log import events as ev
-from agent_box.runner.model.supplied import NoModel
 from agent_box.runner.ui.diff import print_patch
 from agent_box.runner.ui.plain import describe_apply, describe_branch, describe_undo
 from agent_box.runner.util.errors import Conflict, UsageError
@@ -44,8 +43,8 @@ def run_apply(
             if approver:
                 asyncio.run(session.approve_pending())
             return emit(describe_apply(session.apply([_in_repo(path, session) for path in paths])), sys.stderr)
-    hooks = Hooks(model=NoModel(), approver=approver, subscribers=[_show_notices])
-    with_sandbox = Session.resume(session.id, Settings(repo=repo), hooks)  # which holds the commits
+    hooks = Hooks(approver=approver, subscribers=[_show_notices])
+    with_sandbox = resume_without_model(Home.find(), session.id, hooks, repo)  # which holds the commits
     return emit(describe_branch(asyncio.run(_commit(with_sandbox, branch, message))), sys.stderr)
 
 

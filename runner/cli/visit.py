@@ -13,22 +13,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from agent_box.policies.decision import MODES
-from agent_box.policies.errors import PolicyError
-from agent_box.policies.layers import flatten
 from agent_box.policies.ports import check_port
 from agent_box.runner.api import visit_wire as wire
 from agent_box.runner.api.parts import Hooks
 from agent_box.runner.api.session import Session
 from agent_box.runner.cli import shell_streams
 from agent_box.runner.cli.driver import on_signals, terminal_approver
-from agent_box.runner.config.organisation import organisations_max_mode
-from agent_box.runner.config.settings import Settings
+from agent_box.runner.cli.without_model import resume_without_model
 from agent_box.runner.enforcement.approver import Answer, Question
 from agent_box.runner.log import events as ev
-from agent_box.runner.log.policy import recorded_layers
-from agent_box.runner.log.stored import InUse, Stored, find
-from agent_box.runner.model.supplied import NoModel
+from agent_box.runner.log.stored import InUse, find
 from agent_box.runner.ui.plain import PlainProgress
 from agent_box.runner.util.aio import in_background
 from agent_box.runner.util.errors import UsageError
@@ -196,7 +190,7 @@ async def _line_to(home: Home, name: str) -> AsyncIterator[_Line]:
             if connection := await _connect(home, session):
                 break
             try:
-                opened = _resume(home, session, Hooks(model=NoModel(), approver=own, subscribers=[own]))
+                opened = resume_without_model(home, session, Hooks(approver=own, subscribers=[own]))
             except InUse:
                 if not tries_left:
                     raise
@@ -211,31 +205,6 @@ async def _line_to(home: Home, name: str) -> AsyncIterator[_Line]:
         reader, writer = connection
         stack.callback(writer.close)
         yield _Line(reader, writer, own.hold_back)
-
-
-def _resume(home: Home, session: str, hooks: Hooks) -> Session:
-    """Opens a session for a visit. That has no --mode, so it brings one down to a `max_mode` that was lowered since."""
-    try:
-        return Session.resume(session, hooks=hooks)
-    except PolicyError:
-        if (lowered := _within_max_mode(home, session)) == Settings():
-            raise
-    opened = Session.resume(session, lowered, hooks)
-    now = opened.status()
-    held = f"is now in {now.mode} mode, and approves {now.approve}"
-    emit(f"note: Under the organisation's max_mode, this session {held}.", sys.stderr)
-    return opened
-
-
-def _within_max_mode(home: Home, session: str) -> Settings:
-    ceiling = organisations_max_mode()
-    if ceiling == "auto" or not (run := Stored.read(home, session).last_run):
-        return Settings()
-    recorded = flatten(recorded_layers(run))
-    return Settings(
-        mode=ceiling if MODES.index(recorded.mode or "ask") > MODES.index(ceiling) else None,
-        approve="commands" if recorded.approve == "effects" else None,
-    )
 
 
 async def _serve_others(session: Session, error: type[BaseException] | None, *_: object) -> None:

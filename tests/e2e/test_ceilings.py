@@ -48,10 +48,15 @@ def test_an_engine_builds_nothing_that_turns_out_to_be_needed(image, tmp_path, d
 
 def test_commands_without_a_mode_flag_come_down_to_max_mode(project):
     session = project.run(bash("echo made > /outputs/a"), flags=["--approve", "effects"]).expect(0).session
-    set_ceilings(project, max_mode="edit", allow=["bash(python3 -m unittest)"])
+    kept = project.run(bash("touch b"), flags=["--changes", "keep"]).expect(0).session
+    audit = project.folder / "audit.jsonl"
+    set_ceilings(project, max_mode="edit", allow=["bash(python3 -m unittest)"], audit_log=str(audit))
     copied = project.cli("cp", f"{session}:/outputs/a", project.folder / "a").expect(0)
     assert "now in edit mode, and approves commands" in copied.stderr
     assert (project.folder / "a").read_text() == "made\n"
+    assert "now in edit mode" in project.cli("apply", kept, "--branch", "work").expect(0).stderr
+    assert project.git("ls-tree", "--name-only", "work").split() == ["README.md", "b"]
+    assert "refused" not in [json.loads(line)["type"] for line in audit.read_text().splitlines()]
     assert "both tests pass" in project.cli("demo").expect(0).stdout
 
 
