@@ -4,6 +4,7 @@ import asyncio
 import difflib
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from agent_box.runner.api.session import Session
@@ -11,6 +12,7 @@ from agent_box.runner.cli.driver import CliDriver, terminal_approver
 from agent_box.runner.cli.flags import Format
 from agent_box.runner.config.organisation import organisations_max_mode
 from agent_box.runner.config.settings import Settings
+from agent_box.runner.log import events as ev
 from agent_box.runner.model.scripted import ScriptedModel, ScriptedReply, call, say
 from agent_box.runner.model.types import Request, ToolResult
 
@@ -74,7 +76,8 @@ def run_demo(image: str | None, output: Format) -> int:
         for name, content in FILES.items():
             Path(folder, name).write_text(content)
         session = Session.create(Settings(repo=Path(folder), mode=mode, image=image), driver.hooks)
-        code = asyncio.run(driver.drive(session, lambda: session.turn(PROMPT), remove=True))
+        work = driver.drive(session, lambda: session.turn(PROMPT), result=lambda: _result(session), remove=True)
+        code = asyncio.run(work)
         fixed = Path(folder, "stats.py").read_text().splitlines()
     if code == 0:
         if not driver.view:  # which has shown the diff
@@ -82,6 +85,13 @@ def run_demo(image: str | None, output: Format) -> int:
             _tell(driver, "\n".join(["\nWhat reached the working tree:\n", *diff]))
         _tell(driver, "Next: set a provider's key and, in your own repo, try: agent-box run")
     return code
+
+
+def _result(session: Session) -> ev.Result:
+    """Returns the result without undelivered changes. They go with the session, so there is none to diff or apply."""
+    result = session.result()
+    dropped = {change.path for change in session.pending()}
+    return replace(result, changed_files=tuple(path for path in result.changed_files if path not in dropped))
 
 
 def _tell(driver: CliDriver, text: str, style: str = "") -> None:

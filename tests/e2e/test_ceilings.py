@@ -60,6 +60,12 @@ def test_commands_without_a_mode_flag_come_down_to_max_mode(project):
     assert "both tests pass" in project.cli("demo").expect(0).stdout
 
 
+def test_a_blocked_demo_offers_nothing_of_the_session_that_it_removes(project):
+    set_ceilings(project, max_mode="edit")
+    said = project.cli("demo").expect(3).stderr
+    assert "needs approval" in said and "Kept" not in said and "agent-box diff" not in said
+
+
 def test_a_batch_says_once_what_a_ceiling_leaves_out(project):
     set_ceilings(project, lock_allow=True)
     entries = project.folder / "batch.jsonl"
