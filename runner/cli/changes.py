@@ -16,6 +16,7 @@ from agent_box.runner.enforcement.approver import Approver
 from agent_box.runner.log import events as ev
 from agent_box.runner.ui.diff import print_patch
 from agent_box.runner.ui.plain import describe_apply, describe_branch, describe_undo
+from agent_box.runner.ui.yes_no import can_ask, says_yes
 from agent_box.runner.util.errors import Conflict, UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import emit, on_one_line
@@ -90,10 +91,9 @@ def _to_change(name: str, repo: Path | None, verb: str, approver: Approver | Non
     """Opens a session and names its repo. `last` may be another repo's, so at a terminal it then asks first."""
     with _closing(Session.offline(name, Hooks(approver=approver, subscribers=[_show_notices]), repo=repo)) as session:
         emit(on_one_line(f"Session {session.id}, in {session.repo}"), sys.stderr)
-        if name == "last" and not repo and sys.stdin.isatty() and sys.stderr.isatty() and not _is_here(session.repo):
-            emit(f"That is not the repo that you are in. {verb} there? [y/N] ", sys.stderr, end="")
-            if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
-                raise UsageError("Nothing was changed; `agent-box sessions --repo .` lists the sessions here.")
+        must_ask = name == "last" and not repo and can_ask() and not _is_here(session.repo)
+        if must_ask and not says_yes(f"That is not the repo that you are in. {verb} there?"):
+            raise UsageError("Nothing was changed; `agent-box sessions --repo .` lists the sessions here.")
         yield session
 
 

@@ -27,10 +27,11 @@ from agent_box.runner.ui.ending import spending, turn_ending
 from agent_box.runner.ui.prompt import Prompt
 from agent_box.runner.ui.recall import recall
 from agent_box.runner.ui.typing_line import TypingLine
+from agent_box.runner.ui.wording import kept_line
 from agent_box.runner.util.errors import Conflict, OptionError, UsageError, explain_os_error
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
-from agent_box.runner.util.text import name_list, plural
+from agent_box.runner.util.text import plural
 from agent_box.runner.workflows.slash import CARRY_OUT_PLAN, plan_prompt, step_number, typed_command
 from agent_box.sandbox.errors import SandboxError
 
@@ -60,7 +61,7 @@ async def converse(session: Session, driver: CliDriver, settings: Settings, open
         if conversation.following is None:
             conversation.name_unsent()
         if not unused:
-            conversation.part()
+            conversation.sum_up()
         if conversation.following is None:
             return 128 + conversation.ended_by if conversation.ended_by else 0
         session, opening = conversation.following
@@ -87,6 +88,7 @@ class _Conversation:
         self.following: tuple[Session, Opening] | None = None  # the session to go on to
 
     def greet(self, opening: Opening) -> None:
+        """Shows the opening lines and, unless the session is new, where it stood."""
         folder = on_one_line(str(self._session.repo))
         self._view.screen.gap()
         self._view.screen.print(
@@ -97,6 +99,7 @@ class _Conversation:
             self._recall(forked=opening == "forked")
 
     async def run(self) -> None:
+        """Starts set-up, then answers messages until the user leaves or goes on to another session."""
         self._session.accept_visits()
         with self._reporting():
             await self._work(self._session.prepare())
@@ -121,7 +124,8 @@ class _Conversation:
         if unsent := [*line.take_queued(), *line.commands, *filter(None, [line.take_draft()])]:
             self._view.tell([(f"Not sent: {each}", "yellow") for each in unsent])
 
-    def part(self) -> None:
+    def sum_up(self) -> None:
+        """Shows what the session has spent and kept, and how to resume it."""
         session = self._session
         lines = [(f"Session {session.id}: {spending(session.result())}", "dim")]
         if session.pending() and (kept := unapplied(Home.find(), session.id, side_work=False)):
@@ -278,8 +282,8 @@ class _Conversation:
         if last and (not isinstance(last, AssistantMessage) or last.calls):
             state = "The fork starts in the middle of that turn." if forked else "That turn was cut short."
             view.tell([(f"{state} Say what to do instead, or to go on.", "yellow")])
-        if kept := [change.path for change in session.pending()]:
-            view.tell([(f"Not in the working tree: {name_list(kept, 10)}. See /diff and /apply.", "yellow")])
+        if kept := session.pending():
+            view.tell([(kept_line(kept), "yellow")])
 
 
 class _Stopped(Exception):

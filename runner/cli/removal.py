@@ -14,6 +14,7 @@ from agent_box.runner.archive.removal import remove_session, unapplied
 from agent_box.runner.environment.bases.clearing import clear_bases
 from agent_box.runner.environment.engines import AllEngines
 from agent_box.runner.log.stored import InUse, find, writing
+from agent_box.runner.ui.yes_no import can_ask, says_yes
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import emit
 from agent_box.sandbox.errors import SandboxError
@@ -63,12 +64,11 @@ async def _remove(home: Home, sessions: Sequence[str]) -> None:
 def _may_go(old: Old, dry_run: bool) -> bool:
     if not old.loses:
         return True
-    if dry_run or not (sys.stdin.isatty() and sys.stderr.isatty()):
+    if dry_run or not can_ask():
         kept = "Would keep" if dry_run else "Kept"
         emit(f"{kept} session {old.session}, since removing it drops {old.loses}. --yes removes it too.", sys.stdout)
         return False
-    emit(f"Removing session {old.session} drops {old.loses}.\nRemove it? [y/N] ", sys.stderr, end="")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return says_yes(f"Removing session {old.session} drops {old.loses}.\nRemove it?")
 
 
 async def _prune(home: Home, old: list[Old], seconds: float, dry_run: bool) -> None:

@@ -1,4 +1,4 @@
-"""`shell` and `cp`. They go through the session's runner; if it has none, this process is that for the while."""
+"""`shell` and `cp`. They go through the session's runner; if it has none, this process opens the session."""
 
 import asyncio
 import contextlib
@@ -33,8 +33,8 @@ from agent_box.runner.workspace.extraction import Extraction
 from agent_box.sandbox.errors import SandboxError
 from agent_box.sandbox.guest import frames
 
-_LOOK_SECONDS = 0.05
-_LOOKS_UNTIL_TOLD = 20
+_POLL_SECONDS = 0.05
+_POLLS_UNTIL_TOLD = 20
 _TRIES = 10  # to reach a runner that holds the session, and may not listen yet or any more
 
 
@@ -47,16 +47,16 @@ def run_shell(name: str, command: Sequence[str], publish: Sequence[str]) -> int:
     size = shell_streams.terminal_size()
     env = {"TERM": os.environ.get("TERM", "dumb")} if size else {}
 
-    async def talk(line: "_Line") -> int:
-        await line.request({"argv": list(command) or ["bash"], "env": env, "size": size, "publish": ports})
+    async def talk(runner: "_Connection") -> int:
+        await runner.request({"argv": list(command) or ["bash"], "env": env, "size": size, "publish": ports})
         with shell_streams.raw_terminal() if size else contextlib.nullcontext():
-            async with in_background(shell_streams.send_input(line.send, resizes=bool(size))):
-                async for kind, data in line.messages():
+            async with in_background(shell_streams.send_input(runner.send, resizes=bool(size))):
+                async for kind, data in runner.messages():
                     try:
                         await shell_streams.show(data, is_error=kind == frames.ERRORS)
                     except BrokenPipeError:
                         return 128 + signal.SIGPIPE
-        return line.finish()
+        return runner.finish()
 
     return asyncio.run(_visit(name, talk))
 
@@ -67,12 +67,12 @@ def run_cp(source: str, destination: Path) -> int:
     if not (name and colon and path):
         raise UsageError(f"{source!r} is not ID:PATH; cp only copies out, as in: agent-box cp last:dist ./dist")
 
-    async def talk(line: "_Line") -> int:
+    async def talk(runner: "_Connection") -> int:
         with Extraction(destination) as copy:
-            await line.request({"path": path})
-            async for kind, data in line.messages():
+            await runner.request({"path": path})
+            async for kind, data in runner.messages():
                 (copy.add_entry if kind == frames.ENTRY else copy.add_content)(data)
-            line.finish()
+            runner.finish()
             for note in copy.finish():
                 emit(f"note: {note}", sys.stderr)
         emit(f"Copied {plural(copy.files, 'file')} ({plural(copy.size, 'byte')}) to {destination}", sys.stderr)
@@ -82,7 +82,7 @@ def run_cp(source: str, destination: Path) -> int:
 
 
 @dataclass
-class _Line:
+class _Connection:
     """A connection to a session's runner."""
 
     reader: asyncio.StreamReader
@@ -160,13 +160,13 @@ class _OwnRunner:
             )
 
 
-async def _visit(name: str, talk: Callable[[_Line], Awaitable[int]]) -> int:
-    """Has `talk` use a line to the session's runner. A signal ends the visit, and what it changed is still kept."""
+async def _visit(name: str, talk: Callable[[_Connection], Awaitable[int]]) -> int:
+    """Connects `talk` to the session's runner. A signal ends the visit, and what it changed is still kept."""
     received: list[int] = []
 
     async def work() -> int:
-        async with _line_to(Home.find(), name) as line:
-            return await talk(line)
+        async with _connection_to(Home.find(), name) as runner:
+            return await talk(runner)
 
     def stop(number: int) -> None:
         if not received:
@@ -180,7 +180,7 @@ async def _visit(name: str, talk: Callable[[_Line], Awaitable[int]]) -> int:
 
 
 @contextlib.asynccontextmanager
-async def _line_to(home: Home, name: str) -> AsyncIterator[_Line]:
+async def _connection_to(home: Home, name: str) -> AsyncIterator[_Connection]:
     session = find(home, name)
     own = _OwnRunner()
     async with contextlib.AsyncExitStack() as stack:
@@ -204,19 +204,19 @@ async def _line_to(home: Home, name: str) -> AsyncIterator[_Line]:
             raise UsageError(f"{home.folder} can't hold a socket; set AGENT_BOX_HOME to a folder on a local disk.")
         reader, writer = connection
         stack.callback(writer.close)
-        yield _Line(reader, writer, own.hold_back)
+        yield _Connection(reader, writer, own.hold_back)
 
 
 async def _serve_others(session: Session, error: type[BaseException] | None, *_: object) -> None:
     """Keeps the session open until the visits that came through this process have ended too."""
     if error is asyncio.CancelledError:
         return
-    for looks in itertools.count():
+    for polls in itertools.count():
         if not session.visits:
             return
-        if looks == _LOOKS_UNTIL_TOLD:
+        if polls == _POLLS_UNTIL_TOLD:
             emit("Waiting for another shell that uses this sandbox. Ctrl-C ends it.", sys.stderr)
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _connect(home: Home, session: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:

@@ -70,7 +70,7 @@ class Activity:
         """Returns the last rows of the running command's output."""
         return output_rows(self._tail, _TAIL_ROWS, counted=False)
 
-    def spinner(self, hint: str = "Ctrl-C to interrupt") -> Text:
+    def spinner(self, hint: str) -> Text:
         """Returns the row with the spinner, the activity and the time so far."""
         elapsed = time.monotonic() - self._since
         minutes, seconds = divmod(int(elapsed), 60)

@@ -67,7 +67,7 @@ class Picker:
         first = max(self._place - _ROWS + 1, 0)
         heading, *lines = table(found[first : first + _ROWS], time.time(), get_app().output.get_size().columns - 1)
         rows: StyleAndTextTuples = [
-            ("reverse" * (n == self._place), f"{line}\n") for n, line in enumerate(lines, first)
+            ("reverse" if n == self._place else "", f"{line}\n") for n, line in enumerate(lines, first)
         ]
         footer = f"{len(found)} of {len(self._sessions)} sessions. Up and Down choose, Enter resumes, Esc leaves."
         return [("dim", f"{heading}\n"), *rows, ("dim", footer)]

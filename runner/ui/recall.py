@@ -15,15 +15,7 @@ _CHARACTERS = 1200
 
 def recall(view: View, history: History) -> None:
     """Shows the last few messages of the user's, each with a line on the agent's calls and with its answer."""
-    requests = set(history.requests)
-    exchanges: list[tuple[str, list[AssistantMessage]]] = [(history.requests[-1], [])] if requests else []
-    found: list[tuple[str, list[AssistantMessage]]] = []
-    for message in history.messages:
-        if isinstance(message, UserMessage) and message.text in requests:
-            found.append((message.text, []))
-        elif isinstance(message, AssistantMessage) and exchanges:
-            (found or exchanges)[-1][1].append(message)  # after a compaction, the summary holds the request
-    for request, replies in (found or exchanges)[-_EXCHANGES:]:
+    for request, replies in _exchanges(history)[-_EXCHANGES:]:
         view.screen.gap()
         view.screen.add(said(request, most=4))
         if calls := [call.name for reply in replies for call in reply.calls]:
@@ -31,3 +23,19 @@ def recall(view: View, history: History) -> None:
             view.screen.add(Text(on_one_line(line), "dim"))
         if replies and not replies[-1].calls:
             view.reply(shorten(replies[-1].text, _CHARACTERS))
+
+
+def _exchanges(history: History) -> list[tuple[str, list[AssistantMessage]]]:
+    """Pairs each of the user's messages with the replies to it."""
+    requests = set(history.requests)
+    exchanges: list[tuple[str, list[AssistantMessage]]] = []
+    replies: list[AssistantMessage] = []
+    for message in history.messages:
+        if isinstance(message, UserMessage) and message.text in requests:
+            replies = []
+            exchanges.append((message.text, replies))
+        elif isinstance(message, AssistantMessage):
+            replies.append(message)
+    if requests and not exchanges:  # after a compaction, only the summary holds the last request
+        return [(history.requests[-1], replies)]
+    return exchanges

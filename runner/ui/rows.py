@@ -36,7 +36,7 @@ def one_row(*parts: str | tuple[str, str]) -> Text:
     return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
 
 
-def output_rows(text: str, most: int, *, counted: bool = True, of: int | None = None, style: str = "dim") -> list[Text]:
+def output_rows(text: str, most: int, *, counted: bool = True, of: int | None = None) -> list[Text]:
     """Returns the last `most` rows of a program's output.
 
     With `counted`, a row above them says how many were left out, also `of` those that `text` no longer has. Of a
@@ -49,7 +49,7 @@ def output_rows(text: str, most: int, *, counted: bool = True, of: int | None = 
     elif not counted:
         lines = lines[-most:]
     latest = (stripped(line.rstrip("\r").rpartition("\r")[2])[:_WIDEST].expandtabs(4) for line in lines)
-    return [one_row(("  │ ", "dim"), (line, style)) for line in latest]
+    return [one_row(("  │ ", "dim"), (line, "dim")) for line in latest]
 
 
 def said(message: str, most: int = 12) -> RenderableType:

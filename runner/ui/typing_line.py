@@ -68,10 +68,14 @@ class TypingLine:
                 self._before = ""
             case "c-k":
                 self._after = ""
-            case name if name in (moves := {"left": -1, "right": 1, "home": -len(before), "end": len(after)}):
-                self._move(moves[name])
-            case "c-a" | "c-e":
-                self._move(len(after) if key.name == "c-e" else -len(before))
+            case "left":
+                self._move(-1)
+            case "right":
+                self._move(1)
+            case "home" | "c-a":
+                self._move(-len(before))
+            case "end" | "c-e":
+                self._move(len(after))
 
     @property
     def has_draft(self) -> bool:
@@ -102,7 +106,7 @@ class TypingLine:
             one_row(("  queued: ", "dim"), " ".join(stripped(each[:500]).split())) for each in waiting[-_SHOWN_QUEUED:]
         ]
         if waiting:
-            more = f"{len(waiting) - _SHOWN_QUEUED} more are queued. " * (len(waiting) > _SHOWN_QUEUED)
+            more = f"{len(waiting) - _SHOWN_QUEUED} more are queued. " if len(waiting) > _SHOWN_QUEUED else ""
             rows.append(one_row((f"  {more}Up takes the last one back.", "dim")))
         if self.has_draft:
             after = stripped(self._after)

@@ -23,7 +23,15 @@ from agent_box.runner.ui.rows import Hanging, one_row, output_rows, said, status
 from agent_box.runner.ui.screen import Screen
 from agent_box.runner.ui.subagents import account
 from agent_box.runner.ui.typing_line import TypingLine
-from agent_box.runner.ui.wording import call_target, news_line, retry_line, set_up_line
+from agent_box.runner.ui.wording import (
+    COMPACTED,
+    call_target,
+    command_output,
+    news_line,
+    retry_line,
+    set_up_line,
+    shell_changes_line,
+)
 from agent_box.runner.util.safe_text import on_one_line, stripped
 from agent_box.runner.util.text import name_list, plural, shorten
 from agent_box.runner.workspace.tree import Change
@@ -172,11 +180,10 @@ class View:
             case ev.ServiceStarted() | ev.PackagesAdded():
                 self.screen.add(Hanging("  ", Text(on_one_line(news_line(event)), "dim")))
             case ev.FilesChanged(who="shell") if event.changes:
-                names = name_list([change.path for change in event.changes])
-                self.screen.add(Text(on_one_line(f"Changed in your shell: {names}"), "dim"))
+                self.screen.add(Text(on_one_line(shell_changes_line(event.changes)), "dim"))
             case ev.Compacted():
                 self.screen.gap()
-                self.screen.add(Text("The conversation so far was replaced by a summary.", "dim"))
+                self.screen.add(Text(COMPACTED, "dim"))
             case ev.Decided() if not (event.allowed or event.for_set_up):
                 self._heading(Text("✗ ", "red"), event.tool, event.target)
                 self.screen.add(Hanging("  ", Text(on_one_line(f"Denied: {event.reason}."), "red")))
@@ -190,8 +197,7 @@ class View:
                 self._add_delegation()
                 self._finish(event.text, event.is_error, event.details)
             case ev.CommandFinished():
-                ending = f"\n[exit code {event.exit_code}]" if event.exit_code else ""
-                self._finish(event.text + ending, event.exit_code != 0, event.details)
+                self._finish(command_output(event), event.exit_code != 0, event.details)
             case ev.FilesChanged(who="agent" | "task"):
                 self._changes += (change for change in event.changes if change.path not in self._previewed)
                 if not self._tool:

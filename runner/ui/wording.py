@@ -1,9 +1,14 @@
-"""The wording of events that the terminal, the plain lines, the transcript and the report share."""
+"""The wording of events that the terminal, editors, the plain lines, the transcript and the report share."""
+
+from collections.abc import Sequence
 
 from agent_box.runner.log import events as ev
+from agent_box.runner.util.text import name_list
+from agent_box.runner.workspace.tree import Change
 
 News = ev.PortPublished | ev.ServiceStarted | ev.PackagesAdded | ev.Visited | ev.Forked
 GRANTS = {"edit": "edit mode", "effects": "--approve effects"}
+COMPACTED = "The conversation so far was replaced by a summary."
 _ANSWERS = {"yes": "approved", "no": "refused by the user", "unavailable": "nobody was there to approve"}
 
 
@@ -37,6 +42,21 @@ def retry_line(failed: ev.StepFailed) -> str:
     """Announces that a failed request is tried again, and when."""
     wait = f" in {failed.retry_in:.1f} s" if failed.retry_in else ""
     return f"{failed.error} Trying again{wait}."
+
+
+def command_output(finished: ev.CommandFinished) -> str:
+    """Returns the output of a check or of the user's command, with its exit code if it failed."""
+    return finished.text + (f"\n[exit code {finished.exit_code}]" if finished.exit_code else "")
+
+
+def shell_changes_line(changes: Sequence[Change]) -> str:
+    """Names the files that the user changed in `agent-box shell`."""
+    return f"Changed in your shell: {name_list([change.path for change in changes])}"
+
+
+def kept_line(changes: Sequence[Change]) -> str:
+    """Names a conversation's kept changes, and the commands for them."""
+    return f"Not in the working tree: {name_list([change.path for change in changes], 10)}. See /diff and /apply."
 
 
 def call_target(started: ev.CallStarted) -> str:

@@ -40,7 +40,8 @@ class Card:
 
 def title(tool: str, target: str, agent: str | None = None) -> str:
     """Returns a call's heading."""
-    return f"Subagent {agent}: " * bool(agent) + on_one_line(shorten(f"{tool} {target}".strip(), _TITLE_CHARACTERS))
+    heading = on_one_line(shorten(f"{tool} {target}".strip(), _TITLE_CHARACTERS))
+    return f"Subagent {agent}: {heading}" if agent else heading
 
 
 class Calls:

@@ -27,6 +27,7 @@ from agent_box.runner.integrations.acp.updates import Updates
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.stored import Stored
 from agent_box.runner.ui.plain import describe_branch
+from agent_box.runner.ui.wording import kept_line
 from agent_box.runner.util.aio import uninterrupted
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
@@ -199,13 +200,13 @@ class Conversation:
         """Awaits a turn, and says how it ended. A failure of the model or the sandbox is the request's error."""
         commit = self.session.result().commit
         try:
-            result = await work
+            await work
         finally:
             result = self.session.result()
             if result.commit != commit:
                 self.outbox.notice(describe_branch(result))
-            elif kept := [change.path for change in self.session.pending()]:
-                self.outbox.notice(f"Not in the working tree: {name_list(kept, 10)}. See /diff and /apply.")
+            elif kept := self.session.pending():
+                self.outbox.notice(kept_line(kept))
         if result.status in ("model_error", "sandbox_error"):
             raise RequestError(FAILED, stripped(result.error or result.status), {"status": result.status})
         if result.error:

@@ -57,12 +57,13 @@ class Outbox:
 
     def words(self, text: str) -> None:
         """Adds a piece of the model's reply."""
-        self._message("\n\n" * (self._last == "block") + stripped(text))
+        self._message(("\n\n" if self._last == "block" else "") + stripped(text))
         self._last = "words"
 
     def end_words(self) -> None:
         """Has whatever follows begin a paragraph."""
-        self._last = self._last and "block"
+        if self._last:
+            self._last = "block"
 
     def thought(self, text: str) -> None:
         """Adds a piece of the model's reasoning."""
@@ -70,7 +71,7 @@ class Outbox:
 
     def block(self, markdown: str) -> None:
         """Adds Markdown of our own, as a paragraph."""
-        self._message("\n\n" * bool(self._last) + markdown)
+        self._message(("\n\n" if self._last else "") + markdown)
         self._last = "block"
 
     def notice(self, text: str) -> None:

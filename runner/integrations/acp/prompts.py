@@ -49,11 +49,13 @@ def read_message(blocks: Sequence[Block], session: Session) -> Message:
     for block in blocks:
         if isinstance(block, schema.TextContentBlock):
             words = block.text.encode(errors="replace").decode()
-            message.text += " " * (after_mention and words[:1].isalnum()) + words
+            needs_gap = after_mention and words[:1].isalnum()
+            message.text += f" {words}" if needs_gap else words
             message.typed += f" {words}"
             after_mention = False
         elif mention := _take(block, message, session):
-            message.text += " " * bool(message.text[-1:].strip()) + mention
+            needs_gap = bool(message.text[-1:].strip())
+            message.text += f" {mention}" if needs_gap else mention
             after_mention = True
         if len(message.attachments) > MAX_ATTACHMENTS:
             raise UsageError(f"A message takes at most {MAX_ATTACHMENTS} attachments; let the agent read the rest.")

@@ -12,9 +12,15 @@ from agent_box.runner.integrations.acp.outbox import Outbox
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.timeline import Timeline
 from agent_box.runner.model.types import ReasoningChunk, TextChunk
-from agent_box.runner.ui.wording import news_line, retry_line, set_up_line
+from agent_box.runner.ui.wording import (
+    COMPACTED,
+    command_output,
+    news_line,
+    retry_line,
+    set_up_line,
+    shell_changes_line,
+)
 from agent_box.runner.util.safe_text import stripped
-from agent_box.runner.util.text import name_list
 
 _PREPARING_LINES = 20
 
@@ -82,8 +88,7 @@ class Updates:
             case ev.CallFinished():
                 calls.finish(event.agent, event.call_id, event.text, failed=event.is_error)
             case ev.CommandFinished():
-                ending = f"\n[exit code {event.exit_code}]" if event.exit_code else ""
-                calls.finish(None, event.call_id, event.text + ending, failed=event.exit_code != 0)
+                calls.finish(None, event.call_id, command_output(event), failed=event.exit_code != 0)
             case ev.Preparing():
                 self._prepare(event.line, transient=event.transient)
             case ev.SetUpFinished():
@@ -130,9 +135,9 @@ def _news(event: ev.Event | ev.Live) -> str | None:
         case ev.StepFailed() if event.retry_in is not None:
             return retry_line(event)
         case ev.Compacted():
-            return "The conversation so far was replaced by a summary."
+            return COMPACTED
         case ev.PortPublished() | ev.ServiceStarted() | ev.PackagesAdded() | ev.Forked():
             return news_line(event)
         case ev.FilesChanged(who="shell") if event.changes:
-            return f"Changed in your shell: {name_list([change.path for change in event.changes])}"
+            return shell_changes_line(event.changes)
     return None

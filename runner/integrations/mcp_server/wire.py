@@ -16,7 +16,14 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
-from agent_box.runner.integrations.jsonrpc import INVALID_REQUEST, PARSE_ERROR, READ_BYTES, LineSplitter, Malformed, parse
+from agent_box.runner.integrations.jsonrpc import (
+    INVALID_REQUEST,
+    PARSE_ERROR,
+    READ_BYTES,
+    LineSplitter,
+    Malformed,
+    parse,
+)
 from agent_box.runner.util.aio import in_background
 
 MAX_MESSAGE_BYTES = 4 << 20

@@ -12,7 +12,7 @@ def test_a_detail_shows_until_the_sandbox_is_up_unless_the_model_is_at_work():
 
     def after(event):
         activity.take(event)
-        return activity.spinner().plain[2:].partition(" · ")[0]
+        return activity.spinner("a hint").plain[2:].partition(" · ")[0]
 
     assert after(ev.Preparing("Unpacking\tgit", transient=True)) == "Unpacking git"
     assert after(ev.SandboxStarted("image")) == "Working"
