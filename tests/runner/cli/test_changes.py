@@ -1,8 +1,8 @@
-"""What `apply` and `undo` say and ask."""
+"""What `diff`, `apply` and `undo` say and ask."""
 
 import contextlib
 
-from tests.support.model_server import bash
+from tests.support.model_server import bash, call
 from tests.support.project import TerminalRun
 
 
@@ -28,3 +28,11 @@ def test_last_asks_before_it_changes_another_repo(core):
         assert core.has("a") == (answer == "y")
     with at_a_terminal(core, core.repo / "sub", "undo", "last") as run:
         assert "y/N" not in run.expect(0).stdout and not core.has("a")
+
+
+def test_a_diff_at_a_terminal_spells_out_escapes_and_says_when_it_is_empty(core):
+    core.run(call("write", path="a", content="a\x1b[2K\n")).expect("completed")
+    with at_a_terminal(core, core.repo, "diff", "last") as run:
+        assert r"+a\x1b[2K" in run.expect(0).stdout
+    with at_a_terminal(core, core.repo, "diff", "last", "--pending") as run:
+        assert "No changes." in run.expect(0).stdout
