@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from agent_box.runner.config.policy import LoadedPolicy
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.config.user import UserConfig
 from agent_box.runner.model.adapter import HttpModel
-from agent_box.runner.model.registry import ModelSettings, open_model
+from agent_box.runner.model.registry import ModelSettings, open_model, provider_of
 from agent_box.runner.model.supplied import CallersModel, NoModel
 from agent_box.runner.model.types import Model
 from agent_box.runner.util.errors import UsageError
@@ -79,29 +79,16 @@ def choose_models(
 
 def choose_model(settings: ModelSettings, config: UserConfig, environ: Mapping[str, str]) -> HttpModel:
     """Returns the model that the settings name, else AGENT_BOX_MODEL, the user's config, or a key that is set."""
-    if not _is_named(settings):
-        settings = replace(settings, model=config.model, base_url=settings.base_url or config.base_url)
-    return open_model(settings, environ, config.models)
-
-
-def provider_of(model: str) -> str:
-    """Returns the first part of PROVIDER/NAME."""
-    return model.partition("/")[0].strip().lower()
+    return open_model(settings, environ, config.models, ModelSettings(config.model, config.base_url))
 
 
 def _name(model: Model) -> str:
     return f"{model.info.provider}/{model.info.name}"
 
 
-def _is_named(settings: ModelSettings) -> bool:
-    return bool(settings.model or os.environ.get("AGENT_BOX_MODEL"))
-
-
 def _summariser(settings: Settings, loaded: LoadedPolicy, main: Model, environ: Mapping[str, str]) -> HttpModel | None:
     name = settings.summary_model or loaded.config.summary_model
     if not name:
         return None
-    base_url = None
-    if provider_of(name) == main.info.provider:  # then it is reached where the main model is
-        base_url = settings.model.base_url or (None if _is_named(settings.model) else loaded.config.base_url)
+    base_url = settings.model.base_url if provider_of(name) == main.info.provider else None
     return choose_model(ModelSettings(name, base_url), loaded.config, environ)

@@ -17,7 +17,7 @@ from agent_box.policies.policy import Policy
 from agent_box.runner.agent.prompt.attachments import Attachment, read_attachments
 from agent_box.runner.agent.prompt.sections import Section
 from agent_box.runner.agent.prompt.system import callers_sections
-from agent_box.runner.api.model_choice import Models, choose_models, provider_of
+from agent_box.runner.api.model_choice import Models, choose_models
 from agent_box.runner.config.audit_log import auditing_refusals
 from agent_box.runner.config.follow import is_from_working_tree
 from agent_box.runner.config.output_schema.schema import Schema, load_schema
@@ -31,7 +31,7 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.policy import recorded_layers
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.access import indirect_keys
-from agent_box.runner.model.registry import ModelSettings, key_variables
+from agent_box.runner.model.registry import ModelSettings, key_variables, provider_of
 from agent_box.runner.model.supplied import NoModel, OutsideModel
 from agent_box.runner.model.types import Model
 from agent_box.runner.tools.host_folder import HostFolder

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import quote, urlsplit
 
 from agent_box.runner.model import defaults
-from agent_box.runner.model.access import access
+from agent_box.runner.model.access import access, is_url
 from agent_box.runner.model.adapter import HttpModel
 from agent_box.runner.model.catalog import Listing, look_up
 from agent_box.runner.model.config import ModelConfig, Override
@@ -38,29 +38,37 @@ class ModelSettings:
     reasoning: str | None = None  # an effort, in the provider's own words
 
 
+_NO_CHOICE = ModelSettings()
+
+
 def key_variables(config: ModelConfig = _NO_CONFIG) -> frozenset[str]:
     """Returns the names of all variables that may hold a model's key, with those that fill in headers."""
     names = (name for each in (*PROVIDERS, *config.providers) for name in each.secret_variables)
     return frozenset({SHARED_KEY_VARIABLE, *names})
 
 
-def open_model(settings: ModelSettings, environ: Mapping[str, str], config: ModelConfig = _NO_CONFIG) -> HttpModel:
-    """Makes the model that the settings name. Nothing connects until the first request.
+def open_model(
+    settings: ModelSettings,
+    environ: Mapping[str, str],
+    config: ModelConfig = _NO_CONFIG,
+    configured: ModelSettings = _NO_CHOICE,
+) -> HttpModel:
+    """Makes the model that the settings name, else AGENT_BOX_MODEL, the user's config, or a key that is set.
 
-    Raises `UsageError` for settings that cannot work.
+    `configured` has the config's `model` and `base_url`. Nothing connects until the first request. Raises `UsageError`
+    for settings that cannot work.
     """
     providers = config.all_providers()
-    named = (settings.model or environ.get("AGENT_BOX_MODEL", "")).strip()
+    named = (settings.model or environ.get("AGENT_BOX_MODEL") or configured.model or "").strip()
     provider, name = parse_model(named or _model_by_key(environ, providers), providers)
     _check_counts(settings)
-    way = access(provider, settings.base_url, environ)
+    base_url = settings.base_url or _configured_address(provider, configured, environ, providers)
+    way = access(provider, base_url, environ)
     built_in = any(each.name == provider.name and each.base_url == provider.base_url for each in PROVIDERS)
     own_address = built_in and not way.address_variable
     origins = {
         "model": _setting(f"{provider.name}/{name}", named),
-        "base_url": Setting(
-            way.peer.address, "caller" if settings.base_url else "default" if own_address else "config"
-        ),
+        "base_url": Setting(way.peer.address, "caller" if base_url else "default" if own_address else "config"),
     }
     if way.address_variable:
         origins["base_url_variable"] = Setting(way.address_variable, "config")
@@ -71,8 +79,38 @@ def open_model(settings: ModelSettings, environ: Mapping[str, str], config: Mode
     info = _info(provider, name, settings, override)
     effort, notices = first_effort(provider, name, settings.reasoning)
     origins["reasoning"] = _setting(effort, settings.reasoning)
+    if configured.base_url and own_address and not base_url:
+        notices += (
+            f"The base_url in your config is only for your default model's provider, so {provider.name} is reached at "
+            f"{way.peer.address}. To change that, pass --base-url or set providers.{provider.name}.base_url.",
+        )
     info = replace(info, settings={**origins, **info.settings}, notices=(*info.notices, *notices))
     return _speaking(Target(provider, info, way, effort, config.stall_seconds, override.vision))
+
+
+def provider_of(model: str) -> str:
+    """Returns the first part of PROVIDER/NAME."""
+    return model.partition("/")[0].strip().lower()
+
+
+def _configured_address(
+    provider: Provider, configured: ModelSettings, environ: Mapping[str, str], providers: Sequence[Provider]
+) -> str | None:
+    """Returns the config's `base_url` if it is for this provider, which is the one used when no model is named.
+
+    It holds for all of that provider's models. Another provider's key must not go there.
+    """
+    if not configured.base_url:
+        return None
+    try:
+        usual = configured.model or _model_by_key(environ, providers)
+    except UsageError:  # no key chooses a model
+        return None
+    if provider_of(usual) != provider.name:
+        return None
+    if not is_url(configured.base_url.strip()):
+        raise UsageError("The base_url in your config is not a valid http:// or https:// URL; correct it.")
+    return configured.base_url
 
 
 def _speaking(target: Target) -> HttpModel:
