@@ -7,9 +7,9 @@ from dataclasses import replace
 from datetime import date
 
 from agent_box.policies.decision import Mode
+from agent_box.runner.agent.prompt.checkpoint_files import CheckpointFiles
 from agent_box.runner.agent.prompt.facts import MODES, state_facts
 from agent_box.runner.agent.prompt.instructions import MAX_BYTES, nested_instructions, top_instructions
-from agent_box.runner.agent.prompt.repo_files import RepoFiles
 from agent_box.runner.agent.prompt.sections import Section
 from agent_box.runner.agent.prompt.skills import find_skills, skill_list
 from agent_box.runner.agent.prompt.system import subagent_prompt, system_prompt
@@ -89,7 +89,7 @@ class Briefing:
         paths = [change.path for change in log.trees.step_changes]
         paths += [path for call in log.history.step_calls if not call.subagent for path in _paths_in(call)]
         room = self._room // 2
-        files = RepoFiles(log.store, log.trees)
+        files = CheckpointFiles(log.store, log.trees)
         for folder in sorted({folder for path in paths for folder in (*parents(path), path)} - {"", "."}):
             if folder in log.history.instructed_folders or room <= 0 or not folder.isprintable():
                 continue
@@ -104,12 +104,12 @@ class Briefing:
         """Returns the repo's instructions and its list of skills, as of the last checkpoint."""
         log = self._log
         self._room = model.context_window * BYTES_PER_TOKEN // 8
-        files = RepoFiles(log.store, log.trees)
+        files = CheckpointFiles(log.store, log.trees)
         parts = (top_instructions(files, self._room), skill_list(find_skills(files), min(self._room // 2, MAX_BYTES)))
         self._report(files)
         return log.mask("\n\n".join(filter(None, parts)))
 
-    def _report(self, files: RepoFiles) -> None:
+    def _report(self, files: CheckpointFiles) -> None:
         for problem in files.problems:
             self._log.notify_once(problem)
 

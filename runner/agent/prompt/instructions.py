@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from agent_box.runner.agent.prompt.repo_files import NotText, RepoFiles
+from agent_box.runner.agent.prompt.checkpoint_files import CheckpointFiles, NotText
 from agent_box.runner.agent.prompt.template import fenced
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.guidance import FURTHER_FILES, MAIN_FILES, spellings
@@ -21,7 +21,7 @@ _SURELY_A_PATH = re.compile(r"^[.~]|\.(md|mdc|txt|rst)$|/.*\.\w+$", re.IGNORECAS
 _WAYS_IN = (*(each for name in (*MAIN_FILES, *FURTHER_FILES) for each in spellings(name)), ".claude")
 
 
-def top_instructions(files: RepoFiles, room: int) -> str:
+def top_instructions(files: CheckpointFiles, room: int) -> str:
     """Returns the instructions of the workspace and the folders above it, in about `room` bytes at most.
 
     The nearest come last, and have the first claim on the room.
@@ -31,7 +31,7 @@ def top_instructions(files: RepoFiles, room: int) -> str:
     return "\n\n".join(filter(None, reversed(texts)))
 
 
-def nested_instructions(files: RepoFiles, room: int, folder: str) -> str:
+def nested_instructions(files: CheckpointFiles, room: int, folder: str) -> str:
     """Returns the instructions of a folder in the workspace; empty if it has none."""
     if not files.holds_any(files.from_top(folder), _WAYS_IN):  # each word of each command comes here
         return ""
@@ -47,7 +47,7 @@ def imports(text: str) -> list[str]:
 class _Reader:
     """Reads files into a shared room, each of them once."""
 
-    def __init__(self, files: RepoFiles, room: int) -> None:
+    def __init__(self, files: CheckpointFiles, room: int) -> None:
         self._files = files
         self._room = min(room, MAX_BYTES)
         self._seen: set[str] = set()

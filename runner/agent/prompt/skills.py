@@ -4,8 +4,8 @@ import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from agent_box.runner.agent.prompt.checkpoint_files import CheckpointFiles, NotText
 from agent_box.runner.agent.prompt.front_matter import front_matter
-from agent_box.runner.agent.prompt.repo_files import NotText, RepoFiles
 from agent_box.runner.agent.prompt.template import fenced
 from agent_box.runner.util.text import name_list, shorten
 from agent_box.runner.workspace.guidance import SKILL_FOLDERS
@@ -27,7 +27,7 @@ class Skill:
     path: str  # in the sandbox
 
 
-def find_skills(files: RepoFiles) -> list[Skill]:
+def find_skills(files: CheckpointFiles) -> list[Skill]:
     """Returns the skills, the nearest first. One hides any of its name in a later folder of skills."""
     skills: list[Skill] = []
     faulty = []
@@ -64,7 +64,7 @@ def skill_list(skills: list[Skill], room: int) -> str:
     return f"{_INTRODUCTION}\n" + fenced("\n".join(lines)) if lines else ""
 
 
-def _skill_files(files: RepoFiles, folder: str) -> Iterator[str]:
+def _skill_files(files: CheckpointFiles, folder: str) -> Iterator[str]:
     """Yields where each skill in a folder has its file, or should have."""
     names = files.names_in(folder)
     if not names and files.is_link(folder):

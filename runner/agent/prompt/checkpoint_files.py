@@ -19,7 +19,7 @@ class NotText(Exception):
     """A file that is not UTF-8."""
 
 
-class RepoFiles:
+class CheckpointFiles:
     """The workspace's files and the guidance above it, all by their paths from the top of the repo.
 
     Readers add to `problems` a sentence for the user about each file that they can't use.
