@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from agent_box.runner.model.markdown import in_code
 from agent_box.runner.model.types import ToolSpec
 from agent_box.runner.model.values import as_dict, as_text, parse
 
@@ -69,7 +70,7 @@ class _Found:
 def find_text_calls(text: str, tools: Sequence[ToolSpec]) -> TextCalls | None:
     """Returns the calls that a reply holds as text, if it seems to hold any."""
     schemas = {tool.name: tool.parameters for tool in tools}
-    marker = next((found for found in _MARKER.finditer(text) if not _in_code(text, found.start())), None)
+    marker = next((found for found in _MARKER.finditer(text) if not in_code(text, found.start())), None)
     if marker:
         return _marked(text, marker.start(), schemas)
     found = list(_in_json(text)) or list(_in_tags(text, schemas))
@@ -185,8 +186,3 @@ def _without(text: str, found: Sequence[_Found]) -> str:
 
 def _only_wrapping(text: str) -> bool:
     return not re.sub(r"```\w*|[\s,;\[\]]", "", _WRAPPING.sub("", text))
-
-
-def _in_code(text: str, place: int) -> bool:
-    line = text[text.rfind("\n", 0, place) + 1 : place]
-    return bool(text.count("```", 0, place) % 2 or line.replace("```", "").count("`") % 2)

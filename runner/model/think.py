@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from agent_box.runner.model.markdown import in_code
 from agent_box.runner.model.types import ReasoningChunk, TextChunk
 
 _OPEN = "<think>"
@@ -130,6 +131,5 @@ class ThinkSplitter:
 
 def _is_mention(before: str, following: str) -> bool:
     """Says whether a closing tag is only spoken of: in code, after its opening tag, or as a word of a sentence."""
-    in_code = before.count("```") % 2 or before.rpartition("\n")[2].replace("```", "").count("`") % 2
     as_word = before.endswith(tuple(" \t\"'(")) and following in " \t\"'.,:;?!)"
-    return bool(in_code or as_word or _OPEN in before)
+    return in_code(before, len(before)) or as_word or _OPEN in before

@@ -239,7 +239,7 @@ class Writer(ABC):
         number = crc32(encode([call_id, len(self._messages)]))
         while not re.fullmatch(shape, wire_id) or (wire_id in self._used_ids and not may_repeat):
             wire_id = f"x{number % 2**32:08x}"
-            number = number + 1
+            number += 1
         self._used_ids.add(wire_id)
         self._wire_ids[call_id] = wire_id
         return wire_id

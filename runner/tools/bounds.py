@@ -14,7 +14,7 @@ GAP = "[...]"  # between the two ends of a preview
 MAX_STDOUT_BYTES = 8 << 20  # of a task's command, whose JSON is needed whole
 MIN_RESULT_BYTES = 100  # less could not name the file that holds the rest
 _MIN_BODY_BYTES = 300  # less could not show a line and say how to go on
-_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+CONTINUATION_BYTES = bytes(range(0x80, 0xC0))  # in UTF-8, those of a character after its first
 
 
 class ResultRoom:
@@ -94,5 +94,5 @@ def _start(data: bytes, room: int) -> str:
 
 
 def _end(data: bytes, room: int) -> str:
-    text = data[-max(room, 1) :].lstrip(_CONTINUATION_BYTES).decode(errors="replace")
+    text = data[-max(room, 1) :].lstrip(CONTINUATION_BYTES).decode(errors="replace")
     return text.encode()[-max(room, 1) :].decode(errors="ignore")

@@ -3,6 +3,7 @@
 import codecs
 import re
 
+from agent_box.runner.tools.bounds import CONTINUATION_BYTES
 from agent_box.sandbox.answers import Finished, Output
 from agent_box.sandbox.container import Capture
 
@@ -13,7 +14,6 @@ _ROOT = "sudo"
 _NEEDS_ROOT = re.compile(
     rb"are you root\?|/var/lib/apt/lists/.*Permission denied|superuser privileges|^sudo: |Unable to lock database", re.M
 )
-_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 NOT_UTF8 = "this is not all UTF-8: \ufffd stands for bytes of another encoding, so don't copy it into a file"
 
@@ -49,7 +49,7 @@ def undecodable(output: Output) -> list[str]:
     """Returns a note for the model if an output has bytes that it can't be shown. A cut in a character is none."""
     try:
         codecs.utf_8_decode(output.head, "strict", not output.tail)
-        output.tail.lstrip(_CONTINUATION_BYTES).decode()
+        output.tail.lstrip(CONTINUATION_BYTES).decode()
     except UnicodeDecodeError:
         return [NOT_UTF8]
     return []

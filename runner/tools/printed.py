@@ -2,6 +2,7 @@
 
 import re
 
+from agent_box.runner.tools.bounds import CONTINUATION_BYTES
 from agent_box.sandbox.answers import Output
 
 REDRAWN = "of lines that were redrawn, only the last state is shown; `cat -v` shows every byte"
@@ -10,7 +11,6 @@ _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x0
 _UP = re.compile(rb"\x1b\[([0-9]{0,4})[AF]")
 _TO_LINE_START = re.compile(rb"\x1b\[[01]?G")
 _CONTROL = re.compile(rb"[\x1b\x08]|\r(?!\n)")
-_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
 def as_shown(output: Output) -> tuple[Output, bool]:
@@ -41,7 +41,7 @@ def _without_backspaces(line: bytes) -> bytes:
     first, *rest = line.split(b"\x08")
     kept = bytearray(first)
     for part in rest:
-        while kept and kept.pop() in _CONTINUATION_BYTES:
+        while kept and kept.pop() in CONTINUATION_BYTES:
             pass
         kept += part
     return bytes(kept)

@@ -38,7 +38,7 @@ class CheckpointFiles:
         return ["", *inside][::-1]
 
     def from_top(self, path: str) -> str:
-        """Takes a path in the workspace."""
+        """Turns a path in the workspace into one from the top of the repo."""
         return self._prefix + path
 
     def in_sandbox(self, path: str) -> str:

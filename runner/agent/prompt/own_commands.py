@@ -21,7 +21,7 @@ from agent_box.runner.workspace.source import Source
 NAME = r"[\w][\w.:-]*"
 MAX_BYTES = 256 << 10
 _FOLDERS = (".agents/commands", ".claude/commands")
-_MOST = 500
+_MAX_IN_A_FOLDER = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +48,11 @@ class OwnCommand:
         with suppress(ValueError):  # a lone apostrophe
             words = shlex.split(arguments)
         values = {"ARGUMENTS": arguments, **{str(number): word for number, word in enumerate(words, 1)}}
-        pattern = (
-            r"\$(ARGUMENTS)\b" if self.is_skill else r"\$(ARGUMENTS|[1-9])\b"
-        )  # a skill's scripts have their own $1
+        # A skill's scripts have their own $1.
+        pattern = r"\$(ARGUMENTS)\b" if self.is_skill else r"\$(ARGUMENTS|[1-9])\b"
         filled = re.sub(pattern, lambda found: values.get(found[1], ""), body)
         parts = [
-            f"Follow the skill in {self.path}:" * self.is_skill,
+            f"Follow the skill in {self.path}:" if self.is_skill else "",
             filled,
             "" if re.search(pattern, body) else arguments,
         ]
@@ -65,7 +64,7 @@ def find_commands(source: Source, hides: Callable[[str], bool]) -> dict[str, Own
     files = RepoFiles(source)
     commands: dict[str, OwnCommand] = {}
     for folder in reversed(folders_from_top(source)):
-        for name, path, is_skill in islice(_candidates(folder), _MOST):
+        for name, path, is_skill in islice(_candidates(folder), _MAX_IN_A_FOLDER):
             if re.fullmatch(NAME, name) and not hides(files.name(path)):
                 commands.setdefault(name.lower(), _read(files, path, hides, is_skill))
     return commands
