@@ -44,7 +44,7 @@ def plain_schema(schema: Schema) -> Schema:
         node = dict(node)
         bases = as_list(node.pop("allOf", None))
         if reference := as_text(node.pop("$ref", None)):
-            target = _resolve(root, reference)
+            target = referenced(root, reference)
             endless = reference in within or len(within) > _MAX_DEPTH or next(references, None) is None
             bases = [{"type": target.get("type", "object")} if endless else target, *bases]
             within = (*within, reference)
@@ -55,6 +55,16 @@ def plain_schema(schema: Schema) -> Schema:
         return merged
 
     return _tidied(plain(root, ("#",)))
+
+
+def referenced(root: Schema, reference: str) -> Schema:
+    """Returns the part of a schema that a `$ref` points to, or an empty one. Nothing is ever fetched."""
+    start, *steps = unquote(reference).split("/")
+    node: object = root if start == "#" else None
+    for step in steps:
+        members = {str(n): each for n, each in enumerate(node)} if isinstance(node, list) else as_dict(node)
+        node = members.get(step.replace("~1", "/").replace("~0", "~"))
+    return as_dict(node)
 
 
 def _with_parts(schema: Schema, rewrite: Callable[[Schema], Schema]) -> Schema:
@@ -72,13 +82,6 @@ def _with_parts(schema: Schema, rewrite: Callable[[Schema], Schema]) -> Schema:
         elif key in _ONE:
             result[key] = one(value)
     return result
-
-
-def _resolve(root: Schema, reference: str) -> Schema:
-    node = root if reference.startswith("#") else {}
-    for name in unquote(reference).split("/")[1:]:
-        node = as_dict(node.get(name.replace("~1", "/").replace("~0", "~")))
-    return node
 
 
 def _in_plain_keywords(node: Schema) -> Schema:

@@ -5,7 +5,9 @@ import json
 import re
 from collections.abc import Collection
 from typing import Any
-from urllib.parse import unquote
+
+from agent_box.runner.model.tool_schema import referenced
+from agent_box.runner.model.values import as_text
 
 MAX_NAME = 64
 MAX_SCHEMA_BYTES = 16_000
@@ -65,7 +67,8 @@ def _merged(part: Any, root: dict[str, Any], known: dict[int, _Fields], depth: i
     def each_of(parts: object) -> list[_Fields]:
         return [_merged(each, root, known, depth - 1) for each in parts] if isinstance(parts, list) else []
 
-    parts = [*each_of([_target(part.get("$ref"), root)]), *each_of(part.get("allOf"))]
+    base = referenced(root, as_text(part.get("$ref")))
+    parts = [*each_of([base] if base else []), *each_of(part.get("allOf"))]
     parts += [_any_of(each_of(part.get(key))) for key in ("anyOf", "oneOf")]
     parts.append((part.get("properties") or {}, part.get("required") or []))
     properties: dict[str, Any] = {}
@@ -89,17 +92,6 @@ def _any_of(branches: list[_Fields]) -> _Fields:
 def _forms_of(value: Any) -> list[Any]:
     is_choice = isinstance(value, dict) and value.keys() == {"anyOf"} and isinstance(value["anyOf"], list)
     return value["anyOf"] if is_choice else [value]
-
-
-def _target(reference: object, root: dict[str, Any]) -> Any:
-    """Returns what a reference within the schema points to. Nothing is ever fetched."""
-    if not isinstance(reference, str) or not reference.startswith("#/"):
-        return None
-    found: Any = root
-    for step in unquote(reference[2:]).split("/"):
-        members = {str(n): each for n, each in enumerate(found)} if isinstance(found, list) else found
-        found = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
-    return found
 
 
 def _fits(schema: dict[str, Any], most_bytes: int) -> bool:

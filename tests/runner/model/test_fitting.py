@@ -79,3 +79,9 @@ def test_claude_streams_arguments_and_gets_cache_markers_behind_a_gateway():
 def test_a_new_models_nearest_relative(name, relative):
     windows = {"claude-sonnet-4-5": 200_000, "claude-sonnet-5": 1_000_000, "claude-haiku-4-5": 200_000}
     assert nearest_relative(name, windows) == relative
+
+
+def test_a_reference_may_lead_through_a_list():
+    first = {"anyOf": [{"type": "string"}, {"type": "integer"}]}
+    schema = {"type": "object", "properties": {"a": first, "b": {"$ref": "#/properties/a/anyOf/1"}}}
+    assert plain_schema(schema)["properties"]["b"] == {"type": "integer"}
