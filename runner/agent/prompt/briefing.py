@@ -18,6 +18,7 @@ from agent_box.runner.log.context import in_context
 from agent_box.runner.log.history import BYTES_PER_TOKEN
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.types import ModelInfo, ToolSpec
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.paths import parents
 from agent_box.sandbox.engine import WORKSPACE
 
@@ -44,6 +45,7 @@ class Briefing:
     def set_header(self, model: ModelInfo, tools: tuple[ToolSpec, ...]) -> ev.HeaderSet:
         """Logs the model, the system prompt and the tools, if any of them has changed."""
         log = self._log
+        self._name_replaced_sections()
         old = log.history.header
         first = old.instructions if old else self.repo_instructions(model)  # a change is told as a fact
         system = log.mask(self._prompt(self._sections, [tool.name for tool in tools], first))
@@ -108,6 +110,11 @@ class Briefing:
         parts = (top_instructions(files, self._room), skill_list(find_skills(files), min(self._room // 2, MAX_BYTES)))
         self._report(files)
         return log.mask("\n\n".join(filter(None, parts)))
+
+    def _name_replaced_sections(self) -> None:
+        parts = [section.name for section in self._sections if not section.whole]
+        if parts and any(section.whole for section in self._sections):
+            self._log.notify_once(f"Not used, since --system-prompt replaces the whole prompt: {name_list(parts)}.")
 
     def _report(self, files: CheckpointFiles) -> None:
         for problem in files.problems:
