@@ -36,7 +36,7 @@ async def remove_session(home: Home, engine: VolumeAdmin, session: str) -> Sandb
     If the engine fails, the rest is still removed and its error is returned: a full disk must be curable while the
     engine is down.
     """
-    if (home.folder / "journals" / f"{session}.json").exists():
+    if session in home.journalled_sessions():
         raise UsageError(f"Session {session} was stopped in the middle of an apply; run this again to finish it first.")
     failure = None
     try:

@@ -11,6 +11,7 @@ from agent_box.runner.util.home import Home
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.disk import Disk
 from agent_box.runner.workspace.git import read_config
+from agent_box.runner.workspace.journal import TEMPORARY_PREFIX
 from agent_box.runner.workspace.paths import folders_of, is_safe, parents
 from agent_box.runner.workspace.sandbox_git.filters import configured
 from agent_box.runner.workspace.source import Source
@@ -84,7 +85,7 @@ class LiveSync:
             return False
         if shared is None and not os.path.lexists(self._source.folder / path):
             # Our own temporary file, or else a folder that was moved away whole.
-            is_ours = os.path.basename(path).startswith(".agent-box-")
+            is_ours = os.path.basename(path).startswith(TEMPORARY_PREFIX)
             return not is_ours and any(each.startswith(f"{path}/") for each in trees.shared)
         try:
             return self._disk.entry(path) != shared

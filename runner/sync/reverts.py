@@ -13,9 +13,7 @@ from agent_box.runner.workspace.git import OBJECT_ID, GitError, git
 from agent_box.runner.workspace.merge import merge_entry
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
-from agent_box.runner.workspace.tree import Change, Entry, Kind
-
-_KINDS: dict[str, Kind] = {"100644": "file", "100755": "executable", "120000": "link"}
+from agent_box.runner.workspace.tree import KINDS, Change, Entry
 
 
 def name_reverts(log: SessionLog, source: Source, changes: Sequence[Change]) -> None:
@@ -47,10 +45,10 @@ def _reverted(top: Path, store: Store, start: str, end: str, changes: Sequence[C
     """Yields the changed paths that would change again if the commits from `start` to `end` were merged in."""
 
     def entry(mode: str, blob: str) -> Entry | None:
-        if mode not in _KINDS:
+        if mode not in KINDS:
             return None
         content = git(top, "cat-file", "blob", blob).stdout
-        return Entry(_KINDS[mode], store.put(content), len(content))
+        return Entry(KINDS[mode], store.put(content), len(content))
 
     agents = {change.path: change.after for change in changes}
     words = os.fsdecode(git(top, "diff-tree", "-r", "-z", "--no-renames", start, end).stdout).split("\0")[:-1]

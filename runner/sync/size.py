@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from agent_box.runner.workspace.merge import is_binary
 from agent_box.runner.workspace.patch import patch_parts
 from agent_box.runner.workspace.store import Store
-from agent_box.runner.workspace.tree import Change, Entry
+from agent_box.runner.workspace.tree import Change
 
 _BINARY_LINE_BYTES = 80
-_SNIFFED_BYTES = 8000  # in which git, too, looks for a NUL
 
 
 class Size(NamedTuple):
@@ -26,7 +26,7 @@ def size_of(store: Store, changes: Sequence[Change]) -> Size:
     lines = size = 0
     for change in changes:
         sides = [entry for entry in (change.before, change.after) if entry]
-        if not any(_is_binary(store, entry) for entry in sides):
+        if not any(is_binary(store, entry) for entry in sides):
             texts.append(change)
         elif len(sides) == 1 or sides[0].digest != sides[1].digest:  # or only its mode has changed
             lines += sum(math.ceil(entry.size / _BINARY_LINE_BYTES) for entry in sides)
@@ -35,10 +35,6 @@ def size_of(store: Store, changes: Sequence[Change]) -> Size:
         lines += 1
         size += len(line)
     return Size(lines, len(changes), size)
-
-
-def _is_binary(store: Store, entry: Entry) -> bool:
-    return b"\0" in next(store.chunks(entry.digest))[:_SNIFFED_BYTES]
 
 
 def _changed_lines(parts: Iterable[bytes]) -> Iterator[bytes]:

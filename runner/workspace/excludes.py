@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from agent_box.runner.workspace.git import GitError, git_path, git_text, read_config
+from agent_box.runner.workspace.git import GitError, git_path, git_text, personal_file, read_config
 from agent_box.runner.workspace.paths import parents
 from agent_box.sandbox.guest.ignore import Rules, rebase
 
@@ -69,9 +69,7 @@ def repo_attributes(top: Path) -> str:
 
 
 def _repo_excludes(top: Path, config: dict[str, str]) -> str:
-    default = os.path.join(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
-    personal = top / os.path.expanduser(config.get("core.excludesfile", default))
-    return _read(personal) + _read(git_path(top, "info/exclude"))
+    return _read(personal_file(top, config, "core.excludesfile", "ignore")) + _read(git_path(top, "info/exclude"))
 
 
 def _gitignore(folder: Path) -> str:

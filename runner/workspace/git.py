@@ -106,6 +106,18 @@ def read_config(folder: Path) -> dict[str, str]:
     return {key: value if separator else "true" for key, separator, value in records}
 
 
+def personal_file(top: Path, config: Mapping[str, str], key: str, name: str) -> Path:
+    """Returns the user's file that a config key names, or else the one called `name` in git's own config folder."""
+    default = os.path.join(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", name)
+    return top / os.path.expanduser(config.get(key, default))
+
+
+def index_entries(top: Path) -> list[tuple[str, str]]:
+    """Lists the path and object of each entry in the index. A path in conflict has several."""
+    lines = (line.partition("\t") for line in git_text(top, "ls-files", "-z", "--stage").split("\0")[:-1])
+    return [(path, details.split()[1]) for details, _, path in lines]
+
+
 def borrowing(top: Path, objects: Path, env: Mapping[str, str] | None = None) -> dict[str, str]:
     """Returns the environment for a git that reads the repo's objects, but writes new ones to the folder `objects`.
 

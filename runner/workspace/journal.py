@@ -27,6 +27,8 @@ from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Entry
 
+TEMPORARY_PREFIX = ".agent-box-"  # of the files that are staged in the working tree
+
 _STAGING = b"S"
 _MOVING = b"M"
 _DONE = b"D"
@@ -316,7 +318,7 @@ def _describe(disk: Disk, store: Store, writes: Sequence[Change], note: dict[str
         if (info := disk.stat(write.path)) and stat.S_ISREG(info.st_mode):
             permissions[write.path] = (info.st_mode & 0o777, info.st_uid, info.st_gid)
     folders = sorted(filter(disk.is_folder, folders_of(write.path for write in writes)))
-    prefix = f".agent-box-{os.urandom(6).hex()}-"
+    prefix = f"{TEMPORARY_PREFIX}{os.urandom(6).hex()}-"
     return _Record(
         store=str(store.folder),
         folder=str(disk.root),

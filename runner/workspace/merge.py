@@ -11,7 +11,7 @@ from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Entry, Tree, put
 
 _LABELS = ("ours", "theirs")
-_SNIFF_BYTES = 8000  # Git calls a file binary if it has a NUL this early.
+_SNIFF_BYTES = 8000
 
 
 class Merged(NamedTuple):
@@ -26,6 +26,11 @@ class MergeResult(NamedTuple):
 
     changes: list[Change]
     conflicts: list[str]
+
+
+def is_binary(store: Store, entry: Entry) -> bool:
+    """Says whether a file is binary, as git does: by a NUL near its start."""
+    return b"\0" in next(store.chunks(entry.digest))[:_SNIFF_BYTES]
 
 
 def merge_entry(
@@ -50,7 +55,7 @@ def merge_entry(
         return Merged(ours._replace(kind=kind), False)
     if ours.digest == base_digest:
         return Merged(theirs._replace(kind=kind), False)
-    if any(entry and b"\0" in next(store.chunks(entry.digest))[:_SNIFF_BYTES] for entry in (base, ours, theirs)):
+    if any(entry and is_binary(store, entry) for entry in (base, ours, theirs)):
         return Merged(ours, True)
     text, conflict = _merge_text(store, {"ours": ours, "base": base, "theirs": theirs}, labels)
     return Merged(Entry(kind, store.put(text), len(text)), conflict)

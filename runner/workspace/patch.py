@@ -10,9 +10,8 @@ from agent_box.runner.util.errors import UsageError
 from agent_box.runner.workspace.git import git, isolated
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.store import Store
-from agent_box.runner.workspace.tree import Change, Tree
+from agent_box.runner.workspace.tree import GIT_MODES, Change, Tree
 
-_MODES = {"file": b"100644", "executable": b"100755", "link": b"120000"}
 _BATCH_BYTES = 16 * 1024**2
 _FILE_BYTES = 1024  # what a file costs apart from its content
 _TO_ESCAPE = re.compile(rb"[^\w./-]")
@@ -66,7 +65,7 @@ def _commit(store: Store, branch: bytes, tree: Tree) -> Iterator[bytes]:
     yield b"commit refs/heads/%s\ncommitter agent-box <> 0 +0000\ndata 0\n" % branch
     for path, entry, chunks in store.contents(tree):
         quoted = _TO_ESCAPE.sub(lambda found: b"\\%03o" % found[0][0], path.encode(errors="surrogateescape"))
-        yield b'M %s inline "%s"\ndata %d\n' % (_MODES[entry.kind], quoted, entry.size)
+        yield b'M %s inline "%s"\ndata %d\n' % (GIT_MODES[entry.kind].encode(), quoted, entry.size)
         # A bundle could understate a size, so that the rest of the content would be read as commands.
         size = 0
         for chunk in chunks:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from agent_box.runner.workspace.disk import Disk
 from agent_box.runner.workspace.excludes import holds_repo
-from agent_box.runner.workspace.git import GitError, blob_id, existing, git, git_text, read_config
+from agent_box.runner.workspace.git import GitError, blob_id, existing, git, git_text, index_entries, read_config
 from agent_box.runner.workspace.paths import parents
 from agent_box.runner.workspace.sandbox_git.filters import configured, filtered_paths
 from agent_box.runner.workspace.sandbox_git.history import additions
@@ -67,8 +67,7 @@ class StoredForms:
 
     def _filtered_places(self, blobs: Collection[str]) -> Iterator[tuple[str, str]]:
         """Yields the path and object wherever the index or a commit has one of these objects under such a filter."""
-        lines = (line.partition("\t") for line in git_text(self._top, "ls-files", "-z", "--stage").split("\0")[:-1])
-        staged = {path: blob for details, _, path in lines if (blob := details.split()[1]) in blobs}
+        staged = {path: blob for path, blob in index_entries(self._top) if blob in blobs}
         yield from ((path, staged[path]) for path in filtered_paths(self._top, staged, self._filters))
         # A partial clone may lack the trees, and then the sandbox has no files from them either.
         with suppress(GitError), tempfile.TemporaryDirectory(dir=self._store.folder / "tmp") as scratch:

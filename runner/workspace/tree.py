@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 Kind = Literal["file", "executable", "link"]
+GIT_MODES: dict[Kind, str] = {"file": "100644", "executable": "100755", "link": "120000"}
+KINDS = {mode: kind for kind, mode in GIT_MODES.items()}  # by git's mode
 
 
 class Entry(NamedTuple):

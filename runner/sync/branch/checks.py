@@ -15,7 +15,7 @@ from agent_box.runner.workspace.moves import other_halves
 from agent_box.runner.workspace.paths import MAX_PATH_BYTES, fold, folders_of, is_safe, parents
 from agent_box.runner.workspace.sandbox_git.progress import SUBMODULE
 from agent_box.runner.workspace.secrets import has_private_key, has_secret_name
-from agent_box.runner.workspace.tree import Entry, advance, reverse
+from agent_box.runner.workspace.tree import GIT_MODES, Entry, advance, reverse
 from agent_box.sandbox.guest.ignore import is_dependency_folder
 
 IGNORED = "git ignores it"
@@ -145,7 +145,8 @@ class Checks:
         new = {path: entry for path, entry in overlay.items() if entry and entry.kind == "link"}
         if not new:
             return {}
-        old = [path for path, (mode, _) in self._repo.files.items() if mode == "120000" and path not in overlay]
+        link = GIT_MODES["link"]
+        old = [path for path, (mode, _) in self._repo.files.items() if mode == link and path not in overlay]
         names = {fold(path): path for path in (*old, *new)}  # The branch may be checked out on any file system.
 
         def target_of(path: str) -> str | None:

@@ -10,11 +10,10 @@ from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.workspace import limits
 from agent_box.runner.workspace.git import shell_word
 from agent_box.runner.workspace.sandbox_git.gitseed import GitSeed
-from agent_box.runner.workspace.tree import Entry, Kind
+from agent_box.runner.workspace.tree import KINDS, Entry, Kind
 from agent_box.sandbox.container import Capture, Container
 
 MAX_COMMITS = 1000
-KINDS: dict[str, Kind] = {"100644": "file", "100755": "executable", "120000": "link"}
 
 _MAX_LISTING_BYTES = 32 * 1024**2
 _MAX_MESSAGE_CHARACTERS = 65536

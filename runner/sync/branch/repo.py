@@ -5,15 +5,14 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from agent_box.runner.sync.branch.guest_commits import KINDS, Label
+from agent_box.runner.sync.branch.guest_commits import Label
 from agent_box.runner.workspace.git import borrowing, git, git_text, read_config
 from agent_box.runner.workspace.sandbox_git.progress import SUBMODULE
 from agent_box.runner.workspace.source import Source
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.stored_forms import StoredForms
-from agent_box.runner.workspace.tree import Entry
+from agent_box.runner.workspace.tree import GIT_MODES, KINDS, Entry
 
-_MODES = {kind: mode for mode, kind in KINDS.items()}
 _CONVERTING = ("text", "eol", "crlf", "filter", "ident", "working-tree-encoding")
 _OFF = ("false", "no", "off", "0", "")
 _PLAIN = ("core.splitIndex", "core.sparseCheckout", "index.sparse", "core.ignoreCase", "core.safecrlf")
@@ -83,7 +82,8 @@ class Repo:
         names = self._git("hash-object", "-w", "--no-filters", "--stdin-paths", stdin=drafts).split()
         null = "0" * (64 if self._config.get("extensions.objectformat") == "sha256" else 40)
         lines = [f"0 {null}\t{self._prefix}{path}\0" for path in changes if path not in files]
-        lines += [f"{_MODES[files[p].kind]} {name}\t{self._prefix}{p}\0" for p, name in zip(files, names, strict=True)]
+        for (path, entry), name in zip(files.items(), names, strict=True):
+            lines.append(f"{GIT_MODES[entry.kind]} {name}\t{self._prefix}{path}\0")
         self._git("update-index", "-z", "--index-info", stdin="".join(lines))
         listed = set(self._git("ls-files", "-z").split("\0")) if files else set()
         self.refused.update(path for path in files if self._prefix + path not in listed)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agent_box.runner.workspace import limits
-from agent_box.runner.workspace.git import git_text
+from agent_box.runner.workspace.git import git_text, personal_file
 from agent_box.runner.workspace.sandbox_git.progress import decode, encode
 
 _KEY = re.compile(r"filter\.(?!lfs\.\w+$)([!-~]+)\.(?:clean|smudge|process)")
@@ -95,7 +95,6 @@ def _is_readable(name: str, config: Mapping[str, str]) -> bool:
 
 
 def _global_attributes(top: Path, config: Mapping[str, str]) -> str:
-    default = os.path.join(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "attributes")
     with suppress(OSError):
-        return (top / os.path.expanduser(config.get("core.attributesfile", default))).read_text("utf-8", "replace")
+        return personal_file(top, config, "core.attributesfile", "attributes").read_text("utf-8", "replace")
     return ""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from agent_box.runner.workspace import limits
-from agent_box.runner.workspace.git import as_lines, blob_id, existing, git_text
+from agent_box.runner.workspace.git import as_lines, blob_id, existing, git_text, index_entries
 from agent_box.runner.workspace.sandbox_git.history import additions, own_shallow
 from agent_box.runner.workspace.secrets import has_sample_name
 from agent_box.runner.workspace.store import Store
@@ -75,8 +75,7 @@ class Found:
 def search(top: Path, tips: Collection[str], hiding: Hiding, env: Mapping[str, str], object_format: str) -> Found:
     """Searches all of a repo's refs, and `tips`. Only commits that are new since the last search are read."""
     blobs, commits = _search_commits(top, tips, hiding, env)
-    lines = (line.partition("\t") for line in git_text(top, "ls-files", "-z", "--stage").split("\0")[:-1])
-    entries = [(path, details.split()[1]) for details, _, path in lines]
+    entries = index_entries(top)
     index = {path: name for path, name in entries if not hiding.hides(path)}
     blobs |= {name for path, name in entries if path not in index}
     files = islice(_hidden_files(top, {path for path, _ in entries} - index.keys(), hiding.hides), _MAX_DISK_FILES)
