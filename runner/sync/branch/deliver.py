@@ -13,7 +13,7 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.sync.branch.checks import Checks, Overlay
 from agent_box.runner.sync.branch.guest_commits import MAX_COMMITS, GuestCommits, Label, Unreadable
-from agent_box.runner.sync.branch.message import TRAILER, account_of, as_body, signed, subject_of
+from agent_box.runner.sync.branch.message import TRAILER, account_of, as_body, subject_of, with_trailer
 from agent_box.runner.sync.branch.repo import Repo
 from agent_box.runner.sync.delivery import report_skipped, require_resolved
 from agent_box.runner.sync.reverts import name_reverts
@@ -48,7 +48,7 @@ class _Wording(NamedTuple):
     def message(self, repo: Repo, old: str, new: str) -> str:
         """Returns the message for a commit that leads from one tree to another."""
         text = self.given or f"{subject_of(repo.statuses(old, new))}\n\n{as_body(self.account)}"
-        return signed(text, self.session)
+        return with_trailer(text, self.session)
 
 
 def check_branch(log: SessionLog, source: Source, name: str) -> None:

@@ -16,7 +16,7 @@ _ACCOUNT_CHARACTERS = 4000
 _VERBS = {"M": "update", "A": "add", "R": "move", "D": "remove"}  # by git's status letter, in the subject's order
 
 
-def signed(message: str, session: str) -> str:
+def with_trailer(message: str, session: str) -> str:
     """Returns a message as it is committed: without control characters, and ending with the session's trailer."""
     return f"{stripped(message).strip()}\n\n{TRAILER}: {session}\n"
 
