@@ -15,6 +15,7 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.trees import Trees
 from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace import limits
+from agent_box.runner.workspace.git import OBJECT_ID
 from agent_box.runner.workspace.paths import MAX_PATH_BYTES, is_safe, parents
 from agent_box.runner.workspace.store import Store
 from agent_box.runner.workspace.tree import Change, Entry, Kind
@@ -60,7 +61,7 @@ class Checker:
                 seeds.checked_seed(event)
                 if sum(self._blob(digest, path) for path, digest in event.files.items()) > MAX_BYTES:
                     raise Damage("its git history is too large")
-            case ev.HeadMoved() if event.commit and not seeds.OBJECT_ID.fullmatch(event.commit):
+            case ev.HeadMoved() if event.commit and not OBJECT_ID.fullmatch(event.commit):
                 raise Damage("its commit is no object id")
         self._trees.take(event)
         self._checkpoint(paths)

@@ -9,7 +9,7 @@ from agent_box.runner.archive.bundle.layout import Damage
 from agent_box.runner.archive.bundle.values import within
 from agent_box.runner.log import events as ev
 from agent_box.runner.util.text import name_list
-from agent_box.runner.workspace.git import OBJECT_ID as OBJECT_ID
+from agent_box.runner.workspace.git import OBJECT_ID
 from agent_box.runner.workspace.sandbox_git.gitfiles import REFS, materialise
 from agent_box.runner.workspace.sandbox_git.gitseed import GitSeed
 from agent_box.runner.workspace.store import Store

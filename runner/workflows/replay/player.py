@@ -115,11 +115,10 @@ class Player:
                             await self._check_last_scan(items[place], playback)
 
     async def _copy_inputs(self, inputs: Sequence[Input], playback: Playback) -> None:
-        if inputs:
-            self._compare_files(playback)  # as the calls so far have left them
-            await playback.copy_inputs(
-                [fitted(event, playback.policy, playback.files, self._store, self._source) for event in inputs]
-            )
+        self._compare_files(playback)  # as the calls so far have left them
+        await playback.copy_inputs(
+            [fitted(event, playback.policy, playback.files, self._store, self._source) for event in inputs]
+        )
 
     async def _play_step(self, started: ev.StepStarted, step: Item, playback: Playback) -> None:
         self._steps_window = started.window
