@@ -111,6 +111,11 @@ def _gaps(seed: GitSeed, folder: str = "") -> Iterator[str]:
             f"{history} holds files that a read rule denies, so the sandbox has its recent commits without them, "
             "under other ids."
         )
+    if seed.refs.bases and not seed.head:
+        yield (
+            "HEAD has no commit, or a partial clone lacks some of its files, so the sandbox has one synthetic commit. "
+            f"--base can't bring these: {name_list(list(seed.refs.bases))}"
+        )
     if seed.copies:
         names = name_list([folder + decode(path) for path in seed.copies])
         yield (

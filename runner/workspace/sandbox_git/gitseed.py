@@ -77,7 +77,7 @@ class GitSeed:
 def describe(source: Source, *, bases: Sequence[str] = ()) -> GitSeed:
     """Describes the source's repo.
 
-    Raises `UsageError` if one of `bases` can't be brought.
+    Raises `UsageError` if one of `bases` names no commit, or the source is not a repo's top folder.
     """
     top = source.git_top
     if bases:
@@ -97,7 +97,9 @@ def describe(source: Source, *, bases: Sequence[str] = ()) -> GitSeed:
         lfs=bool(config.get("filter.lfs.process") or config.get("filter.lfs.clean")),
     )
     refs = read_refs(top, seed.branch, bases) if head or bases else Refs()
-    return _with_history(replace(seed, refs=refs), top, head, config) if head else seed
+    if not head:  # The bases can't come, but their names stay, so that the user can be told.
+        return replace(seed, refs=Refs(bases=refs.bases))
+    return _with_history(replace(seed, refs=refs), top, head, config)
 
 
 def is_submodule(top: Path, path: str) -> bool:

@@ -93,3 +93,12 @@ def test_markers_are_never_delivered_and_undo_goes_back_past_them(core):
         assert "conflict markers there: README.md" in again.server.requests[0].text.rpartition("Done.")[2]
     core.undo("last", to=0)
     assert core.resume("last", bash("cat README.md")).expect("completed").server.results == ["user"]
+
+
+def test_a_base_that_cannot_come_beside_a_synthetic_commit_is_named_once(core):
+    core.commit({"a": "1\n"})
+    core.git("tag", "v1")
+    core.git("checkout", "-q", "--orphan", "fresh")
+    run = core.run(say("."), base=("v1",)).expect("completed")
+    assert "--base can't bring these: v1" in run.notices
+    assert "--base" not in core.resume(run.session, say(".")).expect("completed").notices
