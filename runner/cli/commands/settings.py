@@ -56,8 +56,8 @@ def show_policy(
     deny: f.Deny = None,
 ) -> None:
     """Print the merged policy, each value with its source."""
-    from agent_box.runner.cli.config import run_show
     from agent_box.runner.cli.policy import inspect
+    from agent_box.runner.cli.policy_show import run_show
 
     run_show(inspect(repo, files, ref, mode, allow, deny))
 
