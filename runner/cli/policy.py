@@ -23,20 +23,13 @@ from agent_box.runner.config.devcontainer.layer import Placement, trust_devconta
 from agent_box.runner.config.devcontainer.review import review_devcontainer
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.importing.settings import import_settings
-from agent_box.runner.config.policy import (
-    LoadedPolicy,
-    PolicyRequest,
-    changes_lines,
-    inspect_policy,
-    lasts_until,
-    project_widenings,
-    user_config,
-)
+from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, inspect_policy, user_config
 from agent_box.runner.config.project import POLICY_PATH, project_layers
 from agent_box.runner.config.rule_warnings import rule_warnings
 from agent_box.runner.config.starter import chosen_image, proposal_for, write_starter
 from agent_box.runner.config.toolchain.proposal import Proposal
 from agent_box.runner.config.trust import changes_since_trust, pins_of, record_trust, trust_command
+from agent_box.runner.config.untrusted import changes_lines, lasts_until, project_widenings
 from agent_box.runner.environment.ceilings import check_named_images, default_image_warnings
 from agent_box.runner.environment.image import image_spec
 from agent_box.runner.util.home import Home

@@ -14,10 +14,12 @@ from agent_box.runner.config.differences import differences, settings_of, writte
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.inputs import Inputs
 from agent_box.runner.config.project import POLICY_PATH, named_files, pin_name, project_layers
-from agent_box.runner.config.trust import folders_from_top, is_trusted, meanings_of, pins_of, record_path
+from agent_box.runner.config.trust import folders_from_top, is_trusted, meanings_of, pins_of, record_path, trust_command
 from agent_box.runner.util.home import Home
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.source import Source
 
+_NAMED_CHANGES = 20
 _FORMER = "this session's former policy"
 # Lists of what the host gives. Each item can be taken back alone.
 _GRANTS = ("include", "pass_env", "setup_env", "setup_hosts", "ports")
@@ -61,6 +63,28 @@ def follow(
     if container and found.notices:  # with neither a layer nor a notice, the repo no longer has one
         return Followed([container, *policy.layers], [*policy.waiting, f"changed {container.name}"])
     return policy
+
+
+def policy_news(former: list[Layer] | None, layers: list[Layer], files: RepoFiles) -> list[str]:
+    """Says what the repo's policy has changed for a session. What a flag overrides is no change."""
+    if former is None:
+        return []
+    changes = differences([*(layer for layer in layers if layer.kind != "project"), *former], layers)
+    if dockerfile := flatten(layers).sandbox.get("dockerfile"):
+        name = pin_name(files.folder / dockerfile, files)
+        if pins_of(former).get(name) not in (None, pins_of(layers).get(name)):
+            changes.append(f"changed {name}")
+    if not changes:
+        return []
+    return [f"The repo's policy has changed, and this session follows it: {name_list(changes, _NAMED_CHANGES)}."]
+
+
+def waiting_notice(waiting: Sequence[str], source: Source) -> str:
+    """Says which changes to the repo's policy a session leaves out until they are trusted."""
+    return (
+        f"The repo's policy now widens what the agent may do ({name_list(waiting, _NAMED_CHANGES)}). "
+        f"This session keeps its former rules there until you read it and run `{trust_command(source)}`."
+    )
 
 
 def _policy(former: list[Layer], below: Sequence[Layer], source: Source, files: RepoFiles, home: Home) -> Followed:

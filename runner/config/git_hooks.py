@@ -1,7 +1,7 @@
 """Finds the workspace's files that the user's git runs by itself, and makes changes to them ask."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,12 +13,13 @@ from agent_box.policies.rules import literal_glob
 from agent_box.runner.config.files import HostFiles, Unreadable
 from agent_box.runner.config.inputs import Inputs
 from agent_box.runner.config.project import inside_workspace
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.excludes import holds_repo
 from agent_box.runner.workspace.git import git_text
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.source import Source
 
-LAYER = "your git hooks"
+_LAYER = "your git hooks"
 # From githooks(5).
 _HOOKS = (
     "applypatch-msg", "pre-applypatch", "post-applypatch", "pre-commit", "pre-merge-commit", "prepare-commit-msg",
@@ -35,7 +36,14 @@ def hooks_layer(source: Source, inputs: Inputs) -> Layer | None:
     patterns = sorted({literal_glob(path) for path in paths if is_safe(path)})
     rules = tuple(Rule("ask", "edit", pattern, LIVE_HOOKS) for pattern in patterns)
     # Like saved approvals, it is read afresh for each run, and only a replay keeps the recorded one.
-    return Layer("saved", LAYER, rules=rules) if rules else None
+    return Layer("saved", _LAYER, rules=rules) if rules else None
+
+
+def hook_news(recorded: Sequence[Layer], layers: list[Layer]) -> list[str]:
+    """Says which hooks have come into use since a session's layers were `recorded`."""
+    known = {rule for layer in recorded for rule in layer.rules}
+    new = [rule.text for each in layers if each.name == _LAYER for rule in each.rules if rule not in known]
+    return [f"Your git's hooks come from the working tree, so these now ask: {name_list(new)}."] if new else []
 
 
 def _live(top: Path | None, workspace: Path, inputs: Inputs) -> Iterator[Path]:

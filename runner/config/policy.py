@@ -26,39 +26,32 @@ from agent_box.policies.policy import Policy
 from agent_box.policies.ports import check_port
 from agent_box.policies.rules import parse_rule
 from agent_box.policies.spelling import quoted
-from agent_box.policies.widening import Widening, widened_keys, widenings
 from agent_box.runner.config import git_hooks
 from agent_box.runner.config.devcontainer.finding import names_an_image
 from agent_box.runner.config.devcontainer.layer import Devcontainer, Placement, trusted_devcontainer
-from agent_box.runner.config.differences import differences
 from agent_box.runner.config.files import File, HostFiles, RefFiles, RepoFiles, Unreadable, read_if_present
-from agent_box.runner.config.follow import follow
+from agent_box.runner.config.follow import follow, policy_news, waiting_notice
 from agent_box.runner.config.importing.denials import foreign_deny_notices
 from agent_box.runner.config.inputs import Inputs, NotedFiles
 from agent_box.runner.config.organisation import organisation_chains
 from agent_box.runner.config.project import POLICY_PATH, pin_name, project_layers, protected, with_services
 from agent_box.runner.config.saved import saved_layer
 from agent_box.runner.config.trust import (
-    changed_files,
-    changes_since_trust,
     digest,
-    is_trusted,
-    meanings_of,
     pins_of,
     record_trust,
+    trust_command,
     trusted_pins,
 )
-from agent_box.runner.config.trust import trust_command as trust_command
+from agent_box.runner.config.untrusted import Untrusted, changes_lines, find_untrusted
 from agent_box.runner.config.user import UserConfig, config_path
 from agent_box.runner.model.providers import PROVIDERS
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
-from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.source import Source
 
 _logger = logging.getLogger(__name__)
 
-_NAMED_CHANGES = 20
 _LIMIT_FLAGS = {
     "steps": "--max-steps",
     "tokens": "--token-budget",
@@ -88,28 +81,6 @@ class PolicyRequest:
 
 
 @dataclass(frozen=True)
-class Untrusted:
-    """What a repo's own policy widens, while the user has not trusted it."""
-
-    layers: tuple[Layer, ...]
-    widenings: tuple[Widening, ...]
-    changed: tuple[str, ...]  # the files, since it was last trusted
-    changes: tuple[str, ...]  # likewise, as phrases on each rule and setting
-
-    def summary(self) -> str:
-        """Says in one line which keys are widened, and why they are not trusted."""
-        keys = widened_keys(self.widenings)
-        state = f"is no longer trusted, since {name_list(self.changed)} changed" if self.changed else "is not trusted"
-        names = " with ".join(layer.name for layer in self.layers)
-        return on_one_line(f"{names} widens what the agent may do ({keys}) and {state}")
-
-    def details(self) -> str:
-        """Returns the summary with each widening and each change on a line of its own, safe to print."""
-        lines = [f"{self.summary()}:", *(f"  {each}" for each in self.widenings), *changes_lines(self.changes)]
-        return "\n".join(map(on_one_line, [*lines, lasts_until(self.layers)]))
-
-
-@dataclass(frozen=True)
 class LoadedPolicy:
     """A policy, with the layers, the user's config and the repo's files that it came from."""
 
@@ -128,12 +99,7 @@ class LoadedPolicy:
     @property
     def waiting_notices(self) -> tuple[str, ...]:
         """A sentence on the changes that wait for trust, if there are any."""
-        if not self.waiting:
-            return ()
-        return (
-            f"The repo's policy now widens what the agent may do ({name_list(self.waiting, _NAMED_CHANGES)}). "
-            f"This session keeps its former rules there until you read it and run `{trust_command(self.source)}`.",
-        )
+        return (waiting_notice(self.waiting, self.source),) if self.waiting else ()
 
     @property
     def audit_logs(self) -> list[str]:
@@ -229,7 +195,7 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
         layers += project_layers(source, files)
     elif recorded is None:
         project = project_layers(source, files)
-        untrusted = _untrusted(project, layers, source, home)
+        untrusted = find_untrusted(project, layers, source, home)
         layers += project
     elif request.following:
         former = [layer for layer in layers if layer.kind == "project"]
@@ -266,19 +232,9 @@ def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Lay
         source=source,
         home=home,
         inputs=inputs,
-        news=() if recorded is None else (*_policy_news(former, layers, files), *_hook_news(recorded, layers)),
+        news=() if recorded is None else (*policy_news(former, layers, files), *git_hooks.hook_news(recorded, layers)),
         waiting=tuple(waiting),
     )
-
-
-def changes_lines(changes: Sequence[str]) -> list[str]:
-    """Returns the lines that show the changes since the last trust, if there are any."""
-    return ["Since it was last trusted:", *(f"  {each}" for each in changes)] if changes else []
-
-
-def lasts_until(layers: Sequence[Layer]) -> str:
-    """Returns the sentence that names the files which trust in the layers is pinned to."""
-    return f"Trust lasts until one of these changes: {', '.join(pins_of(layers))}"
 
 
 def own_layers(source: Source) -> list[Layer]:
@@ -289,43 +245,6 @@ def own_layers(source: Source) -> list[Layer]:
 def user_config() -> UserConfig:
     """Reads the user's config, or gives the defaults if there is none."""
     return _user(Source(Path.cwd(), None))[1]
-
-
-def project_widenings(project: Sequence[Layer], below: Sequence[Layer]) -> list[Widening]:
-    """Lists what a repo's layers widen, each measured against all that lies beneath it."""
-    return [each for n, layer in enumerate(project) for each in widenings(layer, [*below, *project[:n]])]
-
-
-def _policy_news(former: list[Layer] | None, layers: list[Layer], files: RepoFiles) -> list[str]:
-    """Says what the repo's policy has changed for a session. What a flag overrides is no change."""
-    if former is None:
-        return []
-    changes = differences([*(layer for layer in layers if layer.kind != "project"), *former], layers)
-    if dockerfile := flatten(layers).sandbox.get("dockerfile"):
-        name = pin_name(files.folder / dockerfile, files)
-        if pins_of(former).get(name) not in (None, pins_of(layers).get(name)):
-            changes.append(f"changed {name}")
-    if not changes:
-        return []
-    return [f"The repo's policy has changed, and this session follows it: {name_list(changes, _NAMED_CHANGES)}."]
-
-
-def _hook_news(recorded: Sequence[Layer], layers: list[Layer]) -> list[str]:
-    known = {rule for layer in recorded for rule in layer.rules}
-    new = [rule.text for each in layers if each.name == git_hooks.LAYER for rule in each.rules if rule not in known]
-    return [f"Your git's hooks come from the working tree, so these now ask: {name_list(new)}."] if new else []
-
-
-def _untrusted(project: list[Layer], below: list[Layer], source: Source, home: Home) -> Untrusted | None:
-    widened = project_widenings(project, below)
-    if not widened or is_trusted(home, source, "policy", pins_of(project), meanings_of(project)):
-        return None
-    return Untrusted(
-        layers=tuple(project),
-        widenings=tuple(widened),
-        changed=tuple(changed_files(home, source, "policy", project)),
-        changes=tuple(changes_since_trust(home, source, "policy", project)),
-    )
 
 
 def _layer(file: File, kind: LayerKind, source: Source) -> Layer:

@@ -11,10 +11,11 @@ from agent_box.policies.spelling import quoted
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.importing.settings import Imported
 from agent_box.runner.config.organisation import organisations_ceilings
-from agent_box.runner.config.policy import PolicyRequest, Untrusted, inspect_policy, user_config
+from agent_box.runner.config.policy import PolicyRequest, inspect_policy, user_config
 from agent_box.runner.config.project import POLICY_PATH, project_layers
 from agent_box.runner.config.toolchain.proposal import Proposal, propose
 from agent_box.runner.config.trust import pins_of, record_trust
+from agent_box.runner.config.untrusted import Untrusted
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source

@@ -11,9 +11,9 @@ from agent_box.policies.layers import Layer, flatten
 from agent_box.policies.reading import layer_from_json
 from agent_box.policies.widening import Widening, widened_keys, widenings
 from agent_box.runner.api.resolve import policy_request
-from agent_box.runner.config.policy import PolicyRequest, inspect_policy, own_layers, trust_command
+from agent_box.runner.config.policy import PolicyRequest, inspect_policy, own_layers
 from agent_box.runner.config.settings import Settings
-from agent_box.runner.config.trust import is_trusted, record_trust
+from agent_box.runner.config.trust import is_trusted, record_trust, trust_command
 from agent_box.runner.log import events as ev
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
