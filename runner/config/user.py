@@ -26,7 +26,7 @@ class UserConfig:
 def config_path() -> Path:
     """Returns where the user's config is, whether or not it exists."""
     if file := os.environ.get("AGENT_BOX_CONFIG"):
-        return Path(file).absolute()
+        return Path(os.path.expanduser(file)).absolute()
     named = os.environ.get("XDG_CONFIG_HOME", "")
     folder = Path(named, "agent-box") if os.path.isabs(named) else platformdirs.user_config_path("agent-box")
     return folder / "config.yaml"

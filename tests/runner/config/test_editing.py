@@ -54,3 +54,10 @@ def test_the_commands_and_where_each_value_comes_from(core):
         f"memory: {1 << 30} # {path}:1",
         "steps: 200 # the default",
     } <= set(lines)
+
+
+def test_a_config_named_from_the_home_folder_binds(place, monkeypatch):
+    place.write({"../mine.yaml": "deny: [glob]"})
+    monkeypatch.setenv("HOME", str(place.folder))
+    monkeypatch.setenv("AGENT_BOX_CONFIG", "~/mine.yaml")
+    assert [rule.text for rule in place.load().policy.rules] == ["glob"]
