@@ -5,7 +5,7 @@ YAML 1.2, where `no` and `1:30` are text.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -13,7 +13,7 @@ import yaml
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.parsed import Document, Place
 from agent_box.policies.spelling import quoted
-from agent_box.policies.validation import Model, check
+from agent_box.policies.validation import validate
 
 __all__ = ["Document", "Place", "content_of", "read_document", "validate"]
 
@@ -44,16 +44,6 @@ def content_of(data: bytes) -> bytes:
     parts = ("anchor", "tag", "value", "style")
     events = yaml.parse(data, _LOADER)
     return repr([(type(each).__name__, *(getattr(each, part, None) for part in parts)) for each in events]).encode()
-
-
-def validate(document: Document, model: type[Model], hints: Mapping[str, str] | None = None) -> Model:
-    """Checks a document against a pydantic model, and returns the model's instance.
-
-    `hints` gives, for top-level keys that belong in another kind of file, the sentence that says so.
-
-    The document learns the lines of keys that were written in another letter case.
-    """
-    return check(document, model, hints or {})
 
 
 def _syntax_message(error: yaml.MarkedYAMLError, data: bytes, name: str) -> str:

@@ -92,7 +92,6 @@ def combine(layers: Sequence[Layer]) -> Policy:
         after_edit=whole.after_edit,
         approve=_approve(layers),
         max_mode=max_mode_of(layers),
-        audit_log=next(iter(audit_logs(layers)), None),
         ceilings=ceilings_of(layers),
     )
 

@@ -84,7 +84,6 @@ class Policy:
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     limits: Limits = field(default_factory=Limits)
     mcp: dict[str, McpServer] = field(default_factory=dict)
-    audit_log: str | None = None
     after_edit: tuple[str, ...] = ()  # hooks
     approve: Approve = "commands"
     max_mode: Mode = "auto"  # the organisation's ceiling

@@ -40,12 +40,12 @@ def parse_rule(text: str, verdict: Verdict, origin: str, extra_tools: Collection
         raise _refusal(origin, f"the {verdict} rule", text, error) from None
 
 
-def parse_call(text: str, origin: str, extra_tools: Collection[str] = ()) -> tuple[RuleKind, str]:
+def parse_call(text: str, origin: str) -> tuple[RuleKind, str]:
     """Returns the arguments of `Policy.explain` for a call such as `bash(git push)` or `edit(a.py)`."""
     try:
         name, inside = _split(text)
         if inside is None:
-            return "tool", _tool(name, extra_tools)
+            return "tool", _tool(name)
         kind = _GOVERNED_BY.get(name.lower()) or _kind(name)
         if kind == "net":
             return kind, hosts.check_pattern(inside.strip())
@@ -91,7 +91,7 @@ def _kind(name: str) -> RuleKind:
     raise ValueError(f"{quoted(name)} is no kind of rule; {suggestion(name, _KINDS)}")
 
 
-def _tool(name: str, extra_tools: Collection[str]) -> str:
+def _tool(name: str, extra_tools: Collection[str] = ()) -> str:
     if name in extra_tools:
         return name
     if name.lower() in TOOLS:

@@ -14,9 +14,13 @@ from agent_box.policies.spelling import nearest, quoted, suggestion
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def check(document: Document, model: type[Model], hints: Mapping[str, str]) -> Model:
-    """Returns the document as an instance of `model`, or raises `PolicyError` for all its mistakes, in their order."""
-    fitter = _Fitter(document, hints)
+def validate(document: Document, model: type[Model], hints: Mapping[str, str] | None = None) -> Model:
+    """Returns the document as an instance of `model`, or raises `PolicyError` for all its mistakes, in their order.
+
+    `hints` gives, for top-level keys that belong in another kind of file, the sentence that says so. The document
+    learns the lines of keys that were written in another letter case.
+    """
+    fitter = _Fitter(document, hints or {})
     data = fitter.fit({} if document.data is None else document.data, model, (), ())
     causes = fitter.causes
     try:

@@ -83,8 +83,7 @@ def _obeys_its_input(words: Sequence[Word]) -> bool:
     while start := wrappers.inner_command_start(words, 0):
         if words[0].program in _ADD_THEIR_INPUT:
             count = _deciding_words(words[start:])
-            placeholder = any(re.match(r"-[0rt]*[Ii]|--r", word.text) for word in words[1:start])
-            return count is None or (placeholder and count > 1)
+            return count is None or (wrappers.has_placeholder(words[1:start]) and count > 1)
         words = words[start:]
     name = words[0].program
     arguments = [word.text for word in words[1:]]

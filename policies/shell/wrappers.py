@@ -106,11 +106,16 @@ def without_timing_wrappers(words: Sequence[Word]) -> Sequence[Word]:
     return words
 
 
+def has_placeholder(options: Sequence[Word]) -> bool:
+    """Says whether xargs puts its input in place of a placeholder, as with `-I {}`, and not at the end."""
+    return any(re.match(r"-[0rt]*[Ii]|--r", word.text) for word in options)
+
+
 def with_input(options: Sequence[Word], command: Sequence[Word]) -> list[Word]:
     """Returns the command that xargs runs. Its input goes at the end or, with a placeholder, anywhere."""
     unknown = Word()
     unknown.add_unknown(splits=True)
-    at = 1 if any(re.match(r"-[0rt]*[Ii]|--r", word.text) for word in options) else len(command)
+    at = 1 if has_placeholder(options) else len(command)
     return [*command[:at], unknown, *command[at:]]
 
 

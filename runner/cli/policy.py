@@ -25,7 +25,6 @@ from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.importing.settings import import_settings
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, inspect_policy, user_config
 from agent_box.runner.config.project import POLICY_PATH, project_layers
-from agent_box.runner.config.rule_warnings import rule_warnings
 from agent_box.runner.config.starter import chosen_image, proposal_for, write_starter
 from agent_box.runner.config.toolchain.proposal import Proposal
 from agent_box.runner.config.trust import changes_since_trust, pins_of, record_trust, trust_command
@@ -60,7 +59,7 @@ def run_init(repo: Path, image: str | None = None, engine: str | None = None) ->
     lines = [*proposal.lines(), *([f"compose: {compose}"] if compose else [])]
     imported = import_settings(RepoFiles(source))
     widens = bool(compose or imported.widening)  # with what is not ours, and may be a stranger's
-    above = write_starter(source, home, lines, imported, trust=not widens)
+    untrusted_above = write_starter(source, home, lines, imported, trust=not widens)
     if proposal.tools:
         _say(f"Found {', '.join(proposal.tools)}. The sandbox gets:")
         for line in proposal.lines():
@@ -83,9 +82,9 @@ def run_init(repo: Path, image: str | None = None, engine: str | None = None) ->
         _note(note)
     if devcontainer and proposal.image:
         _note("The devcontainer is not used while the policy names an image.")
-    if above:
+    if untrusted_above:
         _say(f"Wrote {POLICY_PATH}.")
-        _note(f"{above.summary()}; read it, then run `{trust_command(source)}`.")
+        _note(f"{untrusted_above.summary()}; read it, then run `{trust_command(source)}`.")
         return
     if widens:
         unread = f"it and {compose}" if compose else "it"
@@ -176,7 +175,7 @@ def inspect(
         loaded = inspect_policy(request, Home.find())
     except PolicyError as error:
         raise Mistakes([error, *_mistakes_by_source(request)]) from None
-    for notice in dict.fromkeys([*loaded.notices, *rule_warnings(loaded.policy, source)]):
+    for notice in dict.fromkeys(loaded.notices):
         _note(notice)
     if loaded.untrusted:
         _note(f"{loaded.untrusted.summary()}. This is how it would decide after `{trust_command(source)}`.")
@@ -231,11 +230,8 @@ def run_check(loaded: LoadedPolicy) -> int:
             call = example.target if example.kind == "tool" else f"{example.kind}({example.target})"
             _say(f"{example.origin}: {call} should be {example.expect}, but is {decision.verdict} ({decision.reason}).")
     _say(f"Layers: {', '.join(layer.name for layer in loaded.layers)}")
-    outcome = (
-        f"{failed} of {plural(len(examples), 'example')} failed"
-        if failed
-        else f"{plural(len(examples), 'example')} passed"
-    )
+    counted = plural(len(examples), "example")
+    outcome = f"{failed} of {counted} failed" if failed else f"{counted} passed"
     _say(f"Mode {loaded.policy.mode}, {plural(len(loaded.policy.rules), 'rule')}, {outcome}.")
     return 1 if failed else 0
 

@@ -2,18 +2,40 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from agent_box.policies.ceilings import ORGANISATION_KEYS
 from agent_box.policies.decision import STRICTEST_FIRST
 from agent_box.policies.layers import Layer
+from agent_box.runner.config.differences import settings_of
 from agent_box.runner.config.policy import LoadedPolicy
 from agent_box.runner.util.safe_text import emit, on_one_line
 
+_Row = tuple[str, str]  # a line, and the source of its value
 _WIDEST = 60  # at which the sources line up
 _DEFAULT = "the default"
+
+
+class _Sources:
+    """Finds the layer that a setting came from, by a key such as `sandbox.memory`."""
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self.layers = [(layer, dict(settings_of(layer)) | {"hooks.after_edit": layer.after_edit}) for layer in layers]
+
+    def of_value(self, key: str, value: Any) -> str:
+        """Names the last layer that has this value."""
+        setters = (layer for layer, values in reversed(self.layers) if values.get(key) == value)
+        return next((layer.origin(key) for layer in setters), _DEFAULT)
+
+    def of_item(self, key: str, item: Any) -> str:
+        """Names the first layer that has this item of a list, or this name and value of a mapping."""
+        for layer, values in self.layers:
+            given = values.get(key, ())
+            if item in (given.items() if isinstance(given, dict) else given):
+                return layer.origin(key)
+        return _DEFAULT
 
 
 def run_show(loaded: LoadedPolicy) -> None:
@@ -24,30 +46,23 @@ def run_show(loaded: LoadedPolicy) -> None:
         emit(f"{text:{width}}  # {source}" if source else text, sys.stdout)
 
 
-def _rows(loaded: LoadedPolicy) -> Iterator[tuple[str, str]]:
+def _rows(loaded: LoadedPolicy) -> Iterator[_Row]:
     policy = loaded.policy
-    layers = [(layer, _values(layer)) for layer in loaded.layers]
-
-    def source(key: str, value: Any, *, item: bool = False) -> str:
-        """Names the last layer that has this value, or the first that has this item of a list or a mapping."""
-        for layer, values in layers if item else reversed(layers):
-            given = values.get(key)
-            if value in list(given.items() if isinstance(given, dict) else given or ()) if item else given == value:
-                return layer.origin(key)
-        return _DEFAULT
-
-    ceiling = source("max_mode", policy.max_mode)
+    sources = _Sources(loaded.layers)
     asked = next((layer.mode for layer in reversed(loaded.layers) if layer.mode), None)
-    yield f"mode: {policy.mode}", source("mode", policy.mode) if asked == policy.mode else ceiling
-    yield f"approve: {policy.approve}", source("approve", policy.approve)
-    for layer, values in layers:
+    if asked == policy.mode:
+        yield f"mode: {policy.mode}", sources.of_value("mode", policy.mode)
+    else:
+        yield f"mode: {policy.mode}", sources.of_value("max_mode", policy.max_mode)
+    yield f"approve: {policy.approve}", sources.of_value("approve", policy.approve)
+    for layer, values in sources.layers:
         for key in ORGANISATION_KEYS:
             if key in values:
                 yield f"{key}: {_written(values[key])}", layer.origin(key)
     for verdict in STRICTEST_FIRST:
-        rules = [rule for rule in policy.rules if rule.verdict == verdict]
-        yield from [(f"{verdict}:", "")] * bool(rules)
-        yield from ((f"  - {_written(rule.text)}", rule.origin) for rule in rules)
+        if rules := [rule for rule in policy.rules if rule.verdict == verdict]:
+            yield f"{verdict}:", ""
+            yield from ((f"  - {_written(rule.text)}", rule.origin) for rule in rules)
     sections = {
         "sandbox": {key: value for key, value in asdict(policy.sandbox).items() if key != "hidden"},
         "limits": asdict(policy.limits),
@@ -55,26 +70,24 @@ def _rows(loaded: LoadedPolicy) -> Iterator[tuple[str, str]]:
         "mcp": {name: server.to_json() for name, server in policy.mcp.items() if not policy.ceilings.deny_server(name)},
     }
     for section, values in sections.items():
-        yield from [(f"{section}:", "")] * any(values.values())
-        for name, value in values.items():
-            key = f"{section}.{name}"
-            if value and isinstance(value, tuple):
-                yield f"  {name}:", ""
-                yield from ((f"    - {_written(each)}", source(key, each, item=True)) for each in value)
-            elif value and isinstance(value, dict) and section == "sandbox":
-                yield f"  {name}:", ""
-                yield from ((f"    {k}: {_written(v)}", source(key, (k, v), item=True)) for k, v in value.items())
-            elif value:
-                yield f"  {name}: {_written(value)}", source(key, value)
+        if any(values.values()):
+            yield f"{section}:", ""
+            yield from _section_rows(section, values, sources)
 
 
-def _values(layer: Layer) -> dict[str, Any]:
-    """Returns what a layer sets, by keys such as `sandbox.memory`."""
-    values = layer.to_json()
-    inner = {
-        f"{each}.{key}": value for each in ("sandbox", "limits", "mcp") for key, value in values.get(each, {}).items()
-    }
-    return values | inner | {"hooks.after_edit": layer.after_edit}
+def _section_rows(section: str, values: dict[str, Any], sources: _Sources) -> Iterator[_Row]:
+    for name, value in values.items():
+        key = f"{section}.{name}"
+        if not value:
+            continue
+        if isinstance(value, tuple):
+            yield f"  {name}:", ""
+            yield from ((f"    - {_written(each)}", sources.of_item(key, each)) for each in value)
+        elif isinstance(value, dict) and section == "sandbox":
+            yield f"  {name}:", ""
+            yield from ((f"    {k}: {_written(v)}", sources.of_item(key, (k, v))) for k, v in value.items())
+        else:
+            yield f"  {name}: {_written(value)}", sources.of_value(key, value)
 
 
 def _written(value: Any) -> str:

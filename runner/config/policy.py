@@ -103,10 +103,7 @@ class LoadedPolicy:
 
     @property
     def audit_logs(self) -> list[str]:
-        """The audit logs to write.
-
-        Each of the organisation's two files may name one; `policy.audit_log` is the first.
-        """
+        """The audit logs to write. Each of the organisation's two files may name one."""
         return audit_logs(self.layers)
 
     @property

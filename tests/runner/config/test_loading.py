@@ -186,7 +186,7 @@ def test_recorded_layers_stand_in_and_the_organisation_is_read_afresh(place, mon
     monkeypatch.setenv("AGENT_BOX_SYSTEM_POLICY", str(organisation))
     assert "max_mode" in place.refusal(recorded=recorded)
     loaded = place.load(recorded=recorded, mode="edit")
-    assert loaded.policy.audit_log == str(place.folder / "a.jsonl")
+    assert loaded.audit_logs == [str(place.folder / "a.jsonl")]
     loaded.check_model("ollama/a", None)
     with pytest.raises(PolicyError, match="address"):
         loaded.check_model("ollama/a", "http://example.com/v1")
