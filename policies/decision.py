@@ -6,9 +6,8 @@ from typing import Literal
 Mode = Literal["read-only", "ask", "edit", "auto"]
 MODES: tuple[Mode, ...] = ("read-only", "ask", "edit", "auto")  # from the tightest to the freest
 Approve = Literal["commands", "effects"]  # what the user is asked about, where no rule covers a command
-Grant = Literal[
-    "edit", "effects"
-]  # what an answer can allow for the rest of a session: that mode, or that way to approve
+# What an answer can allow for the rest of a session: that mode, or that way to approve.
+Grant = Literal["edit", "effects"]
 Verdict = Literal["allow", "ask", "deny"]
 STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
 # What kind of thing a call does.

@@ -22,6 +22,6 @@ def _in_full(name: str) -> tuple[str, str]:
     if registry == _HUB and "/" not in rest and rest != "*":
         rest = f"library/{rest}"
     tagged, at, digest = rest.partition("@")
-    if at:  # the engine then ignores the tag, so that must not vouch for the content
+    if at:  # the engine then ignores the tag, so that says nothing about the content
         return registry, f"{tagged.partition(':')[0]}:@{digest}"
     return registry, rest if ":" in rest or rest.endswith("*") else f"{rest}:latest"

@@ -248,14 +248,14 @@ def _ceiling(layers: Sequence[Layer]) -> tuple[int, str]:
 
 
 def _approve(layers: Sequence[Layer]) -> Approve:
-    whole = replace(flatten(_up_to_lock(layers)), mode=flatten(layers).mode)
+    counted = flatten(_up_to_lock(layers))
     rank, origin = _ceiling(layers)
-    if whole.approve == "effects" and MODES[rank] != "auto" and whole.mode != "read-only":
+    if counted.approve == "effects" and MODES[rank] != "auto" and flatten(layers).mode != "read-only":
         raise PolicyError(
-            f"{whole.origin('approve')}: approving effects runs commands unasked, like auto mode, and the "
+            f"{counted.origin('approve')}: approving effects runs commands unasked, like auto mode, and the "
             f"organisation's max_mode is {MODES[rank]} ({origin}); use --approve commands."
         )
-    return whole.approve or "commands"
+    return counted.approve or "commands"
 
 
 def _mode(layers: Sequence[Layer]) -> Mode:

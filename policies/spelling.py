@@ -14,7 +14,6 @@ def quoted(text: str, most: int = 80) -> str:
 
 def nearest(word: str, names: Collection[str]) -> str | None:
     """Returns the name that `word` is most likely a misspelling of, if any."""
-
     return next(iter(difflib.get_close_matches(word[:80].lower(), names, n=1)), None)
 
 

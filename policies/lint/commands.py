@@ -39,7 +39,7 @@ def command_problem(rule: Rule, folder: PurePosixPath) -> str | None:
     return None
 
 
-def is_blank_cheque(rule: Rule) -> bool:
+def is_too_wide_to_save(rule: Rule) -> bool:
     """Says whether a `bash` rule leaves the arguments open where an "always" would save the exact command."""
     pattern = Pattern.parse(rule.pattern)
     suggested = suggest([literal(word) for word in (*pattern.words, "name")])

@@ -8,7 +8,7 @@ from agent_box.policies import hosts
 from agent_box.policies.characters import disguised, foreign_letter, named
 from agent_box.policies.decision import STRICTEST_FIRST, Rule
 from agent_box.policies.lint.beaten import beaten_by
-from agent_box.policies.lint.commands import command_problem, is_blank_cheque
+from agent_box.policies.lint.commands import command_problem, is_too_wide_to_save
 from agent_box.policies.lint.paths import RealPath, alias_problem, path_problem
 from agent_box.policies.policy import Policy
 from agent_box.policies.servers import endpoint
@@ -30,7 +30,7 @@ def cautions(policy: Policy, saved: Iterable[Rule] = ()) -> Iterator[str]:
     `saved` has the rules that "always" answers added, perhaps under an earlier release.
     """
     for rule in saved:
-        if rule.kind == "bash" and is_blank_cheque(rule):
+        if rule.kind == "bash" and is_too_wide_to_save(rule):
             yield _sentence(rule, "lets that program run or destroy anything; delete the line to be asked again")
     for rule in policy.rules:
         if (rule.verdict, rule.kind) == ("ask", "read"):

@@ -11,11 +11,13 @@ from agent_box.policies.shell.words import ASSIGNMENT, Command, Word, excerpt, u
 
 MAX_STEPS = 40_000
 _CHARACTERS_A_STEP = 200
+_SOURCE_CHARACTERS = 200  # of a command or a redirect, kept for messages
 _KEYWORDS = frozenset({"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "!", "{", "}", "esac"})
 _PLAIN = re.compile(r"[^ \t\n;&|()<>'\"\\$`*?\[\]{}]+")
 _TEXT = re.compile(r"[^\"'\\$`}]+")
 _BLANKS = re.compile(r"[ \t]+")
 _REDIRECT = re.compile(r"&>>?|<<<|<<-?|<[&>]?|>[>&|]?")
+_DASH = re.compile(r"[ \t]*-")
 _NAME = r"(?:[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-])"
 # Subscripts, offsets, `${!x}`, `${x@P}` and arithmetic on variables can all run a command that is held in a value.
 _VALUE = re.compile(
@@ -26,6 +28,7 @@ _VALUE = re.compile(
 _ANSI = re.compile(r"\$'((?:[^'\\]++|\\.)*+)'", re.DOTALL)
 _BACKTICKS = re.compile(r"`((?:[^`\\]++|\\.)*+)`?", re.DOTALL)
 _SIMPLE_BACKTICKS = re.compile(r"`[\w ./|=+%:,-]+`")
+_USUAL_DELIMITER = re.compile(r"""(['"]?)[\w.-]{1,40}\1|\\\w{1,40}""", re.ASCII)
 _LINE = re.compile(r"([^\n]*)\n?")
 _JOINED_LINE = re.compile(r"((?:[^\n\\]++|\\.?)*+)\n?", re.DOTALL)
 
@@ -64,15 +67,20 @@ class Scan:
 class _Frame:
     """The top level, or one substitution."""
 
-    closer: str = ""
+    closer: str = ""  # the character that ends it
     command: Command = field(default_factory=Command)
     word: Word | None = None
     inside: list[str] = field(default_factory=list)  # open `"` and `{`, or `<` for a whole template
     redirect: str = ""  # the operator that waits for its word
-    redirected: bool = False
+    redirected: bool = False  # after a redirect, no word of the command is a keyword
     heredocs: list[tuple[Word, bool]] = field(default_factory=list)  # delimiter, and whether tabs are stripped
     parentheses: int = 0
-    cases: int = 0
+    cases: int = 0  # open `case` statements, whose patterns end in a `)` that closes nothing
+
+    @property
+    def in_quotes(self) -> bool:
+        """Whether the innermost thing that is open is a double quote or a template."""
+        return self.inside[-1:] in (['"'], ["<"])
 
 
 def scan(text: str, budget: Budget, *, template: bool = False) -> Scan:
@@ -85,7 +93,12 @@ def scan(text: str, budget: Budget, *, template: bool = False) -> Scan:
 
 
 class _Scanner:
-    """The state of one pass over a text."""
+    """The state of one pass over a text.
+
+    Each step consumes what stands at `at`, and adds it to the current word of the current `frame`. A substitution puts
+    that frame on `outer` and starts another. What can't be analysed is noted, and the scan goes on, since deny rules
+    must still see the commands that follow.
+    """
 
     def __init__(self, text: str, budget: Budget, template: bool) -> None:
         self.text = text
@@ -94,7 +107,7 @@ class _Scanner:
         self.found = Scan()
         self.frame = _Frame(inside=["<"] if template else [])
         self.outer: list[_Frame] = []
-        self.rejoined = False
+        self.rejoined = False  # whether a copy without its line continuations awaits a scan
 
     def run(self) -> Scan:
         """Scans to the end of the text."""
@@ -103,7 +116,7 @@ class _Scanner:
             self.text = self.text.replace("\0", "")
         while self.at < len(self.text):
             word = self.frame.word
-            self.budget.spend(characters=len(word.text) // 100 if word else 0)
+            self.budget.spend(characters=len(word.text) // 100 if word else 0)  # adding to a word copies it
             if self.frame.inside:
                 self._step_inside()
             else:
@@ -120,12 +133,14 @@ class _Scanner:
         self.found.evaluates |= evaluates
 
     def _word(self) -> Word:
+        """Returns the current word, and begins one if there is none."""
         if self.frame.word is None:
             assignment = ASSIGNMENT.match(self.text, self.at)
             self.frame.word = Word(start=self.at, assigns=assignment[1] if assignment else "")
         return self.frame.word
 
     def _step(self) -> None:
+        """Consumes one piece of unquoted text."""
         text = self.text
         at = self.at
         char = text[at]
@@ -149,11 +164,12 @@ class _Scanner:
         elif char in ";&|\n()":
             self._operator(char)
         elif char in "*?[]{}":
-            self._pattern(char)
+            self._glob_or_brace(char)
         else:
             self._quote_or_expansion(char)
 
     def _step_inside(self) -> None:
+        """Consumes one piece of the text inside double quotes, `${…}` or a template."""
         inside = self.frame.inside
         char = self.text[self.at]
         if match := _TEXT.match(self.text, self.at):
@@ -168,7 +184,7 @@ class _Scanner:
             self._word().add(char)
             self.at += 1
 
-    def _pattern(self, char: str) -> None:
+    def _glob_or_brace(self, char: str) -> None:
         word = self._word()
         if char == "[" and word.text.isidentifier() and len(self.frame.command.words) == self.frame.command.assignments:
             self._note_problem("it sets an element of an array", evaluates=True)
@@ -215,7 +231,7 @@ class _Scanner:
                 self.found.scripts.append(self.text.replace("\\\n", ""))
                 self.rejoined = True
             self.at += 2
-        elif not following or (self.frame.inside[-1:] in (['"'], ["<"]) and following not in '$`"\\'):
+        elif not following or (self.frame.in_quotes and following not in '$`"\\'):
             self._add_quoted("\\", self.at + 1)
         else:
             self._add_quoted(following, self.at + 2)
@@ -224,7 +240,7 @@ class _Scanner:
         text = self.text
         at = self.at
         inside = self.frame.inside
-        in_quotes = inside[-1:] in (['"'], ["<"])
+        in_quotes = self.frame.in_quotes
         if match := _VALUE.match(text, at):
             self._value(match)
         elif not in_quotes and (match := _ANSI.match(text, at)):
@@ -253,6 +269,7 @@ class _Scanner:
             self.at += 1
 
     def _value(self, match: re.Match[str]) -> None:
+        """Consumes an expansion that can run nothing, such as `$x`."""
         unquoted = not self.frame.inside
         if unquoted and match[0] in ("$IFS", "${IFS}"):
             self._note_problem("it splits words with $IFS")
@@ -275,6 +292,7 @@ class _Scanner:
             self.at = match.end()
 
     def _enter(self, closer: str, length: int) -> None:
+        """Begins a substitution, whose opening is `length` characters long."""
         if self.frame.heredocs:
             self._note_problem("a substitution stands between a here-document and its text")
         self.outer.append(self.frame)
@@ -287,6 +305,7 @@ class _Scanner:
         self.at += 1
 
     def _finish(self) -> None:
+        """Ends the current frame, and notes whatever is still open in it."""
         if self.frame.inside:
             self._note_problem("a quote is not closed")
             if self.frame.word:
@@ -319,7 +338,7 @@ class _Scanner:
         word = self.frame.word
         if word and not word.quoted and operator[0] != "&":
             if word.text.isascii() and word.text.isdigit() and len(word.text) < 10:
-                frame.word = None
+                frame.word = None  # the descriptor, as in `2>`
             elif word.text.startswith("{") and word.text.endswith("}"):
                 self._note_problem("a redirect sets a variable", evaluates=True)
                 frame.word = None
@@ -329,14 +348,15 @@ class _Scanner:
         frame.redirect = operator
         frame.redirected = True
         self.at += len(operator)
-        if operator in ("<&", ">&") and (dash := re.compile(r"[ \t]*-").match(self.text, self.at)):
+        if operator in ("<&", ">&") and (dash := _DASH.match(self.text, self.at)):
             frame.redirect = ""
             self.at = dash.end()  # the shell ends this word at the dash, whatever follows
 
     def _end_redirect(self, operator: str, target: Word) -> None:
-        written = self.text[target.start : min(self.at, target.start + 200)]
+        """Files a redirect as a here-document, an input or a write."""
+        written = self.text[target.start : min(self.at, target.start + _SOURCE_CHARACTERS)]
         if operator in ("<<", "<<-"):
-            if not (target.exact and re.fullmatch(r"""(['"]?)[\w.-]{1,40}\1|\\\w{1,40}""", written, re.ASCII)):
+            if not (target.exact and _USUAL_DELIMITER.fullmatch(written)):
                 self._note_problem("a here-document has an unusual delimiter", evaluates=True)
             self.frame.heredocs.append((target, operator == "<<-"))
         elif operator == "<<<":
@@ -344,13 +364,14 @@ class _Scanner:
         elif operator == "<":
             if target.bare.startswith(("/dev/tcp/", "/dev/udp/")):
                 self._note_problem("a redirect opens a connection")
-        elif not (target.exact and (target.text == "/dev/null" or (operator[-1] == "&" and _is_number(target.text)))):
+        elif _writes_to_a_file(operator, target):
             self.found.writes.append(f"{operator} {written}")
             if operator == ">&":  # its word is expanded twice
                 self._note_problem("`>&` is followed by a file name", evaluates=True)
                 self.found.templates.append(target.text)
 
     def _heredoc(self, delimiter: Word, strip_tabs: bool) -> None:
+        """Consumes a here-document's text, up to and with its delimiter."""
         start = self.at
         end = len(self.text)
         for count, match in enumerate((_LINE if delimiter.quoted else _JOINED_LINE).finditer(self.text, start)):
@@ -377,6 +398,7 @@ class _Scanner:
             self.found.templates.append(body)
 
     def _end_word(self) -> None:
+        """Files the current word as a redirect's target, a keyword or one of the command's words."""
         frame = self.frame
         word = self.frame.word
         if word is None:
@@ -391,7 +413,7 @@ class _Scanner:
             if keyword == "esac" and frame.cases > 0:
                 frame.cases -= 1
         elif len(words) == 2 and keyword in _KEYWORDS and words[0].text in ("for", "select", "function", "coproc"):
-            self._end_command()
+            self._end_command()  # as in `for x do`, where the body follows with no `;`
         else:
             if not words and keyword == "case":
                 frame.cases += 1
@@ -409,10 +431,12 @@ class _Scanner:
         frame.redirected = False
         if command.words:
             start = command.words[0].start
-            command.source = self.text[start : min(self.at, start + 200)]
+            command.source = self.text[start : min(self.at, start + _SOURCE_CHARACTERS)]
             self.found.commands.append(command)
             frame.command = Command()
 
 
-def _is_number(text: str) -> bool:
-    return text.isascii() and text.isdigit() and len(text) < 4
+def _writes_to_a_file(operator: str, target: Word) -> bool:
+    """Says whether a redirect may write anywhere but to /dev/null or, as in `2>&1`, to another descriptor."""
+    is_descriptor = operator.endswith("&") and re.fullmatch(r"[0-9]{1,3}", target.text)
+    return not (target.exact and (target.text == "/dev/null" or is_descriptor))

@@ -38,7 +38,7 @@ def changes_what_runs(variable: str) -> bool:
 
 
 def problem(words: Sequence[Word]) -> str:
-    """Returns what the command does that no rule can vouch for, or nothing."""
+    """Returns what the command does that no rule can allow, or nothing."""
     if not words[0].exact:
         return "takes its program from an expansion"
     name = words[0].text

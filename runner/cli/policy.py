@@ -70,7 +70,8 @@ def run_init(repo: Path, image: str | None = None, engine: str | None = None) ->
             _say(f"  {name}: {service['image']}")
     if imported.files:
         converted = f"{plural(len(imported.rules), 'rule')} and {plural(len(imported.mcp), 'server')}"
-        _say(f"Converted {converted} from {', '.join(imported.files)}." + " These widen:" * bool(imported.widening))
+        heading = " These widen:" if imported.widening else ""
+        _say(f"Converted {converted} from {', '.join(imported.files)}.{heading}")
         for line in imported.widening:
             _say(f"  {line}")
     for note in (

@@ -1,4 +1,4 @@
-"""Which of a git repo's files are hidden from a session, those beyond its workspace included."""
+"""Which of a git repo's files are hidden from a session, including those outside its workspace."""
 
 import copy
 import os
@@ -16,7 +16,7 @@ from agent_box.runner.workspace.source import Source
 def hidden_in_repo(loaded: LoadedPolicy, source: Source) -> Callable[[str], bool]:
     """Returns a test of whether a `read` rule denies a path, which is given from the top of the repo.
 
-    The session's rules end at its workspace. A file beyond is also judged by the policies of the folders above.
+    The session's rules end at its workspace. A file outside it is also judged by the policies of the folders above.
     The test raises `PolicyError` if one of those is broken.
     """
     top = loaded.files.top

@@ -33,7 +33,7 @@ def set_value(key: str, written: str) -> None:
     is_plain = re.fullmatch(r"[\w/][\w./:@+-]*(?<!:)", written)
     value = written if is_plain or written.startswith(("[", "{")) else json.dumps(written, ensure_ascii=False)
     old = _text()
-    _data(old)
+    _data(old)  # raises for a broken file, with its line
     wanted = read_document(value.encode(errors="replace"), "the value").data
     new = _with_value(old, parts, value)
     document = read_document(new.encode(errors="replace"), str(path))
@@ -95,15 +95,19 @@ def _with_value(text: str, parts: list[str], value: str) -> str:
     for part in reversed(rest[1:]):
         value = f"{{{part}: {value}}}"
     if node is None or (rest == parts and not getattr(node, "flow_style", False)):
-        return f"{text}{end * bool(text.rpartition(chr(10))[2])}{rest[0]}: {value}{end}"
+        ended = text if not text or text.endswith("\n") else text + end
+        return f"{ended}{rest[0]}: {value}{end}"
     start = node.start_mark.index
     if rest and isinstance(node, yaml.MappingNode) and node.flow_style:
-        return f"{text[: start + 1]}{rest[0]}: {value}{', ' * bool(node.value)}{text[start + 1 :]}"
+        comma = ", " if node.value else ""
+        return f"{text[: start + 1]}{rest[0]}: {value}{comma}{text[start + 1 :]}"
     if rest and isinstance(node, yaml.MappingNode):
         return f"{text[:start]}{rest[0]}: {value}{end}{' ' * node.start_mark.column}{text[start:]}"
     stop = start + len(text[start : _last_leaf(node).end_mark.index].rstrip())
     before = text[:start].rstrip() if text[:start].rstrip().endswith(":") else text[:start] + " "
-    return f"{before} {f'{{{rest[0]}: {value}}}' if rest else value}{text[stop:]}"
+    if rest:
+        value = f"{{{rest[0]}: {value}}}"
+    return f"{before} {value}{text[stop:]}"
 
 
 def _last_leaf(node: Any) -> Any:

@@ -40,7 +40,7 @@ class File:
 
 
 class HostFiles:
-    """Reads any file that the user can. It is for policies that the caller vouches for."""
+    """Reads any file that the user can. It is for policies that the user chose."""
 
     def read(self, path: Path) -> File:
         """Reads a file, following links. Raises `Unreadable`."""

@@ -113,7 +113,7 @@ def _tightened(old: Layer, new: Layer, base: Layer) -> Layer:
         if new.approve == "effects" or (old.approve == "commands" and not new.approve)
         else new.approve,
         rules=_tightened_rules(old.rules, new.rules),
-        sandbox=_make_up(old, new) | caps | {key: items for key, items in grants.items() if items},
+        sandbox=_build_keys(old, new) | caps | {key: items for key, items in grants.items() if items},
         limits=_lowest(old.limits, new.limits, asdict(Limits()) | base.limits),
         mcp={name: server for name, server in old.mcp.items() if name in new.mcp},
         after_edit=tuple(hook for hook in old.after_edit if hook in new.after_edit),
@@ -143,16 +143,15 @@ def _lowest(old: dict[str, Any], new: dict[str, Any], defaults: dict[str, Any]) 
     return result
 
 
-def _make_up(old: Layer, new: Layer) -> dict[str, Any]:
+def _build_keys(old: Layer, new: Layer) -> dict[str, Any]:
     """Returns the keys that say what the sandbox is made of, such as its image and set-up.
 
     They stay or go together, since a mix of two policies is a sandbox that nobody has read or tried. A runtime confines
     the sandbox, so it never goes.
     """
-    stays = new.sandbox.keys() - {*CAPS, *_GRANTS, "runtime"}
-    return {
-        key: value for key, value in old.sandbox.items() if key == "runtime" or (stays and key not in (*CAPS, *_GRANTS))
-    }
+    others = {*CAPS, *_GRANTS}
+    has_any = bool(new.sandbox.keys() - {*others, "runtime"})
+    return {key: value for key, value in old.sandbox.items() if key == "runtime" or (has_any and key not in others)}
 
 
 def _origins_in(new: Layer, held: Layer) -> dict[str, str]:

@@ -170,7 +170,11 @@ def load_policy(
 
 
 def inspect_policy(request: PolicyRequest, home: Home, *, recorded: Sequence[Layer] | None = None) -> LoadedPolicy:
-    """Loads the policy as it would be if it were trusted. It is for showing, never for running."""
+    """Loads the policy as it would be if it were trusted. It is for showing, never for running.
+
+    `recorded` has a stored session's layers. They stand, except for the organisation's, the saved rules, and whatever
+    the request names anew.
+    """
     source = request.source
     inputs = Inputs()
     files = NotedFiles(source, inputs) if request.ref is None else RefFiles(source, request.ref)
@@ -280,6 +284,7 @@ def _layer_from_flag(path: Path, source: Source) -> Layer:
 
 
 def _flags(request: PolicyRequest) -> list[Layer]:
+    """Returns the layer that the flags make, or none if they set nothing."""
     rules = [parse_rule(text, "allow", "--allow") for text in request.allow]
     rules += [parse_rule(text, "deny", "--deny") for text in request.deny]
     sandbox = {"image": request.image, "setup": [command for command in request.setup if command.strip()]}
@@ -326,6 +331,7 @@ def _check_compose(layers: Sequence[Layer]) -> None:
 
 
 def _check_variables(layers: Sequence[Layer]) -> None:
+    """Refuses to pass on a built-in provider's key. Other names for a key are found when a run starts."""
     for layer in layers:
         for key in ("pass_env", "setup_env"):
             if names := layer.sandbox.get(key):

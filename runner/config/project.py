@@ -138,7 +138,7 @@ def named_files(layer: Layer, files: RepoFiles) -> dict[Path, File]:
 
 def _programs(layer: Layer, files: RepoFiles) -> dict[Path, File]:
     found = named_dockerfile(layer, files)
-    if isinstance(files, RefFiles):  # the caller vouches for it, and each look-up would start git
+    if isinstance(files, RefFiles):  # the user chose the commit, and each look-up would start git
         return found
     return found | named_scripts(layer, files)
 

@@ -10,7 +10,7 @@ from agent_box.runner.workspace.source import Source
 
 
 def rule_warnings(policy: Policy, source: Source) -> list[str]:
-    """Returns a notice, safe to print, for each idle rule."""
+    """Returns a notice, safe to print, for each such rule."""
     return [on_one_line(f"warning: {each}") for each in idle_rules(policy, PurePosixPath(source.folder), _real_path)]
 
 

@@ -127,7 +127,6 @@ def record_trust(home: Home, source: Source, subject: str, pins: Pins, layers: S
 
 def trust_command(source: Source) -> str:
     """Returns the command that trusts the repo, as it would be typed in the current folder."""
-
     here = source.folder == Path(os.path.realpath("."))
     return "agent-box trust" + ("" if here else f" --repo {shlex.quote(str(source.folder))}")
 

@@ -44,15 +44,15 @@ def _notices(name: str, folder: Path, files: RepoFiles, policy: Policy) -> Itera
         fix = "add them under `deny` in .agent-box/policy.yaml, which `agent-box init` writes"
         yield f"{name} has deny rules that do not bind agent-box: {name_list(lacking, 20)}; {fix}."
     if foreign:
-        yield f"These deny rules in {name} do not bind agent-box, and have no like here: {name_list(foreign, 20)}"
+        yield f"These deny rules in {name} do not bind agent-box, and have no counterpart: {name_list(foreign, 20)}"
 
 
 def _is_denied(rule: Rule, policy: Policy) -> bool:
-    """Whether the policy has this rule, or denies a call that only a rule as wide would cover."""
+    """Whether the policy has this rule, or denies a call with made-up names in place of its wildcards."""
     if any((each.verdict, each.text) == ("deny", rule.text) for each in policy.rules):
         return True
     sample = rule.pattern.replace("**", "a1/a2").replace("*", "a3")
     if rule.kind in ("read", "edit"):
-        sample = sample.strip("/") + "/a4" * sample.endswith("/")
+        sample = (f"{sample}a4" if sample.endswith("/") else sample).strip("/")
     decision = policy.explain(rule.kind, sample)
     return decision.verdict == "deny" and decision.rule is not None

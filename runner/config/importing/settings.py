@@ -38,7 +38,8 @@ class Imported:
         """The lines of the policy that let the agent do more."""
         allowed = (f"allow {rule.text}" for rule in self.rules if rule.verdict == "allow")
         servers = (f"mcp {name}: {_summary(each.server)}" for name, each in self.mcp.items())
-        return [*["mode edit"] * (self.mode == "edit"), *allowed, *servers]
+        mode = ["mode edit"] if self.mode == "edit" else []
+        return [*mode, *allowed, *servers]
 
 
 def import_settings(files: RepoFiles) -> Imported:

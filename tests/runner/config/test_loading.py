@@ -230,3 +230,11 @@ def test_the_manuals_policies_are_valid(place, monkeypatch):
     loaded = place.trust()
     examples = [example for layer in loaded.layers for example in layer.examples]
     assert examples and all(loaded.policy.explain(e.kind, e.target).verdict == e.expect for e in examples)
+
+
+@pytest.mark.parametrize("command", [["trust"], ["policy", "check"]])
+def test_a_repos_policy_gives_github_no_workflow_command(core, command):
+    core.commit({POLICY: "allow: [\"bash(bash -c '##[group]x')\"]"})
+    core.env["GITHUB_ACTIONS"] = "true"
+    ran = core.cli(*command).expect(0)
+    assert "## [group]x" in ran.stdout + ran.stderr and "##[" not in ran.stdout + ran.stderr
