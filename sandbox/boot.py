@@ -45,6 +45,7 @@ IFS=:
 folders=()
 for folder in $PATH /usr/local/bin /usr/bin /opt/*/bin "${{UV_PYTHON_INSTALL_DIR:-/opt/python}}"/*/bin; do
   case $folder/ in {WORKSPACE}/* | {HOME}/* | {OUTPUTS}/*) continue ;; esac
+  for known in "${{folders[@]}}"; do [[ $folder -ef $known ]] && continue 2; done
   is_off_volumes "$folder" && folders+=("$folder")
 done
 found=()

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
 from agent_box.sandbox import answers, boot, environment
@@ -167,9 +167,9 @@ class Container:
         live = ""
         if on_output:
             live = "all" if follow else "tail"
-        arguments = {"command": command, "timeout": timeout, "capture": asdict(capture), "env": dict(env or {})}
+        arguments = {"command": command, "timeout": timeout, "capture": vars(capture), "env": dict(env or {})}
         if stdout:
-            arguments["stdout"] = asdict(stdout)
+            arguments["stdout"] = vars(stdout)
         if keyboard:
             arguments["tty"] = True
         async with (
@@ -270,11 +270,11 @@ class Container:
         """Searches files for a regular expression, but for those that the gitignore patterns of `skip` cover."""
         arguments = {"pattern": pattern, "path": path, "glob": glob, "ignore_case": ignore_case, "skip": list(skip)}
         shown = {"context": context, "files_only": files_only, "limit": limit}
-        return await self._ask("grep", answers.Finished, capture=asdict(capture), **arguments, **shown)
+        return await self._ask("grep", answers.Finished, capture=vars(capture), **arguments, **shown)
 
     async def glob(self, pattern: str, path: str, capture: Capture) -> answers.Finished:
         """Lists the files whose names match."""
-        return await self._ask("glob", answers.Finished, pattern=pattern, path=path, capture=asdict(capture))
+        return await self._ask("glob", answers.Finished, pattern=pattern, path=path, capture=vars(capture))
 
     async def read_since(self, path: str, offset: int, keep: int) -> answers.Output:
         """Returns what a file has after `offset`, with at most `keep` bytes of each end."""

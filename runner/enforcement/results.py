@@ -36,6 +36,8 @@ async def render(
 
 async def store_pictures(log: SessionLog, outcome: Outcome) -> tuple[Outcome, tuple[ev.Image, ...]]:
     """Stores an outcome's pictures, and adds a note on each. With none that can be shown, the call has failed."""
+    if not outcome.pictures:
+        return outcome, outcome.stored_pictures
     images = list(outcome.stored_pictures)
     notes = []
     for name, data in outcome.pictures[:MAX_PICTURES]:
@@ -52,5 +54,5 @@ async def store_pictures(log: SessionLog, outcome: Outcome) -> tuple[Outcome, tu
         notes.append(f"{name} is attached: {picture.summary}")
     if (rest := len(outcome.pictures) - MAX_PICTURES) > 0:
         notes.append(f"{rest:,} more pictures are not shown")
-    failed = outcome.is_error or bool(outcome.pictures and not images)
+    failed = outcome.is_error or not images
     return replace(outcome, notes=(*notes, *outcome.notes), is_error=failed), tuple(images)

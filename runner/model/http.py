@@ -102,7 +102,9 @@ class Endpoint:
                         if is_last():
                             break
                 # The reply is whole, so its calls can start while the connection is made ready for the next request.
-                self._draining.add(asyncio.create_task(_drain(response, pieces)))
+                draining = asyncio.create_task(_drain(response, pieces))
+                self._draining.add(draining)
+                draining.add_done_callback(self._draining.discard)
                 closing.pop_all()
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             _logger.debug("request to %s: %s", address, type(error).__name__)
@@ -121,8 +123,7 @@ class Endpoint:
 
     async def _settle(self) -> None:
         if self._draining:
-            drained, _ = await asyncio.wait(self._draining)
-            self._draining -= drained
+            await asyncio.wait(self._draining)
 
     def _new_client(self) -> "httpx.AsyncClient":
         import httpx
@@ -236,7 +237,6 @@ async def _drain(response: "httpx.Response", pieces: AsyncIterator[bytes]) -> No
 
 
 def _why_unreachable(error: Exception) -> tuple[str, str]:
-
     link: BaseException | None = error
     while link:
         if isinstance(link, socket.gaierror):

@@ -138,9 +138,10 @@ class _Pipe:
 
 @contextlib.contextmanager
 def _spooled(stream: Stream) -> Iterator[BinaryIO]:
-    import tempfile
-
-    with tempfile.TemporaryFile(dir=_SCRATCH) as file:
+    """Yields the stream's data as a file with no name. Importing `tempfile` would take longer than most commands."""
+    path = f"{_SCRATCH}/.input-{os.urandom(8).hex()}"
+    with open(path, "x+b") as file:
+        os.unlink(path)
         file.writelines(stream)
         file.seek(0)
         yield file

@@ -11,7 +11,7 @@ from agent_box.runner.workspace.git import as_lines, existing, shell_word
 from agent_box.runner.workspace.paths import is_safe
 from agent_box.runner.workspace.sandbox_git.gitseed import SAFE_CONFIG, GitSeed, is_submodule
 from agent_box.runner.workspace.sandbox_git.history import History, cached_pack, pack_since, reaches, write_pack
-from agent_box.runner.workspace.sandbox_git.progress import decode
+from agent_box.runner.workspace.sandbox_git.progress import Progress, decode
 from agent_box.runner.workspace.sandbox_git.refs import ORIGIN_HEAD
 from agent_box.runner.workspace.sandbox_git.rewrite import with_rewritten
 from agent_box.runner.workspace.source import Source
@@ -51,7 +51,7 @@ mv "$GIT_INDEX_FILE" .git/index
 _FROM_HEAD = f"""\
 [ ! -e {FORMER_INDEX} ] || mv {FORMER_INDEX} "$GIT_INDEX_FILE"
 git read-tree --reset HEAD
-bash -e {PROGRESS}
+{{restore}}
 git update-index -q --unmerged --refresh || true"""
 _COMMIT = f"""\
 export GIT_AUTHOR_NAME={_NAME} GIT_AUTHOR_EMAIL={_EMAIL} GIT_AUTHOR_DATE='946684800 +0000'
@@ -142,7 +142,10 @@ def materialise(
             scripts.append(f"(\ncd {shell_word('./' + path)}\n{made.script})")
     extras.append((_SUBMODULES, "\n".join(scripts).encode()))
     learn = f"{PYTHON} .git/{_FILTER} learn" if seed.filters.blobs else ""
-    script = f"bash {_SUBMODULES} || exit\n" + _SCRIPT.format(prepare=learn, build=_FROM_HEAD)
+    # In a new container each program is slow to start, so a script with nothing to do is not run.
+    submodules = f"bash {_SUBMODULES} || exit\n" if seed.submodules else ""
+    restore = f"bash -e {PROGRESS}" if seed.progress != Progress() else ""
+    script = submodules + _SCRIPT.format(prepare=learn, build=_FROM_HEAD.format(restore=restore))
     return GitFiles(files, script, extras, (".git", *nested), history, kept)
 
 
