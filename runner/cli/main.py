@@ -6,7 +6,7 @@ import signal
 import sys
 
 from agent_box.policies.errors import PolicyError
-from agent_box.runner.cli.commands import app
+from agent_box.runner.cli.commands import app, narrow_to
 from agent_box.runner.cli.stdio import Stdio
 from agent_box.runner.util import startup
 from agent_box.runner.util.errors import Conflict, UsageError, disk_is_full, explain_os_error
@@ -32,6 +32,8 @@ def main() -> None:
 
 
 def _run() -> int | str | None:
+    if len(sys.argv) > 1:
+        narrow_to(sys.argv[1])
     try:
         app(prog_name="agent-box")
     except SystemExit as ending:

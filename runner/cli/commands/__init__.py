@@ -2,7 +2,7 @@
 
 # In the order of the help page.
 # isort: off
-from agent_box.runner.cli.commands.root import app
+from agent_box.runner.cli.commands.root import app, narrow_to
 from agent_box.runner.cli.commands import work, agents, editors, stored, settings
 
-__all__ = ["agents", "app", "editors", "settings", "stored", "work"]
+__all__ = ["agents", "app", "editors", "narrow_to", "settings", "stored", "work"]

@@ -36,7 +36,14 @@ def command(
 ) -> Callable[[Callable[..., None]], object]:
     """Returns a decorator that adds a command, with `--verbose` and with examples at the end of its help."""
     epilog = f.examples(*examples) if examples else None
-    return lambda function: group.command(name, epilog=epilog)(f.with_verbose(function))
+    return lambda function: group.command(name or function.__name__, epilog=epilog)(f.with_verbose(function))
+
+
+def narrow_to(name: str) -> None:
+    """Drops the other commands if `name` is one, since typer would build all their options before it ran any."""
+    if named := [each for each in app.registered_commands if each.name == name]:
+        app.registered_commands = named
+        app.registered_groups = []
 
 
 def _version(wanted: bool) -> None:
