@@ -69,7 +69,7 @@ class InForce:
         if resolved is not self.settings:
             self._audit.open(resolved.loaded.audit_logs, resolved.repo)
             self._put(resolved, switched=True)
-            self.online().invocation.approvals.enforce(resolved.policy)  # for what runs in the background
+            self.online().enforce(resolved.policy)  # for what runs in the background
         return resolved.policy
 
     def audit_offline_work(self) -> None:

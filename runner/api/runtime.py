@@ -70,7 +70,7 @@ class Runtime:
         self._offers_servers = False
         self._news: list[str] = []  # for the model, once the step's results are in
         self._owes_word_of_restart = not environment and bool(self._log.position.step)
-        invocation.approvals.enforce(resolved.policy)
+        self.enforce(resolved.policy)
 
     # These two bring in pydantic, so they are made when first needed: by then the container is on its way.
 
@@ -101,6 +101,11 @@ class Runtime:
             calls=self.invocation.calls,
             network=self.invocation.network,
         )
+
+    def enforce(self, policy: Policy) -> None:
+        """Puts a policy in force, for the connections that are already open too."""
+        self.invocation.approvals.enforce(policy)
+        self.environment.cut_forbidden_connections()
 
     async def make_way_for(self, resolved: ResolvedSettings, *, as_resume: bool) -> None:
         """Closes the parts that don't fit other settings. Should the switch then fail, they start again when needed."""

@@ -81,6 +81,14 @@ class NetworkJudge:
             private = bool(named or decided.saved or (decided.answer and _is_address(host)))
             return self._granted.setdefault((name, decision), Permit(True, private=private))
 
+    def still_permits(self, host: str, port: int, *, private: bool) -> bool:
+        """Says whether an open connection may go on: a rule allows it, or it needs a yes and has had one."""
+        decision = self._decide(host, port)
+        if decision.verdict == "allow":
+            return not private or bool(decision.rule and hosts.names_exactly(decision.rule))
+        approved = {name for name, former in self._granted if former.verdict == "ask"}
+        return decision.verdict == "ask" and hosts.pattern_for(host, port) in approved
+
     def refused(self, host: str, port: int, reason: str, *, private: bool) -> None:
         """Logs that a permitted connection was refused after all, as for its address."""
         name = hosts.pattern_for(host, port)

@@ -23,6 +23,7 @@ from agent_box.runner.environment.start import StartCommands
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.aio import in_background
+from agent_box.runner.util.text import name_list
 from agent_box.runner.workspace.source import OnRead, Source
 from agent_box.runner.workspace.tree import Change, advance, differences
 from agent_box.sandbox.container import SET_UP, Container, launch
@@ -222,6 +223,12 @@ class Environment:
         await self.launch()
         await self.catch_up([], keep_changes=True)
         return True
+
+    def cut_forbidden_connections(self) -> None:
+        """Cuts the open connections that a changed policy no longer allows, and tells the user."""
+        if self._egress and (hosts := self._egress.cut_forbidden()):
+            text = f"The policy no longer allows {name_list(hosts)}, so the sandbox's open connections there were cut."
+            self._log.emit(ev.Notice(text))
 
     async def recover(self) -> None:
         """Makes sure that there is a live container, with whatever a dead one left in its volumes."""

@@ -139,7 +139,10 @@ class Conversation:
         return bytes(reader.received)
 
     async def _route(self, target: Target, tunnel: bool) -> Route:
+        self._link.target = target
+        self._link.private = False
         permit = await self._judge.permit(*target)
+        self._link.private = permit.private
         _logger.debug("%s: %s", target, "allowed" if permit.allowed else "denied")
         if not permit.allowed:
             raise _denial(target, permit.reason)

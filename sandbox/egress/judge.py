@@ -25,6 +25,12 @@ class Judge(Protocol):
         It may take minutes, is called concurrently, and is cancelled if the connection is dropped meanwhile.
         """
 
+    def still_permits(self, host: str, port: int, *, private: bool) -> bool:
+        """Says whether an open connection may go on after a change of the rules. It asks nobody.
+
+        `private` says that its permit was for private addresses too.
+        """
+
     def refused(self, host: str, port: int, reason: str, *, private: bool) -> None:
         """Hears that a permitted connection is refused after all. The client has not been told yet.
 

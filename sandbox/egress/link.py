@@ -2,10 +2,15 @@
 
 import asyncio
 import contextlib
+from typing import TYPE_CHECKING
 
 from agent_box.sandbox.channel import Stream
+from agent_box.sandbox.errors import GuestError, SandboxDied
 from agent_box.sandbox.guest import frames
 from agent_box.sandbox.guest import proxy as wire
+
+if TYPE_CHECKING:
+    from agent_box.sandbox.egress.addresses import Target
 
 _LINGER_SECONDS = 2
 
@@ -22,6 +27,8 @@ class Link:
         self._consumed = 0
         self._told_end = False
         self.ended = False  # whether the client has finished sending
+        self.target: Target | None = None  # of its latest request, from the moment that the judge is asked
+        self.private = False  # whether that was permitted at a private address too
 
     async def read(self) -> bytes:
         """Returns the client's next bytes. Empty once the client has finished sending."""
@@ -62,6 +69,11 @@ class Link:
                 while await self.read():
                     pass
         await self._tell(wire.CLOSE)
+
+    async def reset(self) -> None:
+        """Cuts the connection at once, so that the client can't take what it has for a whole answer."""
+        with contextlib.suppress(SandboxDied, GuestError):  # it has gone with the container or the proxy
+            await self._tell(wire.RESET)
 
     def deliver(self, kind: int, body: bytes) -> None:
         """Takes one message from the guest. Raises ValueError if the guest broke the protocol."""

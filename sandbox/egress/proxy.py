@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import struct
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 
 from agent_box.sandbox.channel import Stream
 from agent_box.sandbox.container import Container
@@ -61,6 +61,16 @@ class Egress:
             self._main.cancel()
             await asyncio.wait([self._main, *self._tasks])
 
+    def cut_forbidden(self) -> list[str]:
+        """Cuts the connections that the judge no longer permits, and returns their hosts, each with its port."""
+        cut = set()
+        for number, (link, _) in list(self._connections.items()):
+            if link.target and not self._judge.still_permits(*link.target, private=link.private):
+                self._forget(number)
+                self._spawn(link.reset())
+                cut.add(str(link.target))
+        return sorted(cut)
+
     async def _run(self) -> None:
         try:
             async with self._container.stream("proxy", certificates=environment.certificates(self._environ)) as stream:
@@ -90,15 +100,18 @@ class Egress:
             if number in self._connections or len(self._connections) >= 2 * wire.MAX_CONNECTIONS:
                 raise ValueError("too many connections")
             link = Link(stream, number)
-            task = asyncio.create_task(self._serve(number, link))
-            self._connections[number] = link, task
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._connections[number] = link, self._spawn(self._serve(number, link))
         elif number in self._connections:
             if kind == wire.RESET:
                 self._forget(number)
             else:
                 self._connections[number][0].deliver(kind, message[wire.MESSAGE.size :])
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
 
     def _forget(self, number: int) -> None:
         _, task = self._connections.pop(number)

@@ -66,6 +66,26 @@ def test_a_yes_holds_for_good_and_a_no_for_the_call(log):
     assert [each.call_id for each in decisions(log)] == ["one", "one", None]
 
 
+@pytest.mark.parametrize(
+    ("name", "rules", "stays"),
+    [
+        ("named", {"net(named.example.com)": "allow"}, True),
+        ("named", {"net(*.example.com)": "allow"}, False),  # it may be at a private address
+        ("named", {}, False),
+        ("a.wild", {"net(*)": "allow"}, True),
+        ("a.wild", {"net(*)": "ask"}, False),
+        ("approved", {}, True),
+        ("approved", {"net(*)": "deny"}, False),
+    ],
+)
+def test_an_open_connection_stays_only_with_a_rule_or_a_yes(log, name, rules, stays):
+    approvals = Approvals(log, POLICY, Answers(YES), save=lambda _: None)
+    judge = network.judge_for_calls(log, approvals, CallTracker())
+    given = permit(judge, name)
+    approvals.enforce(Policy("ask", tuple(parse_rule(text, verdict, "the test") for text, verdict in rules.items())))
+    assert given.allowed and judge.still_permits(f"{name}.example.com", 443, private=given.private) == stays
+
+
 def test_a_program_that_tries_host_after_host_does_not_flood_the_log(log):
     judge, _ = for_calls(log)
     assert "allow net(h.example.com)" in permit(judge, "h").reason
