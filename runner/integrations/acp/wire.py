@@ -12,7 +12,8 @@ from contextvars import ContextVar
 from io import BufferedIOBase
 from typing import Any
 
-from agent_box.runner.integrations.jsonrpc import READ_BYTES, LineSplitter, Malformed, parse
+from agent_box.runner.integrations.jsonrpc import READ_BYTES, Malformed, parse
+from agent_box.runner.util.lines import LineSplitter
 
 MAX_MESSAGE_BYTES = 64 << 20
 

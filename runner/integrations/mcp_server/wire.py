@@ -20,11 +20,11 @@ from agent_box.runner.integrations.jsonrpc import (
     INVALID_REQUEST,
     PARSE_ERROR,
     READ_BYTES,
-    LineSplitter,
     Malformed,
     parse,
 )
 from agent_box.runner.util.aio import in_background
+from agent_box.runner.util.lines import LineSplitter
 
 MAX_MESSAGE_BYTES = 4 << 20
 _LAST_WORDS_SECONDS = 1

@@ -1,8 +1,8 @@
-"""The lines that `acp` and `mcp` make of their input."""
+"""The lines that are made of a stream."""
 
 import pytest
 
-from agent_box.runner.integrations.jsonrpc import LineSplitter
+from agent_box.runner.util.lines import LineSplitter
 
 
 @pytest.mark.parametrize("size", [1, 3, 100])
