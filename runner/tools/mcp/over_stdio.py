@@ -3,7 +3,7 @@
 import contextlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 
 import anyio
 import mcp_types as types
@@ -12,8 +12,9 @@ from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
 from agent_box.policies.settings import McpServer
-from agent_box.runner.tools.mcp.connection import Connection, Fault
+from agent_box.runner.tools.mcp.connection import MAX_BYTES, Connection, Fault
 from agent_box.runner.util.aio import in_background
+from agent_box.runner.util.lines import LineSplitter
 from agent_box.runner.util.masking import Masker
 from agent_box.sandbox.channel import Stream
 from agent_box.sandbox.container import Container
@@ -70,20 +71,23 @@ class StdioConnection(Connection):
     async def _read(self, stream: Stream, session: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
         with session:  # closing it ends the request that waits
             try:
-                line = bytearray()
-                async for data in stream:
-                    self._count(len(data), data.count(b"\n"))
-                    *ends, rest = data.split(b"\n")
-                    for end in ends:
-                        if message := self._parse(bytes(line + end).strip()):
-                            await session.send(message)
-                        line.clear()
-                    line += rest
+                async for line in self._lines(stream):
+                    if message := self._parse(line.strip()):
+                        await session.send(message)
                 self._fail(f"exited with code {(await stream.result()).get('exit_code')}")
             except Fault as fault:
                 self._fail(str(fault))
             except (GuestError, SandboxDied) as error:
                 self._fail(f"could not be run ({error})")
+
+    async def _lines(self, stream: Stream) -> AsyncIterator[bytes]:
+        splitter = LineSplitter(MAX_BYTES)
+        async for data in stream:
+            self._count(len(data), data.count(b"\n"))
+            for line in splitter.feed(data):
+                yield line
+        for line in splitter.feed(b""):
+            yield line
 
     def _parse(self, line: bytes) -> SessionMessage | None:
         """Returns the message in a line; None for a banner or a line of a log, which many servers print here."""
@@ -92,7 +96,7 @@ class StdioConnection(Connection):
         except ValidationError:
             if _is_meant_as_answer(line):  # so no other will come
                 raise Fault(f"gave an answer that does not follow the protocol ({self._start_of(line)})") from None
-            self._skipped = line[:200] or self._skipped
+            self._skipped = line[:200]
             return None
         self._skipped = b""
         return SessionMessage(message)
