@@ -143,11 +143,12 @@ class Endpoint:
         except OSError as error:
             cause = f"The CA certificates could not be loaded ({error.strerror})"
             raise ModelError(f"{cause}; check SSL_CERT_FILE and SSL_CERT_DIR.") from None
-        except (ValueError, ImportError, httpx.InvalidURL):
+        except (ValueError, ImportError, httpx.InvalidURL) as error:
+            from agent_box.runner.util.extras import socks_advice
+
             names = ", ".join(sorted(name for name in os.environ if name.lower().endswith("_proxy")))
-            raise ModelError(
-                f"The proxy settings ({names}) cannot be used; name a proxy as http://HOST:PORT."
-            ) from None
+            fix = socks_advice() if isinstance(error, ImportError) else "name a proxy as http://HOST:PORT"
+            raise ModelError(f"The proxy settings ({names}) cannot be used; {fix}.") from None
 
     async def _split(self, pieces: AsyncIterator[bytes]) -> AsyncGenerator[str, None]:
         splitter = Splitter()

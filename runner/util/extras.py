@@ -10,13 +10,18 @@ from urllib.parse import unquote
 
 from agent_box.runner.util.errors import UsageError
 
-_MODULES = {"mcp": ("mcp", "mcp_types"), "acp": ("acp",), "inspect": ("inspect_ai",)}
+_MODULES = {"mcp": ("mcp", "mcp_types"), "acp": ("acp",), "inspect": ("inspect_ai",), "socks": ("socksio",)}
 
 
 def require_extra(extra: str, wanted_by: str) -> None:
     """Raises `UsageError`, with the command that installs it, unless an extra is there."""
     if not _is_installed(extra):
         raise UsageError(f"{wanted_by} needs the `{extra}` extra; install it with:\n  {install_command(extra)}")
+
+
+def socks_advice() -> str:
+    """Says, as a phrase, what the host's HTTP clients lack for a SOCKS proxy, and how to install it."""
+    return f"a SOCKS proxy needs the socksio package, so run `{install_command('socks')}`"
 
 
 def install_command(extra: str) -> str:

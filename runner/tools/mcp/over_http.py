@@ -17,6 +17,7 @@ from agent_box.policies.settings import McpServer
 from agent_box.runner.tools.mcp.connection import MAX_BYTES, Connection, Fault
 from agent_box.runner.tools.mcp.pinned import OtherOrigin, PinnedTransport
 from agent_box.runner.tools.mcp.remote import Remote
+from agent_box.runner.util.extras import socks_advice
 from agent_box.runner.util.masking import Masker
 from agent_box.sandbox.container import Container
 from agent_box.sandbox.egress.addresses import Target
@@ -129,6 +130,8 @@ class HttpConnection(Connection):
             error = error.exceptions[0]
         if isinstance(error, Fault):
             return str(error)
+        if isinstance(error, ImportError) and "socksio" in str(error):
+            return f"could not be reached: {socks_advice()}"
         cause = self._quote(str(error) or type(error).__name__)
         if isinstance(error, OtherOrigin):
             return f"redirects to another origin, {cause}, which is refused; if you trust it, make that the `url`"

@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import os
+import re
 import socket
 import ssl
 import subprocess
@@ -142,6 +143,14 @@ def test_the_proxy_is_used_except_for_loopback(monkeypatch):
 def test_an_unusable_proxy_is_named(monkeypatch):
     monkeypatch.setenv("ALL_PROXY", f"gopher://me:{KEY}@proxy.invalid")
     assert "ALL_PROXY" in str(failure("http://model.invalid/v1"))
+
+
+def test_a_socks_proxy_without_socksio_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    with ModelServer() as proxy:
+        monkeypatch.setenv("ALL_PROXY", proxy.url.removesuffix("/v1").replace("http://", f"socks5://me:{KEY}@"))
+        message = str(failure("http://model.invalid/v1"))
+    assert re.search(r"\(ALL_PROXY\).* needs the socksio package, so run `.* install .*socks\]", message)
 
 
 def test_certificates_are_checked_and_loaded_only_for_https(tmp_path, monkeypatch):

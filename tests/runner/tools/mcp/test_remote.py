@@ -3,9 +3,11 @@
 import contextlib
 import json
 import logging
+import re
 import socket
 import ssl
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -159,6 +161,17 @@ def test_the_hosts_own_proxy_is_used(core, site, monkeypatch):
     core.env["http_proxy"] = f"http://me:word@{site.host}"
     assert ping(core, site, url="http://docs.example.com/mcp").server.results == ["pong"]
     assert site.seen[0].path == "http://docs.example.com/mcp" and site.seen[0].headers["proxy-authorization"]
+
+
+def test_a_socks_proxy_without_socksio_says_how_to_install_it(core, site, monkeypatch):
+    async def lookup(name):
+        raise OSError("only the proxy resolves names")
+
+    monkeypatch.setattr(over_http, "lookup", lookup)
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    core.env["all_proxy"] = f"socks5://{site.host}"
+    run = ping(core, site, url="http://docs.example.com/mcp")
+    assert re.search(r"needs the socksio package, so run `.* install .*socks\]", run.notices) and not site.seen
 
 
 @pytest.mark.parametrize("method", ["initialize", "tools/call"])
