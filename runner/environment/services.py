@@ -13,7 +13,9 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.tools.printed import clean
 from agent_box.runner.util.aio import in_background
+from agent_box.runner.util.masking import Masker
 from agent_box.runner.util.text import shorten
+from agent_box.sandbox.answers import Output
 from agent_box.sandbox.container import Capture, Container
 from agent_box.sandbox.engine import Detail, Engine, Progress, Sidecar
 from agent_box.sandbox.errors import GuestError, SandboxDied, SandboxError
@@ -183,8 +185,7 @@ class Services:
             output = await running.container.read_since(path, 0, _TAIL_BYTES)
         except GuestError:
             return []
-        end = self._log.mask.part(clean(output.tail or output.head)[0], cut_before=bool(output.tail))
-        lines = [shorten(line, 300) for line in end.decode(errors="replace").splitlines()[-_SHOWN_LINES:]]
+        lines = last_lines(output, _SHOWN_LINES, self._log.mask)
         return [f"{path} ends with:", *lines] if lines else []
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
@@ -197,6 +198,12 @@ class Services:
         self._tasks.discard(task)
         with contextlib.suppress(asyncio.CancelledError, SandboxDied, GuestError):  # which others hear of too
             task.result()
+
+
+def last_lines(output: Output, count: int, mask: Masker) -> list[str]:
+    """Returns the end of an output for a notice: without escapes or secrets, and with long lines cut."""
+    end = mask.part(clean(output.tail or output.head)[0], cut_before=bool(output.tail))
+    return [shorten(line, 300) for line in end.decode(errors="replace").splitlines()[-count:]]
 
 
 async def _record(sidecar: Sidecar, service: Service, container: Container) -> int | None:

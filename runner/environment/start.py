@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from agent_box.runner.environment.services import Services
+from agent_box.runner.environment.services import Services, last_lines
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.tools.diagnosis import what_stopped
@@ -129,7 +129,6 @@ class StartCommands:
         if done.exit_code == 0:
             return
         reasons = "; ".join(what_stopped(done, capture, 0) or [f"exit code {done.exit_code}"])
-        end = self._log.mask.part(done.output.tail or done.output.head, cut_before=bool(done.output.tail))
-        lines = [shorten(line, 300) for line in end.decode(errors="replace").splitlines()[-_SHOWN_LINES:]]
+        lines = last_lines(done.output, _SHOWN_LINES, self._log.mask)
         summary = f"The start command `{shown}` failed ({reasons}), and the session goes on without it."
         self.report("\n".join([f"{summary} {capture.path} ends with:", *lines]) if lines else summary)
