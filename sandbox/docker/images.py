@@ -36,7 +36,7 @@ class _NotPulled(SandboxError):
 
 def dockerfile() -> bytes:
     """Reads the Dockerfile that adds the sandbox's programs to an image."""
-    # Beside the rooms: at the top of a checkout, and in `agent_box/` once installed.
+    # Beside `sandbox/`: at the top of a checkout, and in `agent_box/` once installed.
     return (Path(__file__).resolve().parents[2] / SANDBOX_RECIPE).read_bytes()
 
 
@@ -86,11 +86,12 @@ class Images:
             if (complete or packages) and not self._client.image(self._completed_tag(name, packages)):
                 name = self._obtain(spec.base, native=True)
         tag = self._completed_tag(name, packages)
-        if not (complete or packages or self._client.image(tag)):
-            tag = name
-        elif not self._client.image(tag):
-            _require_builds(spec, f"The image {name} lacks {packages or 'a program that the sandbox needs'}")
-            self._extend(tag, name, {"EXTRA_PACKAGES": packages} if packages else {})
+        if not self._client.image(tag):
+            if complete or packages:
+                _require_builds(spec, f"The image {name} lacks {packages or 'a program that the sandbox needs'}")
+                self._extend(tag, name, {"EXTRA_PACKAGES": packages} if packages else {})
+            else:
+                tag = name
         _logger.debug("the image to start is %s", tag)
         return tag
 
