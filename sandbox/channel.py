@@ -147,11 +147,6 @@ class Channel:
             finally:
                 del self._streams[number]
 
-    async def call(self, operation: str, /, **arguments: object) -> dict[str, Any]:
-        """Runs an operation that has no data, and returns its result."""
-        async with self.open(operation, **arguments) as stream:
-            return await stream.result()
-
     async def write(self, kind: int, number: int, payload: bytes) -> None:
         """Sends one frame. Raises `SandboxDied`."""
         if self.death:

@@ -1,4 +1,4 @@
-"""The engine seam: something that can start a locked-down container and hold its standard streams."""
+"""The interface of an engine: something that can start a locked-down container and hold its standard streams."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

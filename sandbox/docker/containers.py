@@ -11,7 +11,7 @@ from agent_box.sandbox.docker import account, sidecars
 from agent_box.sandbox.docker.client import Client, Json
 from agent_box.sandbox.docker.images import inspect
 from agent_box.sandbox.docker.names import VOLUMES, Names
-from agent_box.sandbox.docker.overlays import DockerOverlays, total_size
+from agent_box.sandbox.docker.overlays import DockerOverlays, measure_volumes, total_size
 from agent_box.sandbox.docker.refusal import Refusal
 from agent_box.sandbox.engine import (
     ACCOUNT_ENTRIES,
@@ -121,10 +121,7 @@ class Containers:
                 if BASE_LABEL not in labels:  # an overlay takes no room of its own
                     own.append(name)
             mounted = {labels[SESSION_LABEL] for labels in self._client.container_labels(filters)}
-        measured: dict[str, int] = {}
-        if sizes and names:
-            with suppress(SandboxError):  # older engines measure for one caller at a time
-                measured = self._client.volume_sizes()
+        measured = measure_volumes(self._client) if sizes and names else {}
         return {
             session: Volumes(mounted=session in mounted, size=total_size(own, measured))
             for session, own in names.items()

@@ -1,4 +1,4 @@
-"""The engine seam on Docker: asyncio in front, blocking calls in threads behind."""
+"""The Docker engine: asyncio in front, blocking calls in threads behind."""
 
 import asyncio
 import threading

@@ -4,8 +4,6 @@ An overlay has the name that a copy would have. Beside it stand two plain volume
 that the kernel works in.
 """
 
-from contextlib import suppress
-
 from agent_box.sandbox.docker.client import CONFLICT, Client, Json
 from agent_box.sandbox.docker.names import VOLUMES, Names
 from agent_box.sandbox.docker.refusal import Refusal
@@ -65,10 +63,7 @@ class DockerOverlays:
                 users.setdefault(base, set()).add(labels[SESSION_LABEL])
             elif base:
                 own.setdefault(base, []).append(name)
-        measured: dict[str, int] = {}
-        if sizes and own:
-            with suppress(SandboxError):  # older engines measure for one caller at a time
-                measured = self._client.volume_sizes()
+        measured = measure_volumes(self._client) if sizes and own else {}
         return {
             base: BaseVolumes(frozenset(users.get(base, ())), total_size(names, measured))
             for base, names in own.items()
@@ -129,6 +124,14 @@ class DockerOverlays:
         """Removes a session's containers. One that has ended holds its volumes until it is gone."""
         for container in self._client.containers(self._names.filters(session)):
             self._client.remove_container(container)
+
+
+def measure_volumes(client: Client) -> dict[str, int]:
+    """Returns the size of each volume, by name; none if the engine can't tell now."""
+    try:
+        return client.volume_sizes()
+    except SandboxError:  # older engines measure for one caller at a time
+        return {}
 
 
 def total_size(names: list[str], measured: dict[str, int]) -> int | None:

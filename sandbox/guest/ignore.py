@@ -247,7 +247,7 @@ def _name_regex(glob: str, ids: Iterator[int]) -> str:
 
 
 def _join(pieces: list[str], gap: str, ids: Iterator[int]) -> str:
-    """Put wildcards between fixed pieces, without backtracking.
+    """Puts wildcards between fixed pieces, without backtracking.
 
     The earliest match of an inner piece is always the best one. A captured lookahead commits to it,
     standing in for the atomic groups that Python 3.8 lacks.

@@ -80,7 +80,7 @@ def main(source: BinaryIO) -> None:
         "edit": _lazy("editing", lambda module: functools.partial(module.edit, bytecode.forget)),
         "grep": _lazy("search", lambda module: module.Search(commands, programs, workspaces).grep),
         "glob": _lazy("search", lambda module: module.Search(commands, programs, workspaces).glob),
-        "execute": _lazy("plain", lambda module: functools.partial(module.execute, commands, programs["bash"])),
+        "execute": _lazy("plain", lambda module: functools.partial(module.execute, commands)),
         "load": _lazy("plain", lambda module: module.load),
         "save": _lazy("plain", lambda module: module.save),
         "head": head,

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Iterator, Mapping, Sequence
 from . import saving
 from .commands import Commands
 from .frames import PIECE_BYTES
-from .processes import _F_SETPIPE_SZ, _PIPE_BYTES
+from .processes import F_SETPIPE_SZ, PIPE_BYTES
 from .streams import Stream
 
 _SCRATCH = "/outputs"  # on disk, where a large input doesn't count as memory
@@ -23,7 +23,6 @@ _TICK_SECONDS = 0.005  # how often standard error is emptied while standard outp
 
 def execute(
     commands: Commands,
-    bash: str,
     stream: Stream,
     command: str | Sequence[str],
     has_input: bool,
@@ -36,12 +35,12 @@ def execute(
     cwd = os.path.abspath(cwd)
     os.stat(cwd + "/.")
     if isinstance(command, str):
-        argv = [bash, "-c", command, "bash"]
+        argv = [commands.bash, "-c", command, "bash"]
     else:
         argv = list(command)
         _require_program(argv[0], cwd, os.get_exec_path({**commands.env, **env}))
     if cwd != os.getcwd() or not isinstance(command, str):
-        argv = [bash, "-c", _IN_FOLDER, "bash", cwd, *argv]
+        argv = [commands.bash, "-c", _IN_FOLDER, "bash", cwd, *argv]
     out = _Tail(limit)
     err = _Tail(limit)
     with contextlib.ExitStack() as cleanup:
@@ -109,12 +108,12 @@ class _Pipe:
         self._source, self.sink = os.pipe()
         os.set_blocking(self._source, False)
         with contextlib.suppress(OSError):  # a larger pipe is only faster
-            fcntl.fcntl(self.sink, _F_SETPIPE_SZ, _PIPE_BYTES)
+            fcntl.fcntl(self.sink, F_SETPIPE_SZ, PIPE_BYTES)
 
     def waiting(self) -> bytes:
         """Returns what can be read now."""
         try:
-            return os.read(self._source, _PIPE_BYTES)
+            return os.read(self._source, PIPE_BYTES)
         except BlockingIOError:
             return b""
 

@@ -16,9 +16,9 @@ from .spawn import Spawner
 from .streams import Workers
 
 MARKER = "AGENT_BOX_CALL"  # inherited, so it tells whose a daemon is after its parent has gone
-_PIPE_BYTES = 1 << 20
-_F_SETPIPE_SZ = 1031
-_F_GETPIPE_SZ = 1032
+PIPE_BYTES = 1 << 20
+F_SETPIPE_SZ = 1031
+F_GETPIPE_SZ = 1032
 _GATHER_SECONDS = 0.0003  # lets a flood fill the pipe, since many small reads would slow its writer down
 _LATE_OUTPUT_SECONDS = 0.05  # `cmd > >(tee log)` prints just after its shell exits
 
@@ -62,7 +62,7 @@ class Process:
         self.exit_code: int | None = None
         self.timed_out = False
         self._pipes = dict(pipes)  # those that are still open
-        self._roomy = all(not os.isatty(pipe) and fcntl.fcntl(pipe, _F_GETPIPE_SZ) >= _PIPE_BYTES for pipe in pipes)
+        self._roomy = all(not os.isatty(pipe) and fcntl.fcntl(pipe, F_GETPIPE_SZ) >= PIPE_BYTES for pipe in pipes)
         self._woken, self._wake = os.pipe()
         self._waking = threading.Lock()
         self._poll = select.epoll()  # unlike `poll`, it lists pipes in the order in which they got data
@@ -84,7 +84,7 @@ class Process:
             data = b"".join(map(self._read, ready))
             yield data
             total += len(data)
-            if total > _PIPE_BYTES and 0 < len(data) < _PIPE_BYTES // 4 and self._roomy:
+            if total > PIPE_BYTES and 0 < len(data) < PIPE_BYTES // 4 and self._roomy:
                 time.sleep(_GATHER_SECONDS)
 
     def last_output(self) -> Iterator[bytes]:
@@ -136,13 +136,13 @@ def _pipe(sources: contextlib.ExitStack, sinks: contextlib.ExitStack) -> tuple[i
     sources.callback(os.close, source)
     sinks.callback(os.close, sink)
     with contextlib.suppress(OSError):  # a larger pipe is only faster
-        fcntl.fcntl(sink, _F_SETPIPE_SZ, _PIPE_BYTES)
+        fcntl.fcntl(sink, F_SETPIPE_SZ, PIPE_BYTES)
     return source, sink
 
 
 def _read_some(pipe: int) -> bytes:
     try:
-        return os.read(pipe, _PIPE_BYTES)
+        return os.read(pipe, PIPE_BYTES)
     except OSError as error:
         if error.errno != errno.EIO:  # which is how a terminal ends
             raise

@@ -218,8 +218,10 @@ class Tracker:
         sizes = {size for size, _ in contents}
 
         def is_copy(path: str, status: os.stat_result) -> bool:
-            is_new = path not in self._ignored.files
-            return is_new and status.st_size in sizes and (status.st_size, _digest(path, status)) in contents
+            if path in self._ignored.files or status.st_size not in sizes:
+                return False
+            with _open(path, status) or io.BytesIO() as file:
+                return (status.st_size, _digest(file, status.st_size)) in contents
 
         return [path for path, status in ignored.items() if path in moves or is_copy(path, status)]
 
@@ -263,13 +265,9 @@ class Tracker:
             kind = "link"
         sure = stamp(status) if settled(status.st_ctime_ns) else unsure(stamp(status))
         old = self._index.files.get(path)
-        if old and (old.kind, old.size) == (kind, status.st_size):
-            now = _Digest()
-            for _ in now.of(_content(file, status.st_size)):
-                pass
-            if now.known(kind, None).digest == old.digest:
-                self._index.put(path, old._replace(stamp=sure))
-                return
+        if old and (old.kind, old.size) == (kind, status.st_size) and _digest(file, status.st_size) == old.digest:
+            self._index.put(path, old._replace(stamp=sure))
+            return
         # The file may change again meanwhile, so the index holds the digest of what was really sent.
         sent = _Digest()
         self._reported.append(path)
@@ -312,11 +310,10 @@ def _missing(index: Index, roots: Iterable[str], found: Container[str]) -> list[
     return [path for root in roots for path in index.below(root) if path not in found]
 
 
-def _digest(path: str, status: os.stat_result) -> str:
+def _digest(file: BinaryIO, size: int) -> str:
     digest = hashlib.sha256()
-    with _open(path, status) or io.BytesIO() as file:
-        for chunk in _content(file, status.st_size):
-            digest.update(chunk)
+    for chunk in _content(file, size):
+        digest.update(chunk)
     return digest.hexdigest()
 
 

@@ -51,6 +51,11 @@ def talk(peer, scenario):
     return asyncio.run(main())
 
 
+async def call(channel, operation, **arguments):
+    async with channel.open(operation, **arguments) as stream:
+        return await stream.result()
+
+
 async def settle():
     for _ in range(20):
         await asyncio.sleep(0)
@@ -73,7 +78,7 @@ def test_the_debug_log_has_outcomes_but_no_arguments_or_answers(says, outcome, c
 
     async def scenario(channel):
         with contextlib.suppress(GuestError, SandboxDied):
-            await channel.call("run", command="hush")
+            await call(channel, "run", command="hush")
 
     talk(peer, scenario)
     assert f"run #1: {outcome} in" in caplog.text and "hush" not in caplog.text
@@ -98,21 +103,21 @@ def test_a_breach_ends_this_call_and_all_later_ones(breach):
     async def scenario(channel):
         for _ in range(2):
             with pytest.raises(SandboxDied, match="broke the protocol"):
-                await channel.call("x")
+                await call(channel, "x")
 
     talk(Peer(BREACHES[breach]), scenario)
 
 
 def test_a_guest_that_stops_reading_cannot_hold_a_write_for_ever():
     with pytest.raises(SandboxDied, match="broke the protocol"):
-        talk(Peer(frame(99), deaf=True), lambda channel: channel.call("x"))
+        talk(Peer(frame(99), deaf=True), lambda channel: call(channel, "x"))
 
 
 def test_a_death_in_mid_frame_gives_the_last_words():
     peer = Peer(frame(RESULT, b"{}")[:-1], b"")
     peer.stderr = "Traceback\nMemoryError\n"
     with pytest.raises(SandboxDied, match="stopped: MemoryError"):
-        talk(peer, lambda channel: channel.call("x"))
+        talk(peer, lambda channel: call(channel, "x"))
 
 
 def test_a_refusal_and_stray_frames_leave_the_channel_usable():
@@ -120,9 +125,9 @@ def test_a_refusal_and_stray_frames_leave_the_channel_usable():
 
     async def scenario(channel):
         with pytest.raises(GuestError, match="no") as caught:
-            await channel.call("x")
+            await call(channel, "x")
         peer.says.put_nowait(frame(RESULT, b'{"a": 1}', 2))
-        return caught.value.code, await channel.call("x")
+        return caught.value.code, await call(channel, "x")
 
     assert talk(peer, scenario) == ("ENOENT", {"a": 1})
 
@@ -163,7 +168,7 @@ def test_a_sender_waits_for_credit_and_holds_no_other_stream_up():
             sending = asyncio.create_task(stream.send(bytes(2 * WINDOW)))
             await settle()
             peer.says.put_nowait(frame(RESULT, b"{}", 2))
-            await channel.call("y")
+            await call(channel, "y")
             assert sum(map(len, peer.payloads(DATA))) == WINDOW
             peer.says.put_nowait(frame(CREDIT, AMOUNT.pack(WINDOW)))
             await sending
