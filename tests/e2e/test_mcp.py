@@ -260,3 +260,9 @@ def test_servers_from_their_makers(image_with_servers, project):
     _, diff, converted, wrong = run.server.results
     assert "+more" in diff and "T21:00:00+09:00" in converted, notices(project, run)
     assert "error" in wrong and "Nowhere/Land" in wrong
+
+
+def test_a_last_line_with_no_line_end_is_shown(project):
+    flags = project.policy(mcp={"t": {"command": ["printf", "usage: give --stdio"]}})
+    run = project.run(say("Done."), flags=flags).expect(0)
+    assert "usage: give --stdio" in notices(project, run)

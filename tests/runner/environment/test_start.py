@@ -91,3 +91,10 @@ def test_it_is_told_when_it_overwrites_the_agents_work_and_that_work_is_still_de
     again = core.resume(run.session, say("Done."), changes="apply").expect("completed")
     assert "undelivered work: a.txt" in again.notices and "undelivered work: a.txt" in told(again)
     assert not run.notices and core.read("a.txt") == "work\n"
+
+
+def test_a_failure_is_quoted_without_its_colours(core):
+    files = starting(core, "cat colours; exit 3")
+    core.commit({"colours": "\x1b[31mno database\x1b[0m\n"})
+    run = core.run(bash("true"), say("Done."), policy_files=files).expect("completed")
+    assert "ends with:\nno database" in run.notices and "[0m" not in run.notices
