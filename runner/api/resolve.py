@@ -11,22 +11,20 @@ from pathlib import Path
 from typing import Any, Self
 
 from agent_box.policies.decision import MODES, Approve, Mode
-from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer, flatten
 from agent_box.policies.policy import Policy
 from agent_box.runner.agent.prompt.attachments import Attachment, read_attachments
 from agent_box.runner.agent.prompt.sections import Section
 from agent_box.runner.agent.prompt.system import callers_sections
+from agent_box.runner.api.environment_spec import environment_spec, trusted_image
 from agent_box.runner.api.model_choice import Models, choose_models
 from agent_box.runner.config.audit_log import auditing_refusals
 from agent_box.runner.config.follow import is_from_working_tree
 from agent_box.runner.config.output_schema.schema import Schema, load_schema
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy, own_layers
 from agent_box.runner.config.settings import Settings
-from agent_box.runner.environment.ceilings import check_cluster, check_named_images, within_ceilings
-from agent_box.runner.environment.image import image_spec
-from agent_box.runner.environment.setup.run import SetUp
-from agent_box.runner.environment.spec import EnvironmentSpec, container_options, services_in
+from agent_box.runner.environment.ceilings import check_named_images
+from agent_box.runner.environment.spec import EnvironmentSpec
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.policy import recorded_layers
 from agent_box.runner.log.session_log import SessionLog
@@ -145,7 +143,7 @@ class ResolvedSettings:
             return self
         self.models.check(loaded)
         image = self.environment.image
-        return self._under(loaded, _image(loaded, self.source, lambda: image) if self.follows else image)
+        return self._under(loaded, trusted_image(loaded, self.source, lambda: image) if self.follows else image)
 
     def as_event(self) -> ev.RunStarted:
         """Returns what a later resume or replay starts from."""
@@ -168,7 +166,7 @@ class ResolvedSettings:
             self,
             loaded=loaded,
             ends_grants=_is_tighter(loaded.policy.mode, self.policy.mode),
-            environment=_environment(loaded, image, self.settings),
+            environment=environment_spec(loaded, image, self.settings),
             mcp=options_for(loaded.policy, key_variables(loaded.config.models)),
             notices=(*loaded.news, *(notice for notice in _standing_notices(loaded) if notice not in given)),
         )
@@ -279,7 +277,7 @@ def resolve_settings(
         loaded=loaded,
         models=models,
         sections=sections,
-        environment=_environment(loaded, _image(loaded, source, last_image), settings),
+        environment=environment_spec(loaded, trusted_image(loaded, source, last_image), settings),
         mcp=options_for(loaded.policy, key_variables(loaded.config.models)),
         notices=(*loaded.news, *_standing_notices(loaded), *models.notices),
         follows=follows,
@@ -366,17 +364,6 @@ def _standing_notices(loaded: LoadedPolicy) -> list[str]:
     return [*loaded.notices, *loaded.waiting_notices, *unset]
 
 
-def _image(loaded: LoadedPolicy, source: Source, former: Callable[[], ImageSpec | None]) -> ImageSpec:
-    """Describes the policy's image. While a change to its Dockerfile waits for trust, the `former` one stays."""
-    if loaded.waiting and (dockerfile := loaded.policy.sandbox.dockerfile):
-        try:
-            loaded.read_file(dockerfile)
-        except PolicyError:
-            if image := former():
-                return image
-    return image_spec(loaded, source)
-
-
 def _sections(settings: Settings) -> tuple[Section, ...]:
     return callers_sections([*map(Path, settings.instructions)], [*map(Path, settings.system_prompts)])
 
@@ -397,32 +384,3 @@ def _model_over(chosen: ModelSettings, recorded: dict[str, Any]) -> ModelSetting
         fields["base_url"] = None  # another provider's key must not go there
     fields |= {name: value for name, value in asdict(chosen).items() if value is not None}
     return ModelSettings(**fields)
-
-
-def _environment(loaded: LoadedPolicy, image: ImageSpec, settings: Settings) -> EnvironmentSpec:
-    policy = loaded.policy
-    image = within_ceilings(image, loaded.layers)
-    if settings.engine == "kubernetes":
-        check_cluster(loaded.config.kubernetes, policy.ceilings)
-    key_names = key_variables(loaded.config.models)
-    others = indirect_keys(os.environ)
-    secrets = masking.passed(policy.sandbox.pass_env, os.environ, key_names, "sandbox.pass_env", others)
-    set_ups_secrets = masking.passed(policy.sandbox.setup_env, os.environ, key_names, "sandbox.setup_env", others)
-    set_up = None
-    if policy.sandbox.setup:
-        set_up = SetUp(
-            policy.sandbox, set_ups_secrets, loaded.home.make("setups"), settings.rebuild, loaded.file_to_edit
-        )
-    services = services_in(policy.sandbox)
-    return EnvironmentSpec(
-        image=image,
-        options=container_options(
-            policy.sandbox, read_only=policy.mode == "read-only", has_set_up=bool(set_up), services=services
-        ),
-        guarded=tuple(policy.guarded()),
-        secrets=secrets,
-        set_up=set_up,
-        start=policy.sandbox.start,
-        services=services,
-        hosts=policy.ceilings.hosts,
-    )

@@ -1,18 +1,10 @@
 """What a resume needs to know of a session's past."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.util.errors import UsageError
-from agent_box.sandbox.engine import ImageSpec
-
-
-def last_image(events: Sequence[ev.Event]) -> ImageSpec | None:
-    """Returns the image that a session's latest container ran on, if it has had one."""
-    started = (event for event in reversed(events) if isinstance(event, ev.SandboxStarted))
-    return next((ImageSpec(event.image) for event in started), None)
 
 
 def for_a_fork(run: ev.RunStarted | None) -> ev.RunStarted | None:

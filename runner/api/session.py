@@ -16,6 +16,7 @@ from agent_box.runner.agent.prompt.attachments import Attachable, mentioned_pict
 from agent_box.runner.agent.prompt.own_commands import OwnCommand, find_commands
 from agent_box.runner.api.audit import AuditTrail
 from agent_box.runner.api.busy import BusyGuard
+from agent_box.runner.api.environment_spec import last_image
 from agent_box.runner.api.in_force import InForce
 from agent_box.runner.api.invocation import Invocation
 from agent_box.runner.api.open_log import new_log, stored_log
@@ -24,7 +25,7 @@ from agent_box.runner.api.parts import Hooks, Parts
 from agent_box.runner.api.playback import Playback
 from agent_box.runner.api.recovery import finish_interrupted
 from agent_box.runner.api.resolve import RecordedSettings, ResolvedSettings, resolve_settings
-from agent_box.runner.api.resuming import for_a_fork, last_image, require_unfinished_turn
+from agent_box.runner.api.resuming import for_a_fork, require_unfinished_turn
 from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.api.status import SessionStatus
 from agent_box.runner.api.summary import result_of, status_of

@@ -7,9 +7,9 @@ from pathlib import Path
 from agent_box.policies.decision import MODES
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import flatten
+from agent_box.runner.api.environment_spec import last_image
 from agent_box.runner.api.parts import Hooks
 from agent_box.runner.api.resolve import resolve_settings
-from agent_box.runner.api.resuming import last_image
 from agent_box.runner.api.session import Session
 from agent_box.runner.config.organisation import organisations_max_mode
 from agent_box.runner.config.settings import Settings
