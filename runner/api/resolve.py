@@ -16,8 +16,9 @@ from agent_box.policies.policy import Policy
 from agent_box.runner.agent.prompt.attachments import Attachment, read_attachments
 from agent_box.runner.agent.prompt.sections import Section
 from agent_box.runner.agent.prompt.system import callers_sections
-from agent_box.runner.api.environment_spec import environment_spec, trusted_image
+from agent_box.runner.api.environment_spec import environment_spec, last_image, trusted_image
 from agent_box.runner.api.model_choice import Models, choose_models
+from agent_box.runner.api.parts import Hooks
 from agent_box.runner.config.audit_log import auditing_refusals
 from agent_box.runner.config.follow import is_from_working_tree
 from agent_box.runner.config.output_schema.schema import Schema, load_schema
@@ -239,12 +240,12 @@ def resolve_settings(
     confirm: Callable[[str], bool] | None = None,
     recorded: ev.RunStarted | None = None,
     replaying_in: Source | None = None,
-    last_image: Callable[[], ImageSpec | None] = lambda: None,
+    past: Callable[[], Sequence[ev.Event]] = tuple,
 ) -> ResolvedSettings:
     """Resolves a caller's settings. Those of a `recorded` run hold wherever they leave a choice open.
 
-    Raises `UsageError` or `PolicyError` for settings that can't work. `last_image` gives the image that the session
-    has run on, for when its Dockerfile has changed and is not trusted.
+    Raises `UsageError` or `PolicyError` for settings that can't work. `past` gives the session's events, which
+    name the image to stay on if its Dockerfile has changed and is not trusted.
     """
     _require_one_session(settings)
     source = replaying_in or Source.locate(settings.repo or ".")
@@ -277,13 +278,34 @@ def resolve_settings(
         loaded=loaded,
         models=models,
         sections=sections,
-        environment=environment_spec(loaded, trusted_image(loaded, source, last_image), settings),
+        environment=environment_spec(loaded, trusted_image(loaded, source, lambda: last_image(past())), settings),
         mcp=options_for(loaded.policy, key_variables(loaded.config.models)),
         notices=(*loaded.news, *_standing_notices(loaded), *models.notices),
         follows=follows,
         ends_grants=ends_grants,
         attachments=tuple(read_attachments(settings.attach)),
     )
+
+
+def resolve_to_open(
+    settings: Settings,
+    home: Home,
+    hooks: Hooks,
+    *,
+    notices: Sequence[str] = (),
+    session: str | None = None,
+    recorded: ev.RunStarted | None = None,
+    past: Callable[[], Sequence[ev.Event]] = tuple,
+) -> ResolvedSettings:
+    """Resolves the settings that a session is to open with, and puts a policy's refusal in the audit log.
+
+    `notices` come before those of the settings. `session` is its id, if it has one already.
+    """
+    with auditing_refusals(settings.repo, session):
+        resolved = resolve_settings(
+            settings, home, model=hooks.model, confirm=hooks.confirm, recorded=recorded, past=past
+        )
+    return replace(resolved, notices=(*notices, *resolved.notices))
 
 
 def check_settings(settings: Settings, home: Home) -> None:

@@ -16,7 +16,6 @@ from agent_box.runner.agent.prompt.attachments import Attachable, mentioned_pict
 from agent_box.runner.agent.prompt.own_commands import OwnCommand, find_commands
 from agent_box.runner.api.audit import AuditTrail
 from agent_box.runner.api.busy import BusyGuard
-from agent_box.runner.api.environment_spec import last_image
 from agent_box.runner.api.in_force import InForce
 from agent_box.runner.api.invocation import Invocation
 from agent_box.runner.api.open_log import new_log, stored_log
@@ -24,7 +23,7 @@ from agent_box.runner.api.outside import OutsideAgent
 from agent_box.runner.api.parts import Hooks, Parts
 from agent_box.runner.api.playback import Playback
 from agent_box.runner.api.recovery import finish_interrupted
-from agent_box.runner.api.resolve import RecordedSettings, ResolvedSettings, resolve_settings
+from agent_box.runner.api.resolve import RecordedSettings, ResolvedSettings, resolve_to_open
 from agent_box.runner.api.resuming import for_a_fork, require_unfinished_turn
 from agent_box.runner.api.runtime import Runtime
 from agent_box.runner.api.status import SessionStatus
@@ -102,11 +101,7 @@ class Session:
         """Opens a new session."""
         home = Home.find()
         hooks = hooks or Hooks()
-        notes = finish_interrupted(home)
-        settings = settings or Settings()
-        with auditing_refusals(settings.repo):
-            resolved = resolve_settings(settings, home, model=hooks.model, confirm=hooks.confirm)
-        resolved = replace(resolved, notices=(*notes, *resolved.notices))
+        resolved = resolve_to_open(settings or Settings(), home, hooks, notices=finish_interrupted(home))
         with contextlib.ExitStack() as files:
             log = files.enter_context(new_log(home, resolved.source.folder))
             return cls(home, log, resolved, hooks, files, parts=parts)
@@ -123,10 +118,9 @@ class Session:
         with contextlib.ExitStack() as files:
             log = files.enter_context(stored_log(home, name))
             settings = replace(settings, repo=settings.repo or RecordedSettings(home, log, None).repo)
-            resolve = partial(resolve_settings, recorded=log.position.run, last_image=lambda: last_image(log.events()))
-            with auditing_refusals(settings.repo, log.session):
-                resolved = resolve(settings, home, model=hooks.model, confirm=hooks.confirm)
-            resolved = replace(resolved, notices=(*notes, *resolved.notices))
+            resolved = resolve_to_open(
+                settings, home, hooks, notices=notes, session=log.session, recorded=log.position.run, past=log.events
+            )
             return cls(home, log, resolved, hooks, files, parts=parts)
 
     @classmethod
@@ -151,17 +145,15 @@ class Session:
         count, forked = forking.fork_point(origin, at)
         changes = settings.changes or ("branch" if settings.branch else "keep")
         settings = replace(settings, repo=settings.repo or origin.repo, changes=changes)
-        resolve = partial(
-            resolve_settings, recorded=for_a_fork(origin.last_run), last_image=partial(last_image, origin.events)
+        resolved = resolve_to_open(
+            settings, home, hooks, notices=notes, recorded=for_a_fork(origin.last_run), past=lambda: origin.events
         )
-        with auditing_refusals(settings.repo):
-            resolved = resolve(settings, home, model=hooks.model, confirm=hooks.confirm)
         with contextlib.ExitStack() as files:
             log = files.enter_context(new_log(home, resolved.repo, store=origin.started.store, forks=origin.id))
             notices = forking.inherit(log, origin, count, forked, resolved.repo)
             session = cls(home, log, resolved, hooks, files, parts=parts)
         log.show(forked)  # which was logged before anyone could hear of it
-        for notice in (*notes, *notices):
+        for notice in notices:
             log.emit(ev.Notice(notice))
         return session
 

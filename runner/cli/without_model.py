@@ -7,7 +7,6 @@ from pathlib import Path
 from agent_box.policies.decision import MODES
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import flatten
-from agent_box.runner.api.environment_spec import last_image
 from agent_box.runner.api.parts import Hooks
 from agent_box.runner.api.resolve import resolve_settings
 from agent_box.runner.api.session import Session
@@ -45,7 +44,7 @@ def _within_max_mode(home: Home, session: str, settings: Settings) -> Settings:
         return settings
     try:  # not by resuming it, which would put a refusal in the audit log
         as_it_is = replace(settings, repo=settings.repo or Path(run.repo))
-        resolve_settings(as_it_is, home, model=NoModel(), recorded=run, last_image=lambda: last_image(stored.events))
+        resolve_settings(as_it_is, home, model=NoModel(), recorded=run, past=lambda: stored.events)
     except PolicyError:
         recorded = flatten(recorded_layers(run))
         return replace(

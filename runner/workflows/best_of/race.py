@@ -11,10 +11,9 @@ from functools import partial
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.ports import host_ports
 from agent_box.runner.api.parts import Hooks, Parts
-from agent_box.runner.api.resolve import ResolvedSettings, resolve_settings
+from agent_box.runner.api.resolve import ResolvedSettings, resolve_to_open
 from agent_box.runner.api.session import Session
 from agent_box.runner.api.turn import Turn
-from agent_box.runner.config.audit_log import auditing_refusals
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.log import events as ev
 from agent_box.runner.sync.shared_start import SharedStart
@@ -161,8 +160,7 @@ def _resolve(settings: Settings, home: Home, hooks: Hooks) -> ResolvedSettings:
         )
     if not (settings.check or "").strip():
         raise UsageError("--best-of needs --check to judge the candidates; add one, such as --check 'pytest -q'.")
-    with auditing_refusals(settings.repo):
-        resolved = resolve_settings(settings, home, model=hooks.model, confirm=hooks.confirm)
+    resolved = resolve_to_open(settings, home, hooks)
     if resolved.policy.mode == "read-only":
         raise UsageError("In read-only mode no candidate could change anything; with --best-of, give another --mode.")
     for port, host_port in host_ports(map(str, settings.publish)).items():
