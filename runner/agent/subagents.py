@@ -71,7 +71,7 @@ class Subagents:
 
 def report_of(history: History) -> Outcome | None:
     """Returns a subagent's answer as the outcome of its call; None if it has given none."""
-    return Outcome(history.messages[-1].text) if history.answered else None
+    return None if history.report is None else Outcome(history.report)
 
 
 def _brief(log: SubagentLog) -> None:

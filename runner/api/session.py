@@ -194,6 +194,11 @@ class Session:
         """A read-only view of the conversation."""
         return self._log.history
 
+    @property
+    def is_unused(self) -> bool:
+        """Whether it holds no message, step or change, so that removing it would lose nothing."""
+        return not (self._log.history.messages or self._log.position.step or self.pending())
+
     def status(self) -> SessionStatus:
         """Returns the mode, the model, the size of the context and what has been spent."""
         runtime = self._online()

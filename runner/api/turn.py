@@ -98,8 +98,13 @@ class Turn:
 
     async def answer(self, prompt: str | None) -> ev.TurnFinished:
         """Does a whole ordinary turn. With no prompt, the agent goes on from where it was stopped."""
-        end = await self.attempt(prompt)
-        return await self.deliver() if end.status == "completed" else end
+        return await self._deliver_after(await self.attempt(prompt))
+
+    async def conclude(self) -> ev.TurnFinished:
+        """Checks and delivers work that the agent has called done. The model is asked only if that falls short."""
+        async with self.working():
+            end = await self.verify(self.settings_goal())
+        return await self._deliver_after(end)
 
     async def attempt(self, prompt: str | None, start: SharedStart | None = None) -> ev.TurnFinished:
         """Does an ordinary turn up to its delivery."""
@@ -250,6 +255,9 @@ class Turn:
             cause = f"{str(error.filename)!r} could not be used ({error.strerror}); check it and its permissions."
             return ev.TurnFinished("conflict", self._not_delivered(cause))
         return ev.COMPLETED
+
+    async def _deliver_after(self, end: ev.TurnFinished) -> ev.TurnFinished:
+        return await self.deliver() if end.status == "completed" else end
 
     async def _converse(self, prompt: str | None, goal: Goal) -> ev.TurnFinished:
         if goal.schema is not None:

@@ -55,8 +55,7 @@ async def converse(session: Session, driver: CliDriver, settings: Settings, open
                 conversation.greet(opening)
                 await conversation.run()
             finally:
-                used = session.history.messages or session.status().step or session.pending()
-                unused = opening == "new" and not used
+                unused = opening == "new" and session.is_unused
                 await session.close(remove=unused)
         if conversation.following is None:
             conversation.name_unsent()

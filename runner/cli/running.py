@@ -15,7 +15,6 @@ from agent_box.runner.cli.flags import Changes, Format, RunFlags
 from agent_box.runner.cli.prompt_input import naming_unread_input, read_prompt
 from agent_box.runner.config.output_schema.schema import Schema, load_schema
 from agent_box.runner.config.settings import Settings
-from agent_box.runner.log import events as ev
 from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.util.errors import UsageError
 
@@ -75,16 +74,10 @@ def run_fork(origin: str, step: int | None, prompt: str | None, flags: RunFlags)
         if text or flags.attach or not session.history.answered:
             await session.turn(text)
         else:
-            await session.perform("", _check_and_deliver)
+            await session.perform("", Turn.conclude)
 
     with naming_unread_input():
         return asyncio.run(driver.drive(session, work, steerable=True))
-
-
-async def _check_and_deliver(turn: Turn) -> ev.TurnFinished:
-    async with turn.working():
-        end = await turn.verify(turn.settings_goal())
-    return await turn.deliver() if end.status == "completed" else end
 
 
 def _converses(prompt: str | None, flags: RunFlags) -> bool:

@@ -142,7 +142,7 @@ async def _closing(session: Session, progress: PlainProgress, *, fresh: bool) ->
     try:
         yield
     finally:
-        unused = fresh and not session.status().step and not session.pending()
+        unused = fresh and session.is_unused
         await session.close(remove=unused)
         if not unused:
             progress.ending(session.result())

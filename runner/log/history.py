@@ -70,6 +70,11 @@ class History:
         return self._answered
 
     @property
+    def report(self) -> str | None:
+        """A subagent's answer to its parent; None if it has given none."""
+        return self._messages[-1].text if self._answered else None
+
+    @property
     def unanswered(self) -> Sequence[ToolCall]:
         """The last reply's calls that have no result yet."""
         return self._unanswered

@@ -29,7 +29,7 @@ def answer_interrupted(log: AgentLog, call_id: str) -> None:
     subagent = started.subagent if started else None
     if subagent and subagent in log.history.subagents and isinstance(log, SessionLog):
         answer_open_calls(SubagentLog(log, subagent))
-        history = log.history.subagents[subagent]
-        is_error = not history.answered
-        text = SUBAGENT_STOPPED if is_error else history.messages[-1].text
+        report = log.history.subagents[subagent].report
+        is_error = report is None
+        text = SUBAGENT_STOPPED if report is None else report
     log.emit(ev.CallFinished(log.position.step, call_id, text, is_error=is_error, interrupted=True))

@@ -133,7 +133,7 @@ class Conversation:
         self.cancel()
         session = self.session
         async with self._in_order:
-            unused = self._fresh and not (session.history.messages or session.status().step or session.pending())
+            unused = self._fresh and session.is_unused
             try:
                 await session.close(remove=unused)
             finally:
