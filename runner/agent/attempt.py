@@ -64,4 +64,6 @@ def _row(chunk: Chunk) -> list[Any]:
     """Writes a chunk as a short list, since a reply has one for every few characters. `native` is in the message."""
     if isinstance(chunk, Finish):
         return [chunk.kind, chunk.reason, chunk.detail]
-    return [chunk.kind, chunk.text] if isinstance(chunk, ReasoningChunk) else [chunk.kind, *vars(chunk).values()][:-1]
+    if isinstance(chunk, ReasoningChunk):
+        return [chunk.kind, chunk.text]
+    return [chunk.kind, *(value for name, value in vars(chunk).items() if name != "kind")]

@@ -18,13 +18,13 @@ async def run_turn(
     run_call: RunCall,
     spent: Callable[[], ev.TurnFinished | None],
     brief: Callable[[], None],
-    has_mail: Callable[[], bool] = lambda: False,
+    has_queued: Callable[[], bool] = lambda: False,
     run_subagent: RunSubagent | None = None,
 ) -> ev.TurnFinished:
     """Asks the model and runs its calls until it answers without any, or something stops it.
 
     Before each step, `spent` says whether a limit ends the turn, and `brief` tells the model what has changed.
-    While `has_mail` says that a message of the user's waits for that, an answer does not end the turn.
+    While `has_queued` says that a message of the user's waits for that, an answer does not end the turn.
     """
     watch = progress.Progress()
     steps.start_turn()
@@ -39,7 +39,7 @@ async def run_turn(
         if reply is None:
             continue
         if not reply.calls:
-            if has_mail():
+            if has_queued():
                 continue
             return ev.COMPLETED
         results = await run_calls(log, reply.calls, steps.window, run_call, run_subagent)

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import combinations
 from pathlib import Path
 from typing import Any, Self
 
@@ -369,7 +368,9 @@ def _output_schema(settings: Settings) -> Schema | None:
 
 
 def _is_tighter(mode: str, former: str) -> bool:
-    return any((mode, former) == pair for pair in combinations(map(str, MODES), 2))
+    """Whether a mode allows less than the former one. A log can hold any text for that."""
+    order: Sequence[str] = MODES
+    return mode in order and former in order and order.index(mode) < order.index(former)
 
 
 def _follows(run: ev.RunStarted | None, layers: Sequence[Layer]) -> bool:

@@ -268,7 +268,7 @@ class Runtime:
             run_call=run_call,
             spent=self._spent,
             brief=brief,
-            has_mail=lambda: briefed and bool(self.invocation.queued),
+            has_queued=lambda: briefed and bool(self.invocation.queued),
             run_subagent=subagents.run,
         )
         await self.gate.checkpoint(scan=True)  # a watch can miss a change

@@ -30,9 +30,14 @@ def address(home: Home, session: str) -> Iterator[str]:
         os.close(folder)
 
 
+def framed(message: bytes) -> bytes:
+    """Returns a message with its length before it."""
+    return len(message).to_bytes(4) + message
+
+
 async def send(writer: asyncio.StreamWriter, message: bytes) -> None:
     """Sends one message. An empty one ends the input."""
-    writer.write(len(message).to_bytes(4) + message)
+    writer.write(framed(message))
     await writer.drain()
 
 

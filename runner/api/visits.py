@@ -111,7 +111,7 @@ class Visits:
         finally:
             message = wire.ENDED + json.dumps(ending | {"notes": list(dict.fromkeys(notes))}).encode()
             if not writer.is_closing():
-                writer.write(len(message).to_bytes(4) + message)  # without waiting for a reader that has stalled
+                writer.write(wire.framed(message))  # without waiting for a reader that has stalled
             writer.close()
 
     async def _visit(self, request: dict[str, Any], reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> int:

@@ -160,7 +160,9 @@ def status_parts(session: Session) -> tuple[str, ...]:
     """Returns the parts of the status line."""
     status = session.status()
     used = f"{status.context_tokens / status.context_window:.0%} of context"
-    mode = f"{status.mode} mode" + ", effects" * (status.approve == "effects" and status.mode in ("ask", "edit"))
+    mode = f"{status.mode} mode"
+    if status.approve == "effects" and status.mode in ("ask", "edit"):
+        mode += ", effects"
     cost = None if status.cost_usd is None else dollars(status.cost_usd)
     return tuple(filter(None, (mode, status.model, used, cost)))
 

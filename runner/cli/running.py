@@ -164,8 +164,10 @@ def settings_from(flags: RunFlags, *, conversing: bool = False) -> Settings:
 
 def _output_schema(path: str | None, conversing: bool) -> Schema | Literal[False] | None:
     """Reads the schema once, since it may come through a pipe and serve many sessions."""
-    if path in (None, "none"):
-        return False if path or conversing else None
+    if path == "none":
+        return False
+    if path is None:
+        return False if conversing else None  # a conversation drops a resumed session's schema
     if conversing:
         raise UsageError("--output-schema shapes one result, and a conversation has none; use `agent-box run PROMPT`.")
-    return load_schema(path or "")
+    return load_schema(path)

@@ -12,7 +12,7 @@ class Call:
     id: str | None  # None stands for the time between calls
     notes: list[str] = field(default_factory=list)  # for the model, with the result
     approved_paths: set[str] = field(default_factory=set)  # whose change was allowed before it ran
-    vouched: bool = False  # whether all that changed is the work of a command that the user or a rule allowed
+    changes_allowed: bool = False  # whether all that changed is the work of a command that the user or a rule allowed
     left_behind: set[str] = field(default_factory=set)  # its new files that git ignores
     written: set[str] = field(default_factory=set)  # the files that it made or changed, and that stand
 

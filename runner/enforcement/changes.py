@@ -121,18 +121,18 @@ class ChangeGuard:
         groups: dict[Decision, list[tuple[Decision, Change]]] = {}
         policy = self._approvals.policy
         approved = call.approved_paths
-        unvouched: set[str] = set()
-        if policy.asks_about_effects and who == "agent" and not call.vouched:
+        unreviewed: set[str] = set()
+        if policy.asks_about_effects and who == "agent" and not call.changes_allowed:
             by_products = self._environment.start_commands.claim(
                 [each for each in changes if each.after is not _UNSTORED]
             )
-            unvouched = {change.path for change in changes} - {change.path for change in by_products}
+            unreviewed = {change.path for change in changes} - {change.path for change in by_products}
         for change in changes:
             link = bool(change.after and change.after.kind == "link")
             decision = policy.decide_change(change.path, link=link)
             if call.id and who == "agent" and self._drops_fresh_edit(change):
                 decision = _STALE
-            elif not decision and change.path in unvouched:
+            elif not decision and change.path in unreviewed:
                 decision = policy.decide_effect(change.path)
             if decision and decision.verdict != "allow" and not (decision.verdict == "ask" and change.path in approved):
                 groups.setdefault(replace(decision, always=()), []).append((decision, change))

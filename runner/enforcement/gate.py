@@ -1,4 +1,8 @@
-"""Takes one call through its three phases: prepare, execute and finalise."""
+"""Runs everything that runs in a session's container, and has its changes checked.
+
+A call of the model's has three phases: prepare, execute and finalise. A caller's command and the start commands need
+no decision. What a user's shell has changed is logged before any of them takes it for its own.
+"""
 
 import asyncio
 import contextlib
@@ -95,7 +99,7 @@ class Gate:
                     return await self._finalise(call, planned, prepared, capture, "read")
                 context = await self._start(planned, prepared, capture)
             outcome = await self._execute(prepared, context)
-            call.vouched = outcome.ran_alone and self._is_vouched(prepared)
+            call.changes_allowed = outcome.ran_alone and self._allowed_as_command(prepared)
             async with self._exclusive:
                 result = await self._finalise(call, planned, outcome, capture, prepared.effect)
         if prepared.effect == "install":
@@ -248,7 +252,7 @@ class Gate:
         freer = self._approvals.policy.with_grant(grant)
         return grant if freer and freer.decide(tool, effect, target).verdict == "allow" else None
 
-    def _is_vouched(self, prepared: _Prepared) -> bool:
+    def _allowed_as_command(self, prepared: _Prepared) -> bool:
         """Whether a command that ran had the user's yes, or needed none even if commands were approved."""
         policy = self._approvals.policy
         if policy.approve != "effects" or prepared.decision.verdict == "ask":

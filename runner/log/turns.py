@@ -143,11 +143,8 @@ class _Grouping:
             return self._command or self._step
         if isinstance(event, ev.FilesChanged) and event.who == "agent":
             return self._step  # found by a scan between steps; undo counts it as that step's too
-        if isinstance(event, ev.FilesChanged) and event.who in (
-            "shell",
-            "user",
-        ):  # a replay must make them at the same point
-            return self._open if self._open is self._step else None
+        if isinstance(event, ev.FilesChanged) and event.who in ("shell", "user"):
+            return self._open if self._open is self._step else None  # a replay must make them at the same point
         return self._open if isinstance(event, ev.Decided | ev.Notice) else None
 
     def _add(self, item: Item) -> None:
