@@ -1,8 +1,9 @@
 """Chooses a session's models, within what the organisation and the budget allow."""
 
 import os
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agent_box.runner.config.policy import LoadedPolicy
 from agent_box.runner.config.settings import Settings
@@ -80,6 +81,19 @@ def choose_models(
 def choose_model(settings: ModelSettings, config: UserConfig, environ: Mapping[str, str]) -> HttpModel:
     """Returns the model that the settings name, else AGENT_BOX_MODEL, the user's config, or a key that is set."""
     return open_model(settings, environ, config.models, ModelSettings(config.model, config.base_url))
+
+
+def without_credentials(address: str) -> str:
+    """Returns an address as it may be recorded. Credentials can sit before the host or in the query."""
+    return re.sub(r"(?<=//)[^/]*@|\?.*", "", address.strip()).rstrip("/")
+
+
+def with_credentials(recorded: ModelSettings, *addresses: str | None) -> ModelSettings:
+    """Gives a recorded address its credentials back, from the first of `addresses` that is otherwise the same."""
+    for address in filter(None, addresses):
+        if recorded.base_url and without_credentials(address) == without_credentials(recorded.base_url):
+            return replace(recorded, base_url=address)
+    return recorded
 
 
 def _name(model: Model) -> str:

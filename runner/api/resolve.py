@@ -2,7 +2,6 @@
 
 import copy
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -16,7 +15,7 @@ from agent_box.runner.agent.prompt.attachments import Attachment, read_attachmen
 from agent_box.runner.agent.prompt.sections import Section
 from agent_box.runner.agent.prompt.system import callers_sections
 from agent_box.runner.api.environment_spec import environment_spec, last_image, trusted_image
-from agent_box.runner.api.model_choice import Models, choose_models
+from agent_box.runner.api.model_choice import Models, choose_models, with_credentials, without_credentials
 from agent_box.runner.api.parts import Hooks
 from agent_box.runner.config.audit_log import auditing_refusals
 from agent_box.runner.config.follow import is_from_working_tree
@@ -119,7 +118,9 @@ class ResolvedSettings:
         loaded = replace(loaded, inputs=copy.copy(self.loaded.inputs), waiting=self.loaded.waiting)
         models = self.models
         if model:
-            settings = replace(settings, model=_model_over(ModelSettings(model), asdict(self._recorded_model())))
+            chosen = _model_over(ModelSettings(model), asdict(self._recorded_model()))
+            chosen = with_credentials(chosen, settings.model.base_url, loaded.config.base_url)
+            settings = replace(settings, model=chosen)
             models = choose_models(settings, loaded, addresses=models.addresses)
         else:
             models.check(loaded)
@@ -175,7 +176,7 @@ class ResolvedSettings:
         """Returns the choice of model, with an address that holds no credentials."""
         chosen = self.settings.model
         if isinstance(self.models.main, NoModel):  # a resume then needs the one that was asked for, or the default
-            return replace(chosen, base_url=chosen.base_url and re.sub(r"(?<=//)[^/]*@|\?.*", "", chosen.base_url))
+            return replace(chosen, base_url=chosen.base_url and without_credentials(chosen.base_url))
         address = self.models.main.info.settings.get("base_url")
         base_url = str(address.value) if address and address.origin == "caller" else None
         return replace(chosen, model=self.models.name, base_url=base_url)
@@ -250,6 +251,7 @@ def resolve_settings(
     source = replaying_in or Source.locate(settings.repo or ".")
     kept = recorded.settings if recorded else {}
     _require_a_branch_for_message(settings, kept)
+    names_address = bool(settings.model.base_url)
     settings = _over(settings, kept)
     if settings.branch and settings.changes is None:
         settings = replace(settings, changes="branch")
@@ -262,6 +264,8 @@ def resolve_settings(
     request = replace(policy_request(settings, source), replaying=replaying, following=follows and not replaying)
     loaded = load_policy(request, home, confirm=confirm, recorded=layers)
     settings = replace(settings, engine=settings.engine or loaded.config.engine)
+    if not names_address:
+        settings = replace(settings, model=with_credentials(settings.model, loaded.config.base_url))
     sections = _sections(settings) or tuple(Section(**section) for section in kept.get("sections", ()))
     models = choose_models(settings, loaded, model, kept.get(_ADDRESSES))
     is_tighter = bool(recorded and _is_tighter(loaded.policy.mode, recorded.mode))

@@ -195,6 +195,11 @@ class Session:
         return self._log.history
 
     @property
+    def base_url(self) -> str | None:
+        """The model's address, if the settings name one. Unlike the log's, it has its credentials."""
+        return self._in_force.resolved().settings.model.base_url
+
+    @property
     def is_unused(self) -> bool:
         """Whether it holds no message, step or change, so that removing it would lose nothing."""
         return not (self._log.history.messages or self._log.position.step or self.pending())

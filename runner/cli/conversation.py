@@ -21,6 +21,7 @@ from agent_box.runner.cli.slash import TerminalCommands
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.enforcement.approver import Question
 from agent_box.runner.log import events as ev
+from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.model.types import AssistantMessage, UserMessage
 from agent_box.runner.ui.completion import PromptCompleter
 from agent_box.runner.ui.ending import spending, turn_ending
@@ -230,9 +231,9 @@ class _Conversation:
         self._leaving = True
 
     def _fork(self, step: str) -> Session:
-        """Forks under the settings now in force, which the log has. Only the ports are the flags' alone."""
+        """Forks under the settings now in force, which the log has but for the ports and credentials."""
         at = step_number(step, "/fork takes a step's number, or nothing to go on from here.")
-        settings = Settings(publish=self._settings.publish)
+        settings = Settings(model=ModelSettings(base_url=self._session.base_url), publish=self._settings.publish)
         try:
             return Session.fork(self._session.id, settings, self._driver.hooks, at=at)
         except OptionError as error:

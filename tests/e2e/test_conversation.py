@@ -101,6 +101,15 @@ def test_new_and_resume_move_between_sessions(project):
         picker.child.expect("About plums")
 
 
+def test_fork_keeps_the_credentials_in_the_models_address(project):
+    server = project.serve(then=say("Done."))
+    address = server.url.replace("://", "://me:open-sesame@")
+    run = talk(project, flags=["--base-url", address])
+    for message in ("one", "/fork", "two"):
+        enter(run, message)
+    assert [seen.headers["authorization"].split()[0] for seen in server.requests] == ["Basic", "Basic"]
+
+
 def test_fork_goes_on_from_a_step_and_a_wrong_step_leaves_the_session_open(project):
     run = talk(project, bash("touch a"), bash("touch b"), say("Both made."), bash("ls"), say("Looked."))
     enter(run, "make two")

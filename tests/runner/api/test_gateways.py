@@ -1,5 +1,6 @@
 """Sessions whose address comes from a vendor's variable, or whose key comes from a command."""
 
+import base64
 import json
 import threading
 
@@ -8,6 +9,7 @@ import pytest
 from agent_box import ModelSettings
 from agent_box.runner.model import key_command
 from tests.support.model_server import bash, error, say
+from tests.support.project import KEY
 from tests.support.subagents import delegate, once, team
 
 REFUSED = error(401, "The token has expired")
@@ -55,3 +57,49 @@ def test_a_resume_without_the_variable_stays_with_the_gateway(core):
     del core.env["OLLAMA_HOST"]
     second = core.resume(first.session, model=ModelSettings()).expect("completed")
     assert len(server.requests) == 2 and "OLLAMA_HOST is not set" in second.notices
+
+
+BASIC = "Basic " + base64.b64encode(b"me:open-sesame").decode()
+
+
+def with_password(server):
+    return server.url.replace("://", "://me:open-sesame@") + "/"
+
+
+def configure(core, **keys):
+    config = core.folder / "config/agent-box/config.yaml"
+    config.parent.mkdir(parents=True, exist_ok=True)
+    config.write_text(json.dumps(keys))
+
+
+async def switch_and_ask(session):
+    await session.switch(model="openai-compatible/other")
+    await session.turn("Go on.")
+
+
+def test_the_configs_credentials_outlast_a_resume_a_fork_and_a_switch(core):
+    server = core.serve(then=say("Done."))
+    configure(core, model="openai-compatible/m", base_url=with_password(server))
+    first = core.run(model=ModelSettings()).expect("completed")
+    core.resume(first.session, model=ModelSettings()).expect("completed")
+    core.fork(first.session, model=ModelSettings()).expect("completed")
+    core.converse(switch_and_ask, model=ModelSettings()).expect("completed")
+    assert [seen.headers["authorization"] for seen in server.requests] == [BASIC] * 4
+    assert "open-sesame" not in json.dumps(core.log(first.session))
+
+
+def test_a_flags_credentials_outlast_a_switch(core):
+    server = core.serve(then=say("Done."))
+    run = core.converse(switch_and_ask, model=ModelSettings("openai-compatible/m", with_password(server)))
+    assert [seen.headers["authorization"] for seen in server.requests] == [BASIC]
+    assert "open-sesame" not in json.dumps(core.log(run.session))
+
+
+def test_the_configs_credentials_go_to_no_other_address(core):
+    server = core.serve(then=say("Done."))
+    other = core.serve()
+    configure(core, model="openai-compatible/m", base_url=with_password(other))
+    first = core.run(model=ModelSettings(base_url=server.url)).expect("completed")
+    core.resume(first.session, model=ModelSettings()).expect("completed")
+    assert [seen.headers["authorization"] for seen in server.requests] == [f"Bearer {KEY}"] * 2
+    assert not other.requests
