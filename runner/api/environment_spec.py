@@ -24,10 +24,7 @@ def environment_spec(loaded: LoadedPolicy, image: ImageSpec, settings: Settings)
     image = within_ceilings(image, loaded.layers)
     if settings.engine == "kubernetes":
         check_cluster(loaded.config.kubernetes, policy.ceilings)
-    key_names = key_variables(loaded.config.models)
-    others = indirect_keys(os.environ)
-    secrets = masking.passed(policy.sandbox.pass_env, os.environ, key_names, "sandbox.pass_env", others)
-    set_ups_secrets = masking.passed(policy.sandbox.setup_env, os.environ, key_names, "sandbox.setup_env", others)
+    secrets, set_ups_secrets = passed_variables(loaded)
     set_up = None
     if policy.sandbox.setup:
         set_up = SetUp(
@@ -45,6 +42,17 @@ def environment_spec(loaded: LoadedPolicy, image: ImageSpec, settings: Settings)
         start=policy.sandbox.start,
         services=services,
         hosts=policy.ceilings.hosts,
+    )
+
+
+def passed_variables(loaded: LoadedPolicy) -> tuple[dict[str, str], dict[str, str]]:
+    """Returns the host's variables for commands, and those for set-up. Raises `UsageError` for a model's key."""
+    sandbox = loaded.policy.sandbox
+    key_names = key_variables(loaded.config.models)
+    others = indirect_keys(os.environ)
+    return (
+        masking.passed(sandbox.pass_env, os.environ, key_names, "sandbox.pass_env", others),
+        masking.passed(sandbox.setup_env, os.environ, key_names, "sandbox.setup_env", others),
     )
 
 

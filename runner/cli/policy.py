@@ -15,6 +15,7 @@ from agent_box.policies.layers import Layer
 from agent_box.policies.lint.ceilings import left_open
 from agent_box.policies.lint.warnings import cautions
 from agent_box.policies.rules import parse_call, parse_rule
+from agent_box.runner.api.environment_spec import passed_variables
 from agent_box.runner.archive.bundle.reading import read_bundle
 from agent_box.runner.config.compose.proposal import propose_services
 from agent_box.runner.config.compose.services import Translation
@@ -210,9 +211,10 @@ def run_explain(call: str, loaded: LoadedPolicy) -> None:
 
 
 def run_check(loaded: LoadedPolicy) -> int:
-    """Prints a policy's warnings and failed examples, and returns the exit code."""
+    """Prints a policy's warnings and failed examples, and returns the exit code. Raises for what would stop a run."""
     if dockerfile := loaded.policy.sandbox.dockerfile:
         loaded.read_file(dockerfile)
+    passed_variables(loaded)
     ceilings = loaded.policy.ceilings
     if ceilings.hosts or ceilings.images:
         image = image_spec(loaded, loaded.source)

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from agent_box import ModelSettings
+from agent_box import ModelSettings, UsageError
 from agent_box.runner.model import key_command
 from tests.support.model_server import bash, error, say
 from tests.support.project import KEY
@@ -103,3 +103,12 @@ def test_the_configs_credentials_go_to_no_other_address(core):
     core.resume(first.session, model=ModelSettings()).expect("completed")
     assert [seen.headers["authorization"] for seen in server.requests] == [f"Bearer {KEY}"] * 2
     assert not other.requests
+
+
+@pytest.mark.parametrize("setting", ["pass_env", "setup_env"])
+def test_policy_check_refuses_a_custom_providers_key_as_a_run_does(core, setting):
+    configure(core, providers={"work": {"base_url": core.serve().url, "key_variable": "WORK_KEY"}})
+    policy = core.policy_file(sandbox={setting: ["WORK_KEY"]})
+    with pytest.raises(UsageError, match=f"WORK_KEY is a model's key.*sandbox.{setting}") as refusal:
+        core.run(policy_files=[policy])
+    assert str(refusal.value) in core.cli("policy", "check", "--policy", policy).expect(2).stderr
