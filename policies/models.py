@@ -1,5 +1,6 @@
 """The organisation's list of allowed models and addresses."""
 
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from urllib.parse import unquote, urlsplit
@@ -18,13 +19,32 @@ def check_model(layers: Sequence[Layer], name: str, address: str) -> None:
         if layer.kind != "organisation":
             continue
         addresses = [each for each in layer.models if "://" in each]
-        names = [each for each in layer.models if "://" not in each]
+        names = _names(layer)
         start = f"{layer.origin('models')}: models: the organisation's policy does not allow"
-        if names and not any(fnmatchcase(name.lower(), each.lower()) for each in names):
+        if names and not _is_among(name, names):
             raise PolicyError(f"{start} {quoted(name)}; give --model one of {', '.join(names)}.")
         if addresses and not any(_is_under(address, each) for each in addresses):
             # The address is not shown, because it may hold a password.
             raise PolicyError(f"{start} this model's address; give --base-url one of {', '.join(addresses)}.")
+
+
+def models_on_offer(layers: Sequence[Layer], known: Sequence[str]) -> list[str]:
+    """Returns the names to suggest: those that the organisation allows, among its own and the `known` ones.
+
+    One of its own that has a wildcard is suggested up to there, as `ollama/` for `ollama/*`.
+    """
+    lists = [names for layer in layers if layer.kind == "organisation" and (names := _names(layer))]
+    own = (re.sub(r"[*?\[].*", "", name) for names in lists for name in names)
+    candidates = dict.fromkeys(filter(None, (*own, *known)))
+    return [name for name in candidates if all(_is_among(name, names) for names in lists)]
+
+
+def _names(layer: Layer) -> list[str]:
+    return [each for each in layer.models if "://" not in each]
+
+
+def _is_among(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name.lower(), each.lower()) for each in patterns)
 
 
 def _is_under(address: str, allowed: str) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from agent_box.policies.decision import Approve, Mode
+from agent_box.policies.models import models_on_offer
 from agent_box.policies.ports import host_ports
 from agent_box.runner.agent.prompt.attachments import Attachable, mentioned_pictures, read_attachments
 from agent_box.runner.agent.prompt.own_commands import OwnCommand, find_commands
@@ -237,6 +238,10 @@ class Session:
         """Returns the files that the agent has, or will have at the next turn."""
         settings = self._in_force.settings
         return intake.visible_paths(self._log, settings.source, settings.policy)
+
+    def models_on_offer(self, known: Sequence[str]) -> list[str]:
+        """Returns the models to suggest for a switch: the `known` ones, as far as the organisation's list allows."""
+        return models_on_offer(self._in_force.resolved().loaded.layers, known)
 
     def own_commands(self) -> dict[str, OwnCommand]:
         """Returns the project's slash commands and skills, as they now stand in the working tree."""

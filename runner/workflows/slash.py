@@ -86,7 +86,7 @@ class Commands(ABC):
             "/undo": Command("Take back the last turn, or go to a step's end", self._undo, "[STEP]"),
             "/mode": Command("Show or set what the agent may do unasked", self._mode, "[MODE]", self._modes),
             "/approve": Command("Approve commands, or their effects", self._approve, "[WHAT]", self._ways_to_approve),
-            "/model": Command("Show or change the model", self._model, "[PROVIDER/NAME]", known_models),
+            "/model": Command("Show or change the model", self._model, "[PROVIDER/NAME]", self._models),
             "/publish": Command("Open a port of the sandbox on this machine", self._publish, "[HOSTPORT:]PORT"),
             "/compact": Command("Replace the conversation by a summary", self._compact),
             "/cost": Command("Show tokens, cost and context used", self._cost),
@@ -130,6 +130,9 @@ class Commands(ABC):
 
     def _ways_to_approve(self) -> Sequence[str]:
         return self._session.status().ways_to_approve
+
+    def _models(self) -> Sequence[str]:
+        return self._session.models_on_offer(known_models())
 
     async def _status(self, _: str) -> None:
         status = self._session.status()

@@ -12,6 +12,8 @@ from agent_box.runner.cli.offer import offer_setup
 from agent_box.runner.cli.slash import TerminalCommands
 from agent_box.runner.config.starter import proposal_for
 from agent_box.runner.integrations.acp.modes import config_options, mode_state
+from agent_box.runner.model.names import known_models
+from agent_box.runner.model.scripted import ScriptedModel
 from agent_box.runner.workspace.source import Source
 from tests.support.core import Answers
 from tests.support.model_server import bash, call, say
@@ -174,3 +176,20 @@ def test_policy_check_warns_if_the_default_image_is_ruled_out(core, organisation
     assert re.search(f"No image is named.* organisation's {ceiling}", core.cli("policy", "check").expect(0).stderr)
     organisation(**{ceiling: ["example.com"]}, sandbox={"image": "example.com"})
     assert "No image" not in core.cli("policy", "check").expect(0).stderr
+
+
+@pytest.mark.parametrize(
+    ("models", "offered"),
+    [
+        (["work/large", "ollama/*"], {"work/large", "ollama/"}),
+        (["openai/gpt-4o-min?", "https://example.com/v1"], {"openai/gpt-4o-mini"}),
+        (["https://example.com/v1"], None),
+    ],
+)
+def test_only_the_listed_models_are_completed(core, organisation, models, offered):
+    organisation(models=models)
+
+    async def talk(session):
+        assert set(TerminalCommands(session, view=None).table["/model"].choices()) == (offered or set(known_models()))
+
+    core.converse(talk, hooks={"model": ScriptedModel()})
