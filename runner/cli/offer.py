@@ -4,13 +4,11 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from agent_box.runner.config.devcontainer.layer import Placement
 from agent_box.runner.config.devcontainer.review import review_devcontainer
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.organisation import organisations_ceilings
-from agent_box.runner.config.policy import user_config
 from agent_box.runner.config.project import POLICY_PATH
-from agent_box.runner.config.starter import chosen_image, proposal_for, write_starter
+from agent_box.runner.config.starter import placement_for, proposal_for, write_starter
 from agent_box.runner.config.state import read_state, state_file, update_state
 from agent_box.runner.config.trust import folders_from_top
 from agent_box.runner.util.home import Home
@@ -38,7 +36,7 @@ def offer_setup(
     proposal = proposal_for(source, image, engine)
     if not proposal.tools or (proposal.image and organisations_ceilings().list_without_image(proposal.image)):
         return
-    placement = Placement(chosen_image(image), engine or user_config().engine)
+    placement = placement_for(image, engine)
     review = review_devcontainer(RepoFiles(source), proposal, placement)
     if review and not review.problems:
         return

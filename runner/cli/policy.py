@@ -20,13 +20,13 @@ from agent_box.runner.archive.bundle.reading import read_bundle
 from agent_box.runner.config.compose.proposal import propose_services
 from agent_box.runner.config.compose.services import Translation
 from agent_box.runner.config.devcontainer.finding import HOW_TO_CHOOSE, in_subfolders, names_an_image
-from agent_box.runner.config.devcontainer.layer import Placement, trust_devcontainer
+from agent_box.runner.config.devcontainer.layer import trust_devcontainer
 from agent_box.runner.config.devcontainer.review import review_devcontainer
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.importing.settings import import_settings
-from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, inspect_policy, user_config
+from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, inspect_policy
 from agent_box.runner.config.project import POLICY_PATH, project_layers
-from agent_box.runner.config.starter import chosen_image, proposal_for, write_starter
+from agent_box.runner.config.starter import placement_for, proposal_for, write_starter
 from agent_box.runner.config.toolchain.proposal import Proposal
 from agent_box.runner.config.trust import changes_since_trust, pins_of, record_trust, trust_command
 from agent_box.runner.config.untrusted import changes_lines, lasts_until, project_widenings
@@ -48,7 +48,7 @@ def run_init(repo: Path, image: str | None = None, engine: str | None = None) ->
         _say(f"{POLICY_PATH} is already there, and was left as it is. `{trust_command(source)}` trusts it.")
         return
     proposal = proposal_for(source, image, engine)
-    placement = Placement(chosen_image(image), engine or user_config().engine)
+    placement = placement_for(image, engine)
     devcontainer = review_devcontainer(RepoFiles(source), proposal, placement)
     for problem in devcontainer.problems if devcontainer else ():
         _note(problem)
@@ -112,7 +112,7 @@ def run_trust(repo: Path) -> None:
         for line in changes_lines(changes):
             _say(line)
     proposal = proposal_for(source, None, None)
-    placement = Placement(chosen_image(None), user_config().engine)
+    placement = placement_for(None, None)
     if (review := review_devcontainer(files, proposal, placement, [*below, *project])) is None:
         if not project:
             _say(f"There is no {POLICY_PATH} in {source.folder}, and sessions may now go without one.")

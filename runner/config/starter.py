@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from agent_box.policies.decision import STRICTEST_FIRST
 from agent_box.policies.spelling import quoted
+from agent_box.runner.config.devcontainer.layer import Placement
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.importing.settings import Imported
 from agent_box.runner.config.organisation import organisations_ceilings
@@ -56,6 +57,11 @@ examples:
 def chosen_image(flag: str | None) -> str | None:
     """Returns the image that --image or AGENT_BOX_IMAGE names."""
     return flag or os.environ.get("AGENT_BOX_IMAGE") or None
+
+
+def placement_for(image: str | None, engine: str | None) -> Placement:
+    """Returns what a run with these flags would mean for a devcontainer, under today's config and ceilings."""
+    return Placement(chosen_image(image), engine or user_config().engine, organisations_ceilings().deny_builds())
 
 
 def proposal_for(source: Source, image: str | None, engine: str | None) -> Proposal:

@@ -81,6 +81,18 @@ def doubt_notices(reading: "Reading") -> list[str]:
     return [f"{reading.layer.name} may not give a working sandbox: {doubt}." for doubt in reading.doubts]
 
 
+def unbuilt_notices(path: Path, files: RepoFiles, placement: Placement) -> list[str]:
+    """Returns a sentence on the packages that a devcontainer goes without, if the organisation rules builds out."""
+    if not placement.no_builds:
+        return []
+    from agent_box.runner.config.devcontainer.reading import read_devcontainer
+
+    unbound = read_devcontainer(path, files, image=placement.image, may_add=True)
+    if not (packages := unbound.layer.sandbox.get("packages")):
+        return []
+    return [f"{files.name(path)} goes without {name_list(packages)}, since {placement.no_builds.reason}."]
+
+
 def _beside(found: Devcontainer, aliases: Sequence[str]) -> Devcontainer:
     """Leaves out the devcontainer's aliases that lie above or inside a policy's, since both can't be mounted."""
     own = found.layer.sandbox.get("workspace_aliases", ()) if found.layer else ()
@@ -105,11 +117,7 @@ def _if_trusted(path: Path, source: Source, files: RepoFiles, home: Home, placem
             return Devcontainer(basic.layer, (*basic.notes, *([more] if basic.has_more else [])))
     whole = read_devcontainer(path, files, image=placement.image, may_add=placement.may_add)
     if isinstance(files, RefFiles) or is_trusted(home, source, _SUBJECT, whole.layer.pins, whole.layer.meanings):
-        notices = [*whole.notes, *doubt_notices(whole)]
-        if placement.no_builds:
-            unbound = read_devcontainer(path, files, image=placement.image, may_add=True)
-            if packages := unbound.layer.sandbox.get("packages"):
-                notices.append(f"{name} goes without {name_list(packages)}, since {placement.no_builds.reason}.")
+        notices = [*whole.notes, *doubt_notices(whole), *unbuilt_notices(path, files, placement)]
         return Devcontainer(whole.layer, tuple(notices))
     since = (changed_files(home, source, subject, [whole.layer]) for subject in (_SUBJECT, _BASIC_SUBJECT))
     if not (changed := name_list(next(filter(None, since), []))):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from agent_box.policies.errors import PolicyError
 from agent_box.policies.layers import Layer
 from agent_box.runner.config.devcontainer.finding import find_devcontainer
-from agent_box.runner.config.devcontainer.layer import Placement, doubt_notices
+from agent_box.runner.config.devcontainer.layer import Placement, doubt_notices, unbuilt_notices
 from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.toolchain.proposal import Proposal
 
@@ -30,6 +30,7 @@ def review_devcontainer(
         from agent_box.runner.config.devcontainer.reading import read_devcontainer
 
         reading = read_devcontainer(path, files, image=placement.image, may_add=placement.may_add)
+        notes = (*reading.notes, *unbuilt_notices(path, files, placement))
     except PolicyError as error:
         return Review(None, problems=(f"The devcontainer can't be used. {error}",))
     problems = doubt_notices(reading)
@@ -38,4 +39,4 @@ def review_devcontainer(
             f"{reading.layer.name} has no step that installs the project's dependencies "
             f"({', '.join(proposal.tools)}) while the network is open, such as a postCreateCommand."
         )
-    return Review(reading.layer, reading.notes, tuple(problems))
+    return Review(reading.layer, notes, tuple(problems))

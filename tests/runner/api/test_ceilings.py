@@ -193,3 +193,14 @@ def test_only_the_listed_models_are_completed(core, organisation, models, offere
         assert set(TerminalCommands(session, view=None).table["/model"].choices()) == (offered or set(known_models()))
 
     core.converse(talk, hooks={"model": ScriptedModel()})
+
+
+def test_trust_shows_no_packages_that_a_run_goes_without(core, organisation):
+    features = {"apt-packages": {"packages": "jq"}}
+    core.write({".devcontainer.json": json.dumps({"image": "debian:12", "features": features})})
+    del core.env["AGENT_BOX_IMAGE"]
+    assert re.search("packages.*jq", core.cli("trust").expect(0).stdout)
+    organisation(hosts=["*"])
+    trusted = core.cli("trust").expect(0)
+    assert "  sandbox.packages" not in trusted.stdout and "goes without jq" in trusted.stderr
+    assert "goes without jq" in core.run().expect("completed").notices
