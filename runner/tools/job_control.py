@@ -81,7 +81,11 @@ class JobControl(Tool[JobArguments]):
         notes = notes_on_unit(arguments.timeout)
         if arguments.input:
             notes += _type(job, arguments)
-        timed_out = job is not None and not await self._wait(job, arguments, context.container)
+        timed_out = False
+        try:
+            timed_out = job is not None and not await self._wait(job, arguments, context.container)
+        except GuestError as error:
+            notes.append(f"the wait failed, so what you waited for may not have happened: {error}")
         if timed_out:
             notes.append(f"what you waited for did not happen in {arguments.timeout:g} s")
         state, exit_code = self._state(number, job, context.capture)
@@ -99,7 +103,10 @@ class JobControl(Tool[JobArguments]):
         )
 
     async def _wait(self, job: Job, arguments: JobArguments, container: Container) -> bool:
-        """Waits for what the call asks, or until the job ends. Returns False if the time ran out first."""
+        """Waits for what the call asks, or until the job ends. Returns False if the time ran out first.
+
+        Raises `GuestError` if the guest could not go on watching.
+        """
         path = output_path(arguments.id)
         offset = self._jobs.seen_bytes[arguments.id]
         if arguments.action == "kill":
@@ -117,6 +124,9 @@ class JobControl(Tool[JobArguments]):
                     await asyncio.wait([job.task, *waits], return_when=asyncio.FIRST_COMPLETED)
             except TimeoutError:
                 return False
+            for each in waits:
+                if each.done() and not job.task.done():
+                    each.result()
         return True
 
     async def _take_output(self, number: int, context: Context) -> Output:

@@ -9,7 +9,7 @@ from .capture import Capture
 from .commands import Commands
 from .programs import own_program
 from .reading import open_regular
-from .streams import Stream
+from .streams import Refused, Stream
 
 
 def record(stream: Stream, path: str, cap: int) -> None:
@@ -25,8 +25,18 @@ def record(stream: Stream, path: str, cap: int) -> None:
 def await_text(commands: Commands, stream: Stream, path: str, offset: int, pattern: str) -> None:
     """Returns once the text after `offset` matches a regular expression."""
     open_regular(path).close()
+    errors = bytearray()
+
+    def take(data: bytes) -> bool:
+        errors.extend(data)
+        return True
+
     with own_program("awaiting", []) as (argv, code):
-        commands.supervise(stream, [*argv, path, str(offset), pattern], None, lambda _: True, fds={0: code})
+        outcome = commands.supervise(stream, [*argv, path, str(offset), pattern], None, take, fds={0: code})
+    stream.check()
+    if outcome["exit_code"] != 0:  # as for a pattern that only the host's newer Python understands
+        last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        raise Refused(last_line or "the program that watched the output was killed")
 
 
 def read_since(_: Stream, path: str, offset: int, keep: int) -> dict[str, Any]:

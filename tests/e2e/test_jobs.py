@@ -88,3 +88,18 @@ def test_nor_is_it_stale_outside_the_workspace(project, folder):
     ]
     run = project.run(sum(steps[1:], steps[0]), bash(f"python3 -m py_compile {folder}/m.py")).expect(0)
     assert run.server.results == ["1", "2", "3", "(no output)"]
+
+
+def test_a_wait_that_fails_does_not_pass_for_a_match(project):
+    kills_the_watcher = "until pkill -f '[/]outputs/job1.* neve[r]'; do sleep 0.1; done; sleep 600"
+    run = project.run(
+        bash("sleep 600", background=True),
+        bash(kills_the_watcher, background=True),
+        waiting("never"),
+        bash("rm /outputs/job1*"),
+        waiting("again"),
+        say("Done."),
+    ).expect(0)
+    *_, killed, _, removed = run.server.results
+    assert "the wait failed" in killed and "was killed" in killed and "job 1 is running" in killed
+    assert "the wait failed" in removed and "job1" in removed
