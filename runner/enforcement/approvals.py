@@ -13,6 +13,8 @@ from agent_box.runner.enforcement.approver import Approver, Question, Unanswered
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.session_log import SessionLog
 
+_LONGEST_HINTED_RULE = 80
+
 
 class Approvals:
     """The policy in force with the user's answers added. It lasts as long as the invocation."""
@@ -79,7 +81,7 @@ class Approvals:
         if answer is None or isinstance(answer, Unanswered):
             why = answer.reason if answer else ""
             reason = f"it needs approval ({decided.reason}), and {why or 'there is no terminal to ask at'}"
-            if len(question.always) == 1 and question.tool != "net":
+            if len(question.always) == 1 and question.tool != "net" and _is_easy_to_type(question.always[0]):
                 reason += f"; --allow {shlex.quote(question.always[0])} would permit it"
             elif self._policy.ceilings.lock_allow:
                 reason += f"; under {self._policy.ceilings.lock}, only its own rules can allow it"
@@ -111,3 +113,8 @@ def as_event(step: int, decision: Decision, question: Question) -> ev.Decided:
         call_id=question.call_id,
         agent=question.agent,
     )
+
+
+def _is_easy_to_type(rule: str) -> bool:
+    """Whether a rule fits on a line, and in one pair of a shell's single quotes."""
+    return len(rule) <= _LONGEST_HINTED_RULE and rule.isprintable() and "'" not in rule
