@@ -337,9 +337,10 @@ class Session:
         return await self.perform("/branch", lambda turn: turn.commit_to(name, message))
 
     async def prepare(self) -> None:
-        """Builds and sets the sandbox up now, if the policy asks for anything that takes time."""
+        """Opens the ports now, and builds and sets the sandbox up if the policy asks for anything that takes time."""
         with self._guard.exclusive():
             runtime = self._online()
+            await runtime.publish_ports()
             if runtime.resolved.environment.takes_time:
                 await runtime.prepare()
                 await runtime.environment.ready()

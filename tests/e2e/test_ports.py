@@ -73,3 +73,11 @@ def test_the_user_hears_of_a_server_and_publishes_it(project):
     run.child.send("can I see it?\r")
     run.child.expect("Yes")
     assert f"at http://127.0.0.1:{port}" in run.server.requests[-1].text
+
+
+def test_a_conversation_opens_its_ports_before_the_first_message(project):
+    port = free_port()
+    web = {"command": "python3 -m http.server 8123", "ready": 8123}
+    run = talk(project, flags=[*project.policy(sandbox={"services": {"web": web}}), "--publish", f"{port}:8123"])
+    assert f"http://127.0.0.1:{port}" in run.stdout
+    assert httpx.get(f"http://127.0.0.1:{port}/README.md", trust_env=False).text == "# A scratch project\n"
