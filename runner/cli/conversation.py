@@ -162,6 +162,7 @@ class _Conversation:
 
     async def _next_message(self) -> str | None:
         """Returns what was queued while the session worked, or else reads a message."""
+        self._view.hold_questions()
         await self._stoppable(self._view.answered())
         line = self._line
         waiting = line.take_queued()

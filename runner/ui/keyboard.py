@@ -66,10 +66,13 @@ class Keyboard:
             return True
 
     @contextlib.contextmanager
-    def listening(self, listener: Listener) -> Iterator[Listener | None]:
-        """Gives the keys to `listener` while the block runs. Yields the one that had them before, if any."""
+    def listening(self, listener: Listener, *, last_in_line: bool = False) -> Iterator[Listener | None]:
+        """Gives the keys to `listener` while the block runs. Yields the one that had them before, if any.
+
+        One that is `last_in_line` gets them only while there is no other.
+        """
         former = self._listeners[-1] if self._listeners else None
-        self._listeners.append(listener)
+        self._listeners.insert(0 if last_in_line else len(self._listeners), listener)
         if not self._polling:
             self._modes = None
             self.hold()

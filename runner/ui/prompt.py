@@ -56,11 +56,15 @@ class Prompt:
         self._typed_ahead: list[KeyPress] = []
 
     async def read(self, completer: Completer, status: Sequence[str], draft: str = "") -> str | None:
-        """Returns the user's next message, which starts as `draft`; None when the user leaves."""
+        """Returns the user's next message, which starts as `draft`; None when the user leaves.
+
+        The view's questions must be held. They are taken only while the prompt can make way for them.
+        """
         screen = self._screen
         screen.gap()
         screen.draw()
         if not screen.animated:
+            self._view.take_questions()
             return await self._read_plainly(status)
         editor = _Editor(FileHistory(self._history), completer, status, self._pastes)
         editor.buffer.insert_text(draft, fire_event=False)
@@ -70,6 +74,7 @@ class Prompt:
         application = editor.application()
         self._screen.above_editor = lambda write: _above(application, write)
         self._view.from_editor = lambda: self._from_editor(application, editor.buffer)
+        application.pre_run_callables.append(lambda: self._take_questions_during(application))
         try:
             with application.input.raw_mode():
                 _restore_enters(application.input)
@@ -96,6 +101,11 @@ class Prompt:
         """Shows a message as said, and adds it to the history."""
         FileHistory(self._history).store_string(self._mask(message).encode(errors="replace").decode())
         self._screen.print(said(message))
+
+    def _take_questions_during(self, application: Application[str | None]) -> None:
+        assert application.future, "it is running"
+        application.future.add_done_callback(lambda _: self._view.hold_questions())
+        self._view.take_questions()
 
     @contextlib.asynccontextmanager
     async def _from_editor(self, application: Application[str | None], buffer: Buffer) -> AsyncIterator[None]:

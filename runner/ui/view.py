@@ -54,6 +54,8 @@ class View:
         self.from_editor: Callable[[], contextlib.AbstractAsyncContextManager[None]] = contextlib.nullcontext
         self._line: TypingLine | None = None  # while at work
         self._question = asyncio.Lock()
+        self._may_ask = asyncio.Event()  # cleared while the terminal changes hands
+        self._may_ask.set()
         self._asking = False  # whether a question waits for a pause in the typing
         self._approver = approver
         self.applied: set[str] = set()  # in the latest turn
@@ -88,6 +90,7 @@ class View:
         if question.diff is not None:
             self._previewed.add(question.target)
         while True:
+            await self._may_ask.wait()
             if self.keyboard:
                 self._asking = True
                 try:
@@ -96,9 +99,19 @@ class View:
                     self._asking = False
             if self.keyboard and self._line:
                 self.keyboard.has_draft = self._line.has_draft
-            async with self._question, self.from_editor():
-                with contextlib.suppress(StillTyping), self.screen.lent():
-                    return await self._approver.approve(question)
+            async with self._question:
+                if self._may_ask.is_set():
+                    async with self.from_editor():
+                        with contextlib.suppress(StillTyping), self.screen.lent():
+                            return await self._approver.approve(question)
+
+    def hold_questions(self) -> None:
+        """Makes new questions wait until `take_questions` or `working`, since the terminal is changing hands."""
+        self._may_ask.clear()
+
+    def take_questions(self) -> None:
+        """Lets questions be put again."""
+        self._may_ask.set()
 
     async def answered(self) -> None:
         """Returns once no question has the terminal. A job's may outlast the turn."""
@@ -113,12 +126,15 @@ class View:
         self._content = content
         self._status = status
         self._activity = Activity()
+        self.take_questions()
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTSTP, self._suspend)
         animation = loop.create_task(self._animate())
         # Before a pager, the keyboard is another program's.
         self._line = line if self.keyboard and self.screen.animated and os.isatty(1) else None
-        with self.keyboard.listening(self._line) if self.keyboard and self._line else contextlib.nullcontext():
+        with contextlib.ExitStack() as keys:
+            if self.keyboard and self._line:
+                keys.enter_context(self.keyboard.listening(self._line, last_in_line=True))  # a question may be open
             self._mark_pastes(on=True)
             try:
                 yield

@@ -1,11 +1,12 @@
 """A person at the terminal: typing while the agent works, one-key answers, and the commands that span sessions."""
 
+import socket
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.e2e.helpers import wait_for_file
+from tests.e2e.helpers import until, wait_for_file
 from tests.e2e.test_terminal import READY, enter, talk
 from tests.support import images
 from tests.support.model_server import bash, call, say
@@ -13,7 +14,8 @@ from tests.support.project import TerminalRun
 
 pytestmark = pytest.mark.slow
 
-WAIT = bash("touch /tmp/waiting; until test -e /tmp/go; do sleep 0.05; done")
+WAIT_LINE = "touch /tmp/waiting; until test -e /tmp/go; do sleep 0.05; done"
+WAIT = bash(WAIT_LINE)
 
 
 def go_on(project):
@@ -163,6 +165,23 @@ def test_a_jobs_question_at_the_prompt_takes_no_message_for_an_answer(project):
     run.child.send("\r")
     run.child.expect("Fixed")
     assert run.server.requests[-1].messages[-1]["content"] == "please"
+
+
+def test_questions_that_outlast_the_turn_are_answered_one_by_one(project):
+    with ExitStack() as servers:
+        ports = [servers.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)]
+        fetches = "".join(f"curl -s http://host.docker.internal:{port} & " for port in ports)
+        run = talk(project, bash(fetches + WAIT_LINE), say("Finished."))
+        run.child.send("start\r")
+        run.child.expect("Allow")
+        go_on(project)
+        until(lambda: "turn_finished" in next(project.home.glob("sessions/*/events.jsonl")).read_text())
+        for _ in ports[1:]:
+            run.child.send("n\r")
+            run.child.expect("Allow")
+        run.child.send("n\r")
+        until(lambda: next(project.home.glob("sessions/*/events.jsonl")).read_text().count('"answer":"no"') == 3)
+    assert len(run.server.requests) == 2
 
 
 def test_what_waits_goes_on_to_a_new_session(project):
