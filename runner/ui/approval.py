@@ -25,7 +25,7 @@ _MOST_LINES = 50  # of a diff that is shown unfolded
 _SESSION = {
     "edit": "For fewer questions, s allows all edits in this session, as edit mode does.",
     "effects": "For fewer questions, s lets commands run unasked in this session, inside the sandbox. "
-    "In ask mode you then approve what they change, as with --approve effects.",
+    "If edits need your approval, so does what a command changes.",
 }
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -132,10 +132,10 @@ def _pass_on(keys: asyncio.Queue[Key], line: Listener | None) -> None:
 
 
 def confirm(text: str) -> bool:
-    """Asks for a yes or no, before the session starts."""
+    """Asks for a yes or no, before the session starts. It takes a whole line, so that no stray key grants trust."""
     print(wrapped(text, sys.stderr), file=sys.stderr)
     termios.tcflush(0, termios.TCIFLUSH)
-    print("Allow? y = yes, n = no: ", end="", file=sys.stderr, flush=True)
+    print("Allow? Type y or n, then Enter: ", end="", file=sys.stderr, flush=True)
     return os.read(0, 65536).strip().lower() in (b"y", b"yes")
 
 

@@ -109,13 +109,15 @@ def describe_branch(result: ev.Result) -> str:
 
 
 def describe_undo(undone: ev.Undone) -> str:
-    """Says where an undo went back to, and what it restored."""
+    """Says where an undo went back to, and what that did to the files."""
     lines = [f"The session is back at {undo_target(undone)}."]
     in_tree = [change.path for change in undone.writes]
-    if in_tree:
-        lines.append(f"Restored in the working tree: {name_list(in_tree, 10)}")
+    if restored := [change.path for change in undone.writes if change.after]:
+        lines.append(f"Restored in the working tree: {name_list(restored, 10)}")
+    if removed := [change.path for change in undone.writes if not change.after]:
+        lines.append(f"Removed from the working tree: {name_list(removed, 10)}")
     if in_sandbox := sorted({change.path for change in undone.changes}.difference(in_tree)):
-        lines.append(f"Restored only in the sandbox: {name_list(in_sandbox, 10)}")
+        lines.append(f"Taken back only in the sandbox: {name_list(in_sandbox, 10)}")
     if not in_tree:
         lines.append("The working tree was not touched.")
     return "\n".join(lines)

@@ -67,7 +67,7 @@ def test_a_terminal_asks_for_trust_once_and_shows_the_candidates_side_by_side(pr
         return seen_on_screen.wait(60) and (say("Done.") if seen.results else bash("echo right > answer"))
 
     run = project.terminal(then=reply, flags=[*FLAGS, "--best-of", 2])
-    run.child.expect("y = yes, n = no: ")
+    run.child.expect("then Enter: ")
     run.child.sendline("y")
     run.child.expect(r"\[1\] [^\n]*step 1, thinking[^\n]*\[2\] [^\n]*step 1, thinking")
     seen_on_screen.set()

@@ -53,7 +53,7 @@ def test_the_commands(project):
     assert "/apply" in enter(run, "/etc/hosts is a path") and not project.has("a")
     assert "fresh" in enter(run, "/diff")
     assert "Applied 1 file" in enter(run, "/apply") and project.has("a")
-    assert "Restored" in enter(run, "/undo") and not project.has("a")
+    assert "Removed" in enter(run, "/undo") and not project.has("a")
     enter(run, "/model openai-compatible/other")
     enter(run, "second")
     assert run.server.requests[-1].body["model"] == "other" and "/etc/hosts" not in run.server.requests[-1].text

@@ -47,7 +47,7 @@ def questions_in_ask_mode(project, full_image, preferred):
         call("install", packages=["tree"]),
         bash("tree --noreport > FILES.txt"),
         bash("curl -s http://web:5000"),
-        flags=["--policy", ".agent-box/policy.yaml", "--deny", "net(*)"],
+        flags=["--policy", ".agent-box/policy.yaml"],
     )
     asked = 0
     while run.child.expect([r"Allow\?.*= no: ", r"Session \w+: "], timeout=1200) == 0:

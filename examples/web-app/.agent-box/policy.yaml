@@ -1,6 +1,7 @@
 # A Flask app on PostgreSQL. The packages have Debian's names.
 mode: auto
 allow: ["install(tree)"]
+deny: ["net(*)"]
 sandbox:
   packages: [chromium, python3-flask, python3-psycopg2, python3-pytest]
   env: {DATABASE_URL: "postgresql://postgres@db/postgres"}

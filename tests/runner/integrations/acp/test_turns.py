@@ -195,7 +195,7 @@ def test_slash_commands_are_offered_and_work(core):
         await editor.say("/diff")
         assert diffs(editor.cards()[-1]) == [(f"{core.repo}/a", None, "hi\n")] and core.has("a")
         await editor.say("/undo")
-        assert "Restored in the working tree: a" in editor.text() and not core.has("a")
+        assert "Removed from the working tree: a" in editor.text() and not core.has("a")
         await editor.say("!echo mine")
         assert editor.titles()[-1] == ("! echo mine", "completed") and "mine" in words(editor.cards()[-1])
         await editor.say("/mode edit")
