@@ -4,8 +4,10 @@ It works from the parser's events, so that limits apply before anything is built
 YAML 1.2, where `no` and `1:30` are text.
 """
 
+import codecs
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import yaml
@@ -31,7 +33,7 @@ def read_document(data: bytes, name: str, *, foreign: bool = False) -> Document:
     if len(data) > MAX_BYTES:
         raise PolicyError(f"{name}:1: the file is larger than {MAX_BYTES >> 20} MiB; shorten it.")
     try:
-        return _Reader(name, yaml.parse(data, _LOADER), foreign).read()
+        return _Reader(name, data, foreign).read()
     except yaml.MarkedYAMLError as error:
         raise PolicyError(_syntax_message(error, data, name)) from None
     except yaml.reader.ReaderError as error:
@@ -70,10 +72,11 @@ def _syntax_message(error: yaml.MarkedYAMLError, data: bytes, name: str) -> str:
 class _Reader:
     """Builds a `Document` from the parser's events, counting values against the limits as it goes."""
 
-    def __init__(self, name: str, events: Iterator[Any], foreign: bool) -> None:
+    def __init__(self, name: str, data: bytes, foreign: bool) -> None:
         self._foreign = foreign
         self._name = name
-        self._events = events
+        self._data = data
+        self._events: Iterator[Any] = yaml.parse(data, _LOADER)
         self._lines: dict[Place, int] = {}
         self._texts: dict[Place, str] = {}
         self._anchors: dict[str, tuple[Place, Any]] = {}
@@ -141,8 +144,24 @@ class _Reader:
         items: list[Any] = []
         while not isinstance(event := self._next(), yaml.SequenceEndEvent):
             self._lines[*place, len(items)] = self._line
+            if isinstance(event, yaml.ScalarEvent) and not event.style and not self._foreign:
+                self._refuse_joined_item(event)
             items.append(self._value(event, (*place, len(items))))
         return items
+
+    def _refuse_joined_item(self, item: Any) -> None:
+        """Raises if the next item is indented too far. YAML reads both as one text, which may even be a valid rule."""
+        for index in range(item.start_mark.line + 1, item.end_mark.line + 1):
+            if self._written_lines[index].lstrip().startswith("- "):
+                raise PolicyError(
+                    f"{self._name}:{index + 1}: this item is indented further than the one on line {self._line}, "
+                    "so YAML joins the two; line up their `-`, or put quotes around them if they are one text."
+                )
+
+    @cached_property
+    def _written_lines(self) -> list[str]:
+        is_utf16 = self._data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return self._data.decode("utf-16" if is_utf16 else "utf-8", errors="replace").splitlines()
 
     def _mapping(self, place: Place) -> dict[str, Any]:
         items: dict[str, Any] = {}

@@ -21,6 +21,7 @@ from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.workspace.source import Source
 
+# A setting has no space after its `#`, so that deleting the `#` leaves the right indentation.
 STARTER = """\
 # What a coding agent may do in this repo. Every key is optional.
 # Try a rule with:  agent-box policy explain 'bash(git push)'
@@ -31,22 +32,22 @@ MODE
 
 # Deny beats ask, and ask beats allow. A last * matches any further words. Paths are as in .gitignore.
 allow:ALLOW
-  # - bash(pytest *)
-  # - edit(docs/**)
-  # - net(*.example.com)
+  #- bash(pytest *)
+  #- edit(docs/**)
+  #- net(*.example.com)
 ask:ASK
-  # - bash(git commit *)
+  #- bash(git commit *)
 deny:
   - bash(git push *)DENY
-  # - edit(migrations/**)  # rolled back, whichever program made the change
-  # - read(secrets/**)     # never enters the sandbox, nor its git history
+  #- edit(migrations/**)  # rolled back, whichever program made the change
+  #- read(secrets/**)     # never enters the sandbox, nor its git history
 
 sandbox:
 SANDBOX
-  # memory: 4g
+  #memory: 4g
 
 MCPlimits:
-  # steps: 200
+  #steps: 200
 
 # `agent-box policy check` verifies these.
 examples:
@@ -107,7 +108,7 @@ def write_starter(
     If a folder above has an untrusted policy, nothing is trusted and that one is returned.
     """
     above = inspect_policy(PolicyRequest(source, mode="read-only"), home).untrusted
-    lines = sandbox or ("# image: node:22", "# setup: [npm ci]")
+    lines = sandbox or ("#image: node:22", "#setup: [npm ci]")
     _write(source, _filled(lines, imported or Imported()))
     if trust and not above:
         layers = project_layers(source, RepoFiles(source))
@@ -119,7 +120,7 @@ def _filled(sandbox: Sequence[str], imported: Imported) -> str:
     servers = "".join(f"  {json.dumps(name)}: {_flow(each.keys)}\n" for name, each in imported.mcp.items())
     parts = {
         "SANDBOX": "\n".join(f"  {line}" for line in sandbox),
-        "MODE": f"mode: {imported.mode}" if imported.mode else "# mode: edit",
+        "MODE": f"mode: {imported.mode}" if imported.mode else "#mode: edit",
         "MCP": f"mcp:\n{servers}\n" if servers else "",
     }
     for verdict in STRICTEST_FIRST:

@@ -52,7 +52,7 @@ def test_a_newcomer_gets_to_a_first_policy(project):
     assert resume[-1] in again.server.requests[0].text
 
     for rule in re.findall(r"`([^`]+)`", re.search(r"remove the `#` before (.*?)\. Put", PAGE, re.DOTALL)[1]):
-        starter, count = re.subn(rf"# ?((?:- )?{re.escape(rule)})", r"\1", starter)
+        starter, count = re.subn(rf"#((?:- )?{re.escape(rule)})", r"\1", starter)
         assert count == 1, rule
     project.write({POLICY: starter})
     (edited,) = map(yaml.safe_load, blocks("yaml"))

@@ -161,3 +161,22 @@ def test_the_published_schema_is_current_and_described():
     assert all(
         key["description"] for each in (schema, *schema["$defs"].values()) for key in each["properties"].values()
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "deny:\n  - bash(git push *)\n   - edit(migrations/**)  # why\n",
+        "deny:\r\n  - read(a)\r\n    - read(b)",  # joined, these would be a valid rule that denies neither
+        "sandbox:\n  setup: [npm ci\n   - npm test]\n",
+    ],
+)
+def test_an_item_that_is_indented_too_far_is_named(text, encoding):
+    with pytest.raises(PolicyError, match=r"p\.yaml:3: this item is indented further than the one on line 2"):
+        read(text.encode(encoding))
+
+
+def test_an_item_may_still_take_several_lines():
+    layer = read("sandbox:\n  setup:\n    - tar xf - a\n      --verbose\n    - 'cat\n      - b'\n")
+    assert layer.sandbox == {"setup": ["tar xf - a --verbose", "cat - b"]}
