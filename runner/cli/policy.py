@@ -26,7 +26,7 @@ from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.importing.settings import import_settings
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, inspect_policy
 from agent_box.runner.config.project import POLICY_PATH, project_layers
-from agent_box.runner.config.starter import placement_for, proposal_for, write_starter
+from agent_box.runner.config.starter import overruling_rule, placement_for, proposal_for, write_starter
 from agent_box.runner.config.toolchain.proposal import Proposal
 from agent_box.runner.config.trust import changes_since_trust, pins_of, record_trust, trust_command
 from agent_box.runner.config.untrusted import changes_lines, lasts_until, project_widenings
@@ -75,6 +75,8 @@ def run_init(repo: Path, image: str | None = None, engine: str | None = None) ->
         _say(f"Converted {converted} from {', '.join(imported.files)}.{heading}")
         for line in imported.widening:
             _say(f"  {line}")
+    if rule := overruling_rule(imported):
+        _say(f"The usual rule against git push is left out, since your settings have {rule.verdict} {rule.text}.")
     for note in (
         *proposal.notes,
         *found.notes,

@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agent_box.policies.decision import STRICTEST_FIRST
+from agent_box.policies.decision import STRICTEST_FIRST, Rule
+from agent_box.policies.layers import Layer, combine
 from agent_box.policies.spelling import quoted
 from agent_box.runner.config.devcontainer.layer import Placement
 from agent_box.runner.config.files import RepoFiles
@@ -37,8 +38,7 @@ allow:ALLOW
   #- net(*.example.com)
 ask:ASK
   #- bash(git commit *)
-deny:
-  - bash(git push *)DENY
+deny:DENY
   #- edit(migrations/**)  # rolled back, whichever program made the change
   #- read(secrets/**)     # never enters the sandbox, nor its git history
 
@@ -51,8 +51,11 @@ MCPlimits:
 
 # `agent-box policy check` verifies these.
 examples:
-  - {call: bash(git push origin main), expect: deny}
+  EXAMPLE
 """
+_NO_PUSH = "bash(git push *)"
+_PUSH = "git push origin main"
+_EXAMPLE = f"- {{call: bash({_PUSH}), expect: deny}}"
 
 
 def chosen_image(flag: str | None) -> str | None:
@@ -116,17 +119,33 @@ def write_starter(
     return above
 
 
+def overruling_rule(imported: Imported) -> Rule | None:
+    """Returns an imported rule that allows or asks for a push. The starter's denial would beat it, so is left out."""
+    if any((rule.verdict, rule.text) == ("deny", _NO_PUSH) for rule in imported.rules):
+        return None
+    return next((rule for rule in imported.rules if rule.verdict != "deny" and _covers_a_push(rule)), None)
+
+
+def _covers_a_push(rule: Rule) -> bool:
+    alone = combine([Layer("project", "", rules=(rule,))])
+    return bool(re.match(r"bash\(git push[ *)]", rule.text)) or alone.explain("bash", _PUSH).rule == rule
+
+
 def _filled(sandbox: Sequence[str], imported: Imported) -> str:
     servers = "".join(f"  {json.dumps(name)}: {_flow(each.keys)}\n" for name, each in imported.mcp.items())
+    denies_push = not overruling_rule(imported)
     parts = {
+        "EXAMPLE": _EXAMPLE if denies_push else "#- {call: edit(migrations/1.sql), expect: deny}",
         "SANDBOX": "\n".join(f"  {line}" for line in sandbox),
         "MODE": f"mode: {imported.mode}" if imported.mode else "#mode: edit",
         "MCP": f"mcp:\n{servers}\n" if servers else "",
     }
     for verdict in STRICTEST_FIRST:
         texts = (rule.text for rule in imported.rules if rule.verdict == verdict)
-        new = (text for text in texts if (verdict, text) != ("deny", "bash(git push *)"))
+        new = (text for text in texts if (verdict, text) != ("deny", _NO_PUSH))
         parts[verdict.upper()] = "".join(f"\n  - {_flow(text)}" for text in new)
+    if denies_push:
+        parts["DENY"] = f"\n  - {_NO_PUSH}{parts['DENY']}"
     return re.sub("|".join(parts), lambda mark: parts[mark[0]], STARTER)
 
 

@@ -148,3 +148,23 @@ def test_those_of_a_folder_above_the_workspace_are_named_too(core):
     core.commit(settings(deny=["Read(./app/secrets/**)", "Read(./other/**)"]) | {"app/a": "a"})
     notices = core.run(repo=core.repo / "app").notices
     assert "secrets/**" in notices and "other" not in notices
+
+
+@pytest.mark.parametrize(
+    ("permissions", "call", "verdict"),
+    [
+        ({"ask": ["Bash(git push:*)"]}, "git push origin main", "ask"),
+        ({"ask": ["Bash(git:*)"]}, "git push", "ask"),
+        ({"ask": ["Bash"]}, "git push", "ask"),
+        ({"allow": ["Bash(git push origin docs)"]}, "git push origin docs", "allow"),
+        ({"allow": ["Bash(git push:*)"], "deny": ["Bash(git push --force:*)"]}, "git push", "allow"),
+        ({"allow": ["Bash(git:*)"], "deny": ["Bash(git push:*)"]}, "git push", "deny"),
+        ({"allow": ["Bash(git log:*)", "Bash(git push-all)", "Edit"]}, "git push", "deny"),
+    ],
+)
+def test_the_starter_denies_a_push_unless_the_settings_say_otherwise(core, permissions, call, verdict):
+    core.commit(settings(**permissions))
+    made = core.cli("init").expect(0)
+    assert ("rule against git push is left out" in made.stdout) == (verdict != "deny")
+    assert core.cli("policy", "explain", f"bash({call})").stdout.startswith(verdict)
+    core.cli("policy", "check").expect(0)
