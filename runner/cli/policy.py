@@ -33,7 +33,7 @@ from agent_box.runner.config.untrusted import changes_lines, lasts_until, projec
 from agent_box.runner.environment.ceilings import check_named_images, default_image_warnings
 from agent_box.runner.environment.image import image_spec
 from agent_box.runner.util.home import Home
-from agent_box.runner.util.safe_text import emit, on_one_line
+from agent_box.runner.util.safe_text import emit, on_one_line, wrapped
 from agent_box.runner.util.text import name_list, plural
 from agent_box.runner.workflows.replay.trust import bundle_widenings, trust_bundle
 from agent_box.runner.workspace.source import Source
@@ -242,8 +242,8 @@ def run_check(loaded: LoadedPolicy) -> int:
 
 
 def _say(text: str) -> None:
-    emit(on_one_line(text), sys.stdout)
+    emit(wrapped(on_one_line(text), sys.stdout), sys.stdout)
 
 
 def _note(text: str) -> None:
-    emit(f"agent-box: {on_one_line(text)}", sys.stderr)
+    emit(wrapped(f"agent-box: {on_one_line(text)}", sys.stderr), sys.stderr)

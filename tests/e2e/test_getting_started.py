@@ -2,8 +2,10 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
+import pexpect
 import yaml
 
 from tests.support.model_server import call, say
@@ -59,3 +61,13 @@ def test_a_newcomer_gets_to_a_first_policy(project):
     assert {key: yaml.safe_load(starter)[key] for key in edited} == edited
     project.cli(*trust).expect(0)
     assert project.cli(*explain).stdout == decision
+
+
+def test_init_breaks_its_lines_between_words_at_a_terminal(project):
+    project.commit(PACKAGE)
+    piped = project.cli("init").expect(0)
+    (project.repo / POLICY).unlink()
+    command = str(Path(sys.executable).with_name("agent-box"))
+    shown = pexpect.spawn(command, ["init"], cwd=project.repo, env=project.env, dimensions=(24, 50)).read().decode()
+    assert max(map(len, shown.splitlines())) <= 50
+    assert sorted(shown.split()) == sorted((piped.stdout + piped.stderr).split())

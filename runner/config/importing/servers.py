@@ -13,7 +13,7 @@ from agent_box.policies.reading import server_of
 from agent_box.policies.schema import ServerKeys
 from agent_box.policies.servers import FOREIGN_KEYS, endpoint, is_written_out
 from agent_box.policies.settings import McpServer
-from agent_box.runner.config.importing.reading import as_texts
+from agent_box.runner.config.importing.reading import as_object, as_texts
 from agent_box.runner.config.importing.rules import NotConverted, server_name
 from agent_box.sandbox.egress.addresses import RUNNER, reach
 from agent_box.sandbox.engine import WORKSPACE
@@ -37,14 +37,16 @@ class Converted:
         return server_of(ServerKeys.model_validate(self.keys))
 
 
-def convert_server(name: str, entry: dict[str, Any], folder: Path) -> Converted:
-    """Converts an entry, whose keys are in lower case, for the repo in `folder`. Raises `NotConverted`."""
+def convert_server(name: str, given: Any, folder: Path) -> Converted:
+    """Converts an entry for the repo in `folder`. Raises `NotConverted`, or `PolicyError` if it is no object."""
+    keys = as_object(given, "its entry")
     converted = Converted(server_name(name))
     if not converted.name:
         raise NotConverted("a name here needs ASCII letters or digits")
     if converted.name != name:
         converted.notes.append(f"it is called {converted.name} here")
-    entry = {_SYNONYMS.get(key, key): value for key, value in entry.items() if value != ""}
+    entry = {_SYNONYMS.get(key, key): value for key, value in keys.items() if value != ""}
+    written = {_SYNONYMS.get(key, key): spelling for key, spelling in keys.written.items()}
     if _text(entry.pop("disabled", False)) == "true" or _text(entry.pop("enabled", True)) == "false":
         raise NotConverted("it is disabled")
     entry.pop("description", None)
@@ -64,7 +66,8 @@ def convert_server(name: str, entry: dict[str, Any], folder: Path) -> Converted:
         cause = first["ctx"]["error"] if first["type"] == "value_error" else first["msg"]
         raise NotConverted(": ".join(map(str, (*first["loc"][:1], cause)))) from None
     converted.notes += _needs(server)
-    converted.notes += [f"`{key}` is left out: {FOREIGN_KEYS.get(key, 'it has no use here')}" for key in entry]
+    for key in entry:
+        converted.notes.append(f"`{written[key]}` is left out: {FOREIGN_KEYS.get(key, 'it has no use here')}")
     return converted
 
 

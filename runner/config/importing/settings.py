@@ -1,7 +1,6 @@
 """Converts Claude Code's project settings and `.mcp.json`, for `init`."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from agent_box.policies.decision import STRICTEST_FIRST, Mode, Rule
 from agent_box.policies.errors import PolicyError
@@ -12,6 +11,7 @@ from agent_box.runner.config.importing.reading import (
     LOCAL_SETTINGS,
     SERVERS,
     SETTINGS,
+    Keys,
     as_object,
     as_texts,
     read_object,
@@ -62,7 +62,7 @@ def _summary(server: McpServer) -> str:
     return " ".join((*server.command, *server.args))
 
 
-def _take_settings(imported: Imported, keys: dict[str, Any], name: str, files: RepoFiles) -> None:
+def _take_settings(imported: Imported, keys: Keys, name: str, files: RepoFiles) -> None:
     permissions = as_object(keys.pop("permissions", None), f"{name}: permissions")
     for verdict in STRICTEST_FIRST:
         for text in as_texts(permissions.pop(verdict, None)):
@@ -73,24 +73,25 @@ def _take_settings(imported: Imported, keys: dict[str, Any], name: str, files: R
     if (mode := str(permissions.get("defaultmode")).lower()) in _MODES:
         imported.mode = _MODES[mode]
         del permissions["defaultmode"]
-    if others := [*(f"permissions.{key}" for key in permissions), *(key for key in keys if key != "$schema")]:
+    keys.pop("$schema", None)
+    if others := [*(f"permissions.{key}" for key in permissions.as_written()), *keys.as_written()]:
         imported.left_out.append(f"{name}: {', '.join(others)}.")
 
 
-def _take_denials(imported: Imported, keys: dict[str, Any], name: str, files: RepoFiles) -> None:
+def _take_denials(imported: Imported, keys: Keys, name: str, files: RepoFiles) -> None:
     """Takes only the deny rules of one person's own settings, since the policy is for everybody."""
     permissions = as_object(keys.pop("permissions", None), f"{name}: permissions")
-    _take_settings(imported, {"permissions": {"deny": permissions.pop("deny", None)}}, name, files)
+    _take_settings(imported, Keys({"permissions": {"deny": permissions.pop("deny", None)}}), name, files)
     if keys or permissions:
         imported.left_out.append(f"{name}: all but its deny rules, since it is yours alone; your config can take them.")
 
 
-def _take_servers(imported: Imported, keys: dict[str, Any], name: str, files: RepoFiles) -> None:
-    servers = keys.get("mcpservers") or keys.get("servers") or keys
+def _take_servers(imported: Imported, keys: Keys, name: str, files: RepoFiles) -> None:
+    servers = keys.get("mcpservers") or keys.get("servers") or keys.as_written()
     as_object(servers, f"{name}: mcpServers")
     for written, entry in servers.items():
         try:
-            converted = convert_server(written, as_object(entry, "its entry"), files.folder)
+            converted = convert_server(written, entry, files.folder)
             if converted.name in imported.mcp:
                 raise NotConverted(f"another is already called {converted.name}")
             denials = [parse_rule(f"mcp({converted.name}.{tool})", "deny", "") for tool in converted.denied_tools]

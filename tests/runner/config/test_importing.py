@@ -168,3 +168,11 @@ def test_the_starter_denies_a_push_unless_the_settings_say_otherwise(core, permi
     assert ("rule against git push is left out" in made.stdout) == (verdict != "deny")
     assert core.cli("policy", "explain", f"bash({call})").stdout.startswith(verdict)
     core.cli("policy", "check").expect(0)
+
+
+def test_keys_and_names_are_given_as_they_were_written(core):
+    written = {"permissions": {"additionalDirectories": ["../a"]}, "statusLine": {"type": "command"}}
+    servers = {"MyNotes": {"command": "notes", "autoApprove": ["find"]}}
+    core.commit({".claude/settings.json": json.dumps(written), ".mcp.json": json.dumps(servers)})
+    said = core.cli("init").expect(0).stderr
+    assert "permissions.additionalDirectories, statusLine." in said and "MyNotes: `autoApprove` is left out" in said
