@@ -18,6 +18,7 @@ from agent_box.runner.config.importing.reading import (
 )
 from agent_box.runner.config.importing.rules import NotConverted, convert_rule
 from agent_box.runner.config.importing.servers import Converted, convert_server
+from agent_box.runner.config.importing.unused import unused_files
 
 _MODES: dict[str, Mode | None] = {"default": None, "acceptedits": "edit", "plan": "read-only"}
 
@@ -52,6 +53,7 @@ def import_settings(files: RepoFiles) -> Imported:
                 imported.files.append(name)
         except PolicyError as error:
             imported.left_out.append(str(error))
+    imported.left_out += unused_files(files)
     imported.rules = list(dict.fromkeys(imported.rules))
     return imported
 

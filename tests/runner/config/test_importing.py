@@ -1,5 +1,6 @@
 import json
 import random
+import re
 
 import pytest
 import yaml
@@ -176,3 +177,26 @@ def test_keys_and_names_are_given_as_they_were_written(core):
     core.commit({".claude/settings.json": json.dumps(written), ".mcp.json": json.dumps(servers)})
     said = core.cli("init").expect(0).stderr
     assert "permissions.additionalDirectories, statusLine." in said and "MyNotes: `autoApprove` is left out" in said
+
+
+def test_what_the_other_agents_keep_and_nothing_reads_is_named(core):
+    unused = [".claude/agents/a.md", ".claude/output-styles/a.md", ".codex/config.toml", ".codex/rules/a.rules"]
+    unused += [".claude/new-kind/a", ".worktreeinclude", "AGENTS.override.md"]
+    used = [".claude/CLAUDE.md", ".claude/skills/a/SKILL.md", ".claude/commands/a.md", ".claude/.gitignore"]
+    core.commit(dict.fromkeys([*unused, *used], "text"))
+    (core.repo / ".claude/hooks").mkdir()
+    said = core.cli("init").expect(0).stderr
+    named = re.findall(r"Not converted: (.*?): ", said)
+    assert sorted(named) == sorted("/".join(path.split("/")[:2]) for path in unused)
+    assert ".agents/skills/NAME/SKILL.md" in said and "add to AGENTS.md: @AGENTS.override.md" in said
+
+
+@pytest.mark.parametrize("main", ["AGENTS.md", "CLAUDE.md"])
+def test_rules_reach_the_model_once_the_advice_is_followed(core, main):
+    rules = {f".claude/rules/{name}.md": f"Rule on {name}." for name in ("known", "style", "web/our api")}
+    core.commit(rules | {main: "See @.claude/rules/known.md\n"})
+    file, words = re.search(r"add to (\S+): (.*)", core.cli("init").expect(0).stderr).groups()
+    assert file == main and "known" not in words
+    core.commit({main: core.read(main) + words})
+    system = core.run().requests[0].system
+    assert all(text in system for text in rules.values())
