@@ -198,5 +198,5 @@ def test_rules_reach_the_model_once_the_advice_is_followed(core, main):
     file, words = re.search(r"add to (\S+): (.*)", core.cli("init").expect(0).stderr).groups()
     assert file == main and "known" not in words
     core.commit({main: core.read(main) + words})
-    system = core.run().requests[0].system
+    system = core.run().server.requests[0].text
     assert all(text in system for text in rules.values())

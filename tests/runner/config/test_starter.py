@@ -8,6 +8,7 @@ POLICY = ".agent-box/policy.yaml"
 
 
 def test_each_setting_works_once_its_hash_is_deleted(core):
+    core.env.pop("AGENT_BOX_IMAGE")
     core.cli("init").expect(0)
     starter = core.read(POLICY)
     hashes = [found.start() for found in re.finditer(r"#(?=\S)", starter)]
