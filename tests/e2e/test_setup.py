@@ -165,9 +165,11 @@ def test_a_refused_mirror_is_reported_once_and_setup_hosts_opens_it_to_set_up_al
     with Site() as other:
         fetch = f"curl -fsS {site.name}/first; curl -fsS {other.name}; curl -fsS {site.name}/again"
         refused = project.run(flags=project.policy(sandbox={"setup": [fetch]})).expect(7)
-    advice = f'`setup_hosts: ["{site.name}", "{other.name}"]` under `sandbox` in '
-    assert advice in refused.result["error"] and ".yaml" in refused.result["error"].partition(advice)[2]
-    assert refused.stderr.count("setup_hosts") <= 1 and "✗" not in refused.stderr
+    *_, command, where, line = refused.result["error"].splitlines()
+    both = f'["{site.name}", "{other.name}"]'
+    assert command == f"  agent-box config set sandbox.setup_hosts '{both}'"
+    assert ".yaml" in where and line == f"  setup_hosts: {both}"
+    assert refused.stderr.count("config set") <= 1 and "✗" not in refused.stderr
     sandbox = {"setup": [f"curl -fsS {site.name}/set-up"], "setup_hosts": [site.name]}
     run = project.run(bash(f"curl -sS {site.name}/agent"), flags=project.policy(sandbox=sandbox)).expect(0)
     assert "denied" in run.server.results[0]

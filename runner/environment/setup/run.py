@@ -1,9 +1,8 @@
 """Runs set-up in a container that no agent has touched, or restores its products from the cache."""
 
 import contextlib
-import json
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +14,7 @@ from agent_box.runner.environment import transfer
 from agent_box.runner.environment.setup import profile
 from agent_box.runner.environment.setup.cache import CacheEntry
 from agent_box.runner.environment.setup.exposure import exposed_paths, renewed_products
+from agent_box.runner.environment.setup.hosts import advice_on_hosts
 from agent_box.runner.environment.setup.key import cache_key, recipe
 from agent_box.runner.log import events as ev
 from agent_box.runner.log.policy import recorded_layers
@@ -130,7 +130,7 @@ class SetUp:
         finally:
             await egress.close()
         if advice := self._advice_on_hosts(judge):
-            log.emit(ev.Notice(f"Set-up {advice}."))
+            log.emit(ev.Notice("\n".join(advice)))
         if strays := await container.find_strays(time.monotonic() - started):
             fix = "install into the workspace or the home folder, or put it in the image"
             log.emit(ev.Notice(f"What set-up wrote in these folders does not last; {fix}: {name_list(strays)}"))
@@ -160,18 +160,8 @@ class SetUp:
             log.emit(ev.Notice(f"Not taken from the shell's profile, {why}: {name_list(withheld)}"))
         return exports
 
-    def _advice_on_hosts(self, judge: SetUpJudge) -> str:
-        """Returns the rest of a sentence on the connections that set-up was denied; empty if there were none."""
-        mirrors = list(judge.denied_as_private)
-        by_reason = defaultdict(list)
-        for name, reason in judge.denied.items():
-            if name not in mirrors:
-                by_reason[reason].append(name)
-        parts = [f"{', '.join(names)} ({reason})" for reason, names in by_reason.items()]
-        if mirrors:
-            fix = f"put `setup_hosts: {json.dumps(mirrors)}` under `sandbox` in {self.file}"
-            parts.append(f"hosts at private addresses; to let set-up alone reach them, {fix}")
-        return f"was denied connections to {', and '.join(parts)}" if parts else ""
+    def _advice_on_hosts(self, judge: SetUpJudge) -> list[str]:
+        return advice_on_hosts(judge.denied, judge.denied_as_private, self.sandbox.setup_hosts, self.file)
 
     def _secret_values(self) -> list[str]:
         values = (value.strip() for value in self.secrets.values())  # a shell often drops a last line end
@@ -191,11 +181,11 @@ class SetUp:
             return
         reasons = what_stopped(done, _CAPTURE, SECONDS) or [f"exit code {done.exit_code}"]
         program = missing_program(done)
-        fix = f"add the package with {program} to sandbox.packages" if program else "correct it in sandbox.setup"
-        if advice := self._advice_on_hosts(judge):
-            fix = f"it {advice}"
-        summary = f"The set-up command `{log.mask(command)}` failed ({'; '.join(reasons)}); {fix}. It ended with:"
-        raise SandboxError("\n".join([summary, *lines.last]))
+        fix = f"Add the package with {program} to sandbox.packages." if program else "Correct it in sandbox.setup."
+        summary = f"The set-up command `{log.mask(command)}` failed ({'; '.join(reasons)})."
+        output = (f"  {line}" for line in lines.last)
+        advice = self._advice_on_hosts(judge) or [fix]  # last, where the output can't push it off the screen
+        raise SandboxError("\n".join([summary, *output, *advice]))
 
 
 async def find_changes(container: Container, log: SessionLog, tree: Mapping[str, Entry]) -> list[Change]:
