@@ -7,7 +7,7 @@ def test_init_writes_a_trusted_policy_and_never_overwrites(project):
     project.cli("init").expect(0)
     assert "1 example passed" in project.cli("policy", "check").expect(0).stdout
     # Every line that the file suggests works once it is uncommented.
-    text = project.read(POLICY).replace("  # - ", "  - ").replace("\n  # ", "\n  ").replace("# mode", "mode")
+    text = project.read(POLICY).replace("\n  #", "\n  ").replace("#mode", "mode")
     project.write({POLICY: text})
     assert "left as it is" in project.cli("init").expect(0).stdout and project.read(POLICY) == text
     checked = project.cli("policy", "check").expect(0)
