@@ -43,8 +43,8 @@ class Access:
         return usual | dict(self._vendors_headers) | {name.lower(): value.strip() for name, value in own.items()}
 
 
-def access(provider: Provider, base_url: str | None, environ: Mapping[str, str]) -> Access:
-    """Works out how to reach a provider.
+def access(provider: Provider, base_url: str | None, given_by: str, environ: Mapping[str, str]) -> Access:
+    """Works out how to reach a provider. `given_by` names the source of `base_url`, for messages.
 
     Raises `UsageError` if its address, key or a variable is missing or unusable.
     """
@@ -54,7 +54,8 @@ def access(provider: Provider, base_url: str | None, environ: Mapping[str, str])
     values = {name: _variable(provider, name, environ) for name in provider.placeholders - {KEY}}
     headers = vendors | _filled(provider.headers, values | {KEY: key})
     credentials = [_bare(value) for name, value in headers.items() if _CREDENTIAL.search(name.lower())]
-    peer = _peer(url, source, [key, *values.values(), *credentials])
+    address_source = given_by if base_url else address_variable or _source_of_own_address(provider)
+    peer = _peer(url, address_source, source, [key, *values.values(), *credentials])
     bearer = provider.dialect != "messages" or provider.on_vertex or source == provider.variables.token
     return Access(provider, peer, address_variable, key, url, values, vendors, bearer)
 
@@ -101,12 +102,19 @@ def _base_url(provider: Provider, given: str | None, environ: Mapping[str, str])
     url = (given or vendors or provider.base_url or "").strip()
     if not url:
         raise UsageError(
-            f"{provider.name!r} has no address of its own; pass --base-url, such as http://localhost:8000/v1."
+            f"{provider.name!r} has no address of its own; pass --base-url, such as http://localhost:8000/v1, "
+            f"or keep one with `agent-box config set providers.{provider.name}.base_url URL`."
         )
     if not is_url(url):  # not quoted, since credentials can't be told apart in it
         example = "http://localhost:8000/v1"
         raise UsageError(f"{variable or '--base-url'} is not a valid http:// or https:// URL; write it like {example}.")
     return url, variable
+
+
+def _source_of_own_address(provider: Provider) -> str:
+    if any(each.base_url == provider.base_url for each in PROVIDERS):
+        return f"{provider.name}'s default address (--base-url overrides it)"
+    return f"providers.{provider.name}.base_url in your config"
 
 
 def _key(provider: Provider, environ: Mapping[str, str], optional: bool) -> tuple[str, str]:
@@ -135,7 +143,7 @@ def _variable(provider: Provider, name: str, environ: Mapping[str, str]) -> str:
     return value
 
 
-def _peer(url: str, variable: str, secrets: list[str]) -> Peer:
+def _peer(url: str, address_source: str, variable: str, secrets: list[str]) -> Peer:
     """Describes the server for messages.
 
     Credentials may sit before the host or in the query, so the address shows neither.
@@ -143,4 +151,5 @@ def _peer(url: str, variable: str, secrets: list[str]) -> Peer:
     parts = urlsplit(url)
     address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
     in_query = (value for name, value in parse_qsl(parts.query) if "version" not in name)
-    return Peer(address, variable, (*secrets, unquote(parts.password or parts.username or ""), *in_query))
+    hidden = (*secrets, unquote(parts.password or parts.username or ""), *in_query)
+    return Peer(address, variable, hidden, address_source)

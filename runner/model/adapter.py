@@ -99,8 +99,6 @@ class HttpModel:
         elif error.window:
             writer.fit(error.window)
             error.repaired = writer.body(request) != body
-        if (variable := self._target.access.address_variable) and "--base-url" in str(error):
-            error.args = (f"{error} The address is from {variable}.",)
         return error
 
     def _repaired(self, cause: str, change: str) -> ModelError:

@@ -1,5 +1,6 @@
 """Turns what a server says went wrong into a `ModelError`. The body decides before the status does."""
 
+import os
 import re
 import time
 from collections.abc import Mapping
@@ -25,6 +26,7 @@ class Peer:
     address: str
     key_variable: str
     secrets: tuple[str, ...] = field(default=(), repr=False)
+    address_source: str = "--base-url"  # the flag, key or variable to correct if the address is wrong
 
     def quote(self, words: str) -> str:
         """Returns someone else's words as one short, printable line without our secrets."""
@@ -63,6 +65,20 @@ def ran_past_window(peer: Peer) -> ModelError:
     return ModelError(f"The reply from {peer.address} ran past the model's context window.", "overflow")
 
 
+def proxy_login_failed(peer: Peer) -> ModelError:
+    """Makes the error for a proxy that wants credentials, or other ones."""
+    return ModelError(
+        f"The proxy refused to connect to {peer.address} without a valid login (407); "
+        f"check the user name and password in {proxy_variable(peer)}, written as http://USER:PASSWORD@HOST:PORT."
+    )
+
+
+def proxy_variable(peer: Peer) -> str:
+    """Returns the name of the variable that gives, or would give, the proxy for a server."""
+    own = f"{peer.address.partition(':')[0]}_proxy"
+    return next(filter(os.environ.get, (own, own.upper(), "all_proxy", "ALL_PROXY")), own.upper())
+
+
 def parse_event(peer: Peer, data: str) -> dict[str, Any]:
     """Parses an event's data as a JSON object.
 
@@ -78,7 +94,10 @@ def from_response(peer: Peer, status: int, headers: Mapping[str, str], body: str
     """Makes the error for an HTTP answer that is not a stream. `headers` has lower-case names."""
     if 300 <= status < 400:
         target = peer.quote(headers.get("location", "").partition("?")[0]) or "another address"
-        return ModelError(f"{peer.address} redirects to {target}, which is not followed; set --base-url to the target.")
+        fix = f"change {peer.address_source} to the target"
+        return ModelError(f"{peer.address} redirects to {target}, which is not followed; {fix}.")
+    if status == 407:
+        return proxy_login_failed(peer)
     value = parse(body)
     words = _words(value) or re.sub(r"<[^<>]*>", " ", body)
     return _failure(peer, f"answered {status}", status, value, words, headers)
@@ -177,7 +196,7 @@ def _classify(peer: Peer, status: int, said: str, should_retry: str | None) -> t
     if should_retry != "false" and (status in (408, 409, 429) or status >= 500):
         return "transient", ""
     if status in (404, 405):
-        return "fatal", "check --model and --base-url, which usually ends in /v1"
+        return "fatal", f"check --model and {peer.address_source}, which usually ends in /v1"
     return "fatal", ""
 
 

@@ -179,7 +179,8 @@ class Endpoint:
         value = parse(body)
         if isinstance(value, list) or as_dict(value).keys() & {"error", "message", "detail", "base_resp"}:
             return failures.from_event(self._peer, value)
-        return ModelError(f"{self._peer.address} did not answer with a stream; check that --base-url is a model's API.")
+        fix = f"check that {self._peer.address_source} is a model's API"
+        return ModelError(f"{self._peer.address} did not answer with a stream; {fix}.")
 
     async def _read_error(self, pieces: AsyncIterator[bytes]) -> str:
         """Reads as much of the body as arrives, since the status is worth reporting without it."""
@@ -199,9 +200,11 @@ class Endpoint:
         if isinstance(error, TimeoutError):
             return ModelError(f"{address} stalled for {self._stall_seconds:g} seconds; try again.", "transient")
         if isinstance(error, httpx.InvalidURL):
-            return ModelError(f"{address} is not a valid address; correct --base-url.")
+            return ModelError(f"{address} is not a valid address; correct {self._peer.address_source}.")
+        if isinstance(error, httpx.ProxyError) and str(error).startswith("407"):
+            return failures.proxy_login_failed(self._peer)
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-            cause, fix = _why_unreachable(error)
+            cause, fix = _why_unreachable(error, self._peer)
             # An address that has never answered is most likely wrong, and waiting won't mend it.
             message = f"Could not connect to {address} ({self._peer.quote(cause)}); {fix}."
             return ModelError(message, "transient" if self._has_answered else "fatal")
@@ -237,18 +240,24 @@ async def _drain(response: "httpx.Response", pieces: AsyncIterator[bytes]) -> No
     response.stream = httpx.ByteStream(b"")  # it points back at the response, which would keep the request alive
 
 
-def _why_unreachable(error: Exception) -> tuple[str, str]:
+def _why_unreachable(error: Exception, peer: failures.Peer) -> tuple[str, str]:
+    """Returns the cause of a failure to connect, and what the user can do about it."""
+    import httpx
+
+    source = peer.address_source
+    if isinstance(error, httpx.ProxyError):
+        return f"the proxy said: {error}", f"check {failures.proxy_variable(peer)}, NO_PROXY and {source}"
     link: BaseException | None = error
     while link:
         if isinstance(link, socket.gaierror):
-            return "unknown host", "check --base-url, your network and any proxy variables"
+            return "unknown host", f"check {source}, your network and any proxy variables"
         if isinstance(link, ssl.SSLCertVerificationError):
             # From macOS's own verifier, it comes with no `verify_message`.
             cause = getattr(link, "verify_message", None) or str(link)
-            return cause, "check --base-url, or name the issuer's certificate in SSL_CERT_FILE"
+            return cause, f"check {source}, or name the issuer's certificate in SSL_CERT_FILE"
         if isinstance(link, ssl.SSLError):
-            return "TLS failed", "check whether --base-url should start with http://"
+            return "TLS failed", f"check whether {source} should start with http://"
         if isinstance(link, ConnectionRefusedError):
-            return "connection refused", "start the model's server, or check --base-url and any proxy variables"
+            return "connection refused", f"start the model's server, or check {source} and any proxy variables"
         link = link.exceptions[0] if isinstance(link, BaseExceptionGroup) else link.__cause__ or link.__context__
-    return str(error) or "timed out", "check --base-url, your network and any proxy variables"
+    return str(error) or "timed out", f"check {source}, your network and any proxy variables"

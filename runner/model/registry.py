@@ -63,7 +63,7 @@ def open_model(
     provider, name = parse_model(named or _model_by_key(environ, providers), providers)
     _check_counts(settings)
     base_url = settings.base_url or _configured_address(provider, configured, environ, providers)
-    way = access(provider, base_url, environ)
+    way = access(provider, base_url, "--base-url" if settings.base_url else "the base_url in your config", environ)
     built_in = any(each.name == provider.name and each.base_url == provider.base_url for each in PROVIDERS)
     own_address = built_in and not way.address_variable
     origins = {

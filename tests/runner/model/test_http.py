@@ -6,12 +6,17 @@ import socket
 import ssl
 import subprocess
 import sys
+import threading
 from contextlib import aclosing
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from agent_box.runner.model import http
+from agent_box.runner.model.config import ModelConfig
+from agent_box.runner.model.providers import Provider
+from agent_box.runner.model.registry import ModelSettings, open_model
 from agent_box.runner.model.types import ModelError
 from tests.runner.model.helpers import HELLO, KEY, ask, model_at, reply_of
 from tests.support.model_server import ModelServer, bash, delta, dropped, error, event, raw, say, stalled
@@ -171,3 +176,46 @@ def test_certificates_are_checked_and_loaded_only_for_https(tmp_path, monkeypatc
 def test_opening_a_model_does_not_import_httpx():
     code = "import sys, agent_box.runner.model.registry as r; r.open_model(r.ModelSettings('ollama/m'), {});"
     assert subprocess.check_output([sys.executable, "-c", code + "print('httpx' in sys.modules)"]) == b"False\n"
+
+
+@pytest.mark.parametrize(
+    "answer", [error(404, "No"), raw(b"<html>"), raw(status=302, headers={"Location": "/b"}), None]
+)
+@pytest.mark.parametrize(
+    "source", ["--base-url", "the base_url in your config", "providers.ollama.base_url in your config", "OLLAMA_HOST"]
+)
+def test_a_failure_names_where_the_address_came_from(source, answer):
+    with ModelServer(then=answer) as server, socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = {source: server.url if answer else f"http://127.0.0.1:{unused.getsockname()[1]}/v1"}
+        own = url.get("providers.ollama.base_url in your config")
+        model = open_model(
+            ModelSettings("ollama/m", url.get("--base-url")),
+            url,
+            ModelConfig((Provider("ollama", own, needs_key=False),) if own else ()),
+            ModelSettings("ollama/m", url.get("the base_url in your config")),
+        )
+        with pytest.raises(ModelError) as caught:
+            ask(model)
+    assert source in str(caught.value) and "--base-url" not in str(caught.value).replace(source, "")
+
+
+@pytest.mark.parametrize(
+    ("scheme", "variable"), [("http", "HTTP_PROXY"), ("https", "https_proxy"), ("https", "ALL_PROXY")]
+)
+def test_a_407_names_the_proxys_credentials(monkeypatch, scheme, variable):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_error(407, explain="Invalid API key")
+
+        do_POST = do_CONNECT
+
+    monkeypatch.setattr(http, "is_loopback", lambda host: False)
+    with HTTPServer(("127.0.0.1", 0), Refusing) as proxy:
+        address = f"127.0.0.1:{proxy.server_port}"
+        monkeypatch.setenv(variable, f"http://me:hush@{address}")
+        threading.Thread(target=proxy.handle_request, daemon=True).start()
+        caught = failure(f"{scheme}://{address}/v1")
+    assert f"user name and password in {variable}" in str(caught) and not re.search("base.url|hush", str(caught))
+    assert caught.kind == "fatal" and not caught.bad_key
