@@ -45,7 +45,6 @@ from agent_box.runner.config.trust import (
 )
 from agent_box.runner.config.untrusted import Untrusted, changes_lines, find_untrusted
 from agent_box.runner.config.user import UserConfig, config_path
-from agent_box.runner.model.providers import PROVIDERS
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import on_one_line
 from agent_box.runner.workspace.source import Source
@@ -136,14 +135,9 @@ class LoadedPolicy:
                 )
         return data
 
-    def check_model(self, name: str, base_url: str | None) -> None:
-        """Raises `PolicyError` unless the organisation allows the model.
-
-        With no `base_url`, the provider's own address is judged.
-        """
-        if any(layer.models for layer in self.layers):
-            own = (each.base_url for each in PROVIDERS if each.name == name.partition("/")[0].lower())
-            models.check_model(self.layers, name, base_url or next(own, None) or "")
+    def check_model(self, name: str, base_url: str) -> None:
+        """Raises `PolicyError` unless the organisation allows the model at that address."""
+        models.check_model(self.layers, name, base_url)
 
 
 def load_policy(

@@ -187,7 +187,7 @@ def test_recorded_layers_stand_in_and_the_organisation_is_read_afresh(place, mon
     assert "max_mode" in place.refusal(recorded=recorded)
     loaded = place.load(recorded=recorded, mode="edit")
     assert loaded.audit_logs == [str(place.folder / "a.jsonl")]
-    loaded.check_model("ollama/a", None)
+    loaded.check_model("ollama/a", "http://127.0.0.1:11434/v1")
     with pytest.raises(PolicyError, match="address"):
         loaded.check_model("ollama/a", "http://example.com/v1")
 
