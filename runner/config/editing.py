@@ -87,27 +87,44 @@ def _with_value(text: str, parts: list[str], value: str) -> str:
     end = "\r\n" if "\r\n" in text else "\n"
     node = yaml.compose(text, yaml.SafeLoader)
     rest = parts
+    indent = ""  # of the last key that was found
+    in_braces = bool(getattr(node, "flow_style", False))
     while rest and isinstance(node, yaml.MappingNode):
-        inner = {name.value: each for name, each in node.value}
+        inner = {name.value: (name, each) for name, each in node.value}
         if (name := _spelling(inner, rest[0])) not in inner:
             break
-        node, rest = inner[name], rest[1:]
-    for part in reversed(rest[1:]):
-        value = f"{{{part}: {value}}}"
-    if node is None or (rest == parts and not getattr(node, "flow_style", False)):
+        key, node = inner[name]
+        rest = rest[1:]
+        indent = " " * key.start_mark.column
+        in_braces = in_braces or (isinstance(node, yaml.MappingNode) and bool(node.flow_style))
+    if node is None or (rest == parts and not in_braces):
         ended = text if not text or text.endswith("\n") else text + end
-        return f"{ended}{rest[0]}: {value}{end}"
+        return f"{ended}{_block(rest, value, end)}{end}"
     start = node.start_mark.index
-    if rest and isinstance(node, yaml.MappingNode) and node.flow_style:
+    if rest and isinstance(node, yaml.MappingNode) and in_braces:
         comma = ", " if node.value else ""
-        return f"{text[: start + 1]}{rest[0]}: {value}{comma}{text[start + 1 :]}"
+        return f"{text[: start + 1]}{rest[0]}: {_braced(rest[1:], value)}{comma}{text[start + 1 :]}"
     if rest and isinstance(node, yaml.MappingNode):
-        return f"{text[:start]}{rest[0]}: {value}{end}{' ' * node.start_mark.column}{text[start:]}"
+        new_line = end + " " * node.start_mark.column
+        return f"{text[:start]}{_block(rest, value, new_line)}{new_line}{text[start:]}"
     stop = start + len(text[start : _last_leaf(node).end_mark.index].rstrip())
     before = text[:start].rstrip() if text[:start].rstrip().endswith(":") else text[:start] + " "
-    if rest:
-        value = f"{{{rest[0]}: {value}}}"
-    return f"{before} {value}{text[stop:]}"
+    if rest and not in_braces:
+        new_line = f"{end}{indent}  "
+        return f"{before}{new_line}{_block(rest, value, new_line)}{text[stop:]}"
+    return f"{before} {_braced(rest, value)}{text[stop:]}"
+
+
+def _block(keys: list[str], value: str, new_line: str) -> str:
+    """Writes nested keys a line each. `new_line` is a line end and the first key's indentation."""
+    openings = (f"{key}:{new_line}{'  ' * depth}" for depth, key in enumerate(keys[:-1], 1))
+    return f"{''.join(openings)}{keys[-1]}: {value}"
+
+
+def _braced(keys: list[str], value: str) -> str:
+    for key in reversed(keys):
+        value = f"{{{key}: {value}}}"
+    return value
 
 
 def _last_leaf(node: Any) -> Any:

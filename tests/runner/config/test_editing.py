@@ -19,7 +19,12 @@ def config(text):
         ("model:\nmode: ask\n", "model", "openai/b", "model: openai/b\nmode: ask\n"),
         ("sandbox:\n  cpus: 2\n", "sandbox.memory", "8g", "sandbox:\n  memory: 8g\n  cpus: 2\n"),
         ("sandbox: {cpus: 2}\n", "sandbox.memory", "8g", "sandbox: {memory: 8g, cpus: 2}\n"),
-        ("mode: ask\n", "limits.steps", "5", "mode: ask\nlimits: {steps: 5}\n"),
+        ("mode: ask\n", "limits.steps", "5", "mode: ask\nlimits:\n  steps: 5\n"),
+        ("", "sandbox.env.A", "b", "sandbox:\n  env:\n    A: b\n"),
+        ("sandbox:\r\n    cpus: 2\r\n", "sandbox.env.A", "b", "sandbox:\r\n    env:\r\n      A: b\r\n    cpus: 2\r\n"),
+        ("sandbox:\n  env:\nmode: ask\n", "sandbox.env.A", "b", "sandbox:\n  env:\n    A: b\nmode: ask\n"),
+        ("sandbox: {cpus: 2}\n", "sandbox.env.A", "b", "sandbox: {env: {A: b}, cpus: 2}\n"),
+        ("sandbox: {env: }\n", "sandbox.env.A", "b", "sandbox: {env: {A: b} }\n"),
         ("deny:\n  - job\n# next\nmode: ask\n", "deny", "[grep]", "deny: [grep]\n# next\nmode: ask\n"),
         ("", "base_url", "https://example.com/v1#x", 'base_url: "https://example.com/v1#x"\n'),
     ],
@@ -51,7 +56,7 @@ def test_the_commands_and_where_each_value_comes_from(core):
         "mode: read-only # .agent-box/policy.yaml:1",
         '- "edit(a)" # .agent-box/policy.yaml:2',
         '- "job" # --deny',
-        f"memory: {1 << 30} # {path}:1",
+        f"memory: {1 << 30} # {path}:2",
         "steps: 200 # the default",
     } <= set(lines)
 
