@@ -21,7 +21,7 @@ from agent_box.runner.model.registry import ModelSettings
 from agent_box.runner.model.types import ModelError
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
-from agent_box.runner.util.safe_text import on_one_line, stripped
+from agent_box.runner.util.safe_text import on_one_line, stripped, wrapped
 from agent_box.runner.workspace.git import git_text
 from agent_box.runner.workspace.source import Source
 from agent_box.sandbox.container import Capture, Container, Options, launch
@@ -117,7 +117,7 @@ async def _try_sandbox(home: Home, spec: ImageSpec, name: str, config: UserConfi
 
 def _show_progress(line: str) -> None:
     if not isinstance(line, Detail):
-        print(stripped(line), file=sys.stderr)
+        print(wrapped(stripped(line), sys.stderr), file=sys.stderr)
 
 
 async def _try_container(container: Container) -> None:
@@ -148,4 +148,4 @@ async def _probe(container: Container, probes: dict[str, str]) -> None:
 
 
 def _say(verdict: str, subject: str, text: str) -> None:
-    print(f"{verdict:<5}{subject:<9}{stripped(text)}", flush=True)
+    print(wrapped(f"{verdict:<5}{subject:<9}{stripped(text)}", sys.stdout), flush=True)
