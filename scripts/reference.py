@@ -88,7 +88,9 @@ def _linked(text: str, name: str, links: dict[str, list[str]] = COMMAND_LINKS) -
 
 def _markdown(text: str) -> str:
     """Marks the flags, variables and quoted rules of a help text as code."""
-    return re.sub(r"`[^`]*`|(?<!\w)'([^']+)'|--[a-z-]+|AGENT_BOX_\w+", lambda m: f"`{m[1] or m[0].strip('`')}`", text)
+    return re.sub(
+        r"`[^`]*`|(?<![\w`])'([^']+)'|--[a-z-]+|AGENT_BOX_\w+", lambda m: f"`{m[1] or m[0].strip('`')}`", text
+    )
 
 
 def _commands(group: Command, prefix: str = "") -> Iterator[tuple[str, Command]]:

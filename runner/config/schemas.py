@@ -211,7 +211,7 @@ class UserFile(PolicyFile):
 
     model: Text | None = described("The model, as `PROVIDER/NAME`.")
     base_url: Text | None = described(
-        "The address of that `model`'s provider, for all of its models. Other providers don't use it."
+        "The address of the provider in `model`, for all of its models. Other providers don't use it."
     )
     summary_model: ModelName | None = described("The model that summarises a long history; by default the main one.")
     providers: dict[Annotated[str, AfterValidator(_provider_name)], ProviderKeys] = described(
