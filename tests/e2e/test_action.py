@@ -290,6 +290,26 @@ def test_the_review_example_comments_inline_and_keeps_the_token_from_the_sandbox
     assert json.loads(Path(ran.outputs["sarif-file"]).read_text())["runs"][0]["results"][0]["level"] == "error"
 
 
+def test_the_guides_command_tries_the_review_before_and_after_it_is_merged(project):
+    line = re.search(r"(?m)^agent-box (task .*)", (ROOT / "docs/guides/ci.md").read_text())[1]
+    project.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    project.git("switch", "--create", "feature")
+    project.commit({"new.txt": "proposed\n"})
+    project.cli("init").expect(0)
+    project.write(example_task("review"))
+
+    def review(*flags):
+        answer = say(json.dumps({"summary": "Fine.", "findings": []}))
+        run = project.run(answer, command=shlex.split(line), prompt=None, mode=None, output="text", flags=flags)
+        assert "Fine." in run.expect(0).stdout and "+proposed" in run.server.requests[0].text
+
+    review()
+    project.commit({})
+    project.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    project.commit({"next.txt": "proposed\n"})
+    review("--policy-ref", "origin/main")
+
+
 @pytest.mark.slow
 def test_the_schema_comes_from_the_base_and_the_branch_takes_a_message(job, project):
     project.commit({"schema.json": '{"type": "array"}'})
