@@ -22,10 +22,11 @@ def check_model(layers: Sequence[Layer], name: str, address: str) -> None:
         names = _names(layer)
         start = f"{layer.origin('models')}: models: the organisation's policy does not allow"
         if names and not _is_among(name, names):
-            raise PolicyError(f"{start} {quoted(name)}; give --model one of {', '.join(names)}.")
+            fixes = [_how_to_choose("model", names), *([_how_to_choose("base_url", addresses)] if addresses else [])]
+            raise PolicyError(f"{start} {quoted(name)}; {', and '.join(fixes)}.")
         if addresses and not any(_is_under(address, each) for each in addresses):
             # The address is not shown, because it may hold a password.
-            raise PolicyError(f"{start} this model's address; give --base-url one of {', '.join(addresses)}.")
+            raise PolicyError(f"{start} this model's address; {_how_to_choose('base_url', addresses)}.")
 
 
 def models_on_offer(layers: Sequence[Layer], known: Sequence[str]) -> list[str]:
@@ -37,6 +38,10 @@ def models_on_offer(layers: Sequence[Layer], known: Sequence[str]) -> list[str]:
     own = (re.sub(r"[*?\[].*", "", name) for names in lists for name in names)
     candidates = dict.fromkeys(filter(None, (*own, *known)))
     return [name for name in candidates if all(_is_among(name, names) for names in lists)]
+
+
+def _how_to_choose(key: str, allowed: Sequence[str]) -> str:
+    return f"give --{key.replace('_', '-')} or `agent-box config set {key}` one of {', '.join(allowed)}"
 
 
 def _names(layer: Layer) -> list[str]:

@@ -12,10 +12,11 @@ from typing import cast
 from agent_box.policies.decision import Mode
 from agent_box.policies.errors import Mistakes, PolicyError
 from agent_box.policies.layers import Layer
-from agent_box.policies.lint.ceilings import left_open
+from agent_box.policies.lint.ceilings import left_open, unreachable_servers
 from agent_box.policies.lint.warnings import cautions
 from agent_box.policies.rules import parse_call, parse_rule
 from agent_box.runner.api.environment_spec import passed_variables
+from agent_box.runner.api.model_choice import choose_model
 from agent_box.runner.archive.bundle.reading import read_bundle
 from agent_box.runner.config.compose.proposal import propose_services
 from agent_box.runner.config.compose.services import Translation
@@ -30,8 +31,10 @@ from agent_box.runner.config.starter import overruling_rule, placement_for, prop
 from agent_box.runner.config.toolchain.proposal import Proposal
 from agent_box.runner.config.trust import changes_since_trust, pins_of, record_trust, trust_command
 from agent_box.runner.config.untrusted import changes_lines, lasts_until, project_widenings
-from agent_box.runner.environment.ceilings import check_named_images, default_image_warnings
+from agent_box.runner.environment.ceilings import check_cluster, check_named_images, default_image_warnings
 from agent_box.runner.environment.image import image_spec
+from agent_box.runner.model.registry import ModelSettings
+from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.home import Home
 from agent_box.runner.util.safe_text import emit, on_one_line, wrapped
 from agent_box.runner.util.text import name_list, plural
@@ -224,7 +227,12 @@ def run_check(loaded: LoadedPolicy) -> int:
         for warning in default_image_warnings(image, ceilings):
             _note(f"warning: {warning}")
     saved = [rule for layer in loaded.layers if layer.kind == "saved" for rule in layer.rules]
-    for warning in (*cautions(loaded.policy, saved), *left_open(loaded.layers, loaded.policy)):
+    for warning in (
+        *cautions(loaded.policy, saved),
+        *unreachable_servers(loaded.policy),
+        *_refused_user_settings(loaded),
+        *left_open(loaded.layers, loaded.policy),
+    ):
         _note(f"warning: {warning}")
     examples = [example for layer in loaded.layers for example in layer.examples]
     failed = 0
@@ -239,6 +247,29 @@ def run_check(loaded: LoadedPolicy) -> int:
     outcome = f"{failed} of {counted} failed" if failed else f"{counted} passed"
     _say(f"Mode {loaded.policy.mode}, {plural(len(loaded.policy.rules), 'rule')}, {outcome}.")
     return 1 if failed else 0
+
+
+def _refused_user_settings(loaded: LoadedPolicy) -> Iterator[str]:
+    """Yields a sentence for each of the user's own settings that a ceiling would refuse, unless a flag replaced it."""
+    config = loaded.config
+    if config.engine == "kubernetes":
+        try:
+            check_cluster(config.kubernetes, loaded.policy.ceilings)
+        except PolicyError as error:
+            yield str(error)
+    if not any(layer.models for layer in loaded.layers):
+        return
+    choices = {"model": ModelSettings()}
+    if config.summary_model:
+        choices["summary_model"] = ModelSettings(config.summary_model)
+    for key, settings in choices.items():
+        try:
+            info = choose_model(settings, config, os.environ).info
+            loaded.check_model(f"{info.provider}/{info.name}", str(info.settings["base_url"].value))
+        except PolicyError as error:
+            yield f"Your {key} would be refused. {error}"
+        except UsageError as error:
+            yield f"Your {key} could not be checked against the organisation's models. {error}"
 
 
 def _say(text: str) -> None:

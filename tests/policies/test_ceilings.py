@@ -128,3 +128,25 @@ def test_a_lock_in_the_second_file_keeps_what_the_first_allows():
     first = organisation(allow=["bash(make *)"], approve="effects")
     policy = combine([first, organisation("two.yaml", lock_allow=True), repo(approve="commands")])
     assert policy.approve == "effects" and policy.explain("bash", "make all").rule
+
+
+@pytest.mark.parametrize(
+    ("pattern", "is_left_out"),
+    [
+        ("a.example.com", False),
+        ("*.a.example.com", False),
+        ("*.org:*", False),
+        ("*", False),
+        ("[::1]:*", False),
+        ("example.com", True),
+        ("a.example.com:22", True),
+        ("*.org", True),
+        ("*.example.net", True),
+        ("example.net:*", True),
+        ("*:22", True),
+    ],
+)
+def test_a_host_is_named_if_the_ceiling_leaves_nothing_of_it(pattern, is_left_out):
+    ceiling = organisation(hosts=["*.example.com", "Example.org:8080", "[::1]:81"])
+    layers = [ceiling, repo(allow=[f"net({pattern})"], sandbox={"setup_hosts": [pattern]})]
+    assert len(list(left_out(layers, combine(layers)))) == 2 * is_left_out

@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from agent_box import Answer, PolicyError, Sandbox
+from agent_box import Answer, ModelSettings, PolicyError, Sandbox
 from agent_box.runner.cli.offer import offer_setup
 from agent_box.runner.cli.slash import TerminalCommands
 from agent_box.runner.config.starter import proposal_for
@@ -204,3 +204,40 @@ def test_trust_shows_no_packages_that_a_run_goes_without(core, organisation):
     trusted = core.cli("trust").expect(0)
     assert "  sandbox.packages" not in trusted.stdout and "goes without jq" in trusted.stderr
     assert "goes without jq" in core.run().expect("completed").notices
+
+
+@pytest.mark.parametrize(
+    ("keys", "config", "warning"),
+    [
+        ({"sandbox": {"setup_hosts": ["b.test"]}}, {}, "policy.yaml:1: set-up can't reach b.test, since it is not"),
+        (
+            {"mcp": {"docs": {"url": "https://b.test/mcp"}}},
+            {},
+            "server docs can't be reached at b.test, since it is not",
+        ),
+        ({"allow": ["install(jq)"]}, {}, "allow install(jq) never applies, since an image build"),
+        ({}, {"model": "llamacpp/m"}, "does not allow `llamacpp/m`"),
+        ({}, {"summary_model": "llamacpp/s"}, "does not allow `llamacpp/s`"),
+        ({}, {"model": "openai-compatible/m"}, "could not be checked against the organisation's models"),
+        ({}, {"engine": "kubernetes", "kubernetes": {"accept_open_network": True}}, "would let a pod go round"),
+        ({"sandbox": {"setup_hosts": ["a.test"]}, "mcp": {"docs": {"url": "https://a.test/mcp"}}}, {}, ""),
+    ],
+)
+def test_policy_check_names_what_a_ceiling_takes_away(core, organisation, keys, config, warning):
+    organisation(hosts=["a.test"], models=["ollama/*"], sandbox={"image": "fake"})
+    core.write({"../config/agent-box/config.yaml": json.dumps({"model": "ollama/m"} | config)})
+    said = core.cli("policy", "check", "--policy", core.policy_file(**keys)).expect(0).stderr
+    assert warning in said and len(said.splitlines()) == bool(warning)
+
+
+def test_a_refused_model_comes_with_all_that_the_user_must_set(core, organisation):
+    gateway = core.serve()
+    organisation(models=["openai-compatible/*", gateway.url])
+    core.env |= {"ANTHROPIC_API_KEY": "another-key-1234", "ANTHROPIC_BASE_URL": core.serve().url}
+    said = " ".join(core.cli("run", "Go.").expect(2).stderr.split())
+    assert all(each in said for each in ("openai-compatible/*", gateway.url, "config set model", "config set base_url"))
+    core.cli("config", "set", "model", "openai-compatible/m").expect(0)
+    assert "config set providers.openai-compatible.base_url" in core.cli("run", "Go.").expect(2).stderr
+    core.cli("config", "set", "base_url", gateway.url).expect(0)
+    core.run(model=ModelSettings()).expect("completed")
+    assert len(gateway.requests) == 1
