@@ -72,3 +72,16 @@ def test_a_batch_says_once_what_a_ceiling_leaves_out(project):
     entries.write_text('{"id": "a", "prompt": "One."}\n{"id": "b", "prompt": "Two."}\n')
     run = project.run(command=("batch", entries), prompt=None, flags=["--allow", "bash(*)"]).expect(0)
     assert run.stderr.count("these allow rules don't count") == 1
+
+
+def test_the_audit_log_gets_a_cached_set_ups_hosts_only_with_rebuild(project):
+    log = project.folder / "audit.jsonl"
+    with Site() as mirror:
+        flags = project.policy(sandbox={"setup": [f"curl -fsS {mirror.name}"], "setup_hosts": [mirror.name]})
+        project.run(flags=flags).expect(0)
+        set_ceilings(project, audit_log=str(log))
+        project.run(flags=flags).expect(0)
+        assert mirror.name not in log.read_text()
+        project.run(flags=[*flags, "--rebuild"]).expect(0)
+    entries = map(json.loads, log.read_text().splitlines())
+    assert [each["target"] for each in entries if each["type"] == "host" and each["allowed"]] == [mirror.name]
