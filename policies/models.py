@@ -10,10 +10,10 @@ from agent_box.policies.layers import Layer
 from agent_box.policies.spelling import quoted
 
 
-def check_model(layers: Sequence[Layer], name: str, address: str) -> None:
+def check_model(layers: Sequence[Layer], name: str, address: str, key: str = "model") -> None:
     """Raises `PolicyError` unless the organisation allows the model's name and address.
 
-    Names are checked only if some are listed, and so are addresses.
+    Names are checked only if some are listed, and so are addresses. `key` is the setting that chose the model.
     """
     for layer in layers:
         if layer.kind != "organisation":
@@ -22,7 +22,7 @@ def check_model(layers: Sequence[Layer], name: str, address: str) -> None:
         names = _names(layer)
         start = f"{layer.origin('models')}: models: the organisation's policy does not allow"
         if names and not _is_among(name, names):
-            fixes = [_how_to_choose("model", names), *([_how_to_choose("base_url", addresses)] if addresses else [])]
+            fixes = [_how_to_choose(key, names), *([_how_to_choose("base_url", addresses)] if addresses else [])]
             raise PolicyError(f"{start} {quoted(name)}; {', and '.join(fixes)}.")
         if addresses and not any(_is_under(address, each) for each in addresses):
             # The address is not shown, because it may hold a password.

@@ -34,7 +34,8 @@ class Models:
         """Raises if the organisation does not allow a model, or if a cost budget could not be kept for one."""
         for model in filter(None, (self.main, self.summariser)):
             if not isinstance(model, CallersModel | NoModel):
-                loaded.check_model(_name(model), str(model.info.settings["base_url"].value))
+                key = "model" if model is self.main else "summary_model"
+                loaded.check_model(_name(model), str(model.info.settings["base_url"].value), key)
             if loaded.policy.limits.cost_usd and model.info.price is None and not isinstance(model, NoModel):
                 raise UsageError(
                     f"There is a cost budget, but no known price for {_name(model)}; "

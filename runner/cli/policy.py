@@ -48,7 +48,7 @@ def run_init(repo: Path, image: str | None = None, engine: str | None = None) ->
     source = Source.locate(repo)
     home = Home.find()
     if os.path.lexists(source.folder / POLICY_PATH):
-        _say(f"{POLICY_PATH} is already there, and was left as it is. `{trust_command(source)}` trusts it.")
+        _say(f"{POLICY_PATH} is already there, and was left as it is. After an edit, run `{trust_command(source)}`.")
         return
     proposal = proposal_for(source, image, engine)
     placement = placement_for(image, engine)
@@ -265,7 +265,7 @@ def _refused_user_settings(loaded: LoadedPolicy) -> Iterator[str]:
     for key, settings in choices.items():
         try:
             info = choose_model(settings, config, os.environ).info
-            loaded.check_model(f"{info.provider}/{info.name}", str(info.settings["base_url"].value))
+            loaded.check_model(f"{info.provider}/{info.name}", str(info.settings["base_url"].value), key)
         except PolicyError as error:
             yield f"Your {key} would be refused. {error}"
         except UsageError as error:

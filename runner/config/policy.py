@@ -135,9 +135,9 @@ class LoadedPolicy:
                 )
         return data
 
-    def check_model(self, name: str, base_url: str) -> None:
-        """Raises `PolicyError` unless the organisation allows the model at that address."""
-        models.check_model(self.layers, name, base_url)
+    def check_model(self, name: str, base_url: str, key: str = "model") -> None:
+        """Raises `PolicyError` unless the organisation allows the model, which the setting `key` chose, there."""
+        models.check_model(self.layers, name, base_url, key)
 
 
 def load_policy(

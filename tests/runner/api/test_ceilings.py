@@ -230,6 +230,12 @@ def test_policy_check_names_what_a_ceiling_takes_away(core, organisation, keys, 
     assert warning in said and len(said.splitlines()) == bool(warning)
 
 
+def test_a_refused_summary_model_is_named_as_that(core, organisation):
+    organisation(models=["openai-compatible/test"])
+    with pytest.raises(PolicyError, match="give --summary-model or `agent-box config set summary_model`"):
+        core.run(summary_model="openai-compatible/other")
+
+
 def test_a_refused_model_comes_with_all_that_the_user_must_set(core, organisation):
     gateway = core.serve()
     organisation(models=["openai-compatible/*", gateway.url])
