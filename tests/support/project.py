@@ -19,6 +19,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -30,7 +31,8 @@ from tests.support.model_server import ModelServer
 
 COMMAND = str(Path(sys.executable).with_name("agent-box"))
 KEY = "test-key-5d1e8b20"
-PATIENCE = 120  # seconds after which a command counts as hung
+PATIENCE = 480  # seconds after which a command counts as hung. It may build an image while other tests do
+_REMOVAL_SECONDS = 60
 
 _DROPPED_VARIABLES = re.compile(
     r"(AGENT_BOX|GIT|ANTHROPIC|OPENAI|GROQ|GOOGLE|OLLAMA)_.*|.*_API_KEY|.*_PROXY|.*_COLOR|CI|GITHUB_ACTIONS",
@@ -104,7 +106,7 @@ class TerminalRun(Run):
     def __init__(self, server, arguments, cwd, env):
         super().__init__(server)
         self.child = pexpect.spawn(
-            COMMAND, arguments, cwd=cwd, env=env, timeout=PATIENCE / 3, encoding="utf-8", dimensions=(50, 200)
+            COMMAND, arguments, cwd=cwd, env=env, timeout=PATIENCE / 4, encoding="utf-8", dimensions=(50, 200)
         )
         self.child.logfile_read = self
 
@@ -237,9 +239,18 @@ class Project(Scratch):
         return self._keep(TerminalRun(server, arguments, self.repo, self.env))
 
     def containers(self):
-        """The ids of the containers that carry this state folder's label, running or not."""
+        """The ids of the containers that carry this state folder's label, running or not.
+
+        One that has ended is given time to remove itself.
+        """
+        deadline = time.monotonic() + _REMOVAL_SECONDS
         with closing(_engine()) as engine:
-            return [container["Id"] for container in engine.containers(all=True, filters=self._label)]
+            while True:
+                listed = engine.containers(all=True, filters=self._label)
+                ending = any(container["State"] in ("exited", "removing", "dead") for container in listed)
+                if not ending or time.monotonic() > deadline:
+                    return [container["Id"] for container in listed]
+                time.sleep(0.05)
 
     def volumes(self):
         with closing(_engine()) as engine:
