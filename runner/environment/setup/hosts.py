@@ -33,7 +33,7 @@ def advice_on_hosts(denied: Mapping[str, str], private: Sequence[str], allowed: 
 
 def _in_users_config() -> list[str]:
     """Returns the list that `config set` replaces. A repo's own hosts must not be copied there, for all repos."""
-    from agent_box.runner.config.editing import get_value  # noqa: PLC0415  YAML, which a run may not need
+    from agent_box.runner.config.editing import get_value
 
     return get_value(_KEY) or []
 
