@@ -248,6 +248,7 @@ def image_with_servers(full_image, tmp_path):
 
 def test_servers_from_their_makers(image_with_servers, project):
     project.env["AGENT_BOX_IMAGE"] = image_with_servers
+    project.env["AGENT_BOX_MCP_TIMEOUT"] = "300"  # they compile all their libraries first, while other tests run
     env = {"PYTHONPATH": "/opt/site"}
     servers = {name: {"command": ["python3", "-m", f"mcp_server_{name}"], "env": env} for name in ("git", "time")}
     run = project.run(
