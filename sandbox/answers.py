@@ -5,6 +5,7 @@ They are checked here and not by pydantic, so that a container can be starting w
 
 import re
 from collections.abc import Sequence
+from types import UnionType
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 A = TypeVar("A")
@@ -121,13 +122,15 @@ def parse(shape: type[A], value: object) -> A:
 
 
 def _convert(shape: Any, value: object) -> Any:
-    if type(value) is shape or (get_origin(shape) not in (list, Sequence) and type(value) in get_args(shape)):
+    if type(value) is shape:
         return value
     if shape is bytes and isinstance(value, str):
         return value.encode("latin-1")
-    if get_origin(shape) in (list, Sequence) and isinstance(value, list | tuple):
-        return [_convert(get_args(shape)[0], item) for item in value]
-    if hasattr(shape, "_fields") and isinstance(value, dict):
+    if isinstance(value, dict) and hasattr(shape, "_fields"):
         fields = shape._field_defaults | value
-        return shape(*(_convert(kind, fields.get(name)) for name, kind in shape.__annotations__.items()))
+        return shape(*[_convert(kind, fields.get(name)) for name, kind in shape.__annotations__.items()])
+    if isinstance(shape, UnionType) and type(value) in shape.__args__:
+        return value
+    if isinstance(value, list | tuple) and get_origin(shape) in (list, Sequence):
+        return [_convert(get_args(shape)[0], item) for item in value]
     raise ValueError(f"not {shape}")

@@ -173,9 +173,10 @@ def _same(old: list[str], new: list[str]) -> int:
 
 def _load(path: str) -> bytes:
     with open_regular(path) as file:
-        if os.fstat(file.fileno()).st_size > MAX_EDIT_BYTES:
+        size = os.fstat(file.fileno()).st_size
+        if size > MAX_EDIT_BYTES:
             raise Refused(f"{path} is over {MAX_EDIT_BYTES >> 20} MiB, too large to edit here. Use a command.")
-        return file.read(MAX_EDIT_BYTES)
+        return file.read(size)
 
 
 def _start_of(path: str) -> bytes:

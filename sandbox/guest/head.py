@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
 from typing import Any
-
-from .reading import open_regular
-from .streams import Refused
 
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
 
@@ -24,10 +22,14 @@ def head(*_: object) -> dict[str, Any]:
 def read_small(path: str, most: int = 4096) -> str:
     """Returns a file's start as text; empty if it can't be read."""
     try:
-        with open_regular(path) as file:
-            return file.read(most).decode(errors="replace").strip()
-    except (OSError, ValueError, Refused):
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        try:
+            data = os.pread(fd, most, 0)  # which takes nothing from a pipe, should a link lead to our own input
+        finally:
+            os.close(fd)
+    except (OSError, ValueError):
         return ""
+    return data.decode(errors="replace").strip()
 
 
 def _packed(branch: str) -> str:

@@ -112,7 +112,8 @@ def main(source: BinaryIO) -> None:
 
 def _lazy(name: str, pick: Callable[[Any], Operation]) -> Operation:
     """Makes an operation whose module is compiled when it is first used, and not while the host waits for a start."""
-    return lambda *args, **arguments: pick(importlib.import_module(f".{name}", __package__))(*args, **arguments)
+    load = functools.lru_cache(lambda: importlib.import_module(f".{name}", __package__))
+    return lambda *args, **arguments: pick(load())(*args, **arguments)
 
 
 def _shield() -> BinaryIO:

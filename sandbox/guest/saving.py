@@ -26,13 +26,12 @@ def save(path: str, content: Iterable[bytes]) -> None:
 def _writable(path: str) -> os.stat_result | None:
     """Returns a file's status, or None if there is no file. Raises if it may not be written, as a rename would not."""
     try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+        status = os.stat(path)
     except FileNotFoundError:
         return None
-    try:
-        return os.fstat(descriptor)
-    finally:
-        os.close(descriptor)
+    if not (stat.S_ISREG(status.st_mode) and os.access(path, os.W_OK)):  # opening each would wake the watch
+        os.close(os.open(path, os.O_WRONLY | os.O_NONBLOCK))  # for the system's own reason
+    return status
 
 
 def _swap(path: str, content: Iterable[bytes], old: os.stat_result | None) -> None:

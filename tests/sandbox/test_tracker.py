@@ -157,6 +157,15 @@ def test_a_guarded_file_is_watched_through_any_hard_link(box):
     assert report(box) == {"a.key": ("file", b"new\n")}
 
 
+@pytest.mark.parametrize("make", ["mkfifo", "mkdir", "ln -s /proc/self/fd/0", "ln -s /dev/zero", "ln -s HEAD"])
+def test_a_head_that_is_no_file_names_nothing_and_holds_nothing_up(box, make):
+    track(box)
+    box.sh(f"mkdir .git; {make} .git/HEAD")
+    assert box.head() == ("", "")
+    box.sh("rm -r .git/HEAD; echo 'ref: refs/heads/main' > .git/HEAD")
+    assert box.head() == ("main", "")
+
+
 def test_a_file_put_in_an_ignored_folder_is_watched(box):
     box.track(Tracking({"": "out/"}, False, [], LIMITS), {})
     box.sh("mkdir out")
