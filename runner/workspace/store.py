@@ -26,6 +26,7 @@ from agent_box.sandbox.locks import locked
 CHUNK_BYTES = 1024**2
 SMALL_BYTES = 256 * 1024
 _PIECE_BYTES = 64 * 1024  # of a delta's new bytes in one row
+_LEAST_DELTA_BYTES = 8192  # a smaller blob is not worth the time that a search takes
 _LINK_BYTES = 1024  # what a delta is taken to cost its readers, apart from its bytes
 _BATCH_ROWS = 900
 DIGEST = re.compile("[0-9a-f]{64}")
@@ -111,7 +112,7 @@ class Store:
         """Makes the content of these entries survive a power cut."""
         self.database.sync()
         # A small blob can be a delta from a large one.
-        roots = {self._chain(entry.digest)[1] for entry in entries if entry.size > _LINK_BYTES}
+        roots = {self._chain(entry.digest)[1] for entry in entries if entry.size >= _LEAST_DELTA_BYTES}
         files = [self.large_file(name) for name in roots.intersection(os.listdir(self.folder / "large"))]
         durable.sync_together(durable.sync_path, [*files, self.folder / "large", self.folder, self.folder.parent])
 
@@ -222,7 +223,7 @@ class Store:
 
         A chain ends once it costs twice the blob's size to read, so the whole copies add at most half to that cost.
         """
-        if content.size <= _LINK_BYTES:
+        if content.size < _LEAST_DELTA_BYTES:
             return []
         with suppress(FileNotFoundError):
             chain, root = self._chain(like)

@@ -75,7 +75,7 @@ def test_a_rollback_is_synced_too(tmp_path, store, monkeypatch):
 def test_the_file_under_a_delta_is_synced(tmp_path, store, monkeypatch):
     data = os.urandom(SMALL_BYTES + 1)
     base = store.put(data)
-    entry = Entry("file", store.put(data[:5000], like=base), 5000)
+    entry = Entry("file", store.put(data[:50_000], like=base), 50_000)
     folder = write(tmp_path / "work", {})
     drive = Drive(monkeypatch, folder, tmp_path / "journal")
     commit_plan(Source(folder, None), store, [Change("new", None, entry)], tmp_path / "journal", {})
