@@ -34,7 +34,8 @@ class Progress:
         """Takes a step, and says whether to warn the agent or to stop it."""
         seen = (*map(_meaning, calls), *(_NOISE.sub("", text) for text in results), *changes)
         self._steps.append(hash(seen))
-        rounds = max(self._rounds(length) for length in range(1, _LONGEST_CYCLE + 1))
+        is_new = self._steps.count(self._steps[-1]) == 1
+        rounds = 1 if is_new else max(self._rounds(length) for length in range(1, _LONGEST_CYCLE + 1))
         if rounds < _WARN_AT:
             self._warned = False
             return None

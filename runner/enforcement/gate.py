@@ -232,7 +232,7 @@ class Gate:
     async def _decide(self, tools: Registry, planned: PlannedCall, capture: Capture, container: Container) -> _Prepared:
         request = planned.request
         tool, arguments = tools.parse(request)
-        context = self._context(request.id, container, capture)
+        context = self._context(planned, container, capture)
         target = await tool.target(arguments, context)
         effect = tool.effect_of(arguments)
         shown = relative(target) if effect in ("read", "edit") else target
@@ -274,7 +274,7 @@ class Gate:
                 step, call_id, prepared.tool.name, target, label=label, subagent=subagent, agent=planned.agent
             )
         )
-        context = replace(self._context(call_id, self._environment.container, capture), recorded=planned.recorded)
+        context = self._context(planned, self._environment.container, capture)
         if subagent and planned.run_subagent:
             return replace(context, run_subagent=partial(planned.run_subagent, subagent))
         return context
@@ -391,7 +391,8 @@ class Gate:
     def _capture(self, path: str, room: int) -> Capture:
         return Capture(path, bounds.capture_room(room), self._approvals.policy.limits.output_file_bytes)
 
-    def _context(self, call_id: str, container: Container, capture: Capture) -> Context:
+    def _context(self, planned: PlannedCall, container: Container, capture: Capture) -> Context:
+        call_id = planned.request.id
         return Context(
             call_id,
             container,
@@ -400,6 +401,7 @@ class Gate:
             on_output=partial(self._show_output, call_id),
             policy=self._approvals.policy,
             may_install=self._tools.offers("install"),
+            recorded=planned.recorded,
         )
 
     def _show_output(self, call_id: str | None, tail: bytes) -> None:

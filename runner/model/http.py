@@ -133,7 +133,7 @@ class Endpoint:
             verify = self._url.scheme == "https" and _trusted_roots()  # loading them is slow
             # With a transport of its own, httpx ignores the proxy variables; no proxy can reach our loopback.
             direct = is_loopback(self._url.hostname or "")
-            return httpx.AsyncClient(
+            client = httpx.AsyncClient(
                 headers=self._headers,
                 verify=verify,
                 limits=limits,
@@ -149,6 +149,9 @@ class Endpoint:
             names = ", ".join(sorted(name for name in os.environ if name.lower().endswith("_proxy")))
             fix = socks_advice() if isinstance(error, ImportError) else "name a proxy as http://HOST:PORT"
             raise ModelError(f"The proxy settings ({names}) cannot be used; {fix}.") from None
+        # No request sends a cookie, and looking for them takes longer than reading the reply.
+        client.cookies.extract_cookies = lambda response: None  # type: ignore[method-assign]
+        return client
 
     async def _split(self, pieces: AsyncIterator[bytes]) -> AsyncGenerator[str, None]:
         splitter = Splitter()

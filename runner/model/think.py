@@ -115,6 +115,8 @@ class ThinkSplitter:
 
     def _before_tag(self) -> int:
         """Counts the held characters that come before the closing tag, or before what may be its start."""
+        if "<" not in self._held:
+            return len(self._held)
         if (end := self._held.find(_CLOSE)) >= 0:
             return end
         return len(self._held) - max(size for size in range(len(_CLOSE)) if self._held.endswith(_CLOSE[:size]))

@@ -67,6 +67,8 @@ class Writer(ABC):
         self._stale: set[bytes] = set()
         self._given_tools: Sequence[ToolSpec] = ()
         self._wire_tools: list[ToolSpec] = []
+        self._fields: dict[str, Any] = {}
+        self._opening = b""  # the body up to its history, made from those
         self._reset()
 
     @property
@@ -80,8 +82,10 @@ class Writer(ABC):
         self._read_image = request.read_image
         self._catch_up(request.messages)
         fields = {name: value for name, value in self._parameters(request).items() if name not in self._dropped}
-        start = f',"{self.history_field}":['.encode()
-        return b"".join((encode(fields)[:-1], start, b",".join(self._history(request)), b"]}"))
+        if fields != self._fields:  # they seldom change, and the tools make them long
+            self._fields = fields
+            self._opening = encode(fields)[:-1] + f',"{self.history_field}":['.encode()
+        return b"".join((self._opening, b",".join(self._history(request)), b"]}"))
 
     def repairs(self, complaint: str, request: Request) -> Iterator[str]:
         """Makes one change at a time that the complaint may call for, and says what it was. None is made twice."""

@@ -87,8 +87,8 @@ class PlainProgress:
         if len(lines) > _RESULT_LINES + 1:
             left_out = max(len(lines), details.output_lines or 0) - _RESULT_LINES
             lines = [f"… {plural(left_out, 'more line')}", *lines[-_RESULT_LINES:]]
-        for line in lines:
-            self._row(f"  │ {line.expandtabs(4)}")
+        if lines:
+            self._line("\n".join(shorten(f"  │ {line.expandtabs(4)}", _WIDTH) for line in lines))
 
     def _row(self, text: str) -> None:
         self._line(shorten(text, _WIDTH))

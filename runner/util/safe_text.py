@@ -53,4 +53,5 @@ def _inert(text: str) -> str:
 def emit(text: str, out: TextIO, end: str = "\n") -> None:
     """Prints outside text."""
     with contextlib.suppress(OSError):  # as on a debug log's full disk. The standard streams keep their own failures
-        print(_inert(stripped(text)) + end, end="", file=out, flush=True)
+        out.write(_inert(stripped(text)) + end)
+        out.flush()
