@@ -20,6 +20,7 @@ from agent_box.runner.model.types import Model
 from agent_box.runner.ui.ending import Lines, dollars
 from agent_box.runner.ui.jsonl import JsonLines, write_json
 from agent_box.runner.ui.plain import PlainProgress
+from agent_box.runner.ui.yes_no import confirm
 from agent_box.runner.util.errors import UsageError
 from agent_box.runner.util.safe_text import emit
 
@@ -145,8 +146,6 @@ class CliDriver:
         stdio.hurry()
 
     def _confirm(self, text: str) -> bool:
-        from agent_box.runner.ui.approval import confirm
-
         with self.view.screen.lent() if self.view else contextlib.nullcontext():
             return confirm(text)
 

@@ -18,8 +18,8 @@ from agent_box.runner.integrations.launch.launcher import Launcher
 from agent_box.runner.integrations.mcp_server.server import ToolServer
 from agent_box.runner.log.session_log import Subscriber
 from agent_box.runner.model.supplied import OutsideModel
-from agent_box.runner.ui.approval import confirm
 from agent_box.runner.ui.plain import PlainProgress
+from agent_box.runner.ui.yes_no import can_ask, confirm
 from agent_box.runner.util.safe_text import emit
 from agent_box.sandbox.errors import SandboxError
 
@@ -67,7 +67,7 @@ def run_launch(name: str, arguments: Sequence[str], flags: RunFlags, resume: str
     server = ToolServer()
     screen = _Stderr()
     progress = PlainProgress(screen, quiet=True)
-    session = _open(flags, resume, server, progress, confirm if os.isatty(0) and sys.stderr.isatty() else None)
+    session = _open(flags, resume, server, progress, confirm if can_ask() else None)
 
     async def work() -> int:
         async with session.outside_agent() as agent, launcher.confined(session.repo) as run:

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import os
 import sys
-import termios
 import textwrap
 from collections.abc import Collection
 
@@ -16,7 +14,7 @@ from agent_box.runner.enforcement.approver import Answer, Question
 from agent_box.runner.ui.answer_keys import WORDS, NoAnswer, read_answer
 from agent_box.runner.ui.keyboard import Key, Keyboard, Listener
 from agent_box.runner.ui.questions import diff_text, title
-from agent_box.runner.util.safe_text import on_one_line, spelt_out, wrapped
+from agent_box.runner.util.safe_text import on_one_line, spelt_out
 
 PAUSE_SECONDS = 1  # without a key, before a question is put to someone who was typing
 _READING_SECONDS = 0.4  # from a question's first row until a key can answer it
@@ -129,14 +127,6 @@ def _pass_on(keys: asyncio.Queue[Key], line: Listener | None) -> None:
         key = keys.get_nowait()
         if line:
             line(key)
-
-
-def confirm(text: str) -> bool:
-    """Asks for a yes or no, before the session starts. It takes a whole line, so that no stray key grants trust."""
-    print(wrapped(text, sys.stderr), file=sys.stderr)
-    termios.tcflush(0, termios.TCIFLUSH)
-    print("Allow? Type y or n, then Enter: ", end="", file=sys.stderr, flush=True)
-    return os.read(0, 65536).strip().lower() in (b"y", b"yes")
 
 
 def _rows(line: str, width: int) -> list[str]:
