@@ -34,8 +34,7 @@ class Models:
         """Raises if the organisation does not allow a model, or if a cost budget could not be kept for one."""
         for model in filter(None, (self.main, self.summariser)):
             if not isinstance(model, CallersModel | NoModel):
-                key = "model" if model is self.main else "summary_model"
-                loaded.check_model(_name(model), str(model.info.settings["base_url"].value), key)
+                check_allowed(model, loaded, "model" if model is self.main else "summary_model")
             if loaded.policy.limits.cost_usd and model.info.price is None and not isinstance(model, NoModel):
                 raise UsageError(
                     f"There is a cost budget, but no known price for {_name(model)}; "
@@ -82,6 +81,11 @@ def choose_models(
 def choose_model(settings: ModelSettings, config: UserConfig, environ: Mapping[str, str]) -> HttpModel:
     """Returns the model that the settings name, else AGENT_BOX_MODEL, the user's config, or a key that is set."""
     return open_model(settings, environ, config.models, ModelSettings(config.model, config.base_url))
+
+
+def check_allowed(model: Model, loaded: LoadedPolicy, key: str) -> None:
+    """Raises `PolicyError` unless the organisation allows the model that the setting `key` has chosen."""
+    loaded.check_model(_name(model), str(model.info.settings["base_url"].value), key)
 
 
 def without_credentials(address: str) -> str:

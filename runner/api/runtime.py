@@ -201,7 +201,7 @@ class Runtime:
         approvals = self.invocation.approvals
         self._servers = self._servers or Servers(self.resolved.mcp, self.environment, self._log)
         await self._servers.start(approvals.policy, [tool.name for tool in self.invocation.callers_tools])
-        approvals.enforce(self.resolved.policy.with_rules(self._servers.aliases))
+        self.enforce(self.resolved.policy.with_rules(self._servers.aliases))
         self.tools.add(self._servers.tools, approvals.policy)
         self._offers_servers = True
 

@@ -16,7 +16,7 @@ from agent_box.policies.lint.ceilings import left_open, unreachable_servers
 from agent_box.policies.lint.warnings import cautions
 from agent_box.policies.rules import parse_call, parse_rule
 from agent_box.runner.api.environment_spec import passed_variables
-from agent_box.runner.api.model_choice import choose_model
+from agent_box.runner.api.model_choice import check_allowed, choose_model
 from agent_box.runner.archive.bundle.reading import read_bundle
 from agent_box.runner.config.compose.proposal import propose_services
 from agent_box.runner.config.compose.services import Translation
@@ -264,8 +264,7 @@ def _refused_user_settings(loaded: LoadedPolicy) -> Iterator[str]:
         choices["summary_model"] = ModelSettings(config.summary_model)
     for key, settings in choices.items():
         try:
-            info = choose_model(settings, config, os.environ).info
-            loaded.check_model(f"{info.provider}/{info.name}", str(info.settings["base_url"].value), key)
+            check_allowed(choose_model(settings, config, os.environ), loaded, key)
         except PolicyError as error:
             yield f"Your {key} would be refused. {error}"
         except UsageError as error:
