@@ -51,9 +51,19 @@ async def read_answer(keys: asyncio.Queue[Key], letters: Collection[str], echo: 
 
 
 async def _refusal(keys: asyncio.Queue[Key], line: str, echo: Callable[[str], None]) -> str:
-    """Reads the rest of a line that starts with `n`. One that starts with another word, such as `now`, is no answer."""
+    """Reads the rest of a line that starts with `n`.
+
+    After a pause, all of that is the reason. Without one, another word, such as `now`, is no answer.
+    """
     echo(line)
-    while (key := await keys.get()).name not in (*_ENTER, *_GONE):
+    is_settled = False
+    try:
+        key = await asyncio.wait_for(keys.get(), _SETTLE_SECONDS)
+    except TimeoutError:
+        is_settled = True
+        echo(" ")
+        key = await keys.get()
+    while key.name not in (*_ENTER, *_GONE):
         if key.name == "escape":
             raise NoAnswer([key])
         if key.name == "backspace":
@@ -63,6 +73,8 @@ async def _refusal(keys: asyncio.Queue[Key], line: str, echo: Callable[[str], No
             text = " ".join(stripped(key.text.replace("\r", "\n")).split("\n"))
             line += text
             echo(text)
-        if not _REFUSAL.fullmatch(line):
+        if not (_REFUSAL.fullmatch(line) or (is_settled and line)):
             raise NoAnswer([Key("text", character) for character in line])
-    return "n " + _REFUSAL.sub(r"\1", line).strip()
+        key = await keys.get()
+    reason = _REFUSAL.sub(r"\1", line) if _REFUSAL.fullmatch(line) else line[1:]
+    return f"n {reason.strip()}"

@@ -48,6 +48,25 @@ def test_other_typing_is_no_answer_and_is_handed_back(given):
     assert caught.value.keys == given[: len(caught.value.keys)] != []
 
 
+@pytest.mark.parametrize(
+    ("rest", "given"),
+    [("use tmp\r", "n use tmp"), (" use tmp\r", "n use tmp"), ("only a\r", "n only a"), ("o\r", "n "), ("\r", "n ")],
+)
+def test_after_n_and_a_pause_the_rest_of_the_line_is_the_reason(rest, given):
+    async def read():
+        queue = asyncio.Queue()
+        queue.put_nowait(Key("text", "n"))
+        untyped = keys(rest)
+
+        def go_on_at_the_space(shown):
+            while shown == " " and untyped:
+                queue.put_nowait(untyped.pop(0))
+
+        return await read_answer(queue, ["y"], go_on_at_the_space)
+
+    assert asyncio.run(read()) == given
+
+
 class Session:
     def __init__(self):
         self.queued = []
