@@ -26,7 +26,7 @@ def check_model(layers: Sequence[Layer], name: str, address: str, key: str = "mo
             raise PolicyError(f"{start} {quoted(name)}; {', and '.join(fixes)}.")
         if addresses and not any(_is_under(address, each) for each in addresses):
             # The address is not shown, because it may hold a password.
-            raise PolicyError(f"{start} this model's address; {_how_to_choose('base_url', addresses)}.")
+            raise PolicyError(f"{start} the address of {quoted(name)}; {_how_to_reach(key, name, addresses)}.")
 
 
 def models_on_offer(layers: Sequence[Layer], known: Sequence[str]) -> list[str]:
@@ -42,6 +42,13 @@ def models_on_offer(layers: Sequence[Layer], known: Sequence[str]) -> list[str]:
 
 def _how_to_choose(key: str, allowed: Sequence[str]) -> str:
     return f"give --{key.replace('_', '-')} or `agent-box config set {key}` one of {', '.join(allowed)}"
+
+
+def _how_to_reach(key: str, name: str, allowed: Sequence[str]) -> str:
+    if key == "model":
+        return _how_to_choose("base_url", allowed)
+    setting = f"providers.{name.partition('/')[0]}.base_url"  # --base-url is only for the main model's provider
+    return f"give another --summary-model, or set {setting} in your config to one of {', '.join(allowed)}"
 
 
 def _names(layer: Layer) -> list[str]:

@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, urlencode
 
 from agent_box.runner.config.policy import LoadedPolicy
 from agent_box.runner.config.settings import Settings
 from agent_box.runner.config.user import UserConfig
+from agent_box.runner.model.access import is_public_field
 from agent_box.runner.model.adapter import HttpModel
 from agent_box.runner.model.registry import ModelSettings, open_model, provider_of
 from agent_box.runner.model.supplied import CallersModel, NoModel
@@ -90,15 +92,21 @@ def check_allowed(model: Model, loaded: LoadedPolicy, key: str) -> None:
 
 def without_credentials(address: str) -> str:
     """Returns an address as it may be recorded. Credentials can sit before the host or in the query."""
-    return re.sub(r"(?<=//)[^/]*@|\?.*", "", address.strip()).rstrip("/")
+    query = urlencode(
+        [(name, value) for name, value in parse_qsl(address.strip().partition("?")[2]) if is_public_field(name)]
+    )
+    return f"{_place(address)}?{query}" if query else _place(address)
 
 
-def with_credentials(recorded: ModelSettings, *addresses: str | None) -> ModelSettings:
-    """Gives a recorded address its credentials back, from the first of `addresses` that is otherwise the same."""
-    for address in filter(None, addresses):
-        if recorded.base_url and without_credentials(address) == without_credentials(recorded.base_url):
-            return replace(recorded, base_url=address)
+def with_credentials(recorded: str, configured: str | None) -> str:
+    """Returns the config's address, which has its credentials, if the recorded one was made from it."""
+    if configured and recorded in (without_credentials(configured), _place(configured)):  # format 1 kept no query
+        return configured
     return recorded
+
+
+def _place(address: str) -> str:
+    return re.sub(r"(?<=//)[^/]*@|\?.*", "", address.strip()).rstrip("/")
 
 
 def _name(model: Model) -> str:

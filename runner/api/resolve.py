@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -21,7 +21,7 @@ from agent_box.runner.config.audit_log import auditing_refusals
 from agent_box.runner.config.follow import is_from_working_tree
 from agent_box.runner.config.output_schema.schema import Schema, load_schema
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, load_policy, own_layers
-from agent_box.runner.config.settings import Settings
+from agent_box.runner.config.settings import Settings, chosen_image
 from agent_box.runner.environment.ceilings import check_named_images
 from agent_box.runner.environment.spec import EnvironmentSpec
 from agent_box.runner.log import events as ev
@@ -57,6 +57,7 @@ _RECORDED = (
 OUTSIDE_AGENT = "outside_agent"
 _FOLLOWS = "follows_policy"
 _ADDRESSES = "model_addresses"
+_BASE_URLS = "base_urls"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +76,8 @@ class ResolvedSettings:
     follows: bool = False  # whether the project's layers are the repo's own, and so move with it
     attachments: tuple[Attachment, ...] = ()
     ends_grants: bool = False  # whether putting these in force takes back the user's answers for the session
+    # The address that was given for each provider before the present choice of model, for when the session goes back.
+    base_urls: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def policy(self) -> Policy:
@@ -117,17 +120,17 @@ class ResolvedSettings:
         # A copy, since the former settings may come back, and must then still see what has changed since their load.
         loaded = replace(loaded, inputs=copy.copy(self.loaded.inputs), waiting=self.loaded.waiting)
         models = self.models
+        base_urls = self.base_urls
         if model:
-            chosen = _model_over(ModelSettings(model), asdict(self._recorded_model()))
-            chosen = with_credentials(chosen, settings.model.base_url, loaded.config.base_url)
-            settings = replace(settings, model=chosen)
+            former = asdict(self._chosen_model())
+            base_urls = _with_address_of(former, base_urls)
+            settings = replace(settings, model=_model_over(ModelSettings(model), former, base_urls))
             models = choose_models(settings, loaded, addresses=models.addresses)
         else:
             models.check(loaded)
         ends_grants = bool(mode) or approve == "commands"
-        return replace(
-            self._under(loaded, self.environment.image), settings=settings, models=models, ends_grants=ends_grants
-        )
+        resolved = self._under(loaded, self.environment.image)
+        return replace(resolved, settings=settings, models=models, ends_grants=ends_grants, base_urls=base_urls)
 
     def followed(self) -> Self:
         """Returns these settings as the policies and git hooks now have them; itself if nothing has changed.
@@ -149,7 +152,8 @@ class ResolvedSettings:
     def as_event(self) -> ev.RunStarted:
         """Returns what a later resume or replay starts from."""
         settings = {name: getattr(self.settings, name) for name in _RECORDED}
-        settings["model"] = asdict(self._recorded_model())
+        chosen = self._chosen_model()
+        settings["model"] = asdict(replace(chosen, base_url=chosen.base_url and without_credentials(chosen.base_url)))
         settings["sections"] = [asdict(section) for section in self.sections]
         settings[_FOLLOWS] = self.follows
         settings[ev.ENDS_GRANTS] = self.ends_grants
@@ -157,6 +161,8 @@ class ResolvedSettings:
             settings[OUTSIDE_AGENT] = True
         if self.models.addresses:
             settings[_ADDRESSES] = dict(self.models.addresses)
+        if self.base_urls:
+            settings[_BASE_URLS] = {name: without_credentials(address) for name, address in self.base_urls.items()}
         layers = [layer.to_json() for layer in self.loaded.layers]
         return ev.RunStarted(str(self.source.folder), self.policy.mode, layers, settings)
 
@@ -172,14 +178,16 @@ class ResolvedSettings:
             notices=(*loaded.news, *(notice for notice in _standing_notices(loaded) if notice not in given)),
         )
 
-    def _recorded_model(self) -> ModelSettings:
-        """Returns the choice of model, with an address that holds no credentials."""
+    def _chosen_model(self) -> ModelSettings:
+        """Returns the choice of model, with the name and any address of the config's filled in."""
         chosen = self.settings.model
         if isinstance(self.models.main, NoModel):  # a resume then needs the one that was asked for, or the default
-            return replace(chosen, base_url=chosen.base_url and without_credentials(chosen.base_url))
+            return chosen
         address = self.models.main.info.settings.get("base_url")
-        base_url = str(address.value) if address and address.origin == "caller" else None
-        return replace(chosen, model=self.models.name, base_url=base_url)
+        given = None
+        if address and address.origin == "caller":
+            given = chosen.base_url or with_credentials(str(address.value), self.loaded.config.base_url)
+        return replace(chosen, model=self.models.name, base_url=given)
 
 
 class RecordedSettings:
@@ -252,7 +260,8 @@ def resolve_settings(
     kept = recorded.settings if recorded else {}
     _require_a_branch_for_message(settings, kept)
     names_address = bool(settings.model.base_url)
-    settings = _over(settings, kept)
+    base_urls = _with_address_of(kept.get("model", {}), kept.get(_BASE_URLS, {}))
+    settings = _over(settings, kept, base_urls)
     if settings.branch and settings.changes is None:
         settings = replace(settings, changes="branch")
     if settings.changes == "live" and settings.check:
@@ -264,8 +273,10 @@ def resolve_settings(
     request = replace(policy_request(settings, source), replaying=replaying, following=follows and not replaying)
     loaded = load_policy(request, home, confirm=confirm, recorded=layers)
     settings = replace(settings, engine=settings.engine or loaded.config.engine)
-    if not names_address:
-        settings = replace(settings, model=with_credentials(settings.model, loaded.config.base_url))
+    base_urls = {name: with_credentials(address, loaded.config.base_url) for name, address in base_urls.items()}
+    if (address := settings.model.base_url) and not names_address:
+        model_settings = replace(settings.model, base_url=with_credentials(address, loaded.config.base_url))
+        settings = replace(settings, model=model_settings)
     sections = _sections(settings) or tuple(Section(**section) for section in kept.get("sections", ()))
     models = choose_models(settings, loaded, model, kept.get(_ADDRESSES))
     is_tighter = bool(recorded and _is_tighter(loaded.policy.mode, recorded.mode))
@@ -286,6 +297,7 @@ def resolve_settings(
         notices=(*loaded.news, *_standing_notices(loaded), *models.notices),
         follows=follows,
         ends_grants=ends_grants,
+        base_urls=base_urls,
         attachments=tuple(read_attachments(settings.attach)),
     )
 
@@ -342,7 +354,7 @@ def policy_request(settings: Settings, source: Source) -> PolicyRequest:
         allow=settings.allow,
         deny=settings.deny,
         setup=settings.setup,
-        image=settings.image or os.environ.get("AGENT_BOX_IMAGE") or None,
+        image=chosen_image(settings.image),
         ports=[str(port) for port in settings.publish],
         engine=settings.engine,
         limits={name: value for name, value in limits.items() if value is not None},
@@ -395,19 +407,27 @@ def _sections(settings: Settings) -> tuple[Section, ...]:
     return callers_sections([*map(Path, settings.instructions)], [*map(Path, settings.system_prompts)])
 
 
-def _over(settings: Settings, recorded: dict[str, Any]) -> Settings:
+def _over(settings: Settings, recorded: dict[str, Any], base_urls: Mapping[str, str]) -> Settings:
     """Fills in from recorded settings whatever `settings` leaves open."""
     if not recorded:
         return settings
     open_choices: dict[str, Any] = {name: recorded.get(name) for name in _RECORDED if getattr(settings, name) is None}
     if not isinstance(open_choices.get("output_schema"), dict | None):  # a bundle must not name a file of the host's
         raise UsageError("The recorded output schema is damaged; give another, or --output-schema none.")
-    return replace(settings, model=_model_over(settings.model, recorded.get("model", {})), **open_choices)
+    return replace(settings, model=_model_over(settings.model, recorded.get("model", {}), base_urls), **open_choices)
 
 
-def _model_over(chosen: ModelSettings, recorded: dict[str, Any]) -> ModelSettings:
+def _model_over(chosen: ModelSettings, recorded: dict[str, Any], base_urls: Mapping[str, str]) -> ModelSettings:
+    """Fills in a choice of model from the recorded one. An address is only for its own provider's key."""
     fields = {name: recorded.get(name) for name in asdict(chosen)}
-    if chosen.model and provider_of(chosen.model) != provider_of(fields["model"] or ""):
-        fields["base_url"] = None  # another provider's key must not go there
+    if chosen.model:
+        fields["base_url"] = base_urls.get(provider_of(chosen.model))
     fields |= {name: value for name, value in asdict(chosen).items() if value is not None}
     return ModelSettings(**fields)
+
+
+def _with_address_of(model: Mapping[str, Any], base_urls: Mapping[str, str]) -> Mapping[str, str]:
+    """Adds a recorded choice of model's address to the addresses by provider."""
+    if not (model.get("model") and model.get("base_url")):
+        return base_urls
+    return {**base_urls, provider_of(model["model"]): model["base_url"]}

@@ -1,7 +1,6 @@
 """A container that belongs to no session: its policy and its life."""
 
 import contextlib
-import os
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from agent_box.policies.schema import SandboxKeys
 from agent_box.runner.api.audit import AuditTrail
 from agent_box.runner.config.audit_log import auditing_refusals
 from agent_box.runner.config.policy import organisation_layers
+from agent_box.runner.config.settings import chosen_image
 from agent_box.runner.enforcement.network import judge_without_session
 from agent_box.runner.environment.ceilings import within_ceilings
 from agent_box.runner.environment.spec import container_options
@@ -38,7 +38,7 @@ def standalone_layers(allow: Sequence[str], **sandbox: object) -> list[Layer]:
     if other := next((rule for rule in rules if rule.kind != "net"), None):
         raise PolicyError(f"{_CALLER}: {other.text} is not about the network; write a rule such as net(example.com).")
     if sandbox.get("image") is None:
-        sandbox["image"] = os.environ.get("AGENT_BOX_IMAGE") or None
+        sandbox["image"] = chosen_image()
     try:
         keys = SandboxKeys.model_validate(sandbox).model_dump(exclude_defaults=True)
     except ValidationError as error:

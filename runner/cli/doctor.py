@@ -14,6 +14,7 @@ from agent_box.policies.models import check_model
 from agent_box.runner.api.model_choice import choose_model
 from agent_box.runner.cli.live_check import round_trip
 from agent_box.runner.config.policy import organisation_layers, user_config
+from agent_box.runner.config.settings import chosen_image
 from agent_box.runner.config.user import UserConfig
 from agent_box.runner.environment.ceilings import check_cluster, within_ceilings
 from agent_box.runner.environment.engines import open_engine
@@ -68,7 +69,7 @@ def run_doctor(
 def _allowed_image(flag: str | None, engine: str, config: UserConfig) -> ImageSpec:
     """Returns the image to try: the one given, or else the organisation's. Raises `PolicyError` past a ceiling."""
     layers = organisation_layers(Source(Path.cwd(), None))
-    if named := flag or os.environ.get("AGENT_BOX_IMAGE"):
+    if named := chosen_image(flag):
         layers.append(Layer("flags", "--image" if flag else "AGENT_BOX_IMAGE", sandbox={"image": named}))
     if engine == "kubernetes":
         check_cluster(config.kubernetes, ceilings_of(layers))

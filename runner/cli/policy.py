@@ -27,6 +27,7 @@ from agent_box.runner.config.files import RepoFiles
 from agent_box.runner.config.importing.settings import import_settings
 from agent_box.runner.config.policy import LoadedPolicy, PolicyRequest, inspect_policy
 from agent_box.runner.config.project import POLICY_PATH, project_layers
+from agent_box.runner.config.settings import chosen_image
 from agent_box.runner.config.starter import overruling_rule, placement_for, proposal_for, write_starter
 from agent_box.runner.config.toolchain.proposal import Proposal
 from agent_box.runner.config.trust import changes_since_trust, pins_of, record_trust, trust_command
@@ -177,7 +178,7 @@ def inspect(
     """Loads the policy as it would be if it were trusted, and says so if it is not."""
     source = Source.locate(repo)
     chosen = cast(Mode, str(mode)) if mode else None
-    request = PolicyRequest(source, files or (), ref, chosen, allow or (), deny or ())
+    request = PolicyRequest(source, files or (), ref, chosen, allow or (), deny or (), image=chosen_image())
     try:
         loaded = inspect_policy(request, Home.find())
     except PolicyError as error:

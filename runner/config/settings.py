@@ -1,5 +1,6 @@
 """What a caller chooses for a run."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Number
@@ -101,3 +102,8 @@ def check_message(message: str | None) -> None:
         raise UsageError(f"The commit message is over {MAX_MESSAGE_CHARACTERS:,} characters; shorten it.")
     if not stripped(message).strip():
         raise UsageError("The commit message is empty; give some text, or leave it out for the default.")
+
+
+def chosen_image(flag: str | None = None) -> str | None:
+    """Returns the image that --image or AGENT_BOX_IMAGE names."""
+    return flag or os.environ.get("AGENT_BOX_IMAGE") or None

@@ -1,7 +1,6 @@
 """The policy that `init` writes."""
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from agent_box.runner.config.importing.settings import Imported
 from agent_box.runner.config.organisation import organisations_ceilings
 from agent_box.runner.config.policy import PolicyRequest, inspect_policy, user_config
 from agent_box.runner.config.project import POLICY_PATH, project_layers
+from agent_box.runner.config.settings import chosen_image
 from agent_box.runner.config.toolchain.proposal import Proposal, propose
 from agent_box.runner.config.trust import pins_of, record_trust
 from agent_box.runner.config.untrusted import Untrusted
@@ -56,11 +56,6 @@ examples:
 _NO_PUSH = "bash(git push *)"
 _PUSH = "git push origin main"
 _EXAMPLE = f"- {{call: bash({_PUSH}), expect: deny}}"
-
-
-def chosen_image(flag: str | None) -> str | None:
-    """Returns the image that --image or AGENT_BOX_IMAGE names."""
-    return flag or os.environ.get("AGENT_BOX_IMAGE") or None
 
 
 def placement_for(image: str | None, engine: str | None) -> Placement:

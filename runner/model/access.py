@@ -143,6 +143,11 @@ def _variable(provider: Provider, name: str, environ: Mapping[str, str]) -> str:
     return value
 
 
+def is_public_field(name: str) -> bool:
+    """Whether a field of an address's query is known to hold no credential."""
+    return "version" in name
+
+
 def _peer(url: str, address_source: str, variable: str, secrets: list[str]) -> Peer:
     """Describes the server for messages.
 
@@ -150,6 +155,6 @@ def _peer(url: str, address_source: str, variable: str, secrets: list[str]) -> P
     """
     parts = urlsplit(url)
     address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-    in_query = (value for name, value in parse_qsl(parts.query) if "version" not in name)
+    in_query = (value for name, value in parse_qsl(parts.query) if not is_public_field(name))
     hidden = (*secrets, unquote(parts.password or parts.username or ""), *in_query)
     return Peer(address, variable, hidden, address_source)

@@ -170,9 +170,25 @@ def test_menus_and_completions_offer_only_what_can_be_chosen(core, organisation,
     core.converse(talk, mode="ask")
 
 
+def test_policy_check_judges_the_image_that_the_variable_names(core, organisation):
+    organisation(images=["allowed:1"])
+    core.env["AGENT_BOX_IMAGE"] = "allowed:1"
+    assert "warning" not in core.cli("policy", "check").expect(0).stderr
+    core.env["AGENT_BOX_IMAGE"] = "other:1"
+    assert "other:1" in core.cli("policy", "check").expect(2).stderr
+
+
+def test_a_summary_models_refused_address_names_that_model_and_its_setting(core, organisation):
+    server = core.serve()
+    organisation(models=[server.url])
+    with pytest.raises(PolicyError, match=r"address of `llamacpp/s`.* providers\.llamacpp\.base_url"):
+        core.run(model=ModelSettings("openai-compatible/m", server.url), summary_model="llamacpp/s")
+
+
 @pytest.mark.parametrize("ceiling", ["images", "hosts"])
 def test_policy_check_warns_if_the_default_image_is_ruled_out(core, organisation, ceiling):
     organisation(**{ceiling: []})
+    del core.env["AGENT_BOX_IMAGE"]
     assert re.search(f"No image is named.* organisation's {ceiling}", core.cli("policy", "check").expect(0).stderr)
     organisation(**{ceiling: ["example.com"]}, sandbox={"image": "example.com"})
     assert "No image" not in core.cli("policy", "check").expect(0).stderr

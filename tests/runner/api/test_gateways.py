@@ -95,6 +95,44 @@ def test_a_flags_credentials_outlast_a_switch(core):
     assert "open-sesame" not in json.dumps(core.log(run.session))
 
 
+def two_providers(core):
+    """Returns a gateway for the provider `a`, that provider's own server, and the server of `b`."""
+    gateway, own, other = (core.serve(then=say("Done.")) for _ in range(3))
+    configure(core, providers={"a": {"base_url": own.url}, "b": {"base_url": other.url}})
+    return gateway, own, other
+
+
+def test_a_flags_address_is_back_after_a_switch_to_another_provider(core):
+    gateway, own, other = two_providers(core)
+
+    async def there_and_back(session):
+        for model in ("b/m", "a/other"):
+            await session.switch(model=model)
+            await session.turn("Go on.")
+
+    run = core.converse(there_and_back, model=ModelSettings("a/m", with_password(gateway)))
+    assert [seen.headers["authorization"] for seen in gateway.requests] == [BASIC]
+    assert (len(own.requests), len(other.requests)) == (0, 1)
+    assert "open-sesame" not in json.dumps(core.log(run.session))
+
+
+def test_a_flags_address_is_back_after_a_resume_with_another_provider(core):
+    gateway, own, other = two_providers(core)
+    first = core.run(model=ModelSettings("a/m", gateway.url)).expect("completed")
+    for model in ("b/m", None, "a/m"):
+        core.resume(first.session, model=ModelSettings(model)).expect("completed")
+    assert [len(server.requests) for server in (gateway, own, other)] == [2, 0, 2]
+
+
+def test_a_resume_keeps_the_version_in_an_address_and_no_other_field(core):
+    server = core.serve(then=say("Done."))
+    first = core.run(model=ModelSettings("openai-compatible/m", f"{server.url}?code=open-sesame&api-version=1"))
+    core.resume(first.session, model=ModelSettings()).expect("completed")
+    queries = [seen.path.partition("?")[2] for seen in server.requests]
+    assert queries == ["code=open-sesame&api-version=1", "api-version=1"]
+    assert "open-sesame" not in json.dumps(core.log(first.session))
+
+
 def test_the_configs_credentials_go_to_no_other_address(core):
     server = core.serve(then=say("Done."))
     other = core.serve()
