@@ -88,7 +88,7 @@ def test_a_second_demo_neither_pulls_nor_makes(machine):
 def test_with_a_registry_the_demo_has_the_default_image(machine, capsys):
     machine.registry = True
     assert run_demo.main([]) == 0
-    assert machine.did == [f"pull {DEFAULT_BASE}", "demo"] and "export" not in capsys.readouterr().err
+    assert machine.did == [f"pull {DEFAULT_BASE}", "demo"] and "AGENT_BOX_IMAGE" not in capsys.readouterr().err
 
 
 def test_the_default_base_beats_an_image_made_earlier(machine):
