@@ -46,6 +46,7 @@ def test_an_engine_builds_nothing_that_turns_out_to_be_needed(image, tmp_path, d
         asyncio.run(prepare())
 
 
+@pytest.mark.slow
 def test_commands_without_a_mode_flag_come_down_to_max_mode(project):
     session = project.run(bash("echo made > /outputs/a"), flags=["--approve", "effects"]).expect(0).session
     kept = project.run(bash("touch b"), flags=["--changes", "keep"]).expect(0).session
@@ -74,6 +75,7 @@ def test_a_batch_says_once_what_a_ceiling_leaves_out(project):
     assert run.stderr.count("these allow rules don't count") == 1
 
 
+@pytest.mark.slow
 def test_the_audit_log_gets_a_cached_set_ups_hosts_only_with_rebuild(project):
     log = project.folder / "audit.jsonl"
     with Site() as mirror:

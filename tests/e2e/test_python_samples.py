@@ -39,6 +39,7 @@ def test_samples_and_cases_pair_up():
 
 
 @pytest.mark.parametrize("place", SAMPLES)
+@pytest.mark.slow
 def test_a_sample_runs(project, place):
     ((script, printed, number),) = [case for words, case in CASES.items() if words in SAMPLES[place]]
     project.commit(REPO)

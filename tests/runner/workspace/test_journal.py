@@ -49,6 +49,7 @@ def listing(folder):
 
 
 @pytest.mark.parametrize("edited", [None, "edit", "z", "new/deep/b", "gone/deep/a"])
+@pytest.mark.slow
 def test_a_kill_at_any_point_leaves_all_or_nothing(tmp_path, store, edited):
     project = os.path.join(os.path.dirname(__file__), "../../..")
     points = int(subprocess.check_output([sys.executable, "-c", KILLER, tmp_path], cwd=project))

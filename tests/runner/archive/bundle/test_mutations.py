@@ -75,6 +75,7 @@ def test_changed_bytes(tmp_path, store):
 
 
 @pytest.mark.usefixtures("alone")
+@pytest.mark.slow
 def test_changed_fields(tmp_path):
     outcomes = Counter()
     for seed in range(ROUNDS):
