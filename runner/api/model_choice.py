@@ -92,9 +92,8 @@ def check_allowed(model: Model, loaded: LoadedPolicy, key: str) -> None:
 
 def without_credentials(address: str) -> str:
     """Returns an address as it may be recorded. Credentials can sit before the host or in the query."""
-    query = urlencode(
-        [(name, value) for name, value in parse_qsl(address.strip().partition("?")[2]) if is_public_field(name)]
-    )
+    fields = parse_qsl(address.strip().partition("?")[2])
+    query = urlencode([(name, value) for name, value in fields if is_public_field(name)])
     return f"{_place(address)}?{query}" if query else _place(address)
 
 
