@@ -85,10 +85,11 @@ def test_a_second_demo_neither_pulls_nor_makes(machine):
     assert machine.did == [f"demo {LOCAL_IMAGE}"]
 
 
-def test_with_a_registry_the_demo_has_the_default_image(machine, capsys):
+def test_with_a_registry_the_demo_has_the_default_image(machine, capsys, monkeypatch):
+    monkeypatch.setattr(run_demo.shutil, "which", lambda name: name)  # or it would also say how to get the command
     machine.registry = True
     assert run_demo.main([]) == 0
-    assert machine.did == [f"pull {DEFAULT_BASE}", "demo"] and "AGENT_BOX_IMAGE" not in capsys.readouterr().err
+    assert machine.did == [f"pull {DEFAULT_BASE}", "demo"] and "export" not in capsys.readouterr().err
 
 
 def test_the_default_base_beats_an_image_made_earlier(machine):
