@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from agent_box.runner.config.policy import LoadedPolicy
@@ -31,6 +32,16 @@ class Models:
     def name(self) -> str | None:
         """The main model as PROVIDER/NAME; None if the session has none."""
         return None if isinstance(self.main, NoModel) else _name(self.main)
+
+    def as_chosen(self, chosen: ModelSettings, config: UserConfig) -> ModelSettings:
+        """Returns the choice that led to these, with the name and any address of the config's filled in."""
+        if isinstance(self.main, NoModel):  # a resume then needs the one that was asked for, or the default
+            return chosen
+        address = self.main.info.settings.get("base_url")
+        given = None
+        if address and address.origin == "caller":
+            given = chosen.base_url or with_credentials(str(address.value), config.base_url)
+        return replace(chosen, model=self.name, base_url=given)
 
     def check(self, loaded: LoadedPolicy) -> None:
         """Raises if the organisation does not allow a model, or if a cost budget could not be kept for one."""
@@ -83,6 +94,22 @@ def choose_models(
 def choose_model(settings: ModelSettings, config: UserConfig, environ: Mapping[str, str]) -> HttpModel:
     """Returns the model that the settings name, else AGENT_BOX_MODEL, the user's config, or a key that is set."""
     return open_model(settings, environ, config.models, ModelSettings(config.model, config.base_url))
+
+
+def model_over(chosen: ModelSettings, recorded: dict[str, Any], base_urls: Mapping[str, str]) -> ModelSettings:
+    """Fills in a choice of model from the recorded one. An address is only for its own provider's key."""
+    fields = {name: recorded.get(name) for name in asdict(chosen)}
+    if chosen.model:
+        fields["base_url"] = base_urls.get(provider_of(chosen.model))
+    fields |= {name: value for name, value in asdict(chosen).items() if value is not None}
+    return ModelSettings(**fields)
+
+
+def with_address_of(model: Mapping[str, Any], base_urls: Mapping[str, str]) -> Mapping[str, str]:
+    """Adds a recorded choice of model's address to the addresses by provider."""
+    if not (model.get("model") and model.get("base_url")):
+        return base_urls
+    return {**base_urls, provider_of(model["model"]): model["base_url"]}
 
 
 def check_allowed(model: Model, loaded: LoadedPolicy, key: str) -> None:

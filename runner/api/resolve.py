@@ -15,7 +15,14 @@ from agent_box.runner.agent.prompt.attachments import Attachment, read_attachmen
 from agent_box.runner.agent.prompt.sections import Section
 from agent_box.runner.agent.prompt.system import callers_sections
 from agent_box.runner.api.environment_spec import environment_spec, last_image, trusted_image
-from agent_box.runner.api.model_choice import Models, choose_models, with_credentials, without_credentials
+from agent_box.runner.api.model_choice import (
+    Models,
+    choose_models,
+    model_over,
+    with_address_of,
+    with_credentials,
+    without_credentials,
+)
 from agent_box.runner.api.parts import Hooks
 from agent_box.runner.config.audit_log import auditing_refusals
 from agent_box.runner.config.follow import is_from_working_tree
@@ -28,8 +35,8 @@ from agent_box.runner.log import events as ev
 from agent_box.runner.log.policy import recorded_layers
 from agent_box.runner.log.session_log import SessionLog
 from agent_box.runner.model.access import indirect_keys
-from agent_box.runner.model.registry import ModelSettings, key_variables, provider_of
-from agent_box.runner.model.supplied import NoModel, OutsideModel
+from agent_box.runner.model.registry import ModelSettings, key_variables
+from agent_box.runner.model.supplied import OutsideModel
 from agent_box.runner.model.types import Model
 from agent_box.runner.tools.host_folder import HostFolder
 from agent_box.runner.tools.mcp.options import Options as McpOptions
@@ -122,9 +129,9 @@ class ResolvedSettings:
         models = self.models
         base_urls = self.base_urls
         if model:
-            former = asdict(self._chosen_model())
-            base_urls = _with_address_of(former, base_urls)
-            settings = replace(settings, model=_model_over(ModelSettings(model), former, base_urls))
+            former = asdict(self.models.as_chosen(self.settings.model, self.loaded.config))
+            base_urls = with_address_of(former, base_urls)
+            settings = replace(settings, model=model_over(ModelSettings(model), former, base_urls))
             models = choose_models(settings, loaded, addresses=models.addresses)
         else:
             models.check(loaded)
@@ -152,7 +159,7 @@ class ResolvedSettings:
     def as_event(self) -> ev.RunStarted:
         """Returns what a later resume or replay starts from."""
         settings = {name: getattr(self.settings, name) for name in _RECORDED}
-        chosen = self._chosen_model()
+        chosen = self.models.as_chosen(self.settings.model, self.loaded.config)
         settings["model"] = asdict(replace(chosen, base_url=chosen.base_url and without_credentials(chosen.base_url)))
         settings["sections"] = [asdict(section) for section in self.sections]
         settings[_FOLLOWS] = self.follows
@@ -177,17 +184,6 @@ class ResolvedSettings:
             mcp=options_for(loaded.policy, key_variables(loaded.config.models)),
             notices=(*loaded.news, *(notice for notice in _standing_notices(loaded) if notice not in given)),
         )
-
-    def _chosen_model(self) -> ModelSettings:
-        """Returns the choice of model, with the name and any address of the config's filled in."""
-        chosen = self.settings.model
-        if isinstance(self.models.main, NoModel):  # a resume then needs the one that was asked for, or the default
-            return chosen
-        address = self.models.main.info.settings.get("base_url")
-        given = None
-        if address and address.origin == "caller":
-            given = chosen.base_url or with_credentials(str(address.value), self.loaded.config.base_url)
-        return replace(chosen, model=self.models.name, base_url=given)
 
 
 class RecordedSettings:
@@ -260,7 +256,7 @@ def resolve_settings(
     kept = recorded.settings if recorded else {}
     _require_a_branch_for_message(settings, kept)
     names_address = bool(settings.model.base_url)
-    base_urls = _with_address_of(kept.get("model", {}), kept.get(_BASE_URLS, {}))
+    base_urls = with_address_of(kept.get("model", {}), kept.get(_BASE_URLS, {}))
     settings = _over(settings, kept, base_urls)
     if settings.branch and settings.changes is None:
         settings = replace(settings, changes="branch")
@@ -414,20 +410,4 @@ def _over(settings: Settings, recorded: dict[str, Any], base_urls: Mapping[str, 
     open_choices: dict[str, Any] = {name: recorded.get(name) for name in _RECORDED if getattr(settings, name) is None}
     if not isinstance(open_choices.get("output_schema"), dict | None):  # a bundle must not name a file of the host's
         raise UsageError("The recorded output schema is damaged; give another, or --output-schema none.")
-    return replace(settings, model=_model_over(settings.model, recorded.get("model", {}), base_urls), **open_choices)
-
-
-def _model_over(chosen: ModelSettings, recorded: dict[str, Any], base_urls: Mapping[str, str]) -> ModelSettings:
-    """Fills in a choice of model from the recorded one. An address is only for its own provider's key."""
-    fields = {name: recorded.get(name) for name in asdict(chosen)}
-    if chosen.model:
-        fields["base_url"] = base_urls.get(provider_of(chosen.model))
-    fields |= {name: value for name, value in asdict(chosen).items() if value is not None}
-    return ModelSettings(**fields)
-
-
-def _with_address_of(model: Mapping[str, Any], base_urls: Mapping[str, str]) -> Mapping[str, str]:
-    """Adds a recorded choice of model's address to the addresses by provider."""
-    if not (model.get("model") and model.get("base_url")):
-        return base_urls
-    return {**base_urls, provider_of(model["model"]): model["base_url"]}
+    return replace(settings, model=model_over(settings.model, recorded.get("model", {}), base_urls), **open_choices)
